@@ -1,0 +1,135 @@
+//! The unit in which the catalog is stored, swapped and sent.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Collection, Edit, Group, Namespace, Node, Shard, Topic};
+use crate::envelope::{self, OpenError};
+use crate::{ClusterId, Generation, GroupId, NodeId, OwnerId};
+
+const FORMAT: u16 = 1;
+const NAME_PAGES: u32 = 16;
+const GROUP_PAGES: u64 = 64;
+/// A topic's partitions share pages in runs of this length, so that a small topic is one write.
+const GROUP_RUN: u32 = 256;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum PageId {
+    /// The cluster's id, nodes and shards. Its stamp is the operator's generation.
+    Root,
+    Topics(u8),
+    Collections(u8),
+    Groups(u8),
+}
+
+impl PageId {
+    pub fn of_topic(name: &str) -> Self {
+        Self::Topics(name_bucket(name))
+    }
+
+    pub fn of_collection(namespace: &Namespace) -> Self {
+        Self::Collections(name_bucket(&namespace.collection) ^ name_bucket(&namespace.database))
+    }
+
+    pub fn of_group(group: GroupId) -> Self {
+        Self::Groups((group.owner.0.wrapping_add(u64::from(group.index / GROUP_RUN)) % GROUP_PAGES) as u8)
+    }
+
+    pub fn of_edit(edit: &Edit) -> Self {
+        match edit {
+            Edit::Identify(_) | Edit::PutNode(_) | Edit::PutShard(_) => Self::Root,
+            Edit::PutTopic(Topic { name, .. }) | Edit::DeleteTopic(name, _) => Self::of_topic(name),
+            Edit::PutCollection(Collection { namespace, .. }) | Edit::DeleteCollection(namespace, _) => {
+                Self::of_collection(namespace)
+            }
+            Edit::PutGroup(Group { id, .. }) | Edit::SetMembership(id, _) | Edit::ForgetGroup(id) => Self::of_group(*id),
+        }
+    }
+}
+
+fn name_bucket(name: &str) -> u8 {
+    (crc_fast::crc32_iscsi(name.as_bytes()) % NAME_PAGES) as u8
+}
+
+impl fmt::Display for PageId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Root => write!(f, "root"),
+            Self::Topics(number) => write!(f, "topics-{number}"),
+            Self::Collections(number) => write!(f, "collections-{number}"),
+            Self::Groups(number) => write!(f, "groups-{number}"),
+        }
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("{0:?} is not the name of a catalog page")]
+pub struct UnknownPage(String);
+
+impl FromStr for PageId {
+    type Err = UnknownPage;
+
+    fn from_str(name: &str) -> Result<Self, UnknownPage> {
+        match name.split_once('-').map(|(kind, number)| (kind, number.parse())) {
+            None if name == "root" => Ok(Self::Root),
+            Some(("topics", Ok(number))) => Ok(Self::Topics(number)),
+            Some(("collections", Ok(number))) => Ok(Self::Collections(number)),
+            Some(("groups", Ok(number))) => Ok(Self::Groups(number)),
+            _ => Err(UnknownPage(name.to_owned())),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Page {
+    /// The generation of the operator that wrote it last.
+    pub stamp: Generation,
+    /// Rises with every write.
+    pub version: u64,
+    pub cluster: Option<ClusterId>,
+    pub nodes: BTreeMap<NodeId, Node>,
+    pub shards: BTreeMap<OwnerId, Shard>,
+    pub topics: BTreeMap<String, Topic>,
+    pub collections: BTreeMap<Namespace, Collection>,
+    pub groups: BTreeMap<GroupId, Group>,
+    pub tombstones: BTreeSet<OwnerId>,
+}
+
+impl Page {
+    pub fn encode(&self) -> Vec<u8> {
+        envelope::seal(FORMAT, self)
+    }
+
+    pub fn decode(bytes: &[u8]) -> Result<Self, OpenError> {
+        envelope::open(FORMAT, bytes)
+    }
+
+    pub fn apply(&mut self, edit: Edit) {
+        match edit {
+            Edit::Identify(cluster) => self.cluster = self.cluster.or(Some(cluster)),
+            Edit::PutNode(node) => drop(self.nodes.insert(node.id, node)),
+            Edit::PutShard(shard) => drop(self.shards.insert(shard.id, shard)),
+            Edit::PutTopic(topic) => drop(self.topics.insert(topic.name.clone(), topic)),
+            Edit::PutCollection(collection) => drop(self.collections.insert(collection.namespace.clone(), collection)),
+            Edit::PutGroup(group) => {
+                let membership = self.groups.remove(&group.id).and_then(|old| old.membership);
+                self.groups.insert(group.id, Group { membership, ..group });
+            }
+            Edit::SetMembership(id, membership) => {
+                self.groups.entry(id).and_modify(|group| group.membership = Some(membership));
+            }
+            Edit::DeleteTopic(name, id) => {
+                self.topics.retain(|_, topic| topic.id != id || topic.name != name);
+                self.tombstones.insert(id);
+            }
+            Edit::DeleteCollection(namespace, id) => {
+                self.collections.retain(|_, collection| collection.id != id || collection.namespace != namespace);
+                self.tombstones.insert(id);
+            }
+            Edit::ForgetGroup(id) => drop(self.groups.remove(&id)),
+        }
+    }
+}

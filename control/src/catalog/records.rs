@@ -1,0 +1,149 @@
+//! What the catalog says about each thing in a cluster.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{ClusterId, Durability, GroupId, Membership, NodeId, OwnerId};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Node {
+    pub id: NodeId,
+    pub pool: String,
+    /// The failure zone, and Kafka's rack. Empty where Kubernetes names none.
+    pub zone: String,
+    /// What a ShardZone's `nodeSelector` matches.
+    pub labels: BTreeMap<String, String>,
+    /// `host:port` for the operator and other agents.
+    pub peer_address: String,
+    /// The name that clients are given.
+    pub client_host: String,
+    pub kafka_port: u16,
+    pub mongo_port: u16,
+}
+
+/// How a topic's partitions or a shard are copied.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Replication {
+    pub replicas: u8,
+    pub min_in_sync: u8,
+    pub durability: Durability,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Topic {
+    pub id: OwnerId,
+    pub name: String,
+    pub partitions: u32,
+    pub replication: Replication,
+    /// Kafka's topic settings that differ from their defaults.
+    pub config: BTreeMap<String, String>,
+}
+
+impl Topic {
+    pub fn group(&self, partition: u32) -> GroupId {
+        GroupId { owner: self.id, index: partition }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Shard {
+    pub id: OwnerId,
+    pub name: String,
+    /// The ShardZone that it belongs to.
+    pub zone: Option<String>,
+    pub replication: Replication,
+}
+
+impl Shard {
+    /// The group of the shard with this id.
+    pub fn group(id: OwnerId) -> GroupId {
+        GroupId { owner: id, index: 0 }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Namespace {
+    pub database: String,
+    pub collection: String,
+}
+
+impl fmt::Display for Namespace {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}", self.database, self.collection)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Collection {
+    pub id: OwnerId,
+    pub namespace: Namespace,
+    /// Empty for an unsharded collection, which has one chunk.
+    pub shard_key: Vec<KeyField>,
+    /// Sorted by `min`. Each chunk ends where the next begins, and the first has an empty `min`.
+    pub chunks: Vec<Chunk>,
+}
+
+impl Collection {
+    /// The position in `chunks` of the one that holds an encoded shard key.
+    pub fn chunk_index(&self, key: &[u8]) -> usize {
+        self.chunks.partition_point(|chunk| chunk.min.as_slice() <= key) - 1
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct KeyField {
+    /// A dotted path.
+    pub path: String,
+    pub hashed: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Chunk {
+    /// The inclusive lower bound: its values in the encoding of [`crate::key`], one after the other.
+    pub min: Vec<u8>,
+    /// The same bound as a BSON document, since the encoding forgets number types.
+    pub min_document: Vec<u8>,
+    pub shard: OwnerId,
+}
+
+/// Which state machine a group's log feeds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum GroupKind {
+    Partition,
+    /// A shard's documents, written through one leader.
+    Shard,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Group {
+    pub id: GroupId,
+    pub kind: GroupKind,
+    pub durability: Durability,
+    /// The nodes that should hold a copy. The first is the preferred leader.
+    pub replicas: Vec<NodeId>,
+    /// The value that `membership` should come to have.
+    pub min_in_sync: u8,
+    /// `None` until the first replicas have reported their ids. Only the coordinator sets it.
+    pub membership: Option<Membership>,
+}
+
+/// One change to one page.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Edit {
+    Identify(ClusterId),
+    PutNode(Node),
+    PutShard(Shard),
+    PutTopic(Topic),
+    PutCollection(Collection),
+    /// Adds a group, or changes everything about one but its membership.
+    PutGroup(Group),
+    SetMembership(GroupId, Membership),
+    /// Replaces the topic with a tombstone, which orders agents to erase its partitions.
+    DeleteTopic(String, OwnerId),
+    /// Replaces the collection with a tombstone, which orders shards to erase its documents.
+    DeleteCollection(Namespace, OwnerId),
+    /// Forgets a group whose owner has a tombstone.
+    ForgetGroup(GroupId),
+}

@@ -1,0 +1,1 @@
+//! BSON values as bytes that sort the way MongoDB sorts the values.

@@ -1,0 +1,14 @@
+//! What the operator and the agents share: ids, the catalog, control messages and their transport.
+
+pub mod catalog;
+pub mod clock;
+pub mod envelope;
+pub mod ids;
+pub mod key;
+pub mod membership;
+pub mod messages;
+pub mod transport;
+
+pub use clock::Moment;
+pub use ids::{ClusterId, Epoch, Generation, GroupId, NodeId, Offset, OwnerId, Rank, ReplicaId};
+pub use membership::{Durability, Member, Membership, Quorum};

@@ -1,0 +1,235 @@
+//! Framed connections among the operator and agents.
+//!
+//! The caller opens with [`PREAMBLE`]. Each frame is then `header length: u32, payload length: u32` (big-endian),
+//! a postcard header, and a payload of raw bytes that is never copied on its way to the socket.
+
+use std::collections::VecDeque;
+use std::io::{self, IoSlice};
+use std::time::Duration;
+
+use bytes::{Buf, Bytes, BytesMut};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
+use tokio::time::timeout;
+
+use crate::messages::Hello;
+
+/// Names the protocol and, in its last byte, the version of every message in it.
+const PREAMBLE: &[u8; 8] = b"ballast\x01";
+pub const HEARTBEAT_INTERVAL: Duration = Duration::from_millis(250);
+/// How long a peer may say nothing before it counts as lost.
+pub const SILENCE_LIMIT: Duration = Duration::from_millis(1500);
+/// Above the largest Kafka request, which is the largest thing that is forwarded whole.
+const MAX_FRAME_BYTES: usize = 128 << 20;
+const MAX_HELLO_BYTES: usize = 1024;
+const PREFIX_BYTES: usize = 8;
+const READ_BYTES: usize = 256 << 10;
+/// A smaller payload is cheaper to copy than to give its own slice in a vectored write.
+const INLINE_PAYLOAD_BYTES: usize = 2048;
+const MAX_SLICES: usize = 64;
+
+fn invalid(cause: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, cause)
+}
+
+pub struct Connection {
+    pub reader: FrameReader,
+    pub writer: OwnedWriteHalf,
+}
+
+impl Connection {
+    pub async fn dial(address: &str, hello: &Hello) -> io::Result<Self> {
+        let mut connection = Self::over(timeout(SILENCE_LIMIT, TcpStream::connect(address)).await??)?;
+        let mut opening = Frames::default();
+        opening.open.extend_from_slice(PREAMBLE);
+        opening.push(hello, Bytes::new());
+        opening.write_to(&mut connection.writer).await?;
+        Ok(connection)
+    }
+
+    pub async fn accept(mut stream: TcpStream) -> io::Result<(Self, Hello)> {
+        let greeting = async {
+            let mut preamble = [0; PREAMBLE.len()];
+            stream.read_exact(&mut preamble).await?;
+            if preamble != *PREAMBLE {
+                return Err(invalid("the caller speaks another protocol or version"));
+            }
+            let mut connection = Self::over(stream)?;
+            let (hello, _) = connection.reader.next_within(MAX_HELLO_BYTES).await?;
+            Ok((connection, hello))
+        };
+        timeout(SILENCE_LIMIT, greeting).await?
+    }
+
+    fn over(stream: TcpStream) -> io::Result<Self> {
+        stream.set_nodelay(true)?;
+        let (socket, writer) = stream.into_split();
+        Ok(Self { reader: FrameReader { socket, buffer: BytesMut::new() }, writer })
+    }
+}
+
+pub struct FrameReader {
+    socket: OwnedReadHalf,
+    buffer: BytesMut,
+}
+
+impl FrameReader {
+    /// The next header and payload. Safe to cancel.
+    pub async fn next<T: DeserializeOwned>(&mut self) -> io::Result<(T, Bytes)> {
+        self.next_within(MAX_FRAME_BYTES).await
+    }
+
+    /// The next header from a peer that sends heartbeats, or an error once it falls silent.
+    pub async fn next_or_silence<T: DeserializeOwned>(&mut self) -> io::Result<T> {
+        loop {
+            let received = self.buffer.len();
+            // The short second wait reads what arrived while this process itself was paused.
+            for patience in [SILENCE_LIMIT, Duration::from_millis(20)] {
+                if let Ok(frame) = timeout(patience, self.next()).await {
+                    return Ok(frame?.0);
+                }
+            }
+            if self.buffer.len() == received {
+                return Err(io::Error::new(io::ErrorKind::TimedOut, "the peer fell silent"));
+            }
+        }
+    }
+
+    async fn next_within<T: DeserializeOwned>(&mut self, limit: usize) -> io::Result<(T, Bytes)> {
+        self.fill(PREFIX_BYTES).await?;
+        let mut prefix = &self.buffer[..PREFIX_BYTES];
+        let (header_bytes, payload_bytes) = (prefix.get_u32() as usize, prefix.get_u32() as usize);
+        if header_bytes + payload_bytes > limit {
+            return Err(invalid(format!("a frame is larger than the limit of {limit} bytes")));
+        }
+        self.fill(PREFIX_BYTES + header_bytes + payload_bytes).await?;
+        let header = postcard::from_bytes(&self.buffer[PREFIX_BYTES..][..header_bytes]).map_err(invalid)?;
+        self.buffer.advance(PREFIX_BYTES + header_bytes);
+        let payload = if payload_bytes == 0 { Bytes::new() } else { self.buffer.split_to(payload_bytes).freeze() };
+        Ok((header, payload))
+    }
+
+    async fn fill(&mut self, length: usize) -> io::Result<()> {
+        while self.buffer.len() < length {
+            if self.buffer.capacity() < length.max(PREFIX_BYTES * 512) {
+                // A large frame gets just enough room to see the next prefix, so that no large part is ever moved.
+                let wanted = if length > READ_BYTES { length + PREFIX_BYTES } else { READ_BYTES };
+                self.buffer.reserve(wanted - self.buffer.len());
+            }
+            if self.socket.read_buf(&mut self.buffer).await? == 0 {
+                return Err(io::Error::new(io::ErrorKind::UnexpectedEof, "the peer closed the connection"));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Frames that wait to be written together.
+#[derive(Default)]
+pub struct Frames {
+    closed: VecDeque<Bytes>,
+    closed_bytes: usize,
+    open: Vec<u8>,
+}
+
+impl Frames {
+    pub fn push<T: Serialize>(&mut self, header: &T, payload: Bytes) {
+        let start = self.open.len();
+        self.open.extend_from_slice(&[0; PREFIX_BYTES]);
+        postcard::to_io(header, &mut self.open).expect("messages serialize");
+        let header_bytes = (self.open.len() - start - PREFIX_BYTES) as u32;
+        self.open[start..][..4].copy_from_slice(&header_bytes.to_be_bytes());
+        self.open[start + 4..][..4].copy_from_slice(&(payload.len() as u32).to_be_bytes());
+        if payload.len() <= INLINE_PAYLOAD_BYTES {
+            self.open.extend_from_slice(&payload);
+        } else {
+            self.close();
+            self.closed_bytes += payload.len();
+            self.closed.push_back(payload);
+        }
+    }
+
+    pub fn byte_count(&self) -> usize {
+        self.closed_bytes + self.open.len()
+    }
+
+    fn close(&mut self) {
+        if !self.open.is_empty() {
+            self.closed_bytes += self.open.len();
+            self.closed.push_back(std::mem::take(&mut self.open).into());
+        }
+    }
+
+    /// Writes everything and leaves `self` empty.
+    pub async fn write_to(&mut self, socket: &mut OwnedWriteHalf) -> io::Result<()> {
+        self.close();
+        while !self.closed.is_empty() {
+            let slices: Vec<_> = self.closed.iter().take(MAX_SLICES).map(|chunk| IoSlice::new(chunk)).collect();
+            let mut written = socket.write_vectored(&slices).await?;
+            self.closed_bytes -= written;
+            while let Some(chunk) = self.closed.pop_front_if(|chunk| chunk.len() <= written) {
+                written -= chunk.len();
+            }
+            if let Some(partial) = self.closed.front_mut() {
+                partial.advance(written);
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Writes one message that has no payload.
+pub async fn send<T: Serialize>(socket: &mut OwnedWriteHalf, message: &T) -> io::Result<()> {
+    let mut frames = Frames::default();
+    frames.push(message, Bytes::new());
+    frames.write_to(socket).await
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::net::TcpListener;
+
+    use super::*;
+    use crate::messages::Caller;
+    use crate::{ClusterId, Generation, NodeId};
+
+    fn hello() -> Hello {
+        Hello { cluster: ClusterId(7), cluster_name: "demo".into(), to: NodeId(1), from: Caller::Operator(Generation(3)) }
+    }
+
+    #[tokio::test]
+    async fn frames_of_any_size_arrive_whole_and_in_order() {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let mut caller = Connection::dial(&listener.local_addr().unwrap().to_string(), &hello()).await.unwrap();
+        let (mut callee, greeting) = Connection::accept(listener.accept().await.unwrap().0).await.unwrap();
+        assert_eq!(greeting, hello());
+
+        let sizes = [0, 1, INLINE_PAYLOAD_BYTES + 1, 9 << 20, 5, READ_BYTES, 0];
+        let payload = |size: usize| Bytes::from_iter((0..size).map(|index| (index % 251) as u8));
+        let mut frames = Frames::default();
+        sizes.iter().for_each(|&size| frames.push(&size, payload(size)));
+        let reading = async {
+            for size in sizes {
+                assert_eq!(callee.reader.next::<usize>().await.unwrap(), (size, payload(size)));
+            }
+        };
+        let (written, ()) = tokio::join!(frames.write_to(&mut caller.writer), reading);
+        written.unwrap();
+        assert_eq!(frames.byte_count(), 0);
+    }
+
+    #[tokio::test]
+    async fn a_stranger_is_refused_before_anything_is_allocated() {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let oversized = [&PREAMBLE[..], &[0, 0, 0, 1, 1, 0, 0, 0]].concat();
+        for opening in [&b"GET / HTTP/1.1\r\n\r\n"[..], &oversized] {
+            let mut stranger = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
+            stranger.write_all(opening).await.unwrap();
+            let error = Connection::accept(listener.accept().await.unwrap().0).await.err().unwrap();
+            assert_eq!(error.kind(), io::ErrorKind::InvalidData);
+        }
+    }
+}

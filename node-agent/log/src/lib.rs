@@ -1,0 +1,1 @@
+//! Segments, the node's journal and crash recovery.

@@ -1,0 +1,1 @@
+//! BSON checks, filters and updates, free of I/O.

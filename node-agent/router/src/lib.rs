@@ -1,0 +1,1 @@
+//! The MongoDB wire protocol, targeting and cursors.

@@ -1,0 +1,1 @@
+//! The document store of one shard.

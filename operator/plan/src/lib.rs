@@ -1,0 +1,1 @@
+//! The operator's decisions, free of I/O.

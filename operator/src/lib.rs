@@ -1,0 +1,1 @@
+//! Runs the planners against Kubernetes or against local processes.
