@@ -1,0 +1,131 @@
+"""Installs third-party programs on first use, into a cache outside the repository."""
+
+import fcntl
+import hashlib
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+REPOSITORY = Path(__file__).resolve().parents[2]
+CACHE = Path(os.environ.get("BALLAST_TOOLS") or Path.home() / ".cache/ballast")
+KAFKA_VERSION = "4.4.0"
+KUBERNETES_VERSION = "1.34.3"
+
+
+class MissingToolError(Exception):
+    """A program is needed and cannot be installed; the message says what to do."""
+
+
+def debian(*packages: str) -> None:
+    """Installs those of the Debian packages that are missing."""
+    if not shutil.which("dpkg-query"):
+        raise MissingToolError(f"this system has no apt; install the equivalents of: {' '.join(packages)}")
+    missing = [package for package in packages if not _is_installed(package)]
+    if not missing:
+        return
+    root = [] if os.geteuid() == 0 else ["sudo", "--non-interactive"]
+    if root and not (shutil.which("sudo") and subprocess.run([*root, "true"], capture_output=True).returncode == 0):
+        raise MissingToolError(f"installing needs root; run: sudo apt-get install {' '.join(missing)}")
+    apt = [*root, "env", "DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq", "-o", "DPkg::Lock::Timeout=300"]
+    _install("Debian's package lists", [*apt, "update"])
+    _install(" ".join(missing), [*apt, "install", "--yes", "--no-install-recommends", *missing])
+
+
+def program(name: str, debian_package: str) -> str:
+    """The path of a program on PATH, installed from its Debian package if it is not there."""
+    if not shutil.which(name):
+        debian(debian_package)
+    if path := shutil.which(name):
+        return path
+    raise MissingToolError(f"{name} is not on PATH, although the package {debian_package} is installed")
+
+
+def conda(name: str, *specs: str) -> Path:
+    """The bin folder of an environment that holds these conda-forge packages."""
+
+    def create(prefix: Path) -> None:
+        if not shutil.which("micromamba"):
+            raise MissingToolError(f"micromamba must be on PATH, to install from conda-forge: {' '.join(specs)}")
+        options = ["--yes", "--quiet", "--prefix", str(prefix), "--override-channels", "--channel", "conda-forge"]
+        _install(" ".join(specs), ["micromamba", "create", *options, *specs])
+
+    return _cached(name, specs, create) / "bin"
+
+
+def maven(name: str, *artifacts: str) -> str:
+    """A Java class path of `group:artifact:version` coordinates and all that they need at run time."""
+
+    def create(folder: Path) -> None:
+        folder.mkdir()
+        (folder / "pom.xml").write_text(_pom(artifacts))
+        copy = ["dependency:copy-dependencies", "-DincludeScope=runtime", f"-DoutputDirectory={folder / 'jars'}"]
+        _install(" ".join(artifacts), [program("mvn", "maven"), "-B", "-q", "-f", str(folder / "pom.xml"), *copy])
+
+    return os.pathsep.join(sorted(map(str, (_cached(name, artifacts, create) / "jars").glob("*.jar"))))
+
+
+def kafka_clients_classpath() -> str:
+    """Kafka's Java producer and consumer."""
+    return maven("kafka-clients", f"org.apache.kafka:kafka-clients:{KAFKA_VERSION}")
+
+
+def kafka_classpath() -> str:
+    """Kafka's broker and its command-line tools."""
+    return maven("kafka", *(f"org.apache.kafka:{name}:{KAFKA_VERSION}" for name in ("kafka_2.13", "kafka-tools")))
+
+
+def mongodb() -> Path:
+    """The folder of mongod and mongos."""
+    return conda("mongodb", "mongodb=8.0")
+
+
+def kubernetes_clients() -> Path:
+    """The folder of kubectl and helm."""
+    return conda("kubernetes-clients", f"kubernetes-client={KUBERNETES_VERSION}", "kubernetes-helm")
+
+
+def kubernetes_servers() -> Path:
+    """The folder of the control plane, the kubelet, kube-proxy and CoreDNS."""
+    parts = (f"kubernetes-{part}={KUBERNETES_VERSION}" for part in ("server", "node"))
+    return conda("kubernetes-servers", *parts, "coredns")
+
+
+def _cached(name: str, recipe: tuple[str, ...], create: Callable[[Path], None]) -> Path:
+    """Creates a folder once for each recipe. An interrupted install leaves no marker, so it starts over."""
+    folder = CACHE / f"{name}-{hashlib.sha256(repr(recipe).encode()).hexdigest()[:8]}"
+    marker = folder / ".installed"
+    CACHE.mkdir(parents=True, exist_ok=True)
+    with (CACHE / f"{name}.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not marker.exists():
+            shutil.rmtree(folder, ignore_errors=True)
+            create(folder)
+            marker.touch()
+    return folder
+
+
+def _is_installed(package: str) -> bool:
+    query = subprocess.run(["dpkg-query", "-W", "-f=${db:Status-Status}", package], capture_output=True, text=True)
+    return query.stdout == "installed"
+
+
+def _install(what: str, command: list[str]) -> None:
+    print(f"installing {what}", file=sys.stderr, flush=True)
+    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=1800)
+    if done.returncode != 0:
+        raise MissingToolError(f"could not install {what}:\n{(done.stdout + done.stderr)[-4000:]}")
+
+
+def _pom(artifacts: tuple[str, ...]) -> str:
+    def coordinates(artifact: str) -> str:
+        group, name, version = artifact.split(":")
+        return f"<groupId>{group}</groupId><artifactId>{name}</artifactId><version>{version}</version>"
+
+    dependencies = "".join(f"<dependency>{coordinates(artifact)}</dependency>" for artifact in artifacts)
+    return (
+        f"<project><modelVersion>4.0.0</modelVersion>{coordinates('dev.ballast:tools:1')}"
+        f"<dependencies>{dependencies}</dependencies></project>"
+    )
