@@ -1,0 +1,147 @@
+//! What a stored document must be like, and where it is stored.
+
+use std::borrow::Cow;
+
+use ballast_control::catalog::KeyField;
+use ballast_control::key;
+use bson::oid::ObjectId;
+use bson::spec::ElementType;
+use bson::{RawBsonRef, RawDocument};
+
+use crate::raw::{Field, Writer, fields, find};
+use crate::validate::too_deep;
+use crate::{Code, Error, Result, path};
+
+pub const MAX_DOCUMENT_BYTES: usize = 16 * 1024 * 1024;
+pub const MAX_DOCUMENT_DEPTH: usize = 100;
+
+/// Checks a validated document for storage, and gives it an `_id` as its first field.
+pub fn prepare_insert(document: &RawDocument) -> Result<Cow<'_, RawDocument>> {
+    let mut id = None;
+    for (position, field) in fields(document).enumerate() {
+        check_depth(&field, 1)?;
+        if field.name() == "_id" {
+            check_id(&field)?;
+            if id.replace((position, field)).is_some() {
+                return Err(Error::new(Code::BAD_VALUE, "a document cannot have several _id fields"));
+            }
+        }
+    }
+    let prepared = if let Some((0, _)) = id {
+        Cow::Borrowed(document)
+    } else {
+        let mut out = Writer::with_capacity(document.as_bytes().len() + 17);
+        match id {
+            Some((_, id)) => out.copy(&id),
+            None => out.put(ElementType::ObjectId, "_id", &ObjectId::new().bytes()),
+        }
+        fields(document).filter(|field| field.name() != "_id").for_each(|field| out.copy(&field));
+        Cow::Owned(out.finish())
+    };
+    check_size(prepared.as_bytes().len())?;
+    Ok(prepared)
+}
+
+pub(crate) fn check_size(bytes: usize) -> Result<()> {
+    if bytes > MAX_DOCUMENT_BYTES {
+        let message = format!("the document is larger than the limit of {MAX_DOCUMENT_BYTES} bytes");
+        return Err(Error::new(Code::BSON_OBJECT_TOO_LARGE, message));
+    }
+    Ok(())
+}
+
+/// `depth` is that of the document that holds the field.
+pub(crate) fn check_depth(field: &Field<'_>, depth: usize) -> Result<()> {
+    const BYTES_PER_LEVEL: usize = 7;
+    if depth + field.bytes.len() / BYTES_PER_LEVEL <= MAX_DOCUMENT_DEPTH {
+        return Ok(());
+    }
+    match field.children() {
+        None => Ok(()),
+        Some(_) if depth >= MAX_DOCUMENT_DEPTH => Err(too_deep(MAX_DOCUMENT_DEPTH)),
+        Some(children) => fields(children).try_for_each(|child| check_depth(&child, depth + 1)),
+    }
+}
+
+fn check_id(id: &Field<'_>) -> Result<()> {
+    let refused = match id.kind() {
+        ElementType::Array => "an array",
+        ElementType::RegularExpression => "a regular expression",
+        ElementType::Undefined => "undefined",
+        _ => return check_names_in_id(id),
+    };
+    Err(Error::new(Code::INVALID_ID_FIELD, format!("the _id cannot be {refused}")))
+}
+
+fn check_names_in_id(field: &Field<'_>) -> Result<()> {
+    let name = field.name();
+    if name.starts_with('$') && !path::is_reference_field(name) {
+        let message = format!("the _id cannot hold the field '{name}', which starts with '$'");
+        return Err(Error::new(Code::DOLLAR_PREFIXED_FIELD_NAME, message));
+    }
+    field.children().into_iter().flat_map(fields).try_for_each(|child| check_names_in_id(&child))
+}
+
+/// Appends a document's encoded shard key. A missing field counts as null.
+pub fn shard_key(fields: &[KeyField], document: &RawDocument, out: &mut Vec<u8>) -> Result<()> {
+    for field in fields {
+        let value = single_value(document, &field.path)?;
+        key::encode(if field.hashed { RawBsonRef::Int64(key::hash(value)) } else { value }, out);
+    }
+    Ok(())
+}
+
+fn single_value<'a>(document: &'a RawDocument, path: &str) -> Result<RawBsonRef<'a>> {
+    let mut value = RawBsonRef::Document(document);
+    for part in path.split('.') {
+        let field = value.as_document().and_then(|document| find(document, part));
+        value = field.map_or(RawBsonRef::Null, |field| field.value());
+        if let RawBsonRef::Array(_) = value {
+            let message = format!("the shard key '{path}' cannot be an array or lie inside one");
+            return Err(Error::new(Code::SHARD_KEY_NOT_FOUND, message));
+        }
+    }
+    Ok(value)
+}
+
+#[cfg(test)]
+mod tests {
+    use bson::rawdoc;
+
+    use super::*;
+    use crate::testing::{key_of, nested};
+
+    #[test]
+    fn the_id_comes_first() {
+        assert!(matches!(prepare_insert(&rawdoc! {"_id": 1, "a": 2}), Ok(Cow::Borrowed(_))));
+        assert_eq!(prepare_insert(&rawdoc! {"a": 2, "_id": 1}).unwrap().into_owned(), rawdoc! {"_id": 1, "a": 2});
+        let made = prepare_insert(&rawdoc! {"a": 2}).unwrap().into_owned();
+        assert_eq!(made, rawdoc! {"_id": made.get_object_id("_id").unwrap(), "a": 2});
+    }
+
+    #[test]
+    fn what_cannot_be_stored_is_refused() {
+        assert!(prepare_insert(&nested(100)).is_ok());
+        let cases = [
+            (rawdoc! {"_id": [1]}, Code::INVALID_ID_FIELD),
+            (rawdoc! {"_id": {"a": {"$b": 1}}}, Code::DOLLAR_PREFIXED_FIELD_NAME),
+            (rawdoc! {"_id": 1, "_id": 2}, Code::BAD_VALUE),
+            (nested(101), Code::OVERFLOW),
+            (rawdoc! {"a": "x".repeat(MAX_DOCUMENT_BYTES - 20)}, Code::BSON_OBJECT_TOO_LARGE),
+        ];
+        for (document, code) in cases {
+            assert_eq!(prepare_insert(&document).err().map(|error| error.code), Some(code));
+        }
+    }
+
+    #[test]
+    fn a_shard_key_reads_missing_as_null_and_refuses_arrays() {
+        let fields = [KeyField { path: "a.b".into(), hashed: false }, KeyField { path: "c".into(), hashed: true }];
+        let mut out = Vec::new();
+        shard_key(&fields, &rawdoc! {"a": 7, "c": 1}, &mut out).unwrap();
+        assert_eq!(out, [key_of(RawBsonRef::Null), key_of(RawBsonRef::Int64(5902408780260971510))].concat());
+        for document in [rawdoc! {"a": [{"b": 1}]}, rawdoc! {"a": {"b": []}}] {
+            assert_eq!(shard_key(&fields, &document, &mut out).unwrap_err().code, Code::SHARD_KEY_NOT_FOUND);
+        }
+    }
+}

@@ -1,0 +1,117 @@
+//! Errors as MongoDB clients see them.
+
+use std::borrow::Cow;
+use std::fmt::Display;
+
+use serde::{Deserialize, Serialize};
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[error("{message}")]
+pub struct Error {
+    pub code: Code,
+    pub message: String,
+}
+
+impl Error {
+    pub fn new(code: Code, message: impl Into<String>) -> Error {
+        Error { code, message: message.into() }
+    }
+
+    /// Refuses something that MongoDB has and Ballast has not.
+    pub fn unsupported(what: impl Display) -> Error {
+        Error::new(Code::NOT_IMPLEMENTED, format!("{what} is not supported"))
+    }
+}
+
+/// One of MongoDB's error codes. Drivers act on some, such as those that they retry.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Code(pub i32);
+
+macro_rules! codes {
+    ($($constant:ident = $number:literal $name:literal,)*) => {
+        impl Code {
+            $(pub const $constant: Code = Code($number);)*
+
+            /// The `codeName` of a reply. MongoDB calls a code without a name a location.
+            pub fn name(self) -> Cow<'static, str> {
+                match self.0 {
+                    $($number => $name.into(),)*
+                    number => format!("Location{number}").into(),
+                }
+            }
+        }
+    };
+}
+
+codes! {
+    INTERNAL_ERROR = 1 "InternalError",
+    BAD_VALUE = 2 "BadValue",
+    NO_SUCH_KEY = 4 "NoSuchKey",
+    HOST_UNREACHABLE = 6 "HostUnreachable",
+    UNKNOWN_ERROR = 8 "UnknownError",
+    FAILED_TO_PARSE = 9 "FailedToParse",
+    UNSUPPORTED_FORMAT = 12 "UnsupportedFormat",
+    UNAUTHORIZED = 13 "Unauthorized",
+    TYPE_MISMATCH = 14 "TypeMismatch",
+    OVERFLOW = 15 "Overflow",
+    INVALID_LENGTH = 16 "InvalidLength",
+    PROTOCOL_ERROR = 17 "ProtocolError",
+    AUTHENTICATION_FAILED = 18 "AuthenticationFailed",
+    ILLEGAL_OPERATION = 20 "IllegalOperation",
+    INVALID_BSON = 22 "InvalidBSON",
+    NAMESPACE_NOT_FOUND = 26 "NamespaceNotFound",
+    INDEX_NOT_FOUND = 27 "IndexNotFound",
+    PATH_NOT_VIABLE = 28 "PathNotViable",
+    CANNOT_BACKFILL_ARRAY = 34 "CannotBackfillArray",
+    CONFLICTING_UPDATE_OPERATORS = 40 "ConflictingUpdateOperators",
+    CURSOR_NOT_FOUND = 43 "CursorNotFound",
+    NAMESPACE_EXISTS = 48 "NamespaceExists",
+    MAX_TIME_MS_EXPIRED = 50 "MaxTimeMSExpired",
+    DOLLAR_PREFIXED_FIELD_NAME = 52 "DollarPrefixedFieldName",
+    INVALID_ID_FIELD = 53 "InvalidIdField",
+    NOT_SINGLE_VALUE_FIELD = 54 "NotSingleValueField",
+    EMPTY_FIELD_NAME = 56 "EmptyFieldName",
+    COMMAND_NOT_FOUND = 59 "CommandNotFound",
+    SHARD_KEY_NOT_FOUND = 61 "ShardKeyNotFound",
+    WRITE_CONCERN_FAILED = 64 "WriteConcernFailed",
+    IMMUTABLE_FIELD = 66 "ImmutableField",
+    CANNOT_CREATE_INDEX = 67 "CannotCreateIndex",
+    SHARD_NOT_FOUND = 70 "ShardNotFound",
+    INVALID_OPTIONS = 72 "InvalidOptions",
+    INVALID_NAMESPACE = 73 "InvalidNamespace",
+    UNKNOWN_REPL_WRITE_CONCERN = 79 "UnknownReplWriteConcern",
+    NETWORK_TIMEOUT = 89 "NetworkTimeout",
+    SHUTDOWN_IN_PROGRESS = 91 "ShutdownInProgress",
+    OPERATION_FAILED = 96 "OperationFailed",
+    UNSATISFIABLE_WRITE_CONCERN = 100 "UnsatisfiableWriteConcern",
+    NOT_EXACT_VALUE_FIELD = 111 "NotExactValueField",
+    WRITE_CONFLICT = 112 "WriteConflict",
+    COMMAND_NOT_SUPPORTED = 115 "CommandNotSupported",
+    FAILED_TO_SATISFY_READ_PREFERENCE = 133 "FailedToSatisfyReadPreference",
+    EXCEEDED_MEMORY_LIMIT = 146 "ExceededMemoryLimit",
+    QUERY_PLAN_KILLED = 175 "QueryPlanKilled",
+    PRIMARY_STEPPED_DOWN = 189 "PrimarySteppedDown",
+    INCOMPLETE_TRANSACTION_HISTORY = 217 "IncompleteTransactionHistory",
+    TRANSACTION_TOO_OLD = 225 "TransactionTooOld",
+    CURSOR_KILLED = 237 "CursorKilled",
+    NOT_IMPLEMENTED = 238 "NotImplemented",
+    NO_SUCH_TRANSACTION = 251 "NoSuchTransaction",
+    TOO_MANY_LOGICAL_SESSIONS = 261 "TooManyLogicalSessions",
+    EXCEEDED_TIME_LIMIT = 262 "ExceededTimeLimit",
+    QUERY_EXCEEDED_MEMORY_LIMIT_NO_DISK_USE_ALLOWED = 292 "QueryExceededMemoryLimitNoDiskUseAllowed",
+    API_VERSION_ERROR = 322 "APIVersionError",
+    API_STRICT_ERROR = 323 "APIStrictError",
+    UNSUPPORTED_OP_QUERY_COMMAND = 352 "UnsupportedOpQueryCommand",
+    NOT_WRITABLE_PRIMARY = 10107 "NotWritablePrimary",
+    BSON_OBJECT_TOO_LARGE = 10334 "BSONObjectTooLarge",
+    DUPLICATE_KEY = 11000 "DuplicateKey",
+    INTERRUPTED_AT_SHUTDOWN = 11600 "InterruptedAtShutdown",
+    INTERRUPTED = 11601 "Interrupted",
+    INTERRUPTED_DUE_TO_REPL_STATE_CHANGE = 11602 "InterruptedDueToReplStateChange",
+    STALE_CONFIG = 13388 "StaleConfig",
+    KEY_TOO_LONG = 17280 "KeyTooLong",
+    IDL_FAILED_TO_PARSE = 40414 "IDLFailedToParse",
+    IDL_UNKNOWN_FIELD = 40415 "IDLUnknownField",
+}
