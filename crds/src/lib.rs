@@ -1,1 +1,48 @@
-//! Ballast's Kubernetes resource types.
+//! Ballast's resource types, their validation, and the CRDs generated from them.
+//!
+//! The schema holds every rule once. The API server enforces it, and [`validate`] does the same without one.
+
+#![expect(unreachable_pub, reason = "the KubeSchema derive copies each public struct into a function")]
+
+mod cluster;
+mod collection;
+mod manifest;
+mod quantity;
+mod replication;
+mod resource;
+mod settings;
+mod shape;
+mod status;
+mod topic;
+mod zone;
+
+#[cfg(test)]
+mod tests;
+
+pub use cluster::{
+    Amounts, DEFAULT_POOL, MAX_POOL_NODES, Pool, Resources, Storage, StorageCluster, StorageClusterSpec,
+};
+pub use collection::{Collection, CollectionSpec, ShardKeyField};
+pub use manifest::{ManifestError, parse_manifest, validate};
+pub use quantity::Quantity;
+pub use replication::{Durability, ReplicationSpec};
+pub use resource::{Kind, Resource, ResourceKey};
+pub use settings::SettingError;
+pub use status::ResourceStatus;
+pub use topic::{Topic, TopicSpec};
+pub use zone::{Bound, KeyRange, ShardZone, ShardZoneSpec};
+
+/// A CEL expression that must hold, and the message for when it does not.
+type Check = (&'static str, &'static str);
+
+const CLUSTER_IS_FIXED: Check = ("self.cluster == oldSelf.cluster", "cluster cannot be changed");
+const DATA_NAME_IS_FIXED: Check = (
+    "(has(self.spec.name) ? self.spec.name : self.metadata.name) == \
+     (has(oldSelf.spec.name) ? oldSelf.spec.name : oldSelf.metadata.name)",
+    "spec.name cannot be changed",
+);
+
+/// The default of a count.
+fn one() -> u32 {
+    1
+}

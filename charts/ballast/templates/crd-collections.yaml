@@ -1,0 +1,193 @@
+# Generated from crds/src by `UPDATE_CRDS=1 cargo test -p ballast-crds`. Do not edit.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
+  name: collections.ballast.dev
+spec:
+  group: ballast.dev
+  names:
+    categories:
+    - ballast
+    kind: Collection
+    plural: collections
+    singular: collection
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.cluster
+      name: Cluster
+      type: string
+    - jsonPath: .spec.database
+      name: Database
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Reason
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Applied")].status
+      name: Applied
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].message
+      name: Message
+      priority: 1
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: A MongoDB collection in a StorageCluster.
+        properties:
+          spec:
+            description: A MongoDB collection.
+            properties:
+              cluster:
+                description: >-
+                  The StorageCluster, in this namespace, that holds the collection. Cannot be
+                  changed.
+                maxLength: 40
+                minLength: 1
+                type: string
+              database:
+                description: The MongoDB database. Cannot be changed.
+                maxLength: 63
+                minLength: 1
+                type: string
+              name:
+                description: "The name that drivers use, for names that Kubernetes does not allow. Default: metadata.name. Cannot be changed."
+                maxLength: 253
+                minLength: 1
+                nullable: true
+                type: string
+              shardKey:
+                description: |-
+                  The fields, in order, that decide which shard holds a document. Without them, one shard holds all.
+                  Cannot be changed once set.
+                items:
+                  description: One field of a shard key.
+                  properties:
+                    field:
+                      description: A dotted path, such as address.country.
+                      maxLength: 255
+                      minLength: 1
+                      type: string
+                    hashed:
+                      default: false
+                      description: >-
+                        Whether documents are placed by the hash of the value, which spreads them
+                        evenly, or by its order.
+                      type: boolean
+                  required:
+                  - field
+                  type: object
+                  x-kubernetes-validations:
+                  - message: field must be a dotted path with no part that is empty or starts with '$'
+                    rule: self.field.matches('^[^.$\\x00][^.\\x00]*([.][^.$\\x00][^.\\x00]*)*$')
+                maxItems: 32
+                minItems: 1
+                type: array
+            required:
+            - cluster
+            - database
+            type: object
+            x-kubernetes-validations:
+            - message: cluster cannot be changed
+              rule: self.cluster == oldSelf.cluster
+            - message: "name must be a MongoDB collection name: no '$' or NUL, and no '.' at the start"
+              rule: "!has(self.name) || self.name.matches('^[^.$\\\\x00][^$\\\\x00]*$')"
+            - message: "database must be a MongoDB database name: no space or NUL, and none of / \\ . \" $"
+              rule: self.database.matches('^[^/. $\\x22\\x5c\\x00]+$')
+            - message: the databases admin, config and local are reserved
+              rule: "!(self.database in ['admin', 'config', 'local'])"
+            - message: database cannot be changed
+              rule: self.database == oldSelf.database
+            - message: shardKey cannot be changed once it is set
+              rule: "!has(oldSelf.shardKey) || (has(self.shardKey) && self.shardKey == oldSelf.shardKey)"
+            - message: at most one field of shardKey can be hashed
+              rule: "!has(self.shardKey) || size(self.shardKey.filter(key, key.hashed)) <= 1"
+            - message: shardKey names a field twice
+              rule: "!has(self.shardKey) || self.shardKey.all(a, self.shardKey.exists_one(b, a.field == b.field))"
+          status:
+            description: What the operator last saw.
+            nullable: true
+            properties:
+              conditions:
+                description: |-
+                  Ready: clients can use it now. Applied: all of the spec is in effect.
+                  Balanced, on a StorageCluster: every replica is a caught-up voter, and no move is due.
+                items:
+                  description: >-
+                    Condition contains details for one aspect of the current state of this API
+                    Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: >-
+                        lastTransitionTime is the last time the condition transitioned from one status
+                        to another. This should be when the underlying condition changed.  If that is not
+                        known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: >-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: >-
+                        observedGeneration represents the .metadata.generation that the condition was
+                        set based upon. For instance, if .metadata.generation is currently 12, but the
+                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                        respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: >-
+                        reason contains a programmatic identifier indicating the reason for the
+                        condition's last transition. Producers of specific condition types may define expected
+                        values and meanings for this field, and whether the values are considered a
+                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                maxItems: 16
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              observedGeneration:
+                description: The metadata.generation that this status describes.
+                format: int64
+                nullable: true
+                type: integer
+            type: object
+        required:
+        - spec
+        title: Collection
+        type: object
+        x-kubernetes-validations:
+        - message: <database>.<collection> has at most 255 characters
+          rule: "size(self.spec.database) + size(has(self.spec.name) ? self.spec.name : self.metadata.name) < 255"
+        - message: collection names that start with 'system.' are reserved
+          rule: "!(has(self.spec.name) ? self.spec.name : self.metadata.name).startsWith('system.')"
+        - message: spec.name cannot be changed
+          rule: "(has(self.spec.name) ? self.spec.name : self.metadata.name) == (has(oldSelf.spec.name) ? oldSelf.spec.name : oldSelf.metadata.name)"
+    served: true
+    storage: true
+    subresources:
+      status: {}

@@ -1,0 +1,170 @@
+//! The StorageCluster resource.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::api::core::v1::ResourceRequirements;
+use kube::{CustomResource, KubeSchema};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::quantity::{cpu_schema, size_schema};
+use crate::{Check, Quantity, ReplicationSpec, ResourceStatus};
+
+/// The pool that `spec.nodes` describes.
+pub const DEFAULT_POOL: &str = "default";
+pub const MAX_POOL_NODES: u32 = 1000;
+
+// A Pod's name, <cluster>-<pool>-<number>, is a host name and so has at most 63 characters.
+const NAME_FITS_PODS: Check = (
+    "size(self.metadata.name) <= 40 && self.metadata.name.matches('^[a-z]([-a-z0-9]*[a-z0-9])?$')",
+    "metadata.name names Pods and Services: use at most 40 lowercase letters, digits and '-', starting with a letter",
+);
+const POOL_NAME_FITS_PODS: Check = (
+    "self.name.matches('^[a-z]([-a-z0-9]*[a-z0-9])?$')",
+    "a pool's name is part of Pod names: use lowercase letters, digits and '-', starting with a letter",
+);
+const POOL_IS_NOT_DEFAULT: Check = ("self.name != 'default'", "the pool named default is the one that spec.nodes sets");
+const MIN_IN_SYNC_FITS_DEFAULT: Check = (
+    "!has(self.replication) || has(self.replication.replicas) || !has(self.replication.minInSync) || \
+     self.replication.minInSync <= 3",
+    "minInSync cannot be above replicas, which defaults to 3",
+);
+
+/// A set of nodes that serves Topics to Kafka clients and Collections to MongoDB drivers.
+#[derive(CustomResource, KubeSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[kube(
+    group = "ballast.dev",
+    version = "v1alpha1",
+    kind = "StorageCluster",
+    doc = "A set of nodes that serves Topics to Kafka clients and Collections to MongoDB drivers.",
+    namespaced,
+    category = "ballast",
+    status = "ResourceStatus",
+    derive = "PartialEq",
+    validation = NAME_FITS_PODS,
+    printcolumn = r#"{"name":"Nodes","type":"integer","jsonPath":".spec.nodes"}"#,
+    printcolumn = r#"{"name":"Balanced","type":"string","jsonPath":".status.conditions[?(@.type==\"Balanced\")].status"}"#
+)]
+#[x_kube(validation = MIN_IN_SYNC_FITS_DEFAULT)]
+#[serde(rename_all = "camelCase")]
+pub struct StorageClusterSpec {
+    /// The number of nodes in the pool named "default". Each is one Pod with one volume.
+    #[schemars(range(min = 1, max = MAX_POOL_NODES))]
+    pub nodes: u32,
+    /// Each node's volume. A change applies to volumes made after it.
+    #[serde(default)]
+    pub storage: Storage,
+    /// Each node's CPU and memory. Caches and buffers size themselves from the memory limit.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub resources: Option<Resources>,
+    /// Further nodes, labelled ballast.dev/pool=<name>.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 32), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["name"]))]
+    pub pools: Vec<Pool>,
+    /// The number of shards outside every ShardZone. Default: one for each node of the default pool.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 1, max = 1000))]
+    pub shards: Option<u32>,
+    /// How shards are copied, and the defaults for Topics: 3 replicas, minInSync 2 and Disk unless set here.
+    /// Both counts are capped by the number of nodes.
+    #[serde(default, skip_serializing_if = "ReplicationSpec::is_unset")]
+    pub replication: ReplicationSpec,
+}
+
+impl StorageClusterSpec {
+    /// Each pool's name and node count, the default pool first.
+    pub fn pool_sizes(&self) -> impl Iterator<Item = (&str, u32)> {
+        [(DEFAULT_POOL, self.nodes)].into_iter().chain(self.pools.iter().map(|pool| (pool.name.as_str(), pool.nodes)))
+    }
+
+    pub fn storage_of(&self, pool: &str) -> Storage {
+        let own = self.pool(pool).and_then(|pool| pool.storage.as_ref()).unwrap_or(&self.storage);
+        let class = own.storage_class_name.as_ref().or(self.storage.storage_class_name.as_ref());
+        Storage { size: own.size.clone(), storage_class_name: class.cloned() }
+    }
+
+    pub fn resources_of(&self, pool: &str) -> Option<&Resources> {
+        self.pool(pool).and_then(|pool| pool.resources.as_ref()).or(self.resources.as_ref())
+    }
+
+    fn pool(&self, name: &str) -> Option<&Pool> {
+        self.pools.iter().find(|pool| pool.name == name)
+    }
+}
+
+/// Nodes that are alike.
+#[derive(KubeSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[x_kube(validation = POOL_NAME_FITS_PODS, validation = POOL_IS_NOT_DEFAULT)]
+pub struct Pool {
+    /// The pool's Pods are named <cluster>-<name>-<number>.
+    #[schemars(length(min = 1, max = 18))]
+    pub name: String,
+    /// The number of nodes in this pool.
+    #[schemars(range(min = 1, max = MAX_POOL_NODES))]
+    pub nodes: u32,
+    /// Each node's volume. Default: the cluster's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub storage: Option<Storage>,
+    /// Each node's CPU and memory. Default: the cluster's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub resources: Option<Resources>,
+}
+
+#[derive(JsonSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Storage {
+    /// The size of the claim, such as 100Gi.
+    #[schemars(schema_with = "size_schema")]
+    pub size: Quantity,
+    /// The claim's StorageClass. Default: the cluster's, or else the default class of Kubernetes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 253))]
+    pub storage_class_name: Option<String>,
+}
+
+impl Default for Storage {
+    fn default() -> Self {
+        Self { size: Quantity::Text("10Gi".to_owned()), storage_class_name: None }
+    }
+}
+
+#[derive(JsonSchema, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Resources {
+    /// What the scheduler reserves for a node.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub requests: Option<Amounts>,
+    /// The most that a node may use.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub limits: Option<Amounts>,
+}
+
+impl Resources {
+    /// The memory limit in bytes.
+    pub fn memory_limit(&self) -> Option<u64> {
+        self.limits.as_ref()?.memory.as_ref()?.bytes()
+    }
+
+    pub fn requirements(&self) -> ResourceRequirements {
+        let by_name = |amounts: &Amounts| -> BTreeMap<_, _> {
+            let amounts = [("cpu", &amounts.cpu), ("memory", &amounts.memory)].into_iter();
+            amounts.filter_map(|(name, amount)| Some((name.to_owned(), amount.as_ref()?.into()))).collect()
+        };
+        ResourceRequirements {
+            requests: self.requests.as_ref().map(by_name),
+            limits: self.limits.as_ref().map(by_name),
+            ..Default::default()
+        }
+    }
+}
+
+#[derive(JsonSchema, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Amounts {
+    /// Cores, such as 2 or 500m.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "cpu_schema")]
+    pub cpu: Option<Quantity>,
+    /// Bytes, such as 1Gi.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "size_schema")]
+    pub memory: Option<Quantity>,
+}

@@ -1,0 +1,107 @@
+//! The Collection resource.
+
+use kube::{CustomResource, KubeSchema};
+use serde::{Deserialize, Serialize};
+
+use crate::{CLUSTER_IS_FIXED, Check, DATA_NAME_IS_FIXED, ResourceStatus};
+
+const NAMESPACE_FITS: Check = (
+    "size(self.spec.database) + size(has(self.spec.name) ? self.spec.name : self.metadata.name) < 255",
+    "<database>.<collection> has at most 255 characters",
+);
+const NAME_IS_NOT_INTERNAL: Check = (
+    "!(has(self.spec.name) ? self.spec.name : self.metadata.name).startsWith('system.')",
+    "collection names that start with 'system.' are reserved",
+);
+const NAME_IS_LEGAL: Check = (
+    r"!has(self.name) || self.name.matches('^[^.$\\x00][^$\\x00]*$')",
+    "name must be a MongoDB collection name: no '$' or NUL, and no '.' at the start",
+);
+const DATABASE_IS_LEGAL: Check = (
+    r"self.database.matches('^[^/. $\\x22\\x5c\\x00]+$')",
+    r#"database must be a MongoDB database name: no space or NUL, and none of / \ . " $"#,
+);
+const DATABASE_IS_NOT_INTERNAL: Check =
+    ("!(self.database in ['admin', 'config', 'local'])", "the databases admin, config and local are reserved");
+const DATABASE_IS_FIXED: Check = ("self.database == oldSelf.database", "database cannot be changed");
+const SHARD_KEY_IS_FIXED: Check = (
+    "!has(oldSelf.shardKey) || (has(self.shardKey) && self.shardKey == oldSelf.shardKey)",
+    "shardKey cannot be changed once it is set",
+);
+const ONE_HASHED_FIELD: Check = (
+    "!has(self.shardKey) || size(self.shardKey.filter(key, key.hashed)) <= 1",
+    "at most one field of shardKey can be hashed",
+);
+const FIELDS_DIFFER: Check = (
+    "!has(self.shardKey) || self.shardKey.all(a, self.shardKey.exists_one(b, a.field == b.field))",
+    "shardKey names a field twice",
+);
+const FIELD_IS_A_PATH: Check = (
+    r"self.field.matches('^[^.$\\x00][^.\\x00]*([.][^.$\\x00][^.\\x00]*)*$')",
+    "field must be a dotted path with no part that is empty or starts with '$'",
+);
+
+/// A MongoDB collection.
+#[derive(CustomResource, KubeSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[kube(
+    group = "ballast.dev",
+    version = "v1alpha1",
+    kind = "Collection",
+    doc = "A MongoDB collection in a StorageCluster.",
+    namespaced,
+    category = "ballast",
+    status = "ResourceStatus",
+    derive = "PartialEq",
+    validation = NAMESPACE_FITS,
+    validation = NAME_IS_NOT_INTERNAL,
+    validation = DATA_NAME_IS_FIXED,
+    printcolumn = r#"{"name":"Cluster","type":"string","jsonPath":".spec.cluster"}"#,
+    printcolumn = r#"{"name":"Database","type":"string","jsonPath":".spec.database"}"#
+)]
+#[x_kube(
+    validation = CLUSTER_IS_FIXED,
+    validation = NAME_IS_LEGAL,
+    validation = DATABASE_IS_LEGAL,
+    validation = DATABASE_IS_NOT_INTERNAL,
+    validation = DATABASE_IS_FIXED,
+    validation = SHARD_KEY_IS_FIXED,
+    validation = ONE_HASHED_FIELD,
+    validation = FIELDS_DIFFER
+)]
+#[serde(rename_all = "camelCase")]
+pub struct CollectionSpec {
+    /// The StorageCluster, in this namespace, that holds the collection. Cannot be changed.
+    #[schemars(length(min = 1, max = 40))]
+    pub cluster: String,
+    /// The MongoDB database. Cannot be changed.
+    #[schemars(length(min = 1, max = 63))]
+    pub database: String,
+    /// The name that drivers use, for names that Kubernetes does not allow. Default: metadata.name. Cannot be changed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 253))]
+    pub name: Option<String>,
+    /// The fields, in order, that decide which shard holds a document. Without them, one shard holds all.
+    /// Cannot be changed once set.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(min = 1, max = 32))]
+    pub shard_key: Vec<ShardKeyField>,
+}
+
+/// One field of a shard key.
+#[derive(KubeSchema, Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[x_kube(validation = FIELD_IS_A_PATH)]
+pub struct ShardKeyField {
+    /// A dotted path, such as address.country.
+    #[schemars(length(min = 1, max = 255))]
+    pub field: String,
+    /// Whether documents are placed by the hash of the value, which spreads them evenly, or by its order.
+    #[serde(default)]
+    pub hashed: bool,
+}
+
+impl Collection {
+    /// The name that MongoDB drivers use, without the database.
+    pub fn collection_name(&self) -> &str {
+        self.spec.name.as_deref().or(self.metadata.name.as_deref()).unwrap_or_default()
+    }
+}
