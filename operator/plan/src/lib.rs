@@ -1,1 +1,16 @@
 //! The operator's decisions, free of I/O.
+
+pub mod coordinator;
+mod declared;
+mod layout;
+mod slots;
+pub mod status;
+mod wording;
+
+#[cfg(test)]
+mod tests;
+
+pub use declared::Declared;
+pub use layout::catalog_edits;
+pub use slots::{Numbering, ORDINAL_LABEL, POOL_LABEL, Slot, node_slots};
+pub use status::{Event, ResourceReport, Status, events, status};

@@ -1,0 +1,82 @@
+//! Gives every topic and shard in the catalog its groups, and forgets those of deleted topics.
+
+use std::collections::BTreeMap;
+
+use ballast_control::catalog::{Edit, Group, GroupKind, Node, Replication, Shard};
+use ballast_control::{GroupId, NodeId};
+use ballast_crds::ShardZone;
+
+use super::Layout;
+use super::placement::Load;
+use super::shards::{selects, zone_name};
+use crate::Slot;
+
+impl<'a> Layout<'a> {
+    pub(super) fn plan_groups(&mut self) {
+        let catalog = self.catalog;
+        let deleted = catalog.groups().filter(|group| self.tombstones.contains(&group.id.owner));
+        self.edits.extend(deleted.map(|group| Edit::ForgetGroup(group.id)));
+
+        // Shards and partitions weigh differently, so each kind is balanced by itself.
+        let mut load = self.load(GroupKind::Partition);
+        for topic in catalog.topics() {
+            let groups = (0..topic.partitions).map(|partition| topic.group(partition));
+            self.plan_owner(groups, GroupKind::Partition, topic.replication, None, &mut load);
+        }
+        let mut load = self.load(GroupKind::Shard);
+        let zones: BTreeMap<_, _> = self.declared.zones.iter().map(|zone| (zone_name(zone), zone)).collect();
+        // A zone's shards have fewer nodes to choose from, so they choose first.
+        let mut shards: Vec<_> = catalog.shards().collect();
+        shards.sort_by_key(|shard| (shard.zone.is_none(), shard.name.len(), &shard.name));
+        for shard in shards {
+            let zone = shard.zone.as_deref().and_then(|name| zones.get(name).copied());
+            let group = Shard::group(shard.id);
+            // Once its ShardZone is gone, nothing says where a shard may be placed.
+            if zone.is_some() == shard.zone.is_some() || catalog.group(group).is_some() {
+                self.plan_owner([group].into_iter(), GroupKind::Shard, shard.replication, zone, &mut load);
+            }
+        }
+    }
+
+    fn load(&self, kind: GroupKind) -> Load {
+        Load::of(self.catalog.groups().filter(|group| group.kind == kind && !self.tombstones.contains(&group.id.owner)))
+    }
+
+    fn plan_owner(
+        &mut self,
+        groups: impl Iterator<Item = GroupId>,
+        kind: GroupKind,
+        replication: Replication,
+        zone: Option<&ShardZone>,
+        load: &mut Load,
+    ) {
+        let (mut missing, mut leaders) = (Vec::new(), Vec::<NodeId>::new());
+        for id in groups {
+            let Some(group) = self.catalog.group(id) else {
+                missing.push(id);
+                continue;
+            };
+            leaders.extend(group.replicas.first());
+            let min_in_sync = replication.min_in_sync.min(u8::try_from(group.replicas.len()).unwrap_or(u8::MAX));
+            if group.min_in_sync != min_in_sync {
+                self.edits.push(Edit::PutGroup(Group { min_in_sync, ..group.clone() }));
+            }
+        }
+        if missing.is_empty() || self.awaited_nodes.is_some() {
+            return;
+        }
+        let Replication { replicas, min_in_sync, durability } = replication;
+        let nodes = self.candidates(zone, replicas.into());
+        for (&id, replicas) in missing.iter().zip(load.place(&nodes, &leaders, missing.len(), replicas.into())) {
+            self.edits.push(Edit::PutGroup(Group { id, kind, durability, replicas, min_in_sync, membership: None }));
+        }
+    }
+
+    /// The selected nodes, without those that are no longer declared if enough remain.
+    fn candidates(&self, zone: Option<&ShardZone>, replicas: usize) -> Vec<&'a Node> {
+        let selected = || self.catalog.nodes().filter(|node| selects(zone, node));
+        let declared: Vec<_> =
+            selected().filter(|node| Slot::of(node).is_declared(&self.declared.cluster.spec)).collect();
+        if declared.len() >= replicas { declared } else { selected().collect() }
+    }
+}

@@ -1,0 +1,171 @@
+//! Turns what is declared into catalog edits, or into reasons to hold back.
+//!
+//! Pages are stored independently, so any subset of the edits may survive a crash. Two things make that safe. A record
+//! is planned from the catalog alone whenever it is missing, and an owner's id follows from its name. So a lost topic
+//! or shard comes back as the one that the surviving groups and chunks refer to.
+
+mod chunks;
+mod collections;
+mod groups;
+mod placement;
+mod replication;
+mod shards;
+mod topics;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use ballast_control::catalog::{Catalog, Edit, Shard};
+use ballast_control::{ClusterId, OwnerId};
+use ballast_crds::{Kind, ResourceKey};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use md5::{Digest, Md5};
+
+pub(crate) use collections::namespace_of;
+
+use crate::wording::listed;
+use crate::{Declared, Numbering, Slot, node_slots};
+
+/// The edits that are due. They come in rounds (nodes, then shards and topics, then groups and collections), so call
+/// again with them applied until none is left. Nothing is due before the catalog has its cluster id.
+pub fn catalog_edits(declared: &Declared, catalog: &Catalog) -> Vec<Edit> {
+    let Some(mut layout) = Layout::plan(declared, catalog) else { return Vec::new() };
+    layout.plan_groups();
+    layout.edits
+}
+
+/// Why part of a resource's spec is not in effect.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Hold {
+    pub effect: Effect,
+    pub reason: &'static str,
+    pub message: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Effect {
+    /// The resource is not Ready.
+    Blocks,
+    /// Clients can go on, but the cluster is not Balanced.
+    NeedsMove,
+    /// Clients can go on.
+    Harmless,
+}
+
+impl Effect {
+    fn because(self, reason: &'static str, message: impl Into<String>) -> Hold {
+        Hold { effect: self, reason, message: message.into() }
+    }
+}
+
+/// One comparison of what is declared with the catalog.
+pub(crate) struct Layout<'a> {
+    declared: &'a Declared,
+    catalog: &'a Catalog,
+    cluster: ClusterId,
+    tombstones: BTreeSet<OwnerId>,
+    shards: BTreeMap<&'a str, &'a Shard>,
+    edits: Vec<Edit>,
+    /// Set while a declared node is not in the catalog. Nothing is placed meanwhile, or that node would stay empty.
+    pub awaited_nodes: Option<Hold>,
+    pub holds: BTreeMap<ResourceKey, Vec<Hold>>,
+    /// The resources that have an edit due.
+    pub changing: BTreeSet<ResourceKey>,
+}
+
+impl<'a> Layout<'a> {
+    /// Plans everything but groups.
+    pub(crate) fn plan(declared: &'a Declared, catalog: &'a Catalog) -> Option<Self> {
+        let mut layout = Self {
+            declared,
+            catalog,
+            cluster: catalog.cluster()?,
+            tombstones: catalog.tombstones().collect(),
+            shards: catalog.shards().map(|shard| (shard.name.as_str(), shard)).collect(),
+            edits: Vec::new(),
+            awaited_nodes: None,
+            holds: BTreeMap::new(),
+            changing: BTreeSet::new(),
+        };
+        layout.plan_nodes();
+        layout.plan_shards();
+        layout.plan_topics();
+        layout.plan_collections();
+        Some(layout)
+    }
+
+    fn plan_nodes(&mut self) {
+        let Self { declared, catalog, .. } = *self;
+        let (key, spec) = (self.cluster_key(), &declared.cluster.spec);
+        for node in declared.nodes.iter().filter(|&node| catalog.node(node.id) != Some(node)) {
+            self.edit(&key, Edit::PutNode(node.clone()));
+        }
+        let slots = node_slots(spec, catalog, &[], Numbering::Apart);
+        let names = |wanted: &dyn Fn(&Slot) -> bool| {
+            listed(slots.iter().filter(|slot| wanted(slot)).map(|slot| slot.name(&key.name)))
+        };
+        if let Some(awaited) = names(&|slot| catalog.node(slot.id).is_none()) {
+            let message = format!("waiting for nodes to be scheduled: {awaited}");
+            self.awaited_nodes = Some(Effect::Blocks.because("WaitingForNodes", &message));
+            self.hold(&key, Effect::Harmless.because("WaitingForNodes", message));
+        }
+        if let Some(surplus) = names(&|slot| !slot.is_declared(spec)) {
+            let message = format!("removing nodes is not supported, so these keep running: {surplus}");
+            self.hold(&key, Effect::NeedsMove.because("ScaleInUnsupported", message));
+        }
+    }
+
+    fn cluster_key(&self) -> ResourceKey {
+        Kind::StorageCluster.key(&self.declared.cluster.metadata)
+    }
+
+    fn edit(&mut self, key: &ResourceKey, edit: Edit) {
+        self.changing.insert(key.clone());
+        self.edits.push(edit);
+    }
+
+    fn hold(&mut self, key: &ResourceKey, hold: Hold) {
+        let holds = self.holds.entry(key.clone()).or_default();
+        if !holds.iter().any(|earlier| earlier.reason == hold.reason) {
+            holds.push(hold);
+        }
+    }
+
+    fn nodes_are_known(&self) -> Result<(), Hold> {
+        self.awaited_nodes.clone().map_or(Ok(()), Err)
+    }
+
+    /// Differs among clusters and names, and from that of any deleted owner of the same name.
+    fn owner_id(&self, kind: &str, name: &str) -> OwnerId {
+        let mut ids = (0_u64..).map(|attempt| {
+            let digest: [u8; 16] = Md5::digest(format!("{} {kind} {attempt} {name}", self.cluster)).into();
+            OwnerId(u128::from_le_bytes(digest) as u64)
+        });
+        ids.find(|id| !self.tombstones.contains(id)).expect("there are fewer tombstones than ids")
+    }
+
+    /// The resources that own their data name. Each of the others gets a hold that names the owner.
+    fn owners<T>(
+        &mut self,
+        kind: Kind,
+        resources: &'a [T],
+        claim: impl Fn(&'a T) -> (&'a ObjectMeta, String),
+    ) -> Vec<(ResourceKey, &'a T)> {
+        let mut claims: Vec<_> = resources.iter().map(|resource| (claim(resource), resource)).collect();
+        // Creation times are whole seconds, so the name settles a tie the same way for every operator.
+        claims.sort_by_key(|&((metadata, _), _)| {
+            metadata.creation_timestamp.as_ref().map(|time| (time.0, &metadata.name))
+        });
+        let mut taken = BTreeMap::new();
+        let mut owners = Vec::new();
+        for ((metadata, name), resource) in claims {
+            let key = kind.key(metadata);
+            if let Some(owner) = taken.get(&name) {
+                self.hold(&key, Effect::Blocks.because("NameTaken", format!("{name:?} belongs to the older {owner}")));
+            } else {
+                taken.insert(name, key.clone());
+                owners.push((key, resource));
+            }
+        }
+        owners
+    }
+}

@@ -1,0 +1,221 @@
+//! Judges each resource. Messages hold nothing that changes by itself, such as lag or time.
+
+use std::collections::BTreeSet;
+
+use ballast_control::GroupId;
+use ballast_control::catalog::{Replication, Shard, Topic};
+use ballast_crds::{Kind, ResourceKey};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+
+use super::report::{CATALOG_SPREADING, CREATING, DELETING, STARTING, UPDATING};
+use super::{APPLIED, BALANCED, Finding, POSSIBLE_LOSS, READY, ResourceReport};
+use crate::Declared;
+use crate::coordinator::Observation;
+use crate::layout::{Effect, Hold, Layout, namespace_of};
+use crate::wording::listed;
+
+/// Why a condition is false: a reason and a message.
+struct Objection(&'static str, String);
+
+type Verdict = Result<(), Objection>;
+
+impl From<&Hold> for Objection {
+    fn from(hold: &Hold) -> Self {
+        Self(hold.reason, hold.message.clone())
+    }
+}
+
+fn object(reason: &'static str, message: Option<String>) -> Verdict {
+    message.map_or(Ok(()), |message| Err(Objection(reason, message)))
+}
+
+fn finding(type_: &str, verdict: Verdict, reason: &'static str, message: &str) -> Finding {
+    let status = verdict.is_ok();
+    let Objection(reason, message) = verdict.err().unwrap_or_else(|| Objection(reason, message.to_owned()));
+    Finding { type_: type_.to_owned(), status, reason: reason.to_owned(), message }
+}
+
+/// A group that a resource needs.
+#[derive(Clone, Copy)]
+struct Part<'a> {
+    id: GroupId,
+    owner: &'a str,
+    is_shard: bool,
+    replication: Replication,
+}
+
+impl<'a> Part<'a> {
+    fn of_shard(shard: &'a Shard) -> Self {
+        Self { id: Shard::group(shard.id), owner: &shard.name, is_shard: true, replication: shard.replication }
+    }
+
+    fn of_topic(topic: &'a Topic) -> impl Iterator<Item = Self> {
+        let part = |index| Self {
+            id: topic.group(index),
+            owner: &topic.name,
+            is_shard: false,
+            replication: topic.replication,
+        };
+        (0..topic.partitions).map(part)
+    }
+}
+
+impl std::fmt::Display for Part<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        if self.is_shard { write!(f, "{}", self.owner) } else { write!(f, "{}/{}", self.owner, self.id.index) }
+    }
+}
+
+pub(super) fn reports(declared: &Declared, observation: &Observation) -> Vec<ResourceReport> {
+    let catalog = &observation.catalog;
+    let judge = Judge { declared, observation, layout: Layout::plan(declared, catalog) };
+    let mut reports = vec![judge.cluster()];
+    for topic in &declared.topics {
+        let parts: Vec<_> = catalog.topic(topic.topic_name()).into_iter().flat_map(Part::of_topic).collect();
+        reports.push(judge.report(Kind::Topic, &topic.metadata, &parts));
+    }
+    for collection in &declared.collections {
+        let chunks = catalog.collection(&namespace_of(collection)).into_iter().flat_map(|it| &it.chunks);
+        let shards: BTreeSet<_> = chunks.map(|chunk| chunk.shard).collect();
+        let parts: Option<Vec<_>> = shards.into_iter().map(|id| catalog.shard(id).map(Part::of_shard)).collect();
+        reports.push(judge.report(Kind::Collection, &collection.metadata, &parts.unwrap_or_default()));
+    }
+    for zone in &declared.zones {
+        let parts: Vec<_> =
+            catalog.shards().filter(|shard| shard.zone == zone.metadata.name).map(Part::of_shard).collect();
+        reports.push(judge.report(Kind::ShardZone, &zone.metadata, &parts));
+    }
+    reports
+}
+
+struct Judge<'a> {
+    declared: &'a Declared,
+    observation: &'a Observation,
+    /// `None` until the catalog is open.
+    layout: Option<Layout<'a>>,
+}
+
+impl<'a> Judge<'a> {
+    fn cluster(&self) -> ResourceReport {
+        let catalog = &self.observation.catalog;
+        let all: Vec<_> =
+            catalog.shards().map(Part::of_shard).chain(catalog.topics().flat_map(Part::of_topic)).collect();
+        // A topic or shard that is still being made takes nothing away from the clients of a running cluster.
+        let running: Vec<_> = all.iter().filter(|part| self.is_founded(part)).copied().collect();
+        let has_started = running.iter().any(|part| part.is_shard);
+        let mut report = self.report(
+            Kind::StorageCluster,
+            &self.declared.cluster.metadata,
+            if has_started { &running } else { &all },
+        );
+        report.conditions.push(finding(
+            BALANCED,
+            self.balanced(&all),
+            "Balanced",
+            "every replica is a caught-up voter",
+        ));
+        report
+    }
+
+    fn report(&self, kind: Kind, metadata: &ObjectMeta, parts: &[Part<'_>]) -> ResourceReport {
+        let key = kind.key(metadata);
+        let mut conditions = vec![
+            finding(READY, self.ready(&key, parts), "Serving", "clients can use it"),
+            finding(APPLIED, self.applied(&key, parts), "Applied", "all of the spec is in effect"),
+        ];
+        let doubtful =
+            parts.iter().filter(|part| self.observation.groups.get(&part.id).is_some_and(|it| it.possible_loss));
+        conditions.extend(listed(doubtful).map(|doubtful| {
+            let message = format!("an election found only replicas that may have lost acknowledged writes: {doubtful}");
+            finding(POSSIBLE_LOSS, Ok(()), "PossibleLoss", &message)
+        }));
+        let erased =
+            self.declared.deletions.contains(&key) && self.layout().is_ok_and(|layout| !layout.changing.contains(&key));
+        ResourceReport { key, generation: metadata.generation, conditions, erased }
+    }
+
+    fn layout(&self) -> Result<&Layout<'a>, Objection> {
+        object("Halted", self.observation.halted.clone())?;
+        self.layout.as_ref().ok_or_else(|| Objection(STARTING, "the operator is opening the catalog".to_owned()))
+    }
+
+    /// Objects unless the catalog has all of the spec, leaving out holds that are milder than `tolerance`.
+    fn stored(&self, key: &ResourceKey, parts: &[Part<'_>], tolerance: Effect) -> Verdict {
+        let layout = self.layout()?;
+        object(DELETING, self.declared.deletions.contains(key).then(|| "it is being deleted".to_owned()))?;
+        let mut holds: Vec<_> =
+            layout.holds.get(key).into_iter().flatten().filter(|hold| hold.effect <= tolerance).collect();
+        holds.sort_by_key(|hold| hold.effect);
+        if let Some(worst) = holds.first() {
+            return Err(Objection(
+                worst.reason,
+                holds.iter().map(|hold| hold.message.as_str()).collect::<Vec<_>>().join("; "),
+            ));
+        }
+        if parts.is_empty() || parts.iter().any(|part| self.observation.catalog.group(part.id).is_none()) {
+            let creating = || Objection(CREATING, "it is being written to the catalog".to_owned());
+            return Err(layout.awaited_nodes.as_ref().map_or_else(creating, Objection::from));
+        }
+        object(UPDATING, layout.changing.contains(key).then(|| "a change is being written to the catalog".to_owned()))
+    }
+
+    fn ready(&self, key: &ResourceKey, parts: &[Part<'_>]) -> Verdict {
+        self.stored(key, parts, Effect::Blocks)?;
+        self.led(parts)?;
+        let behind = self.observation.nodes.values().any(|node| node.up && !node.current);
+        object(CATALOG_SPREADING, behind.then(|| "the latest catalog has not reached every node".to_owned()))
+    }
+
+    fn applied(&self, key: &ResourceKey, parts: &[Part<'_>]) -> Verdict {
+        self.stored(key, parts, Effect::Harmless)?;
+        let changing = parts.iter().any(|part| {
+            let membership = self.observation.catalog.group(part.id).and_then(|group| group.membership.as_ref());
+            membership.is_some_and(|membership| membership.min_in_sync != part.replication.min_in_sync)
+        });
+        object(UPDATING, changing.then(|| "minInSync is being changed".to_owned()))
+    }
+
+    fn led(&self, parts: &[Part<'_>]) -> Verdict {
+        let health = |part: &Part<'_>| self.observation.groups.get(&part.id);
+        let leaderless: Vec<_> =
+            parts.iter().filter(|part| health(part).is_none_or(|it| it.leader.is_none())).collect();
+        let Some(names) = listed(&leaderless) else { return Ok(()) };
+        let blockers = leaderless.iter().filter_map(|part| health(part)?.waiting.as_ref());
+        let cause = blockers.take(1).map(|blocker| format!("; the first waits because {blocker}")).collect::<String>();
+        let reason = if leaderless.iter().any(|part| self.is_founded(part)) { "LeaderMissing" } else { CREATING };
+        let down = self.down_nodes().map(|down| format!("; {down}")).unwrap_or_default();
+        Err(Objection(reason, format!("no leader for {names}{cause}{down}")))
+    }
+
+    fn balanced(&self, parts: &[Part<'_>]) -> Verdict {
+        let layout = self.layout()?;
+        if let Some(hold) = &layout.awaited_nodes {
+            return Err(hold.into());
+        }
+        let has_started = parts.iter().any(|part| self.is_founded(part));
+        object(if has_started { "NodesDown" } else { CREATING }, self.down_nodes())?;
+        let is_new = parts.is_empty() || parts.iter().any(|part| !self.is_founded(part));
+        object(CREATING, is_new.then(|| "new replicas are being created".to_owned()))?;
+        self.led(parts)?;
+        let behind = parts.iter().filter(|part| {
+            let (group, health) = (self.observation.catalog.group(part.id), self.observation.groups.get(&part.id));
+            group
+                .zip(health)
+                .is_none_or(|(group, health)| group.replicas.iter().any(|node| !health.in_sync.contains(node)))
+        });
+        object("ReplicasBehind", listed(behind).map(|names| format!("replicas are not caught up in {names}")))?;
+        let mut holds = layout.holds.iter().flat_map(|(key, holds)| holds.iter().map(move |hold| (key, hold)));
+        let due = holds.find(|(_, hold)| hold.effect == Effect::NeedsMove);
+        object("MoveDue", due.map(|(key, hold)| format!("{key}: {}", hold.message)))
+    }
+
+    fn is_founded(&self, part: &Part<'_>) -> bool {
+        self.observation.catalog.group(part.id).is_some_and(|group| group.membership.is_some())
+    }
+
+    fn down_nodes(&self) -> Option<String> {
+        let nodes = self.observation.catalog.nodes().map(|node| node.id);
+        listed(nodes.filter(|id| self.observation.nodes.get(id).is_none_or(|node| !node.up)))
+            .map(|ids| format!("nodes down: {ids}"))
+    }
+}

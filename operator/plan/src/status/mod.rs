@@ -1,0 +1,178 @@
+//! What users are told about a cluster: the document of `ballast status`, conditions and events.
+
+mod conditions;
+mod report;
+
+use ballast_control::catalog::{self, Catalog, Shard};
+use ballast_control::{GroupId, NodeId};
+use bson::{Bson, Document};
+use serde::{Deserialize, Serialize};
+
+pub use report::{APPLIED, BALANCED, Event, Finding, POSSIBLE_LOSS, READY, ResourceReport, events};
+
+use crate::coordinator::Observation;
+use crate::{Declared, Slot};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Status {
+    pub cluster: String,
+    /// Every resource is Ready, but those that are being deleted.
+    pub ready: bool,
+    pub balanced: bool,
+    /// Why the operator refuses to act at all.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub halted: Option<String>,
+    pub nodes: Vec<NodeStatus>,
+    pub shards: Vec<ShardStatus>,
+    pub topics: Vec<TopicStatus>,
+    pub collections: Vec<CollectionStatus>,
+    /// The StorageCluster first.
+    pub resources: Vec<ResourceReport>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct NodeStatus {
+    pub id: NodeId,
+    /// Its Pod's name.
+    pub name: String,
+    pub pool: String,
+    pub zone: String,
+    pub up: bool,
+    /// `host:port` for Kafka clients.
+    pub kafka: String,
+    /// `host:port` for MongoDB drivers.
+    pub mongo: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub problem: Option<String>,
+    /// Filled in by `ballast dev`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pid: Option<u32>,
+    /// Filled in by `ballast dev`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub data_dir: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct GroupStatus {
+    pub leader: Option<NodeId>,
+    /// The preferred leader first.
+    pub replicas: Vec<NodeId>,
+    pub in_sync: Vec<NodeId>,
+    /// How many entries the furthest follower lacks.
+    pub lag: u64,
+    /// Why it has no leader.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub waiting: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ShardStatus {
+    pub name: String,
+    /// Its ShardZone.
+    pub zone: Option<String>,
+    #[serde(flatten)]
+    pub group: GroupStatus,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TopicStatus {
+    pub name: String,
+    pub partitions: Vec<PartitionStatus>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PartitionStatus {
+    pub partition: u32,
+    #[serde(flatten)]
+    pub group: GroupStatus,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct CollectionStatus {
+    /// `database.collection`.
+    pub name: String,
+    pub shard_key: Vec<ballast_crds::ShardKeyField>,
+    pub chunks: Vec<ChunkStatus>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ChunkStatus {
+    /// The inclusive lower bound in Extended JSON. The chunk ends where the next begins.
+    pub min: serde_json::Value,
+    pub shard: String,
+}
+
+pub fn status(declared: &Declared, observation: &Observation) -> Status {
+    let catalog = &observation.catalog;
+    let cluster = declared.cluster.metadata.name.clone().unwrap_or_default();
+    let resources = conditions::reports(declared, observation);
+    let mut status = Status {
+        ready: resources.iter().all(|report| report.is(READY) || declared.deletions.contains(&report.key)),
+        balanced: resources.iter().any(|report| report.is(BALANCED)),
+        halted: observation.halted.clone(),
+        nodes: catalog.nodes().map(|node| node_status(&cluster, node, observation)).collect(),
+        shards: catalog.shards().map(|shard| shard_status(shard, observation)).collect(),
+        topics: catalog.topics().map(|topic| topic_status(topic, observation)).collect(),
+        collections: catalog.collections().map(|collection| collection_status(collection, catalog)).collect(),
+        cluster,
+        resources,
+    };
+    status.shards.sort_by_cached_key(|shard| (shard.zone.clone(), shard.name.len(), shard.name.clone()));
+    status.topics.sort_by(|a, b| a.name.cmp(&b.name));
+    status.collections.sort_by(|a, b| a.name.cmp(&b.name));
+    status
+}
+
+fn node_status(cluster: &str, node: &catalog::Node, observation: &Observation) -> NodeStatus {
+    let health = observation.nodes.get(&node.id).cloned().unwrap_or_default();
+    NodeStatus {
+        id: node.id,
+        name: Slot::of(node).name(cluster),
+        pool: node.pool.clone(),
+        zone: node.zone.clone(),
+        up: health.up,
+        kafka: format!("{}:{}", node.client_host, node.kafka_port),
+        mongo: format!("{}:{}", node.client_host, node.mongo_port),
+        problem: health.problem,
+        pid: None,
+        data_dir: None,
+    }
+}
+
+fn group_status(id: GroupId, observation: &Observation) -> GroupStatus {
+    let health = observation.groups.get(&id).cloned().unwrap_or_default();
+    GroupStatus {
+        leader: health.leader,
+        replicas: observation.catalog.group(id).map(|group| group.replicas.clone()).unwrap_or_default(),
+        in_sync: health.in_sync,
+        lag: health.lag,
+        waiting: health.waiting.map(|blocker| blocker.to_string()),
+    }
+}
+
+fn shard_status(shard: &Shard, observation: &Observation) -> ShardStatus {
+    let group = group_status(Shard::group(shard.id), observation);
+    ShardStatus { name: shard.name.clone(), zone: shard.zone.clone(), group }
+}
+
+fn topic_status(topic: &catalog::Topic, observation: &Observation) -> TopicStatus {
+    let partition = |partition| PartitionStatus { partition, group: group_status(topic.group(partition), observation) };
+    TopicStatus { name: topic.name.clone(), partitions: (0..topic.partitions).map(partition).collect() }
+}
+
+fn collection_status(collection: &catalog::Collection, catalog: &Catalog) -> CollectionStatus {
+    let field = |key: &catalog::KeyField| ballast_crds::ShardKeyField { field: key.path.clone(), hashed: key.hashed };
+    let chunk = |chunk: &catalog::Chunk| ChunkStatus {
+        min: Document::from_reader(&chunk.min_document[..]).map_or(Bson::Null, Bson::Document).into_relaxed_extjson(),
+        shard: catalog.shard(chunk.shard).map_or_else(|| chunk.shard.to_string(), |shard| shard.name.clone()),
+    };
+    CollectionStatus {
+        name: collection.namespace.to_string(),
+        shard_key: collection.shard_key.iter().map(field).collect(),
+        chunks: collection.chunks.iter().map(chunk).collect(),
+    }
+}
