@@ -96,7 +96,9 @@ impl<'a> Layout<'a> {
     fn plan_nodes(&mut self) {
         let Self { declared, catalog, .. } = *self;
         let (key, spec) = (self.cluster_key(), &declared.cluster.spec);
-        for node in declared.nodes.iter().filter(|&node| catalog.node(node.id) != Some(node)) {
+        // One for each id, or two that differ would replace each other for ever.
+        let nodes: BTreeMap<_, _> = declared.nodes.iter().map(|node| (node.id, node)).collect();
+        for node in nodes.into_values().filter(|&node| catalog.node(node.id) != Some(node)) {
             self.edit(&key, Edit::PutNode(node.clone()));
         }
         let slots = node_slots(spec, catalog, &[], Numbering::Apart);

@@ -213,3 +213,12 @@ fn any_subset_of_stored_pages_resumes_without_orphans() {
         assert!(status(&world.declared, &world.healthy()).ready, "seed {seed}");
     }
 }
+
+#[test]
+fn a_node_that_is_listed_twice_settles_on_the_later_entry() {
+    let mut world = World::settled(&[WITH_EU]);
+    let moved = Node { peer_address: "127.0.0.1:1".to_owned(), ..world.declared.nodes[0].clone() };
+    world.declared.nodes.push(moved.clone());
+    world.settle();
+    assert_eq!(world.catalog.node(moved.id), Some(&moved));
+}
