@@ -1,0 +1,1 @@
+"""Measures Ballast beside Apache Kafka and MongoDB."""

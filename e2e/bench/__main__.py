@@ -1,0 +1,108 @@
+"""Measures Ballast beside Apache Kafka and MongoDB. Exits with 1 if a bar is missed or a workload fails."""
+
+import argparse
+import fnmatch
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from bench import documents, report, setting, topics
+from bench.measure import FULL, QUICK
+from bench.results import Results, has_passed
+from bench.run import Run
+from bench.workload import Api
+from harness.kubernetes.installation import PROVIDERS
+from harness.tools import REPOSITORY
+
+SYSTEMS = ("ballast", "kafka", "mongodb")
+APIS: tuple[Api, ...] = ("Kafka", "MongoDB")
+WORKLOADS = [*topics.WORKLOADS, *documents.WORKLOADS]
+FAILOVERS = [*topics.FAILOVERS, *documents.FAILOVERS]
+NAMES = ["ready", *(workload.name for workload in WORKLOADS), *(failover.name for failover in FAILOVERS)]
+PAGE = REPOSITORY / "docs/benchmark.md"
+FULL_SIZE_BYTES = 10 * 10**9
+
+
+def parse_options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser("./bench", description=__doc__, epilog=f"workloads: {', '.join(NAMES)}")
+    parser.add_argument(
+        "workloads", nargs="*", metavar="WORKLOAD", help="a name, its beginning or a glob; default: all"
+    )
+    parser.add_argument("--system", action="append", choices=SYSTEMS, help="may be repeated; default: all")
+    parser.add_argument("--quick", action="store_true", help="one small round each; too short to warm Kafka up")
+    parser.add_argument("--kubernetes", choices=sorted(PROVIDERS), help="also kill a leader and the operator, there")
+    parser.add_argument("--image-profile", default="release", help="the cargo profile of the image for --kubernetes")
+    parser.add_argument("--dir", type=Path, default=REPOSITORY / "target/bench", help="on the disk to be measured")
+    parser.add_argument("--write", action="store_true", help="replace the figures in docs/benchmark.md")
+    options = parser.parse_args()
+    options.system = options.system or SYSTEMS
+    options.size = QUICK if options.quick else FULL
+    options.names = set()
+    for pattern in options.workloads or ["*"]:
+        matches = fnmatch.filter(NAMES, pattern) or fnmatch.filter(NAMES, f"{pattern}*")
+        if not matches:
+            parser.error(f"no workload matches {pattern!r}; there are: {', '.join(NAMES)}")
+        options.names.update(matches)
+    if options.kubernetes and "ballast" not in options.system:
+        parser.error("--kubernetes measures Ballast, which --system leaves out")
+    if sys.platform != "linux":
+        parser.error("the benchmark reads CPU time and memory as Linux reports them")
+    return options
+
+
+def build_release() -> None:
+    if subprocess.run(["cargo", "build", "--release", "--locked", "--bin", "ballast"], cwd=REPOSITORY).returncode:
+        sys.exit("the release build failed")
+    os.environ["BALLAST_BINARY"] = str(REPOSITORY / os.environ.get("CARGO_TARGET_DIR", "target") / "release/ballast")
+
+
+def main() -> int:
+    options = parse_options()
+    # Unwinds, so that the servers are stopped.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with_ballast, is_prebuilt = "ballast" in options.system, bool(os.environ.get("BALLAST_BINARY"))
+    if with_ballast and not is_prebuilt:
+        build_release()
+    options.dir.mkdir(parents=True, exist_ok=True)
+    needed = FULL_SIZE_BYTES // options.size.divisor
+    if shutil.disk_usage(options.dir).free < needed:
+        sys.exit(f"{options.dir} needs {needed // 10**9} GB of free space; choose another folder with --dir")
+
+    results = Results(
+        [workload for workload in WORKLOADS if workload.name in options.names],
+        [failover for failover in FAILOVERS if failover.name in options.names],
+    )
+    began, folder = time.monotonic(), Path(tempfile.mkdtemp(prefix="run-", dir=options.dir)).resolve()
+    run = Run(results, options.size, folder)
+    if with_ballast and "ready" in options.names:
+        run.time_start()
+    for api in APIS:
+        if with_ballast:
+            run.measure_ballast(api)
+        if api.lower() in options.system:
+            run.measure_peer(api)
+
+    if options.kubernetes:
+        run.kill_operator_node(options.kubernetes, options.image_profile)
+    minutes = (time.monotonic() - began) / 60
+    figures = report.render(results, setting.describe(sys.argv[1:], options.system, is_prebuilt, folder, minutes))
+    print(figures)
+    if results.failures:
+        print(f"the servers' logs are in {folder}; no figures were written", file=sys.stderr)
+        return 1
+    shutil.rmtree(folder)
+    if options.write:
+        PAGE.write_text(report.replace_figures(PAGE.read_text(), figures))
+    return 0 if has_passed(results) else 1
+
+
+if __name__ == "__main__":
+    try:
+        sys.exit(main())
+    except KeyboardInterrupt:
+        sys.exit(130)

@@ -1,0 +1,112 @@
+"""What a run has measured, and the bars that it is held to."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from statistics import median
+from typing import Literal
+
+from bench.usage import Memory
+from bench.workload import Api, Failover, Workload, api_of
+
+BALLAST = "Ballast"
+GAP_SECONDS = 1
+READY_SECONDS = 2
+OPERATOR_GAP_SECONDS = 5
+
+Verdict = Literal["met", "MISSED", "not measured"]
+
+
+@dataclass(frozen=True)
+class Sample:
+    """One round. All times are in seconds."""
+
+    operations: int
+    seconds: float
+    server_cpu: float
+    client_cpu: float
+    latencies: list[float]
+
+
+@dataclass(frozen=True)
+class Footprint:
+    system: str
+    api: Api
+    processes: int
+    empty: Memory
+    peak: Memory
+    idle_cores: float
+
+
+@dataclass(frozen=True)
+class WarmUp:
+    seconds: float
+    # The compilers' share of the servers' CPU at its end.
+    jit_share: float
+
+
+@dataclass
+class Results:
+    """`samples` and `gaps` are keyed by the name of the workload and of the system."""
+
+    workloads: Sequence[Workload]
+    failovers: Sequence[Failover]
+    samples: dict[tuple[str, str], list[Sample]] = field(default_factory=dict)
+    gaps: dict[tuple[str, str], list[float]] = field(default_factory=dict)
+    footprints: list[Footprint] = field(default_factory=list)
+    kafka_warm_up: WarmUp | None = None
+    ready: list[float] = field(default_factory=list)
+    # By client, when a leader and the active operator die together on Kubernetes.
+    operator_gaps: dict[str, float] = field(default_factory=dict)
+    failures: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Bar:
+    claim: str
+    figure: str
+    verdict: Verdict
+
+
+def server_cpu(samples: Sequence[Sample]) -> float:
+    """Seconds for each operation."""
+    return median(sample.server_cpu / sample.operations for sample in samples)
+
+
+def percentile(samples: Sequence[Sample], share: float) -> float | None:
+    """By nearest rank over the requests of all rounds, since one round may have too few for a p99."""
+    latencies = sorted(latency for sample in samples for latency in sample.latencies)
+    return latencies[math.ceil(share * len(latencies)) - 1] if latencies else None
+
+
+def bars(results: Results) -> Iterator[Bar]:
+    for workload in results.workloads:
+        if workload.has_bar:
+            yield _cpu_bar(results, workload)
+    for failover in results.failovers:
+        if failover.has_bar:
+            yield _time_bar(f"`{failover.name}`", results.gaps.get((failover.name, BALLAST), []), GAP_SECONDS)
+    yield _time_bar("`ready`", results.ready, READY_SECONDS)
+    together = list(results.operator_gaps.values())
+    yield _time_bar("`--kubernetes`, gap when the operator dies too", together, OPERATOR_GAP_SECONDS)
+
+
+def has_passed(results: Results) -> bool:
+    return not results.failures and all(bar.verdict != "MISSED" for bar in bars(results))
+
+
+def _cpu_bar(results: Results, workload: Workload) -> Bar:
+    peer = api_of(workload.data)
+    claim = f"`{workload.name}`: less server CPU than {peer}"
+    ours, theirs = (results.samples.get((workload.name, system)) for system in (BALLAST, peer))
+    if not (ours and theirs):
+        return Bar(claim, "", "not measured")
+    share = server_cpu(ours) / server_cpu(theirs)
+    return Bar(claim, f"{share:.0%} of {peer}'s", "met" if share < 1 else "MISSED")
+
+
+def _time_bar(what: str, times: Sequence[float], limit: float) -> Bar:
+    claim = f"{what}: at most {limit} s"
+    if not times:
+        return Bar(claim, "", "not measured")
+    return Bar(claim, f"{max(times):.2f} s, the worst of {len(times)}", "met" if max(times) <= limit else "MISSED")

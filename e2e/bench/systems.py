@@ -1,0 +1,129 @@
+"""The three systems behind one interface, each with three copies of everything."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Protocol
+
+from bench.topics import leaders
+from bench.workload import NODES, Api, Collection, Target, Topic
+from harness import manifests
+from harness.dev import DevCluster
+from harness.kafka_peer import KafkaPeer
+from harness.manifests import DATABASE
+from harness.mongo_peer import MongoPeer
+
+SHARD_KEY = {"_id": "hashed"}
+
+
+class System(Protocol):
+    folder: Path
+
+    def pids(self) -> list[int]:
+        """Every server process."""
+
+    def create(self, name: str, data: Topic | Collection) -> Target: ...
+
+    def drop(self, name: str, data: Topic | Collection) -> None: ...
+
+    def kill_leader(self, target: Target, data: Topic | Collection) -> None:
+        """SIGKILL for the leader of the first partition or shard."""
+
+    def recover(self) -> None:
+        """Returns once every server runs and every copy has caught up."""
+
+
+class Ballast:
+    def __init__(self, cluster: DevCluster) -> None:
+        self._cluster = cluster
+        self.folder = cluster.folder
+
+    def pids(self) -> list[int]:
+        return [self._cluster.pid, *self._cluster.children()]
+
+    def create(self, name: str, data: Topic | Collection) -> Target:
+        self._cluster.apply(_manifest(name, data))
+        self.recover()
+        return Target(self._cluster.bootstrap if isinstance(data, Topic) else self._cluster.mongo_uri, name)
+
+    def drop(self, name: str, data: Topic | Collection) -> None:
+        self._cluster.delete(_manifest(name, data))
+
+    def kill_leader(self, target: Target, data: Topic | Collection) -> None:
+        node = leaders(target)[0] if isinstance(data, Topic) else self._cluster.status()["shards"][0]["leader"]
+        self._cluster.kill_node(node)
+
+    def recover(self) -> None:
+        self._cluster.wait_until_balanced()
+
+
+class Kafka:
+    def __init__(self, peer: KafkaPeer) -> None:
+        self._peer = peer
+        self.folder = peer.folder
+
+    def pids(self) -> list[int]:
+        return self._peer.pids()
+
+    def create(self, name: str, data: Topic | Collection) -> Target:
+        assert isinstance(data, Topic)
+        self._peer.create_topic(name, data.partitions, {"flush.messages": "1"} if data.durability == "Disk" else {})
+        return Target(self._peer.bootstrap, name)
+
+    def drop(self, name: str, data: Topic | Collection) -> None:
+        self._peer.delete_topic(name)
+
+    def kill_leader(self, target: Target, data: Topic | Collection) -> None:
+        self._peer.kill_node(leaders(target)[0])
+
+    def recover(self) -> None:
+        self._peer.revive()
+        self._peer.wait_until_in_sync()
+
+
+class MongoDB:
+    def __init__(self, peer: MongoPeer) -> None:
+        self._peer = peer
+        self.folder = peer.folder
+
+    def pids(self) -> list[int]:
+        return self._peer.pids()
+
+    def create(self, name: str, data: Topic | Collection) -> Target:
+        self._peer.shard_collection(f"{DATABASE}.{name}", SHARD_KEY)
+        return Target(self._peer.uri, name)
+
+    def drop(self, name: str, data: Topic | Collection) -> None:
+        self._peer.drop_collection(DATABASE, name)
+
+    def kill_leader(self, target: Target, data: Topic | Collection) -> None:
+        self._peer.kill_primary(self._peer.shards[0])
+
+    def recover(self) -> None:
+        self._peer.revive()
+        self._peer.wait_until_in_sync()
+
+
+@contextmanager
+def start_ballast(folder: Path) -> Iterator[System]:
+    manifest = manifests.storage_cluster(NODES, shards=NODES, storage={"size": "100Gi"})
+    with DevCluster(folder, manifest) as cluster:
+        yield Ballast(cluster)
+
+
+@contextmanager
+def start_peer(folder: Path, api: Api) -> Iterator[System]:
+    if api == "Kafka":
+        # By default a topic's files are erased a minute later, in the middle of another workload.
+        with KafkaPeer(folder, NODES, {"log.segment.delete.delay.ms": "100"}) as kafka:
+            yield Kafka(kafka)
+    else:
+        with MongoPeer(folder, shards=NODES, copies=NODES) as mongo:
+            yield MongoDB(mongo)
+
+
+def _manifest(name: str, data: Topic | Collection) -> str:
+    if isinstance(data, Topic):
+        replication = {"replicas": NODES, "minInSync": 2, "durability": data.durability}
+        return manifests.topic(name, data.partitions, replication=replication)
+    return manifests.collection(name, SHARD_KEY)

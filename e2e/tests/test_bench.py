@@ -1,0 +1,46 @@
+"""The benchmark's arithmetic and verdicts, on made-up samples."""
+
+import pytest
+
+from bench import report, topics
+from bench.results import BALLAST, Results, Sample, bars, has_passed, percentile
+
+LARGE = next(workload for workload in topics.WORKLOADS if workload.name == "produce-large-replicated")
+
+
+def rounds(*server_cpu):
+    return [Sample(10_000, 2.0, cpu, 0.5, [0.001, 0.002]) for cpu in server_cpu]
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "verdict"),
+    [((1, 1, 9), (2, 2, 2), "met"), ((1, 2, 2), (2, 2, 9), "MISSED"), ((1,), (), "not measured")],
+)
+def test_the_cpu_bar_compares_medians(ours, theirs, verdict):
+    results = Results([LARGE], [], {(LARGE.name, BALLAST): rounds(*ours), (LARGE.name, "Kafka"): rounds(*theirs)})
+    assert next(bars(results)).verdict == verdict
+    assert has_passed(results) == (verdict != "MISSED")
+
+
+def test_one_slow_failover_or_one_failure_fails_the_run():
+    failover = topics.FAILOVERS[0]
+    assert has_passed(Results([], [failover], gaps={(failover.name, BALLAST): [0.1, 1.0]}))
+    assert not has_passed(Results([], [failover], gaps={(failover.name, BALLAST): [0.1, 0.1, 1.1]}))
+    assert not has_passed(Results([], [], operator_gaps={"kafka": 1, "mongodb": 5.1}))
+    assert not has_passed(Results([], [], failures=["lost a write"]))
+
+
+def test_figures_are_for_each_gigabyte_of_payload():
+    assert report.figures(LARGE, rounds(3, 4, 5)) == ["500 MB/s", "1.00", "2.00", "4.00 s/GB", "50%", "0.500 s/GB"]
+
+
+def test_percentiles_go_by_nearest_rank():
+    samples = [Sample(1, 1, 1, 1, list(range(start, 201, 2))) for start in (1, 2)]
+    assert (percentile(samples, 0.5), percentile(samples, 0.99)) == (100, 198)
+
+
+def test_writing_replaces_only_the_figures():
+    page = f"above\n{report.BEGIN}\nold\n{report.END}\nbelow\n"
+    assert report.replace_figures(page, "new") == page.replace("old", "new")
+    with pytest.raises(ValueError, match="needs the line"):
+        report.replace_figures("no markers", "new")
