@@ -33,7 +33,7 @@ number! {
     NodeId(u32), "{}"
 }
 number! {
-    /// A topic, shard or collection. Random, so one that is made again under its old name is a new one.
+    /// A topic, shard or collection. One that is made again under its old name gets a new id.
     OwnerId(u64), "{:016x}"
 }
 number! {

@@ -72,7 +72,8 @@ impl Quorum {
 
     /// Each voter of either membership, once.
     pub fn voters(&self) -> impl Iterator<Item = Member> {
-        let joining = self.next.iter().flat_map(|next| &next.voters).filter(|voter| !self.current.voters.contains(voter));
+        let joining =
+            self.next.iter().flat_map(|next| &next.voters).filter(|voter| !self.current.voters.contains(voter));
         self.current.voters.iter().chain(joining).copied()
     }
 
@@ -100,7 +101,9 @@ mod tests {
 
     #[test]
     fn quorums_follow_the_voters_and_min_in_sync() {
-        for (voters, min_in_sync, write, election) in [(1, 1, 1, 1), (2, 1, 2, 1), (3, 2, 2, 2), (3, 3, 3, 1), (5, 2, 3, 3)] {
+        for (voters, min_in_sync, write, election) in
+            [(1, 1, 1, 1), (2, 1, 2, 1), (3, 2, 2, 2), (3, 3, 3, 1), (5, 2, 3, 3)]
+        {
             let members = membership(0..voters, min_in_sync);
             assert_eq!((members.write_quorum(), members.election_quorum()), (write, election));
         }

@@ -67,13 +67,13 @@ pub struct Welcome {
     pub reports: Vec<(GroupId, Report)>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 pub enum Refusal {
-    /// It has obeyed this later generation.
+    #[error("it has obeyed a later operator, of generation {0}")]
     Superseded(Generation),
-    /// Its data was made under another catalog.
+    #[error("its data was made under another catalog, with id {0}")]
     OtherCatalog(ClusterId),
-    /// It is not the node that the operator meant to reach.
+    #[error("another node answers at its address")]
     OtherNode,
 }
 
@@ -95,8 +95,8 @@ pub enum Command {
     Reconfigure { epoch: Epoch, sequence: u64, quorum: Quorum },
     /// Pause appends briefly, until `heir` holds the whole log.
     HandOver { epoch: Epoch, heir: Member },
-    /// Erase this replica, unless it leads.
-    Erase,
+    /// Erase this replica, which the leader of `epoch` does without.
+    Erase { epoch: Epoch },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -116,8 +116,13 @@ pub enum Standing {
     /// It has been fenced, and waits for its disk or for a lease to run out before it answers.
     Fencing,
     /// The answer to a fence, with the highest Kafka epoch in its history.
-    Fenced { rank: Rank, kafka_epoch: i32 },
-    Following { leader: NodeId },
+    Fenced {
+        rank: Rank,
+        kafka_epoch: i32,
+    },
+    Following {
+        leader: NodeId,
+    },
     Leading(Leadership),
 }
 

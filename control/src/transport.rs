@@ -197,7 +197,12 @@ mod tests {
     use crate::{ClusterId, Generation, NodeId};
 
     fn hello() -> Hello {
-        Hello { cluster: ClusterId(7), cluster_name: "demo".into(), to: NodeId(1), from: Caller::Operator(Generation(3)) }
+        Hello {
+            cluster: ClusterId(7),
+            cluster_name: "demo".into(),
+            to: NodeId(1),
+            from: Caller::Operator(Generation(3)),
+        }
     }
 
     #[tokio::test]

@@ -1,1 +1,145 @@
-//! The agent process: listeners and wiring.
+//! The agent process: it opens a node's data, and wires replication, the broker and the router to their ports.
+
+use std::io::{self, Read};
+use std::net::{IpAddr, SocketAddr};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::thread;
+
+use anyhow::Context;
+use ballast_broker::Partitions;
+use ballast_control::NodeId;
+use ballast_log::Disk;
+use ballast_replication::{Host, HostOptions};
+use ballast_shard::Shards;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::net::{TcpListener, TcpSocket};
+use tokio::runtime;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::oneshot;
+use tracing::info;
+
+const LISTEN_BACKLOG: u32 = 4096;
+const BLOCKING_THREADS: usize = 16;
+
+#[derive(Clone, Debug, clap::Args)]
+pub struct Options {
+    /// The StorageCluster's name
+    #[arg(long)]
+    pub cluster: String,
+    /// This node's id
+    #[arg(long)]
+    pub node: u32,
+    /// The folder for this node's data
+    #[arg(long)]
+    pub dir: PathBuf,
+    /// The address to listen on
+    #[arg(long, default_value = "127.0.0.1")]
+    pub listen: IpAddr,
+    /// The port for Kafka clients
+    #[arg(long, default_value_t = 9092)]
+    pub kafka_port: u16,
+    /// The port for MongoDB drivers
+    #[arg(long, default_value_t = 27017)]
+    pub mongo_port: u16,
+    /// The port for the operator and other agents
+    #[arg(long, default_value_t = 7400)]
+    pub peer_port: u16,
+    /// The memory limit in bytes, from which caches and buffers size themselves
+    #[arg(long, default_value_t = 512 << 20)]
+    pub memory: usize,
+    /// Stop when standard input closes
+    #[arg(long)]
+    pub exit_with_stdin: bool,
+}
+
+/// Runs until it is told to stop or fails.
+pub fn run(options: Options) -> anyhow::Result<()> {
+    let limit = getrlimit(Resource::Nofile).maximum;
+    // A lower limit only means fewer clients.
+    setrlimit(Resource::Nofile, Rlimit { current: limit, maximum: limit }).ok();
+
+    // Half the cores are left to the kernel's copies, syncs and compaction. One worker needs no hand-offs at all.
+    let mut builder = match thread::available_parallelism()?.get() / 2 {
+        0 | 1 => runtime::Builder::new_current_thread(),
+        workers => {
+            let mut builder = runtime::Builder::new_multi_thread();
+            builder.worker_threads(workers);
+            builder
+        }
+    };
+    let runtime = builder.max_blocking_threads(BLOCKING_THREADS).enable_all().build()?;
+
+    let (disk, recovered) = Disk::open(&options.dir.join("log"), ballast_log::Options::default())
+        .with_context(|| format!("cannot open the data in {}", options.dir.display()))?;
+    let outcome = runtime.block_on(serve(&options, disk.clone(), recovered));
+    // Nothing may be acknowledged once the disk has recorded a clean stop.
+    runtime.shutdown_timeout(std::time::Duration::from_secs(1));
+    outcome?;
+    disk.close().context("cannot sync the data before stopping")?;
+    info!("stopped");
+    Ok(())
+}
+
+async fn serve(options: &Options, disk: Disk, recovered: Vec<ballast_log::Recovered>) -> anyhow::Result<()> {
+    let stop = stop_requested(options.exit_with_stdin)?;
+    // The rest of the limit is for replication's queues, the allocator and the program itself.
+    let (shard_bytes, broker_bytes, router_bytes) = (options.memory / 3, options.memory / 4, options.memory / 6);
+    let shards = Shards::open(&options.dir.join("shards"), shard_bytes).context("cannot open the shards")?;
+    let host_options = HostOptions {
+        cluster_name: options.cluster.clone(),
+        node: NodeId(options.node),
+        dir: options.dir.clone(),
+        partitions: Arc::new(Partitions),
+        shards: shards.clone(),
+    };
+    let host = Host::open(host_options, disk, recovered).context("cannot open the replicas")?;
+    shards.attach(host.clone());
+
+    let listen = |port| {
+        let address = SocketAddr::new(options.listen, port);
+        bind(address).with_context(|| format!("cannot listen on {address}"))
+    };
+    let clients = async {
+        // An agent with no catalog could only tell clients that their data does not exist.
+        host.catalog_changes().wait_for(|catalog| catalog.node(host.node()).is_some()).await?;
+        let broker = tokio::spawn(ballast_broker::serve(listen(options.kafka_port)?, host.clone(), broker_bytes));
+        let router =
+            tokio::spawn(ballast_router::serve(listen(options.mongo_port)?, host.clone(), shards, router_bytes));
+        info!(node = options.node, "serving clients");
+        tokio::select! {
+            ended = broker => ended?.context("the Kafka listener failed"),
+            ended = router => ended?.context("the MongoDB listener failed"),
+        }
+    };
+    tokio::select! {
+        error = host.clone().run(listen(options.peer_port)?) => Err(error).context("replication failed"),
+        ended = clients => ended,
+        () = stop => Ok(()),
+    }
+}
+
+fn bind(address: SocketAddr) -> io::Result<TcpListener> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    socket.set_reuseaddr(true)?;
+    socket.bind(address)?;
+    socket.listen(LISTEN_BACKLOG)
+}
+
+fn stop_requested(with_stdin: bool) -> io::Result<impl Future<Output = ()>> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let (closed, stdin) = oneshot::channel::<()>();
+    if with_stdin {
+        thread::spawn(move || {
+            io::stdin().lock().bytes().map_while(Result::ok).for_each(drop);
+            drop(closed);
+        });
+    }
+    Ok(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+            _ = stdin, if with_stdin => {}
+        }
+    })
+}

@@ -45,7 +45,9 @@ impl PageId {
             Edit::PutCollection(Collection { namespace, .. }) | Edit::DeleteCollection(namespace, _) => {
                 Self::of_collection(namespace)
             }
-            Edit::PutGroup(Group { id, .. }) | Edit::SetMembership(id, _) | Edit::ForgetGroup(id) => Self::of_group(*id),
+            Edit::PutGroup(Group { id, .. }) | Edit::SetMembership(id, _) | Edit::ForgetGroup(id) => {
+                Self::of_group(*id)
+            }
         }
     }
 }

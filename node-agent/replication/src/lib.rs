@@ -1,1 +1,26 @@
-//! The replication state machine and its driver.
+//! Replication of an agent's groups.
+//!
+//! [`protocol`] decides, and has no I/O. The rest drives it: a [`Host`] holds the node's [`Group`]s and connects them
+//! to the disk, to other agents and to the operator. A group's log feeds a [`Machine`].
+
+mod chores;
+mod group;
+mod host;
+mod leaders;
+mod link;
+mod machine;
+mod node_files;
+mod operator;
+mod peers;
+pub mod protocol;
+mod snapshot;
+mod storage;
+mod waiters;
+
+pub use group::{Group, Locked};
+pub use host::{Host, HostOptions};
+pub use leaders::Leader;
+pub use machine::{Machine, Machines, SnapshotSink, SnapshotSource};
+pub use peers::CallError;
+pub use protocol::{EpochStart, History, Refusal, Term};
+pub use waiters::{Commit, Deposed};

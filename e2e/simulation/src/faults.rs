@@ -1,0 +1,175 @@
+//! What goes wrong. Each seed draws its own mix, since a rare pair of faults hides among many kinds.
+
+use std::time::Duration;
+
+use ballast_control::messages::{Report, Standing, ToOperator};
+use ballast_control::{Epoch, Moment, NodeId};
+
+use crate::network::Process;
+use crate::world::World;
+
+/// A process's place in the network, which outlasts its restarts.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Place {
+    Node(NodeId),
+    Operator(u32),
+}
+
+impl Place {
+    pub(crate) fn of(process: Process) -> Self {
+        match process {
+            Process::Agent(node, _) => Self::Node(node),
+            Process::Operator(number) => Self::Operator(number),
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Fault {
+    Crash,
+    Pause,
+    /// From one other process.
+    Cut,
+    Isolate,
+    Wipe,
+    Rot,
+    Trim,
+    Move,
+    /// A second operator starts while the first runs.
+    Takeover,
+    /// An operator wrongly believes that a group has lost its leader.
+    FalseAlarm,
+    StoreTrouble,
+}
+
+const FAULTS: [Fault; 11] = [
+    Fault::Crash,
+    Fault::Pause,
+    Fault::Cut,
+    Fault::Isolate,
+    Fault::Wipe,
+    Fault::Rot,
+    Fault::Trim,
+    Fault::Move,
+    Fault::Takeover,
+    Fault::FalseAlarm,
+    Fault::StoreTrouble,
+];
+
+impl World {
+    pub(crate) fn suffer(&mut self, duration: Duration) {
+        let rng = &mut self.network.rng;
+        let weight = |&fault| vec![fault; [0, 0, 1, 4][rng.usize(..4)]];
+        let mix: Vec<_> = FAULTS.iter().flat_map(weight).chain([Fault::Crash, Fault::Cut]).collect();
+        let (per_beat, per_change) = (rng.u32(10..150), [0, 20, 100][rng.usize(..3)]);
+        self.write_rate = [30, 300, 800][rng.usize(..3)];
+        (self.network.slowness, self.network.strays) = ([0, 20, 200][rng.usize(..3)], [0, 10, 200][rng.usize(..3)]);
+
+        let end = self.network.now + duration;
+        while self.network.now < end {
+            if self.network.chance(per_beat) {
+                let victim = self.any_process();
+                self.strike(victim, &mix);
+            }
+            // Most of the time nothing is changing, so faults also aim at the moments when something is.
+            self.beat(|world, process| {
+                if std::mem::take(&mut world.network.is_eventful) && world.network.chance(per_change) {
+                    let victim = if world.network.rng.bool() { Some(process) } else { world.any_process() };
+                    world.strike(victim, &mix);
+                }
+            });
+        }
+    }
+
+    pub(crate) fn move_every_group(&mut self) {
+        for group in &mut self.setting.groups {
+            group.replicas.rotate_left(1);
+            group.replicas.pop();
+            group.min_in_sync = group.min_in_sync.min(2);
+        }
+    }
+
+    fn processes(&self) -> Vec<Process> {
+        let agents = self.agents.iter().filter(|agent| agent.machine.is_up).map(|agent| agent.machine.process());
+        agents.chain(self.operators.keys().copied()).collect()
+    }
+
+    fn any_process(&mut self) -> Option<Process> {
+        let processes = self.processes();
+        self.network.rng.choice(processes)
+    }
+
+    fn a_while_later(&mut self) -> Moment {
+        let limit = [100, 1000, 3500][self.network.rng.usize(..3)];
+        self.network.now + self.network.up_to(limit)
+    }
+
+    fn strike(&mut self, victim: Option<Process>, mix: &[Fault]) {
+        let Some(victim) = victim.filter(|victim| self.processes().contains(victim)) else { return };
+        let (fault, until) = (mix[self.network.rng.usize(..mix.len())], self.a_while_later());
+        let index = self.network.rng.usize(..self.setting.groups.len());
+        let group = self.setting.groups[index].id;
+        match (fault, victim) {
+            (Fault::Crash | Fault::Wipe, Process::Agent(node, _)) => {
+                let (agent, outside) = self.agent(node);
+                agent.crash(outside.network);
+                if matches!(fault, Fault::Wipe) && outside.network.chance(300) {
+                    agent.wipe();
+                    self.has_lost_data = true;
+                }
+                self.outages.insert(node, until);
+            }
+            (Fault::Crash, Process::Operator(_)) => {
+                self.operators.remove(&victim);
+                self.network.sever(|_, ends| ends.contains(&victim));
+            }
+            (Fault::Pause, _) => _ = self.pauses.entry(victim).or_insert(until),
+            (Fault::Cut, _) => self.any_process().into_iter().for_each(|other| self.cut([victim, other], until)),
+            (Fault::Isolate, _) => self.processes().into_iter().for_each(|other| self.cut([victim, other], until)),
+            (Fault::Rot, Process::Agent(node, _)) => {
+                let (agent, mut outside) = self.agent(node);
+                agent.copies.entry(group).and_modify(|copy| copy.disk.rot(&mut outside.network.rng));
+                if outside.network.rng.bool() {
+                    agent.scrub(group, &mut outside);
+                }
+                self.has_lost_data = true;
+            }
+            (Fault::Trim, Process::Agent(node, _)) => {
+                let (agent, mut outside) = self.agent(node);
+                agent.trim(group, &mut outside);
+            }
+            (Fault::Move, _) => self.move_group(index),
+            (Fault::Takeover, _) if self.operators.len() < 3 => self.start_operator(),
+            (Fault::FalseAlarm, _) => self.raise_false_alarm(index),
+            (Fault::StoreTrouble, _) => self.setting.store_failures = [0, 300, 700, 1000][self.network.rng.usize(..4)],
+            _ => {}
+        }
+    }
+
+    fn cut(&mut self, ends: [Process; 2], until: Moment) {
+        let mut places = ends.map(Place::of);
+        places.sort_unstable();
+        self.cuts.insert(places, until);
+        self.network.sever(|_, wired| wired == ends || wired == [ends[1], ends[0]]);
+    }
+
+    fn move_group(&mut self, index: usize) {
+        let rng = &mut self.network.rng;
+        let mut nodes: Vec<_> = self.setting.nodes.iter().map(|node| node.id).collect();
+        rng.shuffle(&mut nodes);
+        nodes.truncate([1, 2, 3, 3, 3, 5][rng.usize(..6)]);
+        let group = &mut self.setting.groups[index];
+        (group.min_in_sync, group.replicas) = (rng.u8(1..=nodes.len() as u8), nodes);
+    }
+
+    fn raise_false_alarm(&mut self, index: usize) {
+        let group = self.setting.groups[index].id;
+        let Some(operator) = self.network.rng.choice(self.operators.values_mut().collect::<Vec<_>>()) else { return };
+        for agent in &self.agents {
+            let Some(replica) = agent.replica(group).map(|replica| replica.member().replica) else { continue };
+            let report = Report { replica, promised: Epoch::default(), suspect: false, standing: Standing::Adrift };
+            let reports = vec![(group, Some(report).filter(|_| self.network.chance(750)))];
+            operator.coordinator.heard(agent.machine.node, ToOperator::Reports(reports), self.network.now);
+        }
+    }
+}

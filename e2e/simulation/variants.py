@@ -1,0 +1,241 @@
+"""Shows that the simulation catches broken variants of the protocol.
+
+It copies the workspace, plants every variant behind a switch, builds once, and runs the simulation with each switch on.
+"""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+PROTOCOL = "node-agent/replication/src/protocol/"
+COORDINATOR = "operator/plan/src/coordinator/"
+SEEDS = "0..20000"
+
+SWITCH = """
+/// Whether this variant is the one under test.
+pub fn broken(variant: &str) -> bool {
+    static CHOSEN: std::sync::LazyLock<String> = std::sync::LazyLock::new(|| std::env::var("VARIANT").unwrap());
+    *CHOSEN == variant
+}
+thread_local! {
+    /// The change that each group's leader was last told of.
+    pub static ANNOUNCED: std::cell::RefCell<std::collections::BTreeMap<GroupId, Membership>> = Default::default();
+}
+"""
+
+# For each variant: a file, text that stands in it, and its replacement. In that, `&&&` is the text and `ON` the switch.
+VARIANTS: dict[str, list[tuple[str, str, str]]] = {
+    "rank by log end only": [(PROTOCOL + "history.rs", "entry.first <= end", "&&& && !ON")],
+    "commit before the epoch's first offset": [(PROTOCOL + "leader.rs", "end >= self.start.first", "&&& || ON")],
+    "appoint without checking the rank": [
+        (PROTOCOL + "replica.rs", "self.answer(io) == Some(rank)", "&&& || ON"),
+        (
+            PROTOCOL + "replica.rs",
+            "kafka_epoch, quorum }, Role::Fenced) if epoch == promised",
+            "kafka_epoch, quorum }, role @ (Role::Fenced | Role::Adrift { .. })) "
+            "if epoch == promised && (ON || matches!(role, Role::Fenced))",
+        ),
+    ],
+    "a leader keeps history past its log end": [(PROTOCOL + "history.rs", "entry.first < start.first", "&&& || ON")],
+    "a follower adopts before it cuts": [
+        (
+            PROTOCOL + "follower.rs",
+            "if shared < io.end() {",
+            "if ON { state.stored.history = history.clone(); state.store(io); } &&&",
+        )
+    ],
+    "a follower does not store its promise": [
+        (
+            PROTOCOL + "replica.rs",
+            "if found.lost_tail {",
+            "if ON && state.stored.history.ends_with(state.stored.promised) "
+            "{ state.stored.promised = Epoch::default(); } &&&",
+        )
+    ],
+    "no joint counting": [
+        (
+            PROTOCOL + "leader.rs",
+            "self.quorum.reached(|voter| self.acknowledged(voter, state))",
+            "(if ON { self.quorum.current.reached(|voter| self.acknowledged(voter, state)) } else { &&& })",
+        )
+    ],
+    "a stale proposal is obeyed": [
+        (
+            COORDINATOR + "steward.rs",
+            "if leader.leadership.sequence < term.sequence {",
+            "if ON && !is_storing && leader.leadership.change == Some(ChangeProgress::Proposed) "
+            "{ desk.store = quorum.next.clone(); } &&&",
+        )
+    ],
+    "a stale outcome is obeyed": [(PROTOCOL + "leader.rs", "sequence > self.sequence", "&&& || ON")],
+    "a change is stored after a later election": [
+        (
+            COORDINATOR + "steward.rs",
+            "if term.quorum != quorum {",
+            "ballast_control::ANNOUNCED.with_borrow_mut(|all| match &quorum.next { "
+            "Some(next) => all.insert(view.group.id, next.clone()), None => all.remove(&view.group.id) }); &&&",
+        ),
+        (
+            COORDINATOR + "steward.rs",
+            "let leader = view::leader(view.reports);",
+            "&&& if ON && !matches!(self.phase, Phase::Elected(_)) && view.quorum.next.is_none() "
+            "&& leader.is_some_and(|leader| leader.leadership.change == Some(ChangeProgress::Proposed)) "
+            "{ desk.store = ballast_control::ANNOUNCED.with_borrow_mut(|all| all.remove(&view.group.id)); }",
+        ),
+    ],
+    "an unknown write is ignored": [
+        (
+            COORDINATOR + "mod.rs",
+            "intended.filter(|&next| next != current)",
+            "&&&.filter(|_| !ON)",
+        )
+    ],
+    "a write is settled by a conflict": [
+        (
+            COORDINATOR + "ledger.rs",
+            "slot.read_at = Some(now + RETRY_DELAY);",
+            "&&& if ON && let Some(page) = self.stored.pages.get(&id) "
+            "{ self.intended.pages.insert(id, page.clone()); }",
+        )
+    ],
+    "a write is settled by a read": [
+        (
+            COORDINATOR + "ledger.rs",
+            "slot.version = slot.version.max(page.version);",
+            "&&& if ON && self.stored.pages.contains_key(&id) { slot.is_dirty = false; "
+            "for pages in [&mut self.stored.pages, &mut self.intended.pages] "
+            "{ pages.insert(id, Arc::new(page.clone())); } }",
+        )
+    ],
+    "min_in_sync is written directly": [
+        (
+            "control/src/catalog/page.rs",
+            "self.groups.insert(group.id, Group { membership, ..group });",
+            "let membership = membership.map(|old| if !ON { old } else { crate::Membership "
+            "{ min_in_sync: group.min_in_sync.min(old.voters.len() as u8), ..old } }); &&&",
+        )
+    ],
+    "a change from another operator's leader": [
+        (
+            COORDINATOR + "steward.rs",
+            "let is_storing = view.quorum.next.is_some();",
+            "&&& if ON && matches!(self.phase, Phase::Watching) { self.enter(Phase::Elected(Term { "
+            "epoch: leader.epoch, leader: leader.member, quorum: view.quorum.clone(), "
+            "sequence: leader.leadership.sequence })); }",
+        )
+    ],
+    "electing before the stamp": [
+        (
+            COORDINATOR + "mod.rs",
+            "self.ledger.stored().group(id).zip(",
+            "self.ledger.stored().group(id).or(self.ledger.intended().group(id).filter(|_| ON)).zip(",
+        )
+    ],
+    "a stamp is lowered": [(COORDINATOR + "ledger.rs", "if page.stamp > self.generation {", "if ON {} else &&&")],
+    "a restored catalog is trusted": [
+        (COORDINATOR + "ledger.rs", "self.stop\n", "self.stop.filter(|stop| !ON || *stop == Stop::Superseded)\n")
+    ],
+    "a wiped replica keeps its vote": [
+        (
+            "e2e/simulation/src/agent.rs",
+            "ReplicaId(outside.network.rng.u64(..))",
+            "if ON && !self.had.insert(record.id) || !ON { &&& } else { ReplicaId(self.machine.node.0.into()) }",
+        ),
+        ("e2e/simulation/src/agent.rs", "self.copies.clear();", "&&& if ON { self.had.clear(); }"),
+        ("e2e/simulation/src/agent.rs", "    catalog: Catalog,", "&&& had: std::collections::BTreeSet<GroupId>,"),
+        ("e2e/simulation/src/agent.rs", "catalog: Catalog::default(),", "&&& had: Default::default(),"),
+    ],
+    "a deleted replica returns under its old id": [
+        (
+            "e2e/simulation/src/agent.rs",
+            "let mut copy =",
+            "let id = if ON { ReplicaId(self.machine.node.0.into()) } else { id }; &&&",
+        ),
+        ("e2e/simulation/src/faults.rs", "agent.wipe();", "if !ON { &&& }"),
+    ],
+    "a suspect counts toward E": [(COORDINATOR + "election.rs", "!answer.suspect", "(&&& || ON)")],
+    "damage goes unmarked": [
+        (PROTOCOL + "replica.rs", "self.state.set_suspect(true, io);", "self.state.set_suspect(!ON, io);")
+    ],
+    "the mark is lost at restart": [
+        (PROTOCOL + "replica.rs", "if found.lost_tail {", "state.stored.suspect &= !ON; &&&")
+    ],
+    "the mark is cleared by an old message": [(PROTOCOL + "follower.rs", "suspect == state.incarnation", "(&&& || ON)")],
+    "the mark is cleared at the commit offset": [
+        (PROTOCOL + "leader.rs", "suspect, end: io.end()", "suspect, end: if ON { state.commit } else { io.end() }")
+    ],
+    "the mark is cleared before the sync": [
+        (
+            PROTOCOL + "follower.rs",
+            "self.trusted_at.get_or_insert(end);",
+            "self.trusted_at.get_or_insert(if ON { Offset(0) } else { end });",
+        )
+    ],
+    "a lease is held under the old voters only": [
+        (
+            PROTOCOL + "leader.rs",
+            "let renewed = self.quorum.reached(",
+            "let renewed = (if ON { Quorum::settled(self.quorum.current.clone()) } else { self.quorum.clone() })"
+            ".reached(",
+        )
+    ],
+    "a lease is renewed after a fence": [
+        (
+            PROTOCOL + "replica.rs",
+            "_ if epoch < state.stored.promised => {",
+            "(LeaderMessage::Confirm(round), Role::Fenced) if ON => io.send(from, "
+            "Message::FromFollower(epoch, state.me.replica, FollowerMessage::Confirmed(round)), Bytes::new()), &&&",
+        )
+    ],
+    "a fence is answered during a lease": [
+        (PROTOCOL + "replica.rs", "&& !self.state.is_granting(io.now());", "&& (ON || !self.state.is_granting(io.now()));")
+    ],
+}
+
+
+def plant(tree: Path) -> None:
+    for variant, patches in VARIANTS.items():
+        for name, text, replacement in patches:
+            path = tree / name
+            source = path.read_text()
+            if source.count(text) != 1:
+                sys.exit(f"{variant}: {text!r} stands {source.count(text)} times in {name}")
+            switch = f'{"crate" if name.startswith("control/") else "ballast_control"}::broken("{variant}")'
+            path.write_text(source.replace(text, re.sub(r"\bON\b", switch, replacement).replace("&&&", text)))
+    with (tree / "control/src/lib.rs").open("a") as library:
+        library.write(SWITCH)
+
+
+def violation(tree: Path, variant: str, seeds: str) -> str | None:
+    """The first check that fails under this variant."""
+    command = ["cargo", "test", "--quiet", "--release", "--package", "ballast-simulation"]
+    environment = os.environ | {"VARIANT": variant, "BALLAST_SEEDS": seeds, "CARGO_TARGET_DIR": str(tree / "target")}
+    run = subprocess.run(command, cwd=tree, env=environment, capture_output=True, text=True, check=False)
+    found = re.search(r"^seed \d+: [^:\n]+", run.stdout, re.MULTILINE)
+    if run.returncode != 0 and not found:
+        sys.exit(f"{variant}: the simulation failed without a verdict\n{run.stdout}{run.stderr}")
+    return found and found[0]
+
+
+def main() -> int:
+    tree = ROOT / "target/variants"
+    skipped = shutil.ignore_patterns("target", ".*")
+    shutil.copytree(ROOT, tree, ignore=skipped, dirs_exist_ok=True)
+    plant(tree)
+    if unprovoked := violation(tree, "none", "0..100"):
+        sys.exit(f"with no variant on: {unprovoked}")
+    missed = 0
+    for variant in VARIANTS:
+        found = violation(tree, variant, SEEDS)
+        missed += found is None
+        print(f"| {variant} | {found or 'NOT CAUGHT'} |", flush=True)
+    print(f"{len(VARIANTS) - missed} passed, {missed} failed")
+    return 1 if missed else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,337 @@
+//! The replicas of one node: which exist, and the tasks that keep them running.
+
+use std::collections::BTreeSet;
+use std::io;
+use std::path::PathBuf;
+use std::pin::Pin;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use ballast_control::catalog::{self, Catalog, GroupKind, Page, PageId};
+use ballast_control::envelope::OpenError;
+use ballast_control::messages::{Caller, Hello};
+use ballast_control::transport::Connection;
+use ballast_control::{ClusterId, GroupId, NodeId, ReplicaId, ids};
+use ballast_log::{Disk, Recovered};
+use bytes::Bytes;
+use parking_lot::{Mutex, RwLock};
+use rustc_hash::{FxHashMap, FxHashSet};
+use tokio::net::TcpListener;
+use tokio::sync::{SetOnce, mpsc, watch};
+use tokio::task::{JoinSet, spawn_blocking};
+use tracing::{debug, info, warn};
+
+use crate::chores::{self, Chore};
+use crate::leaders::{Leader, Leaders};
+use crate::link::{self, Service};
+use crate::node_files::{Allegiance, NodeFiles};
+use crate::operator::{self, Reports};
+use crate::peers::{CallError, Peers};
+use crate::protocol::Stored;
+use crate::storage::{Description, decode_meta, encode_meta, or_exit};
+use crate::{Group, Machines};
+
+const RETRY_DELAY: Duration = Duration::from_millis(100);
+
+pub struct HostOptions {
+    pub cluster_name: String,
+    pub node: NodeId,
+    pub dir: PathBuf,
+    pub partitions: Arc<dyn Machines>,
+    pub shards: Arc<dyn Machines>,
+}
+
+/// What all groups of a node share.
+pub(crate) struct Services {
+    pub(crate) node: NodeId,
+    pub(crate) disk: Disk,
+    pub(crate) peers: Peers,
+    pub(crate) leaders: Leaders,
+    pub(crate) reports: Reports,
+    pub(crate) chores: mpsc::UnboundedSender<Chore>,
+}
+
+type CallHandler = Box<dyn Fn(Bytes) -> Pin<Box<dyn Future<Output = Bytes> + Send>> + Send + Sync>;
+
+pub struct Host {
+    options: HostOptions,
+    pub(crate) services: Arc<Services>,
+    pub(crate) files: NodeFiles,
+    pub(crate) allegiance: watch::Sender<Option<Allegiance>>,
+    catalog: watch::Sender<Arc<Catalog>>,
+    groups: RwLock<FxHashMap<GroupId, Arc<Group>>>,
+    /// Held while replicas are created, so that no group gets two.
+    placing: Mutex<()>,
+    call_handler: SetOnce<CallHandler>,
+    /// Until [`Self::run`] takes it.
+    chores: Mutex<Option<mpsc::UnboundedReceiver<Chore>>>,
+}
+
+impl Host {
+    /// Recovers the replicas on an opened disk.
+    pub fn open(options: HostOptions, disk: Disk, recovered: Vec<Recovered>) -> io::Result<Arc<Self>> {
+        let (node, files) = (options.node, NodeFiles::in_folder(&options.dir));
+        let allegiance = files.allegiance()?;
+        if let Some(other) = allegiance.filter(|allegiance| allegiance.node != node) {
+            return Err(io::Error::other(format!("the folder holds the data of node {}, not {node}", other.node)));
+        }
+        let catalog = files.catalog()?;
+        let (sender, chores) = mpsc::unbounded_channel();
+        let (peers, leaders, reports) = (Peers::default(), Leaders::new(node), Reports::default());
+        let host = Self {
+            options,
+            services: Arc::new(Services { node, disk, peers, leaders, reports, chores: sender }),
+            files,
+            allegiance: watch::Sender::new(allegiance),
+            catalog: watch::Sender::default(),
+            groups: RwLock::default(),
+            placing: Mutex::new(()),
+            call_handler: SetOnce::new(),
+            chores: Mutex::new(Some(chores)),
+        };
+        recovered.into_iter().try_for_each(|recovered| host.recover(recovered))?;
+        host.adopt(catalog.pages.into_iter().collect());
+        Ok(Arc::new(host))
+    }
+
+    /// Serves the operator and other agents. Returns only on a failure that the agent must stop for.
+    pub async fn run(self: Arc<Self>, listener: TcpListener) -> io::Error {
+        let mut tasks = JoinSet::new();
+        tasks.spawn(chores::run(self.clone(), self.chores.lock().take().expect("a host runs once")));
+        tasks.spawn(self.clone().accept(listener));
+        tasks.spawn(self.clone().dial());
+        tasks.spawn(self.clone().store_catalogs());
+        tokio::select! {
+            error = self.services.disk.failure() => io::Error::other(error),
+            ended = tasks.join_next() => io::Error::other(format!("a replication task ended: {ended:?}")),
+        }
+    }
+
+    pub fn node(&self) -> NodeId {
+        self.options.node
+    }
+
+    pub fn catalog(&self) -> Arc<Catalog> {
+        self.catalog.borrow().clone()
+    }
+
+    pub fn catalog_changes(&self) -> watch::Receiver<Arc<Catalog>> {
+        self.catalog.subscribe()
+    }
+
+    /// Whether it has a catalog that lists this node.
+    pub fn is_ready(&self) -> bool {
+        self.catalog.borrow().node(self.node()).is_some()
+    }
+
+    /// This node's replica.
+    pub fn group(&self, id: GroupId) -> Option<Arc<Group>> {
+        self.groups.read().get(&id).cloned()
+    }
+
+    /// The group's leader, if it serves and this node reaches it.
+    pub fn leader(&self, id: GroupId) -> Option<Leader> {
+        self.services.leaders.of(id)
+    }
+
+    pub fn leader_changes(&self) -> watch::Receiver<()> {
+        self.services.leaders.changes()
+    }
+
+    pub fn reaches(&self, node: NodeId) -> bool {
+        node == self.node() || self.services.peers.reaches(node)
+    }
+
+    /// Waits while the disk is too far behind to take more writes.
+    pub async fn room(&self) {
+        self.services.disk.room().await;
+    }
+
+    /// Has `node`'s handler answer a request. There is no timeout but the link's own.
+    pub async fn call(&self, node: NodeId, request: Bytes) -> Result<Bytes, CallError> {
+        self.services.peers.get(node).call(Service::Application, request).await
+    }
+
+    pub fn serve_calls(
+        &self,
+        handler: impl Fn(Bytes) -> Pin<Box<dyn Future<Output = Bytes> + Send>> + Send + Sync + 'static,
+    ) {
+        assert!(self.call_handler.set(Box::new(handler)).is_ok(), "a host has one call handler");
+    }
+
+    pub(crate) async fn handle_call(&self, request: Bytes) -> Bytes {
+        self.call_handler.wait().await(request).await
+    }
+
+    pub(crate) fn groups(&self) -> Vec<Arc<Group>> {
+        self.groups.read().values().cloned().collect()
+    }
+
+    pub(crate) fn hello(&self, cluster: ClusterId, to: NodeId, from: Caller) -> Hello {
+        Hello { cluster, cluster_name: self.options.cluster_name.clone(), to, from }
+    }
+
+    pub(crate) fn is_meant(&self, hello: &Hello) -> bool {
+        hello.to == self.node() && hello.cluster_name == self.options.cluster_name
+    }
+
+    pub(crate) fn link_changed(&self, node: NodeId) {
+        for group in self.groups() {
+            group.drive(|replica, io| replica.link_changed(node, io));
+        }
+    }
+
+    /// Takes new pages into the catalog, and creates and erases replicas to match.
+    pub(crate) fn adopt(&self, pages: Vec<(PageId, Arc<Page>)>) {
+        let _placing = self.placing.lock();
+        let mut catalog = Catalog::clone(&self.catalog());
+        catalog.pages.extend(pages.iter().cloned());
+        let deleted: FxHashSet<_> = catalog.tombstones().collect();
+        for record in pages.iter().flat_map(|(_, page)| page.groups.values()) {
+            if !deleted.contains(&record.id.owner) {
+                self.place(record);
+            }
+        }
+        if pages.iter().any(|(_, page)| !page.tombstones.is_empty()) {
+            for group in self.groups().iter().filter(|group| deleted.contains(&group.id().owner)) {
+                group.drive(|replica, io| replica.delete(io));
+            }
+            self.services.leaders.retain(|group| !deleted.contains(&group.owner));
+        }
+        self.catalog.send_replace(Arc::new(catalog));
+    }
+
+    /// Erases a replica that has ended, and starts a new one if this node should still hold the group.
+    pub(crate) async fn erase(self: Arc<Self>, group: Weak<Group>) {
+        let Some(group) = group.upgrade() else { return };
+        let id = group.id();
+        let ticket = or_exit(group.lock().log().erase(), id, "erase the log");
+        // With the machine's state gone first, a crash could bring the replica back without it.
+        if self.services.disk.durable().wait_for(|durable| *durable >= ticket).await.is_err() {
+            return;
+        }
+        let erased = spawn_blocking(move || group.lock().any_machine_and_log().0.erase()).await;
+        or_exit(erased.map_err(io::Error::other).flatten(), id, "erase the replica's state");
+        info!(group = %id, "erased a replica");
+        let _placing = self.placing.lock();
+        self.groups.write().remove(&id);
+        let catalog = self.catalog();
+        if let Some(record) = catalog.group(id).filter(|_| !catalog.is_deleted(id.owner)) {
+            self.place(record);
+        }
+    }
+
+    fn machines(&self, kind: GroupKind) -> &dyn Machines {
+        match kind {
+            GroupKind::Partition => &*self.options.partitions,
+            GroupKind::Shard => &*self.options.shards,
+        }
+    }
+
+    fn recover(&self, Recovered { replica, meta, log, lost_tail }: Recovered) -> io::Result<()> {
+        let (description, stored) = match meta.map_or(Err(OpenError::Damaged), |meta| decode_meta(&meta)) {
+            Ok(meta) => meta,
+            Err(OpenError::Damaged) => {
+                warn!(%replica, "a replica's metadata is damaged; its files stay, and a new replica takes its place");
+                return Ok(());
+            }
+            Err(error) => return Err(io::Error::other(format!("cannot read replica {replica}: {error}"))),
+        };
+        if lost_tail {
+            info!(group = %description.group, "the replica is suspect until a leader has refilled it");
+        }
+        let (machines, services) = (self.machines(description.kind), self.services.clone());
+        let group = Group::open(description, replica, log, Some((stored, lost_tail)), machines, services)?;
+        group.drive(|replica, io| replica.tick(io));
+        self.groups.write().insert(group.id(), group);
+        Ok(())
+    }
+
+    fn place(&self, record: &catalog::Group) {
+        let create = || record.replicas.contains(&self.node()).then(|| self.create(record));
+        if let Some(group) = self.group(record.id).or_else(create) {
+            group.drive(|replica, io| replica.place_on(&record.replicas, io));
+        }
+    }
+
+    fn create(&self, record: &catalog::Group) -> Arc<Group> {
+        let description = Description { group: record.id, kind: record.kind, durability: record.durability };
+        let replica = ReplicaId(ids::random());
+        let (log, _) = self.services.disk.create(replica, &encode_meta(&description, &Stored::default()));
+        let opened = Group::open(description, replica, log, None, self.machines(record.kind), self.services.clone());
+        let group = or_exit(opened, record.id, "create a replica");
+        self.groups.write().insert(record.id, group.clone());
+        group
+    }
+
+    async fn accept(self: Arc<Self>, listener: TcpListener) {
+        let (operators, arrivals) = mpsc::channel(1);
+        let (mut greetings, mut tasks) = (JoinSet::new(), JoinSet::new());
+        tasks.spawn(operator::admit(self.clone(), arrivals));
+        let mut agents = FxHashMap::default();
+        loop {
+            let (connection, hello) = tokio::select! {
+                accepted = listener.accept() => {
+                    match accepted {
+                        Ok((stream, _)) => drop(greetings.spawn(Connection::accept(stream))),
+                        Err(error) => {
+                            warn!("cannot accept a peer: {error}");
+                            tokio::time::sleep(RETRY_DELAY).await;
+                        }
+                    }
+                    continue;
+                }
+                Some(greeted) = greetings.join_next() => match greeted.map_err(io::Error::other).flatten() {
+                    Ok(greeted) => greeted,
+                    Err(error) => {
+                        debug!("refused a connection: {error}");
+                        continue;
+                    }
+                },
+                _ = tasks.join_next() => return,
+            };
+            let is_ours = self.is_meant(&hello) && self.catalog().cluster() == Some(hello.cluster);
+            // A caller whose connection finds no room dials again.
+            match hello.from {
+                Caller::Operator(generation) => drop(operators.try_send((hello, generation, connection))),
+                Caller::Agent(node, lane) if is_ours && node < self.node() => {
+                    let arrivals = agents.entry(node).or_insert_with(|| {
+                        let (sender, arrivals) = mpsc::channel(1);
+                        tasks.spawn(link::answer(self.clone(), node, arrivals));
+                        sender
+                    });
+                    arrivals.try_send((lane, connection)).ok();
+                }
+                Caller::Agent(..) => {}
+            }
+        }
+    }
+
+    async fn dial(self: Arc<Self>) {
+        let (mut catalogs, mut dialed, mut tasks) = (self.catalog_changes(), BTreeSet::new(), JoinSet::new());
+        loop {
+            let catalog = catalogs.borrow_and_update().clone();
+            for node in catalog.nodes().filter(|node| node.id > self.node() && dialed.insert(node.id)) {
+                tasks.spawn(link::dial(self.clone(), node.id));
+            }
+            tokio::select! {
+                _ = catalogs.changed() => {}
+                Some(_) = tasks.join_next() => return,
+            }
+        }
+    }
+
+    /// Off the path of elections. A crash before it leaves an older catalog, which erases nothing.
+    async fn store_catalogs(self: Arc<Self>) {
+        let mut catalogs = self.catalog_changes();
+        while catalogs.changed().await.is_ok() {
+            let (files, catalog) = (self.files.clone(), catalogs.borrow_and_update().clone());
+            let stored = spawn_blocking(move || files.store_catalog(&catalog)).await;
+            if let Err(error) = stored.map_err(io::Error::other).flatten() {
+                warn!("cannot store the catalog: {error}");
+                catalogs.mark_changed();
+                tokio::time::sleep(RETRY_DELAY * 50).await;
+            }
+        }
+    }
+}

@@ -1,0 +1,54 @@
+//! What a group's log feeds: a partition's producer state, or a shard's documents.
+
+use std::any::Any;
+use std::io;
+use std::sync::Weak;
+
+use ballast_control::{GroupId, Offset, ReplicaId};
+use ballast_log::Log;
+use bytes::Bytes;
+
+use crate::Group;
+
+/// Called under the group's lock, mostly on network threads. An error stops the agent, which recovers as it starts.
+pub trait Machine: Any + Send {
+    /// Follows every append, a leader's or a follower's. The batches are not yet committed.
+    fn appended(&mut self, batches: &Bytes);
+
+    /// The log was cut to `log.end()`, or replaced after [`Self::install`].
+    fn truncated(&mut self, log: &mut Log) -> io::Result<()>;
+
+    /// The commit offset rose. Those who wait for it wake afterwards.
+    fn committed(&mut self, commit: Offset, log: &mut Log) -> io::Result<()>;
+
+    /// How much committed state it holds outside the log. A log that ends before this is emptied to start here.
+    fn applied(&self) -> Offset;
+
+    /// Its state as of an offset between `log.start()` and `commit`.
+    fn snapshot(&mut self, commit: Offset, log: &mut Log) -> io::Result<(Offset, Box<dyn SnapshotSource>)>;
+
+    /// A place for an arriving snapshot. An abandoned one may still exist beside it.
+    fn restore(&mut self, at: Offset) -> io::Result<Box<dyn SnapshotSink>>;
+
+    /// Swaps a finished sink in, atomically and durably. Returns the checkpoint that the emptied log starts with.
+    fn install(&mut self, at: Offset, sink: Box<dyn SnapshotSink>) -> io::Result<Option<Vec<u8>>>;
+
+    fn erase(&mut self) -> io::Result<()>;
+}
+
+/// Read on a blocking thread, without the group's lock.
+pub trait SnapshotSource: Send {
+    /// About a mebibyte at a time.
+    fn next_part(&mut self) -> io::Result<Option<Bytes>>;
+}
+
+/// Written on a blocking thread, without the group's lock. It is dropped if the transfer is abandoned.
+pub trait SnapshotSink: Any + Send {
+    fn write(&mut self, part: Bytes) -> io::Result<()>;
+    fn finish(&mut self) -> io::Result<()>;
+}
+
+/// Opens the machines of one kind of group.
+pub trait Machines: Send + Sync {
+    fn open(&self, id: GroupId, replica: ReplicaId, log: &mut Log, group: Weak<Group>) -> io::Result<Box<dyn Machine>>;
+}

@@ -1,0 +1,67 @@
+//! What an agent remembers of its cluster, so that it restarts without the operator or the API server.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::{fs, io};
+
+use ballast_control::catalog::{Catalog, Page, PageId};
+use ballast_control::envelope::{self, OpenError};
+use ballast_control::{ClusterId, Generation, NodeId};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use tracing::warn;
+
+const FORMAT: u16 = 1;
+
+/// Whose data this is, and the latest operator that it has obeyed.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Allegiance {
+    pub(crate) node: NodeId,
+    pub(crate) cluster: ClusterId,
+    pub(crate) generation: Generation,
+}
+
+#[derive(Clone)]
+pub(crate) struct NodeFiles {
+    allegiance: PathBuf,
+    catalog: PathBuf,
+}
+
+impl NodeFiles {
+    pub(crate) fn in_folder(dir: &Path) -> Self {
+        Self { allegiance: dir.join("allegiance"), catalog: dir.join("catalog") }
+    }
+
+    pub(crate) fn allegiance(&self) -> io::Result<Option<Allegiance>> {
+        load(&self.allegiance)
+    }
+
+    pub(crate) fn store_allegiance(&self, allegiance: Allegiance) -> io::Result<()> {
+        envelope::replace_file(&self.allegiance, &envelope::seal(FORMAT, &allegiance))
+    }
+
+    pub(crate) fn catalog(&self) -> io::Result<Catalog> {
+        Ok(Catalog { pages: load::<BTreeMap<PageId, Arc<Page>>>(&self.catalog)?.unwrap_or_default() })
+    }
+
+    pub(crate) fn store_catalog(&self, catalog: &Catalog) -> io::Result<()> {
+        envelope::replace_file(&self.catalog, &envelope::seal(FORMAT, &catalog.pages))
+    }
+}
+
+/// A damaged file counts as missing, since the operator supplies its content again.
+fn load<T: DeserializeOwned>(path: &Path) -> io::Result<Option<T>> {
+    let bytes = match fs::read(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+        read => read?,
+    };
+    match envelope::open(FORMAT, &bytes) {
+        Ok(value) => Ok(Some(value)),
+        Err(OpenError::Damaged) => {
+            warn!("{} is damaged; waiting for the operator to supply it", path.display());
+            Ok(None)
+        }
+        Err(error) => Err(io::Error::other(format!("cannot read {}: {error}", path.display()))),
+    }
+}

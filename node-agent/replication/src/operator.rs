@@ -1,0 +1,138 @@
+//! The agent's side of the control connection: it obeys the latest operator, and reports to it.
+
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+use std::{io, mem};
+
+use ballast_control::messages::{Hello, Refusal, Report, ToAgent, ToOperator, Welcome};
+use ballast_control::transport::{self, Connection, FrameReader, HEARTBEAT_INTERVAL};
+use ballast_control::{Generation, GroupId};
+use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
+use tokio::net::tcp::OwnedWriteHalf;
+use tokio::sync::{Notify, mpsc};
+use tokio::task::{JoinSet, spawn_blocking};
+use tokio::time::{MissedTickBehavior, interval};
+use tracing::{info, warn};
+
+use crate::node_files::Allegiance;
+use crate::{Group, Host};
+
+const POSITIONS_INTERVAL: Duration = Duration::from_secs(1);
+
+/// What the operator has yet to be told. It holds at most one entry of each kind for a group.
+#[derive(Default)]
+pub(crate) struct Reports {
+    changed: Mutex<FxHashMap<GroupId, Option<Report>>>,
+    moved: Mutex<Vec<Weak<Group>>>,
+    news: Notify,
+}
+
+impl Reports {
+    pub(crate) fn changed(&self, group: GroupId, report: Option<Report>) {
+        self.changed.lock().insert(group, report);
+        self.news.notify_one();
+    }
+
+    pub(crate) fn positions_moved(&self, group: Weak<Group>) {
+        self.moved.lock().push(group);
+    }
+}
+
+/// Takes operators' connections one at a time. An accepted one ends the one before.
+pub(crate) async fn admit(host: Arc<Host>, mut arrivals: mpsc::Receiver<(Hello, Generation, Connection)>) {
+    let mut session = JoinSet::new();
+    while let Some((hello, generation, mut connection)) = arrivals.recv().await {
+        let offered = Allegiance { node: host.node(), cluster: hello.cluster, generation };
+        let sworn = *host.allegiance.borrow();
+        let refusal = match sworn {
+            _ if !host.is_meant(&hello) => Some(Refusal::OtherNode),
+            Some(sworn) if sworn.cluster != offered.cluster => Some(Refusal::OtherCatalog(sworn.cluster)),
+            Some(sworn) if sworn.generation > generation => Some(Refusal::Superseded(sworn.generation)),
+            _ => None,
+        };
+        if let Some(refusal) = refusal {
+            transport::send(&mut connection.writer, &ToOperator::Refused(refusal)).await.ok();
+            continue;
+        }
+        session.shutdown().await;
+        if sworn != Some(offered) {
+            let files = host.files.clone();
+            let stored = spawn_blocking(move || files.store_allegiance(offered)).await;
+            if let Err(error) = stored.map_err(io::Error::other).flatten() {
+                // Safety rests on the replicas' promises, and a full disk must not keep the operator out.
+                warn!("cannot store the operator's generation: {error}");
+            }
+            host.allegiance.send_replace(Some(offered));
+        }
+        info!(%generation, "obeying an operator");
+        session.spawn(converse(host.clone(), connection));
+    }
+}
+
+async fn converse(host: Arc<Host>, connection: Connection) {
+    let outcome = tokio::try_join!(obey(&host, connection.reader), report(&host, connection.writer));
+    if let Err(error) = outcome {
+        info!("lost the operator: {error}");
+    }
+}
+
+async fn obey(host: &Arc<Host>, mut reader: FrameReader) -> io::Result<()> {
+    loop {
+        match reader.next_or_silence().await? {
+            ToAgent::Heartbeat => {}
+            ToAgent::Pages(pages) => host.adopt(pages),
+            ToAgent::Orders(orders) => {
+                for order in orders {
+                    let Some(group) = host.group(order.group) else { continue };
+                    group.drive(|replica, io| {
+                        if replica.member().replica == order.replica {
+                            replica.obey(order.command, io);
+                        }
+                    });
+                }
+            }
+        }
+    }
+}
+
+async fn report(host: &Host, mut socket: OwnedWriteHalf) -> io::Result<()> {
+    let reports = &host.services.reports;
+    let (mut catalog, mut peers) = (host.catalog_changes(), host.services.peers.reached.subscribe());
+    // Cleared first, so that whatever changes while the welcome is gathered is sent after it.
+    reports.changed.lock().clear();
+    let welcome = Welcome {
+        pages: host.catalog().pages.iter().map(|(&id, page)| (id, (page.stamp, page.version))).collect(),
+        peers: peers.borrow_and_update().clone(),
+        reports: host.groups().iter().filter_map(|group| Some((group.id(), group.report()?))).collect(),
+    };
+    transport::send(&mut socket, &ToOperator::Welcome(welcome)).await?;
+    catalog.mark_changed();
+
+    let [mut heartbeats, mut positions] = [HEARTBEAT_INTERVAL, POSITIONS_INTERVAL].map(|period| {
+        let mut timer = interval(period);
+        timer.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        timer
+    });
+    loop {
+        let message = tokio::select! {
+            // Peers first: the operator weighs each report against who reaches whom.
+            biased;
+            Ok(()) = peers.changed() => ToOperator::Peers(peers.borrow_and_update().clone()),
+            Ok(()) = catalog.changed() => {
+                ToOperator::Applied(catalog.borrow_and_update().pages.iter().map(|(&id, page)| (id, page.version)).collect())
+            }
+            () = reports.news.notified() => ToOperator::Reports(mem::take(&mut *reports.changed.lock()).into_iter().collect()),
+            _ = heartbeats.tick() => ToOperator::Heartbeat,
+            _ = positions.tick() => {
+                let moved = mem::take(&mut *reports.moved.lock());
+                if moved.is_empty() {
+                    continue;
+                }
+                let groups = moved.iter().filter_map(Weak::upgrade);
+                ToOperator::Positions(groups.filter_map(|group| Some((group.id(), group.take_positions()?))).collect())
+            }
+        };
+        transport::send(&mut socket, &message).await?;
+    }
+}

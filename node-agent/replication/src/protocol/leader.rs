@@ -1,0 +1,290 @@
+//! A replica that takes writes: what it commits, and when it may answer reads.
+
+use std::time::Duration;
+
+use ballast_control::messages::{ChangeProgress, Leadership, Positions};
+use ballast_control::{Member, Moment, NodeId, Offset, Quorum, ReplicaId};
+use bytes::Bytes;
+
+use super::progress::{DamagedAt, Flow, Progress};
+use super::state::State;
+use super::{Confirmation, EpochStart, FollowerMessage, Io, LEASE, LeaderMessage, Refusal, Round, Term};
+
+/// How much sooner a leader lets its lease go than a follower does, since their clocks run at different rates.
+const DRIFT_MARGIN: Duration = Duration::from_millis(30);
+/// Long enough that load alone starts no election.
+const STALL_LIMIT: Duration = Duration::from_secs(5);
+const HAND_OVER_LIMIT: Duration = Duration::from_millis(500);
+
+pub(super) struct Leader {
+    start: EpochStart,
+    quorum: Quorum,
+    /// The last reconfiguration that it obeyed.
+    sequence: u64,
+    /// Until its history is durable it is silent, so that it cannot be appointed twice in one epoch.
+    announced: bool,
+    serving: bool,
+    followers: Vec<Progress>,
+    /// When it last committed, or began to have something to commit.
+    progress_at: Moment,
+    /// The heir, and when appends resume.
+    pause: Option<(Member, Moment)>,
+    /// The last round of confirmation that was sent, and the last that a read waits for.
+    round: u64,
+    wanted_round: u64,
+}
+
+impl Leader {
+    pub(super) fn begin(kafka_epoch: i32, quorum: Quorum, state: &mut State, io: &mut impl Io) -> Self {
+        let start = EpochStart { epoch: state.stored.promised, kafka_epoch, first: io.end() };
+        state.stored.history.begin(start);
+        // The election has shown that this log holds all that is committed.
+        state.set_suspect(false, io);
+        let mut leader = Self {
+            start,
+            quorum,
+            sequence: 0,
+            announced: false,
+            serving: false,
+            followers: Vec::new(),
+            progress_at: io.now(),
+            pause: None,
+            round: 0,
+            wanted_round: 0,
+        };
+        leader.choose_followers(state, io);
+        leader
+    }
+
+    pub(super) fn serving(&self) -> Option<Term> {
+        self.serving.then_some(Term { epoch: self.start.epoch, kafka_epoch: self.start.kafka_epoch })
+    }
+
+    /// Copies to every voter and to every node that should hold a replica.
+    pub(super) fn choose_followers(&mut self, state: &State, io: &mut impl Io) {
+        let wanted: Vec<_> = self.quorum.voters().map(|voter| voter.node).chain(state.nodes.iter().copied()).collect();
+        self.followers.retain(|follower| wanted.contains(&follower.node));
+        for node in wanted {
+            if node != state.me.node && self.follower_on(node).is_none() {
+                self.followers.push(Progress::new(node));
+                self.probe(node, state, io);
+            }
+        }
+    }
+
+    pub(super) fn reconfigure(&mut self, sequence: u64, quorum: Quorum, state: &State, io: &mut impl Io) {
+        if sequence > self.sequence {
+            (self.sequence, self.quorum) = (sequence, quorum);
+            self.choose_followers(state, io);
+        }
+    }
+
+    pub(super) fn pause_for(&mut self, heir: Member, io: &impl Io) {
+        self.pause.get_or_insert((heir, io.now() + HAND_OVER_LIMIT));
+    }
+
+    pub(super) fn is_paused(&self) -> bool {
+        self.pause.is_some()
+    }
+
+    /// Called only after the last read has been served.
+    pub(super) fn resign(&self, io: &mut impl Io) {
+        self.followers.iter().for_each(|follower| follower.send(self.start.epoch, LeaderMessage::Resign, io));
+    }
+
+    pub(super) fn probe(&mut self, node: NodeId, state: &State, io: &mut impl Io) {
+        if self.announced
+            && let Some(follower) = self.follower_on(node)
+        {
+            follower.probe(state, io);
+        }
+    }
+
+    pub(super) fn follower_on(&mut self, node: NodeId) -> Option<&mut Progress> {
+        self.followers.iter_mut().find(|follower| follower.node == node)
+    }
+
+    pub(super) fn append(&mut self, entries: Bytes, state: &mut State, io: &mut impl Io) -> Result<(), Refusal> {
+        let from = io.end();
+        state.append(entries.clone(), io).map_err(|_| Refusal::Storage)?;
+        if state.commit == from {
+            self.progress_at = io.now();
+        }
+        self.followers.iter_mut().for_each(|follower| follower.forward(from, &entries, state, io));
+        Ok(())
+    }
+
+    pub(super) fn receive(
+        &mut self,
+        sender: Member,
+        message: FollowerMessage,
+        state: &State,
+        io: &mut impl Io,
+    ) -> Result<(), DamagedAt> {
+        let (epoch, round) = (self.start.epoch, self.round);
+        let is_confirming = self.confirmed_round(state) < round;
+        let Some(follower) = self.follower_on(sender.node) else { return Ok(()) };
+        match message {
+            FollowerMessage::Joined { end, durable, suspect } => {
+                if let Some(suspect) = suspect {
+                    // The log's end, since acknowledgements from before its loss may yet commit up to there.
+                    follower.send(epoch, LeaderMessage::LogEnd { suspect, end: io.end() }, io);
+                }
+                if follower.flow == Flow::Probing {
+                    follower.joined(sender.replica, end, durable, io);
+                    if is_confirming {
+                        follower.send(epoch, LeaderMessage::Confirm(Round { number: round, sent: io.now() }), io);
+                    }
+                    follower.catch_up(state, io)?;
+                }
+            }
+            FollowerMessage::Superseded => follower.lose(),
+            _ if follower.replica != Some(sender.replica) => {}
+            FollowerMessage::Acknowledge(end) => follower.acknowledged(end, io),
+            FollowerMessage::Confirmed(round) => follower.confirmed = follower.confirmed.max(Some(round)),
+        }
+        Ok(())
+    }
+
+    /// Takes each step that the disk and the followers now allow.
+    pub(super) fn advance(&mut self, state: &mut State, io: &mut impl Io) {
+        if !self.announced && state.is_stored() {
+            self.announced = true;
+            self.followers.iter_mut().for_each(|follower| follower.probe(state, io));
+        }
+        if let Some(commit) = self.quorum.reached(|voter| self.acknowledged(voter, state))
+            && (!self.serving || commit > state.commit)
+        {
+            self.serving = true;
+            self.progress_at = io.now();
+            state.commit = state.commit.max(commit);
+        }
+        // One round at a time, so that reads share them.
+        if self.wanted_round > self.round && self.confirmed_round(state) == self.round {
+            self.round = self.wanted_round;
+            let confirm = LeaderMessage::Confirm(Round { number: self.round, sent: io.now() });
+            for follower in self.followers.iter().filter(|follower| follower.replica.is_some()) {
+                follower.send(self.start.epoch, confirm.clone(), io);
+            }
+        }
+    }
+
+    pub(super) fn needs_tick(&self, state: &State, io: &impl Io) -> bool {
+        self.is_paused()
+            || (self.has_work(state, io) && !self.is_stuck(state, io))
+            || self.followers.iter().any(|follower| follower.needs_tick(state, io))
+    }
+
+    pub(super) fn tick(&mut self, state: &State, io: &mut impl Io) {
+        self.pause.take_if(|(_, until)| *until <= io.now());
+        self.followers.iter_mut().for_each(|follower| follower.tick(state, io));
+    }
+
+    pub(super) fn confirm(&mut self, trust_lease: bool, state: &State, io: &impl Io) -> Confirmation {
+        let now = io.now();
+        let renewed = self.quorum.reached(|voter| match voter == state.me {
+            true => Some(now),
+            false => self.progress_of(voter)?.confirmed.map(|round| round.sent),
+        });
+        match renewed.map(|renewed| now.since(renewed)) {
+            Some(age) if trust_lease && age < LEASE - DRIFT_MARGIN => {
+                if age > LEASE / 2 && self.confirmed_round(state) == self.round {
+                    self.wanted_round = self.round + 1;
+                }
+                Confirmation::Leased
+            }
+            _ => {
+                self.wanted_round = self.round + 1;
+                Confirmation::AfterRound(self.wanted_round)
+            }
+        }
+    }
+
+    pub(super) fn confirmed_round(&self, state: &State) -> u64 {
+        self.quorum.reached(|voter| match voter == state.me {
+            true => self.round,
+            false => self.progress_of(voter).and_then(|follower| follower.confirmed).map_or(0, |round| round.number),
+        })
+    }
+
+    /// Whether it is in touch with W voters. One that has not answered yet gets the benefit of the doubt.
+    pub(super) fn has_quorum(&self, state: &State) -> bool {
+        let may_be = |follower: &Progress, replica: ReplicaId| follower.replica.is_none_or(|known| known == replica);
+        !self.announced
+            || self.quorum.reached(|voter| {
+                voter == state.me
+                    || self.followers.iter().any(|follower| {
+                        follower.node == voter.node && follower.flow != Flow::Away && may_be(follower, voter.replica)
+                    })
+            })
+    }
+
+    pub(super) fn copies(&self, end: Offset, state: &State) -> usize {
+        let followers = self.followers.iter().filter(|follower| follower.matched >= Some(end)).count();
+        followers + usize::from(state.durable_end >= end)
+    }
+
+    /// The lowest offset that a follower within reach has yet to be sent.
+    pub(super) fn needed_from(&self) -> Option<Offset> {
+        let needs = |follower: &Progress| match follower.flow {
+            Flow::Streaming { next } => Some(next),
+            Flow::Snapshotting | Flow::Probing => Some(Offset(0)),
+            Flow::Away => None,
+        };
+        self.followers.iter().filter_map(needs).min()
+    }
+
+    pub(super) fn in_sync(&self, leadership: &Leadership) -> impl Iterator<Item = NodeId> {
+        let is_voter = |member: &&Member| self.quorum.voters().any(|voter| voter == **member);
+        leadership.caught_up.iter().filter(is_voter).map(|member| member.node)
+    }
+
+    pub(super) fn positions(&self, io: &impl Io) -> Positions {
+        let lag = |follower: &Progress| Some((follower.node, io.end() - follower.matched?));
+        Positions { end: io.end(), lag: self.followers.iter().filter_map(lag).collect() }
+    }
+
+    pub(super) fn leadership(&self, state: &State, io: &impl Io) -> Leadership {
+        let keeping_up = self.followers.iter().filter(|follower| follower.caught_up).filter_map(Progress::member);
+        let mut caught_up: Vec<_> = keeping_up.chain([state.me]).collect();
+        caught_up.sort_unstable();
+        let change = self.quorum.next.as_ref().map(|next| {
+            match next.reached(|voter| self.acknowledged(voter, state)) >= Some(state.commit) {
+                true => ChangeProgress::Proposed,
+                false => ChangeProgress::Joint,
+            }
+        });
+        let holds_all = |&heir: &Member| state.commit == io.end() && self.acknowledged(heir, state) == Some(io.end());
+        Leadership {
+            kafka_epoch: self.start.kafka_epoch,
+            serving: self.serving,
+            stalled: !self.has_quorum(state) || self.is_stuck(state, io),
+            sequence: self.sequence,
+            change,
+            caught_up,
+            heir: self.pause.map(|(heir, _)| heir).filter(holds_all),
+        }
+    }
+
+    fn has_work(&self, state: &State, io: &impl Io) -> bool {
+        !self.serving || state.commit < io.end()
+    }
+
+    fn is_stuck(&self, state: &State, io: &impl Io) -> bool {
+        self.has_work(state, io) && io.now().since(self.progress_at) >= STALL_LIMIT
+    }
+
+    fn progress_of(&self, member: Member) -> Option<&Progress> {
+        self.followers.iter().find(|follower| follower.member() == Some(member))
+    }
+
+    /// What `member` holds, once that includes this epoch's first offset. Short of it, its rank still shows an older
+    /// epoch, and a later election could pass it over.
+    fn acknowledged(&self, member: Member, state: &State) -> Option<Offset> {
+        let end = match member == state.me {
+            true => self.announced.then_some(state.durable_end),
+            false => self.progress_of(member)?.matched,
+        };
+        end.filter(|&end| end >= self.start.first)
+    }
+}

@@ -1,0 +1,49 @@
+//! What the replicas of one group say to each other.
+
+use ballast_control::{Epoch, Moment, Offset, ReplicaId};
+use serde::{Deserialize, Serialize};
+
+use super::History;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Message {
+    FromLeader(Epoch, LeaderMessage),
+    FromFollower(Epoch, ReplicaId, FollowerMessage),
+    /// The sender follows nobody, and wants a [`LeaderMessage::Lead`] if the receiver leads.
+    Rejoin,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum LeaderMessage {
+    /// Follow me, and say where your log ends.
+    Lead(History),
+    /// Comes with the entries from `from` on, or with none if only `commit` is news.
+    Append { from: Offset, commit: Offset },
+    /// The answer to the `suspect` of [`FollowerMessage::Joined`].
+    LogEnd { suspect: u64, end: Offset },
+    /// Confirm that you have promised no later epoch, and answer no fence for one lease.
+    Confirm(Round),
+    /// The leader has stopped serving, and gives its lease back.
+    Resign,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum FollowerMessage {
+    /// It has durably adopted the history. A suspect names a number that is new each time it becomes one.
+    Joined {
+        end: Offset,
+        durable: Offset,
+        suspect: Option<u64>,
+    },
+    Acknowledge(Offset),
+    Confirmed(Round),
+    /// It has promised a later epoch.
+    Superseded,
+}
+
+/// One request for confirmation, with the time on the leader's clock.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Round {
+    pub number: u64,
+    pub sent: Moment,
+}

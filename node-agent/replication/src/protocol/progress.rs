@@ -1,0 +1,151 @@
+//! A leader's record of one follower, and the flow of entries to it.
+
+use std::time::Duration;
+
+use ballast_control::{Epoch, Member, Moment, NodeId, Offset, ReplicaId};
+use bytes::Bytes;
+
+use super::state::State;
+use super::{Io, LeaderMessage, Message, Round};
+
+/// A follower keeps up if it gets to where the leader's log ended within this time.
+const LAG_LIMIT: Duration = Duration::from_secs(5);
+
+pub(super) struct Progress {
+    pub(super) node: NodeId,
+    /// Known once it has joined.
+    pub(super) replica: Option<ReplicaId>,
+    pub(super) flow: Flow,
+    /// What it has acknowledged in this epoch.
+    pub(super) matched: Option<Offset>,
+    pub(super) confirmed: Option<Round>,
+    pub(super) caught_up: bool,
+    /// Where the leader's log ended at a recent time.
+    target: (Offset, Moment),
+    sent_commit: Offset,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Flow {
+    /// Out of reach, or promised to a later epoch.
+    Away,
+    /// Asked to follow.
+    Probing,
+    Snapshotting,
+    Streaming {
+        next: Offset,
+    },
+}
+
+/// The log cannot be read from this offset.
+pub(super) struct DamagedAt(pub(super) Offset);
+
+impl Progress {
+    pub(super) fn new(node: NodeId) -> Self {
+        Self {
+            node,
+            replica: None,
+            flow: Flow::Away,
+            matched: None,
+            confirmed: None,
+            caught_up: false,
+            target: Default::default(),
+            sent_commit: Offset(0),
+        }
+    }
+
+    pub(super) fn member(&self) -> Option<Member> {
+        self.replica.map(|replica| Member { node: self.node, replica })
+    }
+
+    pub(super) fn is_streaming(&self) -> bool {
+        matches!(self.flow, Flow::Streaming { .. })
+    }
+
+    pub(super) fn probe(&mut self, state: &State, io: &mut impl Io) {
+        if io.reaches(self.node) {
+            self.flow = Flow::Probing;
+            self.send(state.stored.promised, LeaderMessage::Lead(state.stored.history.clone()), io);
+        } else {
+            self.lose();
+        }
+    }
+
+    pub(super) fn lose(&mut self) {
+        self.flow = Flow::Away;
+        self.caught_up = false;
+    }
+
+    pub(super) fn joined(&mut self, replica: ReplicaId, end: Offset, durable: Offset, io: &impl Io) {
+        *self = Self {
+            replica: Some(replica),
+            flow: Flow::Streaming { next: end },
+            target: (io.end(), io.now()),
+            ..Self::new(self.node)
+        };
+        self.acknowledged(durable, io);
+    }
+
+    pub(super) fn acknowledged(&mut self, end: Offset, io: &impl Io) {
+        self.matched = self.matched.max(Some(end));
+        if self.is_streaming() && end >= self.target.0 {
+            self.caught_up = end == io.end() || io.now().since(self.target.1) < LAG_LIMIT;
+            self.target = (io.end(), io.now());
+        }
+    }
+
+    /// Passes on what the leader has just appended at `from`, without reading it back.
+    pub(super) fn forward(&mut self, from: Offset, entries: &Bytes, state: &State, io: &mut impl Io) {
+        if self.matched == Some(from) {
+            self.target = (io.end(), io.now());
+        }
+        if self.flow == (Flow::Streaming { next: from }) && io.has_room(self.node) {
+            self.send_entries(from, io.end(), entries.clone(), state, io);
+        }
+    }
+
+    /// Sends from the log until the follower has been sent everything or the link is full.
+    pub(super) fn catch_up(&mut self, state: &State, io: &mut impl Io) -> Result<(), DamagedAt> {
+        while let Flow::Streaming { next } = self.flow
+            && next < io.end()
+            && io.has_room(self.node)
+        {
+            if next < io.start() {
+                (self.flow, self.caught_up) = (Flow::Snapshotting, false);
+                io.send_snapshot(self.node, state.stored.promised);
+            } else {
+                let (entries, end) = io.read(next).map_err(|_| DamagedAt(next))?;
+                self.send_entries(next, end, entries, state, io);
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn needs_tick(&self, state: &State, io: &impl Io) -> bool {
+        let is_chasing = self.caught_up && self.matched < Some(io.end());
+        is_chasing || (self.is_streaming() && self.sent_commit < state.commit)
+    }
+
+    /// The commit offset rides on the next append. This sends it when none comes.
+    pub(super) fn tick(&mut self, state: &State, io: &mut impl Io) {
+        if self.matched < Some(io.end()) && io.now().since(self.target.1) >= LAG_LIMIT {
+            self.caught_up = false;
+        }
+        if let Flow::Streaming { next } = self.flow
+            && self.sent_commit < state.commit
+        {
+            self.send_entries(next, next, Bytes::new(), state, io);
+        }
+    }
+
+    pub(super) fn send(&self, epoch: Epoch, message: LeaderMessage, io: &mut impl Io) {
+        io.send(self.node, Message::FromLeader(epoch, message), Bytes::new());
+    }
+
+    fn send_entries(&mut self, from: Offset, end: Offset, entries: Bytes, state: &State, io: &mut impl Io) {
+        let message = LeaderMessage::Append { from, commit: state.commit };
+        io.send(self.node, Message::FromLeader(state.stored.promised, message), entries);
+        self.flow = Flow::Streaming { next: end };
+        self.sent_commit = state.commit;
+    }
+}

@@ -1,0 +1,396 @@
+//! One replica of one group: its role, and the events that change it.
+
+use std::mem;
+use std::time::Duration;
+
+use ballast_control::messages::{Command, Leadership, Positions, Report, Standing};
+use ballast_control::{Epoch, Member, Moment, NodeId, Offset, Rank};
+use ballast_log::Ticket;
+use bytes::Bytes;
+
+use super::follower::{Diverged, Follower, OutOfStep};
+use super::leader::Leader;
+use super::progress::{DamagedAt, Flow};
+use super::state::State;
+use super::{Confirmation, FollowerMessage, History, Io, LEASE, LeaderMessage, Message, Refusal, Stored, Term};
+
+/// Keeps a follower whose disk refuses appends from being sent them over and over.
+const REJOIN_DELAY: Duration = Duration::from_millis(200);
+
+pub struct Replica {
+    state: State,
+    role: Role,
+}
+
+enum Role {
+    /// Its id is on its way to the disk, so nobody may learn of it yet.
+    Newborn,
+    /// In touch with no leader. At `rejoin_at` it asks for one.
+    Adrift {
+        rejoin_at: Option<Moment>,
+    },
+    Fenced,
+    Following(Follower),
+    Leading(Leader),
+    /// The suspect mark is on its way to the disk. The log from this offset on is set aside after it.
+    Damaged(Offset),
+    Ended(Ending),
+}
+
+/// Why a replica must be erased.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ending {
+    Ordered,
+    /// It has applied entries that an election gave up as lost.
+    Diverged,
+}
+
+/// What a node finds of a replica when it starts.
+pub struct Found {
+    pub stored: Stored,
+    /// What is known to be committed.
+    pub commit: Offset,
+    /// The log may have lost entries that were acknowledged.
+    pub lost_tail: bool,
+    /// The group's leaders serve reads under leases.
+    pub grants_leases: bool,
+}
+
+impl Replica {
+    /// `incarnation` is a random number, as for [`Self::recover`].
+    pub fn create(me: Member, incarnation: u64, io: &mut impl Io) -> Self {
+        let mut state = State::new(me, Stored::default(), Offset(0), incarnation, io);
+        state.store(io);
+        Self { state, role: Role::Newborn }
+    }
+
+    /// All that `io` holds must be durable. `incarnation` is random, so that no earlier message can name it.
+    pub fn recover(me: Member, found: Found, incarnation: u64, io: &mut impl Io) -> Self {
+        let mut state = State::new(me, found.stored, found.commit, incarnation, io);
+        if found.lost_tail {
+            state.set_suspect(true, io);
+        }
+        // It may have granted a lease just before it stopped.
+        state.grant = found.grants_leases.then(|| (state.stored.promised, io.now() + LEASE));
+        Self { state, role: Role::Adrift { rejoin_at: None } }
+    }
+
+    pub fn member(&self) -> Member {
+        self.state.me
+    }
+
+    pub fn commit(&self) -> Offset {
+        self.state.commit
+    }
+
+    pub fn history(&self) -> &History {
+        &self.state.stored.history
+    }
+
+    pub fn ending(&self) -> Option<Ending> {
+        if let Role::Ended(ending) = self.role { Some(ending) } else { None }
+    }
+
+    pub fn leads(&self, epoch: Epoch) -> bool {
+        self.leader().is_some() && epoch == self.state.stored.promised
+    }
+
+    pub fn serving(&self) -> Option<Term> {
+        self.leader()?.serving()
+    }
+
+    /// The term in which it can commit writes and confirm reads.
+    pub fn in_charge(&self) -> Result<Term, Refusal> {
+        let term = self.serving().ok_or(Refusal::NotLeader)?;
+        self.leader().is_some_and(|leader| leader.has_quorum(&self.state)).then_some(term).ok_or(Refusal::NoQuorum)
+    }
+
+    /// Appends wait while a hand-over is under way.
+    pub fn is_paused(&self) -> bool {
+        self.leader().is_some_and(Leader::is_paused)
+    }
+
+    pub fn confirmed_round(&self) -> u64 {
+        self.leader().map_or(0, |leader| leader.confirmed_round(&self.state))
+    }
+
+    /// How many replicas a leader knows to hold the log up to `end`.
+    pub fn copies(&self, end: Offset) -> usize {
+        self.leader().map_or(0, |leader| leader.copies(end, &self.state))
+    }
+
+    /// Trimming the log past this offset costs a follower a snapshot.
+    pub fn needed_from(&self) -> Offset {
+        self.leader().and_then(Leader::needed_from).map_or(self.state.commit, |needed| needed.min(self.state.commit))
+    }
+
+    /// The nodes of the voters among `leadership.caught_up`.
+    pub fn in_sync(&self, leadership: &Leadership) -> Vec<NodeId> {
+        self.leader().map(|leader| leader.in_sync(leadership).collect()).unwrap_or_default()
+    }
+
+    pub fn positions(&self, io: &impl Io) -> Option<Positions> {
+        self.leader().map(|leader| leader.positions(io))
+    }
+
+    /// The ticket for which [`Self::synced`] is due next.
+    pub fn awaited_ticket(&self) -> Option<Ticket> {
+        self.state.awaited_ticket()
+    }
+
+    /// Whether [`Self::tick`] is due after [`super::TICK`]. An idle replica needs none.
+    pub fn needs_tick(&self, io: &impl Io) -> bool {
+        match &self.role {
+            Role::Adrift { rejoin_at } => rejoin_at.is_some(),
+            Role::Fenced => self.state.grant.is_some(),
+            Role::Leading(leader) => leader.needs_tick(&self.state, io),
+            _ => false,
+        }
+    }
+
+    /// What the operator should know. `None` while the replica does not exist for it.
+    pub fn report(&self, io: &impl Io) -> Option<Report> {
+        let Stored { promised, suspect, ref history } = self.state.stored;
+        let standing = match &self.role {
+            Role::Newborn | Role::Ended(_) => return None,
+            Role::Adrift { .. } | Role::Damaged(_) => Standing::Adrift,
+            Role::Fenced => self
+                .answer(io)
+                .map_or(Standing::Fencing, |rank| Standing::Fenced { rank, kafka_epoch: history.kafka_epoch() }),
+            Role::Following(follower) => Standing::Following { leader: follower.leader },
+            Role::Leading(leader) => Standing::Leading(leader.leadership(&self.state, io)),
+        };
+        Some(Report { replica: self.state.me.replica, promised, suspect, standing })
+    }
+
+    /// The catalog says which nodes should hold a replica.
+    pub fn place_on(&mut self, nodes: &[NodeId], io: &mut impl Io) {
+        self.state.nodes = nodes.to_vec();
+        if let Role::Leading(leader) = &mut self.role {
+            leader.choose_followers(&self.state, io);
+        }
+    }
+
+    pub fn obey(&mut self, command: Command, io: &mut impl Io) {
+        let promised = self.state.stored.promised;
+        match (command, &mut self.role) {
+            (_, Role::Newborn | Role::Damaged(_) | Role::Ended(_)) => {}
+            (Command::Erase { epoch }, _) if epoch >= promised => self.delete(io),
+            (Command::Fence { epoch }, role) => {
+                // A repeated fence must not disturb that epoch's leader or followers.
+                let is_unanswered = matches!(role, Role::Adrift { .. }) && !self.state.stored.history.ends_with(epoch);
+                if epoch > promised || (epoch == promised && is_unanswered) {
+                    self.change_role(Role::Fenced, io);
+                    self.state.promise(epoch, io);
+                }
+            }
+            (Command::Appoint { epoch, rank, kafka_epoch, quorum }, Role::Fenced) if epoch == promised => {
+                if self.answer(io) == Some(rank) {
+                    self.role = Role::Leading(Leader::begin(kafka_epoch, quorum, &mut self.state, io));
+                }
+            }
+            (Command::Reconfigure { epoch, sequence, quorum }, Role::Leading(leader)) if epoch == promised => {
+                leader.reconfigure(sequence, quorum, &self.state, io);
+            }
+            (Command::HandOver { epoch, heir }, Role::Leading(leader)) if epoch == promised => {
+                leader.pause_for(heir, io);
+            }
+            _ => {}
+        }
+        self.advance(io);
+    }
+
+    /// Ends the replica, whatever its role.
+    pub fn delete(&mut self, io: &mut impl Io) {
+        self.change_role(Role::Ended(Ending::Ordered), io);
+    }
+
+    pub fn receive(&mut self, from: NodeId, message: Message, entries: Bytes, io: &mut impl Io) {
+        match (message, &mut self.role) {
+            (_, Role::Newborn | Role::Damaged(_) | Role::Ended(_)) => {}
+            (Message::FromLeader(epoch, message), _) => self.hear_leader(from, epoch, message, entries, io),
+            (Message::FromFollower(epoch, replica, message), Role::Leading(leader)) => {
+                if epoch == self.state.stored.promised {
+                    let outcome = leader.receive(Member { node: from, replica }, message, &self.state, io);
+                    self.check(outcome, io);
+                }
+            }
+            (Message::Rejoin, Role::Leading(leader)) => leader.probe(from, &self.state, io),
+            _ => {}
+        }
+        self.advance(io);
+    }
+
+    /// Appends entries that begin at the log's end.
+    pub fn append(&mut self, entries: Bytes, io: &mut impl Io) -> Result<(), Refusal> {
+        self.in_charge()?;
+        match &mut self.role {
+            Role::Leading(leader) if !leader.is_paused() => leader.append(entries, &mut self.state, io)?,
+            _ => return Err(Refusal::NotLeader),
+        }
+        self.advance(io);
+        Ok(())
+    }
+
+    /// Asks whether no later leader can have been serving at any time up to now.
+    pub fn confirm(&mut self, trust_lease: bool, io: &mut impl Io) -> Result<Confirmation, Refusal> {
+        self.in_charge()?;
+        let Role::Leading(leader) = &mut self.role else { return Err(Refusal::NotLeader) };
+        let confirmation = leader.confirm(trust_lease, &self.state, io);
+        self.advance(io);
+        Ok(confirmation)
+    }
+
+    pub fn synced(&mut self, durable: Ticket, io: &mut impl Io) {
+        self.state.synced(durable);
+        self.advance(io);
+    }
+
+    pub fn tick(&mut self, io: &mut impl Io) {
+        if !self.state.is_granting(io.now()) {
+            self.state.grant = None;
+        }
+        if let Role::Leading(leader) = &mut self.role {
+            leader.tick(&self.state, io);
+        }
+        self.advance(io);
+    }
+
+    /// The link to `node` came up or went down. Either way, messages on it may have been lost.
+    pub fn link_changed(&mut self, node: NodeId, io: &mut impl Io) {
+        match &mut self.role {
+            Role::Leading(leader) => leader.probe(node, &self.state, io),
+            Role::Following(follower) if follower.leader == node => self.role = Role::Adrift { rejoin_at: None },
+            _ => {}
+        }
+    }
+
+    /// The link to `node` has room again.
+    pub fn room(&mut self, node: NodeId, io: &mut impl Io) {
+        if let Role::Leading(leader) = &mut self.role
+            && let Some(follower) = leader.follower_on(node)
+        {
+            let outcome = follower.catch_up(&self.state, io);
+            self.check(outcome, io);
+        }
+    }
+
+    pub fn snapshot_ended(&mut self, node: NodeId, io: &mut impl Io) {
+        if let Role::Leading(leader) = &mut self.role
+            && leader.follower_on(node).is_some_and(|follower| follower.flow == Flow::Snapshotting)
+        {
+            leader.probe(node, &self.state, io);
+        }
+    }
+
+    /// Only from the leader whose history it holds, since that must describe the entries in the snapshot.
+    pub fn wants_snapshot(&self, epoch: Epoch, at: Offset, io: &impl Io) -> bool {
+        matches!(&self.role, Role::Following(follower) if follower.is_streaming())
+            && epoch == self.state.stored.promised
+            && at > io.end()
+    }
+
+    /// The leader of `epoch` has sent its whole state as of `at`.
+    pub fn snapshot_arrived(&mut self, epoch: Epoch, at: Offset, io: &mut impl Io) {
+        if self.wants_snapshot(epoch, at, io) {
+            let ticket = io.install_snapshot(at);
+            self.state.reshaped(ticket, io);
+        }
+    }
+
+    /// The log cannot be read from `from` on.
+    pub fn damaged(&mut self, from: Offset, io: &mut impl Io) {
+        let from = match self.role {
+            Role::Ended(_) => return,
+            Role::Damaged(earlier) => from.min(earlier),
+            _ => from,
+        };
+        self.change_role(Role::Damaged(from), io);
+        self.state.incarnation = self.state.incarnation.wrapping_add(1);
+        self.state.set_suspect(true, io);
+    }
+
+    fn check(&mut self, outcome: Result<(), DamagedAt>, io: &mut impl Io) {
+        if let Err(DamagedAt(from)) = outcome {
+            self.damaged(from, io);
+        }
+    }
+
+    fn hear_leader(&mut self, from: NodeId, epoch: Epoch, message: LeaderMessage, entries: Bytes, io: &mut impl Io) {
+        let state = &mut self.state;
+        let is_current = epoch == state.stored.promised;
+        match (message, &mut self.role) {
+            (LeaderMessage::Resign, role) => {
+                state.grant.take_if(|(granted, _)| *granted == epoch);
+                if is_current && matches!(role, Role::Following(_)) {
+                    *role = Role::Adrift { rejoin_at: None };
+                }
+            }
+            _ if epoch < state.stored.promised => {
+                let refusal = Message::FromFollower(epoch, state.me.replica, FollowerMessage::Superseded);
+                io.send(from, refusal, Bytes::new());
+            }
+            (LeaderMessage::Lead(_), Role::Following(follower)) if is_current => follower.introduce(state, io),
+            (LeaderMessage::Lead(history), _) => {
+                state.promise(epoch, io);
+                let role = match Follower::join(from, history, state, io) {
+                    Ok(follower) => Role::Following(follower),
+                    Err(Diverged) => Role::Ended(Ending::Diverged),
+                };
+                self.change_role(role, io);
+            }
+            _ if !is_current => {}
+            (LeaderMessage::Append { from, commit }, Role::Following(follower)) => {
+                if let Err(OutOfStep) = follower.append(from, commit, entries, state, io) {
+                    self.role = Role::Adrift { rejoin_at: Some(io.now() + REJOIN_DELAY) };
+                }
+            }
+            (LeaderMessage::LogEnd { suspect, end }, Role::Following(follower)) => {
+                follower.learn_log_end(suspect, end, state);
+            }
+            (LeaderMessage::Confirm(round), Role::Following(follower)) => follower.confirm(round, state, io),
+            _ => {}
+        }
+    }
+
+    /// Takes each step that was waiting for the disk, the clock or a follower.
+    fn advance(&mut self, io: &mut impl Io) {
+        match self.role {
+            Role::Newborn if self.state.is_stored() => self.role = Role::Adrift { rejoin_at: Some(io.now()) },
+            Role::Damaged(from) if self.state.is_stored() => {
+                let ticket = io.set_aside(from);
+                self.state.reshaped(ticket, io);
+                self.role = Role::Adrift { rejoin_at: Some(io.now()) };
+            }
+            _ => {}
+        }
+        match &mut self.role {
+            Role::Adrift { rejoin_at } => {
+                if rejoin_at.take_if(|at| *at <= io.now()).is_some() {
+                    for &node in self.state.nodes.iter().filter(|&&node| node != self.state.me.node) {
+                        io.send(node, Message::Rejoin, Bytes::new());
+                    }
+                }
+            }
+            Role::Following(follower) => follower.advance(&mut self.state, io),
+            Role::Leading(leader) => leader.advance(&mut self.state, io),
+            _ => {}
+        }
+    }
+
+    fn change_role(&mut self, role: Role, io: &mut impl Io) {
+        if let Role::Leading(leader) = mem::replace(&mut self.role, role) {
+            leader.resign(io);
+        }
+    }
+
+    /// The election trusts this rank, so the promise and the log must be durable and any lease over.
+    fn answer(&self, io: &impl Io) -> Option<Rank> {
+        let is_free = self.state.awaited_ticket().is_none() && !self.state.is_granting(io.now());
+        is_free.then(|| self.state.stored.history.rank(io.end()))
+    }
+
+    fn leader(&self) -> Option<&Leader> {
+        if let Role::Leading(leader) = &self.role { Some(leader) } else { None }
+    }
+}

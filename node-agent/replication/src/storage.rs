@@ -1,0 +1,154 @@
+//! The protocol's [`Io`] on a real log, machine and network.
+
+use std::fmt::Display;
+
+use ballast_control::catalog::GroupKind;
+use ballast_control::{Durability, Epoch, GroupId, Moment, NodeId, Offset, envelope};
+use ballast_log::{Log, Ticket, batch};
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+use tracing::error;
+
+use crate::chores::Chore;
+use crate::protocol::{AppendFailed, Damaged, Io, Message, Stored};
+use crate::{Group, Machine, SnapshotSink};
+
+const META_FORMAT: u16 = 1;
+/// How much a follower that is catching up is sent at a time.
+const READ_BYTES: usize = 1 << 20;
+
+/// What never changes about a replica.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct Description {
+    pub(crate) group: GroupId,
+    pub(crate) kind: GroupKind,
+    pub(crate) durability: Durability,
+}
+
+pub(crate) fn encode_meta(description: &Description, stored: &Stored) -> Vec<u8> {
+    envelope::seal(META_FORMAT, &(description, stored))
+}
+
+pub(crate) fn decode_meta(bytes: &[u8]) -> Result<(Description, Stored), envelope::OpenError> {
+    envelope::open(META_FORMAT, bytes)
+}
+
+/// Stops the agent. After such a failure, only recovery can tell what the disk holds.
+pub(crate) fn or_exit<T>(result: Result<T, impl Display>, group: GroupId, action: &str) -> T {
+    result.unwrap_or_else(|error| {
+        error!(%group, "stopping, because it failed to {action}: {error}");
+        std::process::exit(1)
+    })
+}
+
+/// A replica's log and what it feeds.
+pub(crate) struct Storage {
+    pub(crate) log: Log,
+    pub(crate) machine: Box<dyn Machine>,
+    /// A finished snapshot, for the moment in which the protocol decides on it.
+    pub(crate) arrived: Option<Box<dyn SnapshotSink>>,
+}
+
+impl Storage {
+    /// Makes the log continue where the machine's own state ends, if that is later. Returns the ticket for it.
+    pub(crate) fn skip_to_applied(&mut self, group: GroupId) -> Option<Ticket> {
+        let applied = self.machine.applied();
+        (applied > self.log.end()).then(|| {
+            let ticket = or_exit(self.log.reset(applied, None), group, "empty the log");
+            self.reshaped(group);
+            ticket
+        })
+    }
+
+    fn reshaped(&mut self, group: GroupId) {
+        or_exit(self.machine.truncated(&mut self.log), group, "follow a change of the log");
+    }
+}
+
+/// One event's access to the world.
+pub(crate) struct Access<'a> {
+    pub(crate) group: &'a Group,
+    pub(crate) storage: &'a mut Storage,
+    /// Read once, so that all that follows from the event agrees on the time.
+    pub(crate) now: Moment,
+}
+
+impl Io for Access<'_> {
+    fn now(&self) -> Moment {
+        self.now
+    }
+
+    fn start(&self) -> Offset {
+        self.storage.log.start()
+    }
+
+    fn end(&self) -> Offset {
+        self.storage.log.end()
+    }
+
+    fn store(&mut self, state: &Stored) -> Ticket {
+        self.storage.log.store_meta(&encode_meta(&self.group.description, state))
+    }
+
+    fn append(&mut self, entries: Bytes) -> Result<Option<Ticket>, AppendFailed> {
+        let ticket = self.storage.log.append(entries.clone(), self.group.description.durability).map_err(|error| {
+            error!(group = %self.group.id(), "an append failed: {error}");
+            AppendFailed
+        })?;
+        self.storage.machine.appended(&entries);
+        Ok(ticket)
+    }
+
+    fn read(&mut self, from: Offset) -> Result<(Bytes, Offset), Damaged> {
+        let end = self.end();
+        let entries = match self.storage.log.read(from, end, READ_BYTES) {
+            Err(error) if error.is_damage() => {
+                error!(group = %self.group.id(), "the log is damaged after offset {from}: {error}");
+                return Err(Damaged);
+            }
+            read => or_exit(read, self.group.id(), "read the log"),
+        };
+        let end = batch::split(&entries).last().map_or(end, |(header, _)| header.end_offset);
+        Ok((entries, end))
+    }
+
+    fn truncate(&mut self, end: Offset) -> Ticket {
+        let ticket = or_exit(self.storage.log.truncate(end), self.group.id(), "cut the log");
+        self.storage.reshaped(self.group.id());
+        ticket
+    }
+
+    fn set_aside(&mut self, from: Offset) -> Ticket {
+        let (id, from) = (self.group.id(), from.max(self.start()));
+        let ticket = or_exit(self.storage.log.set_aside(from), id, "set a damaged tail aside");
+        self.storage.skip_to_applied(id).unwrap_or_else(|| {
+            self.storage.reshaped(id);
+            ticket
+        })
+    }
+
+    fn install_snapshot(&mut self, at: Offset) -> Ticket {
+        let (id, storage) = (self.group.id(), &mut *self.storage);
+        let sink = storage.arrived.take().expect("a snapshot is installed as it arrives");
+        let checkpoint = or_exit(storage.machine.install(at, sink), id, "install a snapshot");
+        let ticket = or_exit(storage.log.reset(at, checkpoint.as_deref()), id, "empty the log");
+        storage.reshaped(id);
+        ticket
+    }
+
+    fn reaches(&self, node: NodeId) -> bool {
+        self.group.services.peers.reaches(node)
+    }
+
+    fn has_room(&mut self, node: NodeId) -> bool {
+        self.group.services.peers.has_room(node, self.group.id())
+    }
+
+    fn send(&mut self, node: NodeId, message: Message, entries: Bytes) {
+        self.group.services.peers.send(node, self.group.id(), message, entries);
+    }
+
+    fn send_snapshot(&mut self, node: NodeId, epoch: Epoch) {
+        self.group.ask(|group| Chore::SendSnapshot(group, node, epoch));
+    }
+}

@@ -1,0 +1,128 @@
+//! When a group needs an election, and who wins it.
+
+use std::cmp::Reverse;
+use std::time::Duration;
+
+use ballast_control::messages::{Command, Standing};
+use ballast_control::{Durability, Epoch, Member, Rank};
+
+use super::Blocker;
+use super::view::{GroupView, Leader};
+
+/// The reports of one failure come from several nodes. This lets them all arrive before a live leader is blamed.
+const STALL_PATIENCE: Duration = Duration::from_millis(300);
+
+/// Whether the group is without a leader that can go on. `stalled_for` is how long `leader` has said so.
+pub(super) fn is_due(view: &GroupView, leader: Option<Leader>, stalled_for: Duration) -> bool {
+    let is_active = |standing: &Standing| matches!(standing, Standing::Leading(_) | Standing::Following { .. });
+    let active = view.reports.values().filter(|report| is_active(&report.standing)).map(|report| report.promised).max();
+    if view.reports.values().any(|report| Some(report.promised) > active) {
+        return true;
+    }
+    match leader.filter(|leader| Some(leader.epoch) == active) {
+        Some(leader) => {
+            stalled_for >= STALL_PATIENCE
+                && view.quorum.voters().any(|voter| voter != leader.member && view.could_commit(voter))
+        }
+        // The leader is out of the operator's reach. It is left alone while W voters may still be with it.
+        None => view.quorum.elects(|voter| {
+            view.is_replaced(voter)
+                || view
+                    .report(voter)
+                    .is_some_and(|report| Some(report.promised) < active || !is_active(&report.standing))
+        }),
+    }
+}
+
+/// Half a fence stops a working group, so an election starts only if it can end.
+pub(super) fn can_start(view: &GroupView) -> Result<(), Blocker> {
+    view.quorum.memberships().try_for_each(|membership| {
+        let reached = membership.voters.iter().filter(|&&voter| view.report(voter).is_some()).count();
+        let needed = membership.election_quorum();
+        if reached >= needed { Ok(()) } else { Err(Blocker::NoElectionQuorum { reached, needed }) }
+    })
+}
+
+/// Who should win, all else being equal.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Preference {
+    pub(super) heir: Option<Member>,
+    /// The leader that could not commit.
+    pub(super) avoid: Option<Member>,
+}
+
+pub(super) struct Winner {
+    pub(super) member: Member,
+    pub(super) appointment: Command,
+    /// Every voter that is up has answered, so waiting can bring no better winner.
+    pub(super) is_final: bool,
+    pub(super) possible_loss: bool,
+}
+
+#[derive(Clone, Copy)]
+struct Answer {
+    voter: Member,
+    rank: Rank,
+    kafka_epoch: i32,
+    suspect: bool,
+}
+
+fn answer(view: &GroupView, voter: Member, epoch: Epoch) -> Option<Answer> {
+    let report = view.report(voter).filter(|report| report.promised == epoch)?;
+    let Standing::Fenced { rank, kafka_epoch } = report.standing else { return None };
+    Some(Answer { voter, rank, kafka_epoch, suspect: report.suspect })
+}
+
+/// The voters that are up and have yet to be fenced.
+pub(super) fn unfenced(view: &GroupView, epoch: Epoch) -> impl Iterator<Item = Member> {
+    view.quorum.voters().filter(move |&voter| {
+        view.report(voter).is_some_and(|report| report.promised < epoch || report.standing == Standing::Adrift)
+    })
+}
+
+pub(super) fn decide(view: &GroupView, epoch: Epoch, preference: Preference) -> Result<Winner, Blocker> {
+    let answers: Vec<_> = view.quorum.voters().filter_map(|voter| answer(view, voter, epoch)).collect();
+    let is_final = answers.len() == view.quorum.voters().filter(|&voter| view.report(voter).is_some()).count();
+    let merit = |answer: &&Answer| {
+        let place = view.group.replicas.iter().position(|&node| node == answer.voter.node).unwrap_or(usize::MAX);
+        let voter = Some(answer.voter);
+        (view.could_commit(answer.voter), voter != preference.avoid, voter == preference.heir, Reverse(place))
+    };
+    // Any E trustworthy voters include one that holds all that is committed.
+    let holds_all = |candidate: &&Answer| {
+        let vouches = |answer: &Answer| !answer.suspect && answer.rank <= candidate.rank;
+        view.quorum.elects(|voter| answers.iter().any(|answer| answer.voter == voter && vouches(answer)))
+    };
+    let (best, possible_loss) = match answers.iter().filter(holds_all).max_by_key(merit) {
+        Some(best) => (best, false),
+        None => {
+            can_start(view)?;
+            let all_answered = answers.len() == view.quorum.voters().count();
+            let best = answers.iter().max_by_key(|answer| (answer.rank, merit(answer)));
+            match best.filter(|_| all_answered && view.group.durability == Durability::Replicated) {
+                Some(best) => (best, true),
+                None => return Err(if is_final { Blocker::Suspects } else { Blocker::Electing }),
+            }
+        }
+    };
+    let kafka_epoch = answers.iter().map(|answer| answer.kafka_epoch).fold(-1, i32::max) + 1;
+    let appointment = Command::Appoint { epoch, rank: best.rank, kafka_epoch, quorum: view.quorum.clone() };
+    Ok(Winner { member: best.voter, appointment, is_final, possible_loss })
+}
+
+/// Whether `member` can still take up an appointment that it has not yet reported.
+pub(super) fn may_accept(view: &GroupView, member: Member, appointment: &Command) -> bool {
+    let &Command::Appoint { epoch, rank, .. } = appointment else { return false };
+    answer(view, member, epoch).is_some_and(|answer| answer.rank == rank)
+}
+
+/// The voter that should lead in the place of `leader`.
+pub(super) fn heir(view: &GroupView, leader: Leader) -> Option<Member> {
+    let is_fit = |voter: &Member| leader.leadership.caught_up.contains(voter) && view.could_commit(*voter);
+    let on = |&node| view.quorum.current.voters.iter().copied().filter(|voter| voter.node == node).find(is_fit);
+    let heir = match view.is_placed(leader.member) {
+        true => view.group.replicas.first().and_then(on),
+        false => view.group.replicas.iter().find_map(on),
+    };
+    heir.filter(|&heir| heir != leader.member)
+}

@@ -1,0 +1,299 @@
+//! Elections, membership changes and catalog writes for one cluster, as a state machine with no I/O.
+//!
+//! Its owner tells it what the store and the agents say, then calls [`Coordinator::step`] and carries out the
+//! actions. `docs/replication.md` gives the rules.
+
+mod election;
+mod ledger;
+mod membership;
+mod observation;
+mod steward;
+mod view;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::mem;
+use std::time::Duration;
+
+use ballast_control::catalog::{Catalog, Edit};
+use ballast_control::messages::{Order, Refusal, Report, ToAgent, ToOperator};
+use ballast_control::{ClusterId, Epoch, Generation, GroupId, Moment, NodeId, Quorum};
+use ledger::Ledger;
+pub use ledger::{Stop, StoreReply, StoreRequest, Token};
+pub use observation::{Blocker, GroupHealth, NodeHealth, Observation};
+use steward::{Desk, Steward};
+use view::{Agent, Contact, GroupView};
+
+/// How often [`Coordinator::step`] is due when nothing else happens.
+pub const STEP_INTERVAL: Duration = Duration::from_millis(100);
+/// How often every group is looked at, for the waits of [`Patience`].
+const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Copy, Debug)]
+pub struct Patience {
+    /// How long a preferred leader must have kept up before it leads again.
+    pub return_leader: Duration,
+    /// How long a voter's node may be down before it loses its vote.
+    pub drop_voter: Duration,
+}
+
+impl Default for Patience {
+    fn default() -> Self {
+        Self { return_leader: Duration::from_secs(30), drop_voter: Duration::from_secs(300) }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub enum Action {
+    Store(StoreRequest),
+    Send(NodeId, ToAgent),
+}
+
+pub struct Coordinator {
+    patience: Patience,
+    ledger: Ledger,
+    /// The last epoch that it took.
+    epoch: Epoch,
+    nodes: BTreeMap<NodeId, Contact>,
+    groups: BTreeMap<GroupId, Tracked>,
+    /// The groups that something happened to, and those whose stewards wait on the clock.
+    changed: BTreeSet<GroupId>,
+    busy: BTreeSet<GroupId>,
+    stepped_at: Moment,
+    swept_at: Moment,
+    /// Some agent may lack a page.
+    pages_changed: bool,
+}
+
+#[derive(Default)]
+struct Tracked {
+    reports: BTreeMap<NodeId, Report>,
+    steward: Steward,
+    waiting: Option<Blocker>,
+    lag: u64,
+}
+
+impl Coordinator {
+    /// `fresh_id` is random. It becomes the cluster's id if there is no catalog yet.
+    pub fn new(fresh_id: ClusterId, patience: Patience) -> Self {
+        Self {
+            patience,
+            ledger: Ledger::new(fresh_id),
+            epoch: Epoch::default(),
+            nodes: BTreeMap::new(),
+            groups: BTreeMap::new(),
+            changed: BTreeSet::new(),
+            busy: BTreeSet::new(),
+            stepped_at: Moment(0),
+            swept_at: Moment(0),
+            pages_changed: false,
+        }
+    }
+
+    /// What it introduces itself to agents with, once it has claimed the catalog.
+    pub fn identity(&self) -> Option<(ClusterId, Generation)> {
+        self.ledger.stored().cluster().zip(self.ledger.generation())
+    }
+
+    pub fn stop(&self) -> Option<Stop> {
+        self.ledger.stop()
+    }
+
+    pub fn stored(&self) -> &Catalog {
+        self.ledger.stored()
+    }
+
+    /// The catalog with the edits that are on their way, once it is all taken over and edits may be planned.
+    pub fn intended(&self) -> Option<&Catalog> {
+        self.ledger.is_taken_over().then(|| self.ledger.intended())
+    }
+
+    /// Queues edits that were planned from [`Self::intended`].
+    pub fn edit(&mut self, edits: impl IntoIterator<Item = Edit>) {
+        edits.into_iter().for_each(|edit| self.ledger.edit(edit));
+    }
+
+    pub fn store_replied(&mut self, reply: StoreReply, now: Moment) {
+        self.pages_changed = true;
+        let Some(page) = self.ledger.reply(reply, now) else { return };
+        let page = &self.ledger.stored().pages[&page];
+        self.changed.extend(page.groups.keys());
+        for &node in page.nodes.keys() {
+            self.nodes.entry(node).or_insert(Contact::Down { since: now, refusal: None });
+        }
+    }
+
+    /// A connection begins with a welcome or a refusal, and ends with [`Self::lost`].
+    pub fn heard(&mut self, node: NodeId, message: ToOperator, now: Moment) {
+        match (message, self.nodes.get_mut(&node)) {
+            (ToOperator::Welcome(welcome), _) => {
+                self.lost(node, now);
+                let agent = Agent { peers: welcome.peers, pages: welcome.pages, applied: BTreeMap::new() };
+                self.nodes.insert(node, Contact::Up(agent));
+                self.pages_changed = true;
+                welcome.reports.into_iter().for_each(|(group, report)| self.record(node, group, Some(report)));
+            }
+            (ToOperator::Refused(reason), Some(Contact::Down { refusal, .. })) => {
+                *refusal = Some(reason);
+                if let Refusal::Superseded(_) = reason {
+                    self.ledger.outranked();
+                }
+            }
+            (ToOperator::Reports(reports), Some(Contact::Up(_))) => {
+                reports.into_iter().for_each(|(group, report)| self.record(node, group, report));
+            }
+            (ToOperator::Peers(peers), Some(Contact::Up(agent))) => agent.peers = peers,
+            (ToOperator::Applied(applied), Some(Contact::Up(agent))) => agent.applied = applied,
+            (ToOperator::Positions(positions), _) => {
+                for (group, positions) in positions {
+                    let lag = positions.lag.iter().map(|&(_, lag)| lag).max().unwrap_or(0);
+                    self.groups.entry(group).and_modify(|tracked| tracked.lag = lag);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    pub fn lost(&mut self, node: NodeId, now: Moment) {
+        if let Some(contact @ Contact::Up(_)) = self.nodes.get_mut(&node) {
+            *contact = Contact::Down { since: now, refusal: None };
+            let held = self.groups.iter_mut().filter_map(|(id, tracked)| tracked.reports.remove(&node).map(|_| id));
+            self.changed.extend(held);
+        }
+    }
+
+    pub fn step(&mut self, now: Moment) -> Vec<Action> {
+        let mut actions = if mem::take(&mut self.pages_changed) { self.spread_pages() } else { Vec::new() };
+        if self.stop().is_some() {
+            return Vec::new();
+        }
+        if now.since(self.swept_at) >= SWEEP_INTERVAL {
+            self.swept_at = now;
+            let catalog = self.ledger.stored();
+            self.groups.retain(|&id, tracked| !tracked.reports.is_empty() || catalog.group(id).is_some());
+            self.changed.extend(catalog.groups().map(|group| group.id));
+        }
+        if now.since(self.stepped_at) >= STEP_INTERVAL / 2 {
+            self.stepped_at = now;
+            self.changed.append(&mut self.busy);
+        }
+        let mut orders = BTreeMap::new();
+        for id in mem::take(&mut self.changed) {
+            self.tend(id, now, &mut orders);
+        }
+        actions.extend(orders.into_iter().map(|(node, orders)| Action::Send(node, ToAgent::Orders(orders))));
+        actions.extend(self.ledger.requests(now).into_iter().map(Action::Store));
+        actions
+    }
+
+    pub fn observe(&self) -> Observation {
+        let catalog = self.ledger.stored();
+        let health = |id| self.groups.get(&id).map(|tracked| tracked.health(catalog, id)).unwrap_or_default();
+        Observation {
+            catalog: catalog.clone(),
+            nodes: self.nodes.iter().map(|(&node, contact)| (node, contact.health(catalog))).collect(),
+            groups: catalog.groups().map(|group| (group.id, health(group.id))).collect(),
+            halted: self.stop().map(|stop| stop.to_string()),
+        }
+    }
+
+    fn record(&mut self, node: NodeId, group: GroupId, report: Option<Report>) {
+        let reports = &mut self.groups.entry(group).or_default().reports;
+        match report {
+            Some(report) => reports.insert(node, report),
+            None => reports.remove(&node),
+        };
+        self.changed.insert(group);
+    }
+
+    fn spread_pages(&mut self) -> Vec<Action> {
+        let mut agents: Vec<_> =
+            self.nodes.iter_mut().filter_map(|(&node, contact)| Some((node, contact.agent()?))).collect();
+        for (&page, &(stamp, version)) in agents.iter().flat_map(|(_, agent)| &agent.pages) {
+            self.ledger.witness(page, stamp, version);
+        }
+        // An agent with part of the catalog would tell clients that their topics do not exist.
+        if !self.ledger.is_taken_over() {
+            return Vec::new();
+        }
+        let sends = agents.iter_mut().filter_map(|(node, agent)| {
+            let pages = self.ledger.stored().pages.iter();
+            let news: Vec<_> = pages
+                .filter(|&(&id, page)| {
+                    agent.pages.insert(id, (page.stamp, page.version)) != Some((page.stamp, page.version))
+                })
+                .map(|(&id, page)| (id, page.clone()))
+                .collect();
+            (!news.is_empty()).then_some(Action::Send(*node, ToAgent::Pages(news)))
+        });
+        sends.collect()
+    }
+
+    /// Acts on a group only from its page as stamped.
+    fn tend(&mut self, id: GroupId, now: Moment, orders: &mut BTreeMap<NodeId, Vec<Order>>) {
+        let Some((group, generation)) = self.ledger.stored().group(id).zip(self.ledger.generation()) else { return };
+        let intended = self.ledger.intended().group(id).and_then(|group| group.membership.as_ref());
+        let tracked = self.groups.entry(id).or_default();
+        self.epoch.generation = generation;
+        let mut desk = Desk { epoch: &mut self.epoch, patience: self.patience, commands: Vec::new(), store: None };
+        let outcome = match &group.membership {
+            _ if tracked.reports.values().any(|report| report.promised.generation > generation) => {
+                Err(Blocker::Electing)
+            }
+            Some(current) => {
+                let quorum =
+                    Quorum { current: current.clone(), next: intended.filter(|&next| next != current).cloned() };
+                let view = GroupView { group, quorum, reports: &tracked.reports, nodes: &self.nodes, now };
+                tracked.steward.tend(&view, &mut desk)
+            }
+            None if intended.is_some() => Err(Blocker::Founding),
+            None => membership::found(group, &tracked.reports, &self.nodes, now).and_then(|founders| {
+                desk.store = Some(founders);
+                Err(Blocker::Founding)
+            }),
+        };
+        tracked.waiting = outcome.err();
+        if tracked.steward.is_busy() {
+            self.busy.insert(id);
+        }
+        for (member, command) in desk.commands {
+            orders.entry(member.node).or_default().push(Order { group: id, replica: member.replica, command });
+        }
+        if let Some(membership) = desk.store {
+            self.ledger.edit(Edit::SetMembership(id, membership));
+        }
+    }
+}
+
+impl Tracked {
+    fn health(&self, catalog: &Catalog, id: GroupId) -> GroupHealth {
+        let leader = view::leader(&self.reports);
+        let voters =
+            catalog.group(id).and_then(|group| group.membership.as_ref()).map_or(&[][..], |members| &members.voters);
+        let caught_up = leader.iter().flat_map(|leader| &leader.leadership.caught_up);
+        GroupHealth {
+            leader: leader.filter(|_| self.waiting.is_none()).map(|leader| leader.member.node),
+            in_sync: caught_up.filter(|member| voters.contains(member)).map(|member| member.node).collect(),
+            lag: self.lag,
+            waiting: self.waiting,
+            possible_loss: self.steward.possible_loss,
+        }
+    }
+}
+
+impl Contact {
+    fn agent(&mut self) -> Option<&mut Agent> {
+        if let Self::Up(agent) = self { Some(agent) } else { None }
+    }
+
+    fn health(&self, catalog: &Catalog) -> NodeHealth {
+        match self {
+            Self::Up(agent) => {
+                let current = catalog.pages.iter().all(|(id, page)| agent.applied.get(id) == Some(&page.version));
+                NodeHealth { up: true, current, problem: None }
+            }
+            Self::Down { refusal, .. } => {
+                NodeHealth { problem: refusal.map(|refusal| refusal.to_string()), ..NodeHealth::default() }
+            }
+        }
+    }
+}

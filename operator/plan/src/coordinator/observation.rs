@@ -1,0 +1,54 @@
+//! What the coordinator knows of a cluster, for status.
+
+use std::collections::BTreeMap;
+
+use ballast_control::catalog::Catalog;
+use ballast_control::{GroupId, NodeId};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Observation {
+    /// As stored.
+    pub catalog: Catalog,
+    pub nodes: BTreeMap<NodeId, NodeHealth>,
+    pub groups: BTreeMap<GroupId, GroupHealth>,
+    /// Why the operator refuses to act at all.
+    pub halted: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct NodeHealth {
+    pub up: bool,
+    /// It serves clients from the stored catalog.
+    pub current: bool,
+    pub problem: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct GroupHealth {
+    /// The node that serves it and can commit.
+    pub leader: Option<NodeId>,
+    /// The voters that are caught up.
+    pub in_sync: Vec<NodeId>,
+    /// How many entries the furthest follower lacks.
+    pub lag: u64,
+    pub waiting: Option<Blocker>,
+    /// This operator elected a leader among replicas that may all have lost acknowledged writes.
+    pub possible_loss: bool,
+}
+
+/// Why a group has no working leader.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Blocker {
+    #[error("its first replicas are being created")]
+    Founding,
+    #[error("its replicas hold data that the catalog does not know of")]
+    UnknownData,
+    #[error("an election needs {needed} of its voters, and the operator reaches {reached}")]
+    NoElectionQuorum { reached: usize, needed: usize },
+    #[error("an election is under way")]
+    Electing,
+    #[error("too many of its voters may have lost acknowledged writes")]
+    Suspects,
+    #[error("its leader reaches too few voters to commit")]
+    NoWriteQuorum,
+}

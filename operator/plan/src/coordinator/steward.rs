@@ -1,0 +1,201 @@
+//! The operator's dealings with one group: its running election, and the leader that it elected.
+
+use std::time::Duration;
+
+use ballast_control::messages::{ChangeProgress, Command};
+use ballast_control::{Epoch, Member, Membership, Moment, Quorum};
+
+use super::election::{self, Preference};
+use super::view::{self, GroupView, Leader};
+use super::{Blocker, Patience, membership};
+
+const RESEND_INTERVAL: Duration = Duration::from_millis(500);
+/// How long a decidable election waits for the remaining answers, in case the preferred leader's is among them.
+const ANSWER_PATIENCE: Duration = Duration::from_millis(100);
+
+/// What a steward needs, and what it wants done.
+pub(super) struct Desk<'a> {
+    /// The last epoch that this operator took.
+    pub(super) epoch: &'a mut Epoch,
+    pub(super) patience: Patience,
+    pub(super) commands: Vec<(Member, Command)>,
+    pub(super) store: Option<Membership>,
+}
+
+#[derive(Default)]
+pub(super) struct Steward {
+    phase: Phase,
+    /// When the orders of this phase were last sent.
+    sent_at: Option<Moment>,
+    stalled_since: Option<Moment>,
+    /// The voter that should lead instead, and since when.
+    heir: Option<(Member, Moment)>,
+    pub(super) possible_loss: bool,
+}
+
+#[derive(Default)]
+enum Phase {
+    /// The leader, if there is one, is another operator's.
+    #[default]
+    Watching,
+    Fencing {
+        epoch: Epoch,
+        preference: Preference,
+        decidable_since: Option<Moment>,
+    },
+    Appointing {
+        term: Term,
+        appointment: Command,
+    },
+    Elected(Term),
+}
+
+#[derive(Clone)]
+struct Term {
+    epoch: Epoch,
+    leader: Member,
+    /// The quorum that the leader was last told to count under, and that order's number.
+    quorum: Quorum,
+    sequence: u64,
+}
+
+impl Steward {
+    /// Whether time alone may soon change its mind.
+    pub(super) fn is_busy(&self) -> bool {
+        matches!(self.phase, Phase::Fencing { .. } | Phase::Appointing { .. }) || self.stalled_since.is_some()
+    }
+
+    /// Takes the next steps. An error says why the group has no working leader now.
+    pub(super) fn tend(&mut self, view: &GroupView, desk: &mut Desk) -> Result<(), Blocker> {
+        let leader = view::leader(view.reports);
+        match &self.phase {
+            Phase::Fencing { .. } => return self.count_answers(view, desk),
+            Phase::Appointing { term, .. } if leader.is_some_and(|leader| leader.epoch == term.epoch) => {
+                self.enter(Phase::Elected(term.clone()));
+            }
+            Phase::Appointing { term, appointment } if election::may_accept(view, term.leader, appointment) => {
+                let order = (term.leader, appointment.clone());
+                self.send([order], view, desk);
+                return Err(Blocker::Electing);
+            }
+            // An epoch has one appointment, whatever became of it.
+            Phase::Appointing { .. } => self.enter(Phase::Watching),
+            Phase::Watching | Phase::Elected(_) => {}
+        }
+
+        let stalled = leader.filter(|leader| leader.leadership.stalled);
+        self.stalled_since = stalled.map(|_| self.stalled_since.unwrap_or(view.now));
+        let stalled_for = self.stalled_since.map_or(Duration::ZERO, |since| view.now.since(since));
+        if election::is_due(view, leader, stalled_for) {
+            return self.elect(Preference { heir: None, avoid: stalled.map(|leader| leader.member) }, view, desk);
+        }
+        let Some(leader) = leader else { return election::can_start(view) };
+        self.change_membership(leader, stalled_for, view, desk)?;
+        self.hand_over(leader, view, desk)?;
+        match leader.leadership {
+            leadership if leadership.stalled => election::can_start(view).and(Err(Blocker::NoWriteQuorum)),
+            leadership if !leadership.serving => Err(Blocker::Electing),
+            _ => Ok(()),
+        }
+    }
+
+    fn elect(&mut self, preference: Preference, view: &GroupView, desk: &mut Desk) -> Result<(), Blocker> {
+        election::can_start(view)?;
+        desk.epoch.counter += 1;
+        // Leaving `Elected` also refuses whatever the old leader proposes from now on.
+        self.enter(Phase::Fencing { epoch: *desk.epoch, preference, decidable_since: None });
+        self.count_answers(view, desk)
+    }
+
+    fn count_answers(&mut self, view: &GroupView, desk: &mut Desk) -> Result<(), Blocker> {
+        let Phase::Fencing { epoch, preference, ref mut decidable_since } = self.phase else { return Ok(()) };
+        match election::decide(view, epoch, preference) {
+            Ok(winner)
+                if winner.is_final || view.now.since(*decidable_since.get_or_insert(view.now)) >= ANSWER_PATIENCE =>
+            {
+                self.possible_loss |= winner.possible_loss;
+                let term = Term { epoch, leader: winner.member, quorum: view.quorum.clone(), sequence: 0 };
+                self.enter(Phase::Appointing { term, appointment: winner.appointment.clone() });
+                self.send([(winner.member, winner.appointment)], view, desk);
+                Err(Blocker::Electing)
+            }
+            undecided => {
+                self.send(election::unfenced(view, epoch).map(|voter| (voter, Command::Fence { epoch })), view, desk);
+                Err(undecided.err().unwrap_or(Blocker::Electing))
+            }
+        }
+    }
+
+    fn change_membership(
+        &mut self,
+        leader: Leader,
+        stalled_for: Duration,
+        view: &GroupView,
+        desk: &mut Desk,
+    ) -> Result<(), Blocker> {
+        let is_storing = view.quorum.next.is_some();
+        let next = view.quorum.next.clone().or_else(|| membership::wanted(view, leader, stalled_for, desk.patience));
+        let is_settled = next.is_none() && leader.leadership.change.is_none();
+        let quorum = Quorum { current: view.quorum.current.clone(), next };
+        match &mut self.phase {
+            Phase::Elected(term) if term.epoch == leader.epoch => {
+                if term.quorum != quorum {
+                    (term.quorum, term.sequence, self.sent_at) = (quorum.clone(), term.sequence + 1, None);
+                }
+                if leader.leadership.sequence < term.sequence {
+                    let order = Command::Reconfigure { epoch: term.epoch, sequence: term.sequence, quorum };
+                    self.send([(leader.member, order)], view, desk);
+                    return Ok(());
+                }
+                if !is_storing && leader.leadership.change == Some(ChangeProgress::Proposed) {
+                    desk.store = quorum.next;
+                }
+            }
+            // Another operator may have elected past this leader without our knowing, so it may propose nothing.
+            _ if !is_settled && election::can_start(view).is_ok() => {
+                return self.elect(Preference { heir: Some(leader.member), avoid: None }, view, desk);
+            }
+            _ => {}
+        }
+        if is_settled {
+            let surplus = membership::surplus(view).filter(|&member| member != leader.member);
+            self.send(surplus.map(|member| (member, Command::Erase { epoch: leader.epoch })), view, desk);
+        }
+        Ok(())
+    }
+
+    fn hand_over(&mut self, leader: Leader, view: &GroupView, desk: &mut Desk) -> Result<(), Blocker> {
+        let is_steady = leader.leadership.change.is_none() && election::can_start(view).is_ok();
+        let Some(heir) = election::heir(view, leader).filter(|_| is_steady) else {
+            self.heir = None;
+            return Ok(());
+        };
+        if leader.leadership.heir == Some(heir) {
+            return self.elect(Preference { heir: Some(heir), avoid: None }, view, desk);
+        }
+        match self.heir {
+            Some((known, since)) if known == heir && view.now.since(since) < desk.patience.return_leader => {}
+            known => {
+                if known.is_some_and(|(known, _)| known == heir) {
+                    desk.commands.push((leader.member, Command::HandOver { epoch: leader.epoch, heir }));
+                }
+                // A hand-over that fails is tried again only after the same wait, since each one pauses writes.
+                self.heir = Some((heir, view.now));
+            }
+        }
+        Ok(())
+    }
+
+    fn enter(&mut self, phase: Phase) {
+        *self = Self { phase, possible_loss: self.possible_loss, ..Self::default() };
+    }
+
+    /// Sends orders at once the first time, and then at intervals until their effect shows.
+    fn send(&mut self, orders: impl IntoIterator<Item = (Member, Command)>, view: &GroupView, desk: &mut Desk) {
+        if self.sent_at.is_none_or(|sent| view.now.since(sent) >= RESEND_INTERVAL) {
+            let before = desk.commands.len();
+            desk.commands.extend(orders);
+            self.sent_at = (desk.commands.len() > before).then_some(view.now);
+        }
+    }
+}

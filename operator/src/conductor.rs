@@ -1,0 +1,315 @@
+//! Runs one cluster's coordinator: the I/O between it, the page store and the agents. Both shells use it.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use ballast_control::catalog::{Page, PageId};
+use ballast_control::messages::{Caller, Hello, ToAgent, ToOperator};
+use ballast_control::transport::{self, Connection, HEARTBEAT_INTERVAL};
+use ballast_control::{ClusterId, Moment, NodeId, ids};
+pub use ballast_plan::coordinator::Token;
+use ballast_plan::coordinator::{
+    Action, Coordinator, Observation, Patience, STEP_INTERVAL, Stop, StoreReply, StoreRequest,
+};
+use ballast_plan::{Declared, catalog_edits};
+use tokio::sync::{mpsc, watch};
+use tokio::task::{AbortHandle, JoinSet};
+use tokio::time::{sleep, timeout};
+use tracing::{Instrument, debug, error, info, info_span, warn};
+
+const REDIAL_DELAY: Duration = Duration::from_millis(50);
+const REFUSED_DELAY: Duration = Duration::from_secs(1);
+/// How long a state that is about to pass, such as agents yet to be heard, is kept out of status.
+const SETTLING_LIMIT: Duration = Duration::from_secs(2);
+const PUBLISH_INTERVAL: Duration = Duration::from_millis(50);
+const QUEUED_EVENTS: usize = 256;
+
+/// Where a catalog's pages are kept. Every call must end in bounded time.
+pub trait PageStore: Send + Sync + 'static {
+    fn list(&self) -> impl Future<Output = anyhow::Result<Vec<(PageId, Token, Vec<u8>)>>> + Send;
+
+    /// Never from a cache.
+    fn read(&self, page: PageId) -> impl Future<Output = anyhow::Result<Option<(Token, Vec<u8>)>>> + Send;
+
+    /// Writes only if the page's token is `expected`, or with `None` if it does not exist.
+    fn swap(
+        &self,
+        page: PageId,
+        expected: Option<Token>,
+        bytes: Vec<u8>,
+    ) -> impl Future<Output = anyhow::Result<Token>> + Send;
+}
+
+/// Dropping it stops the coordinator.
+pub struct Conductor {
+    declared: watch::Sender<Option<Declared>>,
+    observations: watch::Receiver<Arc<Observation>>,
+    task: AbortHandle,
+}
+
+impl Conductor {
+    /// Takes the catalog over, and dials the nodes in it.
+    pub fn start(cluster_name: String, store: impl PageStore) -> Self {
+        let (declared, wishes) = watch::channel(None);
+        let (publisher, observations) = watch::channel(Arc::default());
+        let (events, inbox) = mpsc::channel(QUEUED_EVENTS);
+        let span = info_span!("cluster", name = cluster_name);
+        let shell = Shell {
+            coordinator: Coordinator::new(ClusterId(ids::random()), Patience::default()),
+            cluster_name,
+            store: Arc::new(store),
+            events,
+            tasks: JoinSet::new(),
+            dials: BTreeMap::new(),
+            publisher: Publisher { sender: publisher, changed_at: None, published_at: Moment(0) },
+        };
+        Self { declared, observations, task: tokio::spawn(shell.run(inbox, wishes).instrument(span)).abort_handle() }
+    }
+
+    /// The latest wishes. Elections need none.
+    pub fn declare(&self, declared: Declared) {
+        let declared = Some(declared);
+        if *self.declared.borrow() != declared {
+            self.declared.send_replace(declared);
+        }
+    }
+
+    /// The first value is the default, which says nothing about the cluster.
+    pub fn observations(&self) -> watch::Receiver<Arc<Observation>> {
+        self.observations.clone()
+    }
+
+    /// Resolves once another operator has taken over.
+    pub async fn superseded(&self) {
+        self.declared.closed().await;
+    }
+}
+
+impl Drop for Conductor {
+    fn drop(&mut self) {
+        self.task.abort();
+    }
+}
+
+enum Event {
+    Store(StoreReply),
+    /// From the node that was dialed at this address.
+    Agent(NodeId, Arc<str>, AgentEvent),
+}
+
+enum AgentEvent {
+    Connected(mpsc::UnboundedSender<ToAgent>),
+    Heard(ToOperator),
+    Lost,
+}
+
+struct Dial {
+    address: Arc<str>,
+    task: AbortHandle,
+    outbox: Option<mpsc::UnboundedSender<ToAgent>>,
+}
+
+struct Shell<S> {
+    coordinator: Coordinator,
+    cluster_name: String,
+    store: Arc<S>,
+    events: mpsc::Sender<Event>,
+    tasks: JoinSet<()>,
+    dials: BTreeMap<NodeId, Dial>,
+    publisher: Publisher,
+}
+
+impl<S: PageStore> Shell<S> {
+    async fn run(mut self, mut inbox: mpsc::Receiver<Event>, mut wishes: watch::Receiver<Option<Declared>>) {
+        let mut events = Vec::new();
+        while self.coordinator.stop().is_none() {
+            let mut must_plan = false;
+            tokio::select! {
+                _ = inbox.recv_many(&mut events, QUEUED_EVENTS) => {}
+                Ok(()) = wishes.changed() => must_plan = true,
+                () = sleep(self.publisher.pause()) => {}
+            }
+            let now = Moment::now();
+            for event in events.drain(..) {
+                must_plan |= matches!(event, Event::Store(_));
+                self.take(event, now);
+            }
+            if must_plan {
+                self.dial_nodes(now);
+                wishes.borrow().iter().for_each(|declared| self.plan(declared));
+            }
+            self.coordinator.step(now).into_iter().for_each(|action| self.act(action, now));
+            self.publisher.publish(&self.coordinator, now);
+            while self.tasks.try_join_next().is_some() {}
+        }
+        self.tasks.shutdown().await;
+        if let Some(stop @ Stop::RolledBack(_)) = self.coordinator.stop() {
+            error!("refusing to act: {stop}");
+            self.publisher.sender.send_replace(Arc::new(self.coordinator.observe()));
+            // Starting again would only take another generation on the same stale catalog.
+            std::future::pending::<()>().await;
+        }
+    }
+
+    fn take(&mut self, event: Event, now: Moment) {
+        self.publisher.changed_at.get_or_insert(now);
+        let (node, address, event) = match event {
+            Event::Store(reply) => return self.coordinator.store_replied(reply, now),
+            Event::Agent(node, address, event) => (node, address, event),
+        };
+        let Some(dial) = self.dials.get_mut(&node).filter(|dial| Arc::ptr_eq(&dial.address, &address)) else { return };
+        match event {
+            AgentEvent::Connected(outbox) => dial.outbox = Some(outbox),
+            AgentEvent::Heard(message) => self.coordinator.heard(node, message, now),
+            AgentEvent::Lost => self.coordinator.lost(node, now),
+        }
+    }
+
+    /// Each round of edits lets the planners see further.
+    fn plan(&mut self, declared: &Declared) {
+        while let Some(catalog) = self.coordinator.intended()
+            && let edits = catalog_edits(declared, catalog)
+            && !edits.is_empty()
+        {
+            self.coordinator.edit(edits);
+        }
+    }
+
+    fn dial_nodes(&mut self, now: Moment) {
+        let Some((cluster, generation)) = self.coordinator.identity() else { return };
+        for node in self.coordinator.stored().clone().nodes() {
+            if self.dials.get(&node.id).is_some_and(|dial| *dial.address == node.peer_address) {
+                continue;
+            }
+            let address: Arc<str> = node.peer_address.as_str().into();
+            let from = Caller::Operator(generation);
+            let hello = Hello { cluster, cluster_name: self.cluster_name.clone(), to: node.id, from };
+            let task = self.tasks.spawn(keep_connected(address.clone(), hello, self.events.clone()).in_current_span());
+            if let Some(moved) = self.dials.insert(node.id, Dial { address, task, outbox: None }) {
+                moved.task.abort();
+                self.coordinator.lost(node.id, now);
+            }
+        }
+    }
+
+    fn act(&mut self, action: Action, now: Moment) {
+        self.publisher.changed_at.get_or_insert(now);
+        match action {
+            Action::Send(node, message) => {
+                // If the connection is gone, its loss is already on its way to the coordinator.
+                self.dials.get(&node).and_then(|dial| dial.outbox.as_ref()?.send(message).ok());
+            }
+            Action::Store(request) => {
+                let (store, events) = (self.store.clone(), self.events.clone());
+                let task = async move { _ = events.send(Event::Store(ask(&*store, request).await)).await };
+                self.tasks.spawn(task.in_current_span());
+            }
+        }
+    }
+}
+
+struct Publisher {
+    sender: watch::Sender<Arc<Observation>>,
+    /// Since when there may be something new to publish.
+    changed_at: Option<Moment>,
+    published_at: Moment,
+}
+
+impl Publisher {
+    fn pause(&self) -> Duration {
+        if self.changed_at.is_some() { PUBLISH_INTERVAL } else { STEP_INTERVAL }
+    }
+
+    fn publish(&mut self, coordinator: &Coordinator, now: Moment) {
+        let Some(changed_at) = self.changed_at else { return };
+        if now.since(self.published_at) < PUBLISH_INTERVAL || coordinator.intended().is_none() {
+            return;
+        }
+        self.published_at = now;
+        let observation = coordinator.observe();
+        let is_first = self.sender.borrow().catalog.cluster().is_none();
+        let is_settling = observation.nodes.values().any(|node| if node.up { !node.current } else { is_first });
+        if is_settling && now.since(changed_at) < SETTLING_LIMIT {
+            return;
+        }
+        self.changed_at = None;
+        if **self.sender.borrow() != observation {
+            self.sender.send_replace(Arc::new(observation));
+        }
+    }
+}
+
+async fn ask(store: &impl PageStore, request: StoreRequest) -> StoreReply {
+    let decode = |id: PageId, bytes: &[u8]| {
+        Page::decode(bytes).map_err(|cause| anyhow::anyhow!("cannot read catalog page {id}: {cause}"))
+    };
+    let (failure, reply) = match request {
+        StoreRequest::List => {
+            let decode_all = |pages: Vec<(PageId, Token, Vec<u8>)>| {
+                pages.into_iter().map(|(id, token, bytes)| Ok((id, token, decode(id, &bytes)?))).collect()
+            };
+            (StoreReply::ListFailed, store.list().await.and_then(decode_all).map(StoreReply::Listed))
+        }
+        StoreRequest::Read(id) => {
+            let decode_one = |(token, bytes): (Token, Vec<u8>)| Ok((token, Box::new(decode(id, &bytes)?)));
+            let found = store.read(id).await.and_then(|found| found.map(decode_one).transpose());
+            (StoreReply::Failed(id), found.map(|found| StoreReply::Read(id, found)))
+        }
+        StoreRequest::Swap { page, expected, content } => {
+            let token = store.swap(page, expected, content.encode()).await;
+            (StoreReply::Failed(page), token.map(|token| StoreReply::Swapped(page, token)))
+        }
+    };
+    reply.unwrap_or_else(|error| {
+        warn!("a catalog request failed: {error:#}");
+        failure
+    })
+}
+
+async fn keep_connected(address: Arc<str>, hello: Hello, events: mpsc::Sender<Event>) {
+    let node = hello.to;
+    let tell = async |event| _ = events.send(Event::Agent(node, address.clone(), event)).await;
+    loop {
+        let mut delay = REDIAL_DELAY;
+        match Connection::dial(&address, &hello).await {
+            Err(error) => debug!(%node, "cannot reach an agent: {error}"),
+            Ok(Connection { mut reader, mut writer }) => {
+                let (outbox, mut outgoing) = mpsc::unbounded_channel();
+                tell(AgentEvent::Connected(outbox)).await;
+                let mut is_welcome = false;
+                let listen = async {
+                    loop {
+                        let message = reader.next_or_silence().await?;
+                        match &message {
+                            ToOperator::Heartbeat => continue,
+                            ToOperator::Refused(_) => delay = REFUSED_DELAY,
+                            ToOperator::Welcome(_) => {
+                                is_welcome = true;
+                                info!(%node, "reached an agent");
+                            }
+                            _ => {}
+                        }
+                        tell(AgentEvent::Heard(message)).await;
+                    }
+                };
+                let speak = async {
+                    loop {
+                        let message = timeout(HEARTBEAT_INTERVAL, outgoing.recv()).await.ok().flatten();
+                        transport::send(&mut writer, &message.unwrap_or(ToAgent::Heartbeat)).await?;
+                    }
+                };
+                let ended: io::Result<()> = tokio::select! {
+                    ended = listen => ended,
+                    ended = speak => ended,
+                };
+                if let (true, Err(error)) = (is_welcome, ended) {
+                    info!(%node, "lost an agent: {error}");
+                    tell(AgentEvent::Lost).await;
+                }
+            }
+        }
+        sleep(delay).await;
+    }
+}
