@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 import time
@@ -10,9 +11,11 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Self
 
+from harness.clients import Addresses, partition_leaders
 from harness.processes import CommandError, free_ports, run
 from harness.tools import REPOSITORY
 from harness.waiting import wait_for
+from harness.wire import KafkaConnection
 
 MAX_NODES = 8
 
@@ -117,12 +120,21 @@ class DevCluster:
     def mongo_uri(self) -> str:
         return "mongodb://" + ",".join(f"127.0.0.1:{self.mongo_port + node}" for node in range(self._node_count))
 
+    @property
+    def addresses(self) -> Addresses:
+        return Addresses(self.bootstrap, self.mongo_uri)
+
+    def connect_to_leader(self, topic: str) -> KafkaConnection:
+        """A plain connection to the leader of the topic's first partition."""
+        return KafkaConnection(self.kafka_port + partition_leaders(self.bootstrap, topic)[0])
+
     def status(self) -> dict[str, Any]:
         status: dict[str, Any] = json.loads(run(self.binary, "status", "--dir", self.data, "-o", "json"))
         return status
 
     def node(self, node: int) -> dict[str, Any]:
-        return next(entry for entry in self.status()["nodes"] if entry["id"] == node)
+        nodes: dict[int, dict[str, Any]] = {entry["id"]: entry for entry in self.status()["nodes"]}
+        return nodes[node]
 
     def node_pids(self) -> dict[int, int]:
         return {entry["id"]: entry["pid"] for entry in self.status()["nodes"] if entry.get("pid")}
@@ -138,6 +150,13 @@ class DevCluster:
         pid = self.node_pids()[node]
         os.kill(pid, signal.SIGKILL)
         wait_for(f"node {node} to die", lambda: not is_running(pid), interval=0.01)
+
+    def wipe_node(self, node: int) -> None:
+        """Kills a node and removes its data. Returns once the status shows that it is gone."""
+        folder = self.node(node)["dataDir"]
+        self.kill_node(node)
+        shutil.rmtree(folder)
+        wait_for(f"node {node} to be missed", lambda: not self.status()["balanced"])
 
     @contextmanager
     def frozen(self, *nodes: int) -> Iterator[None]:

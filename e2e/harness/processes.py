@@ -19,9 +19,9 @@ def run(
     """Runs a command to its end and returns its standard output."""
     done = subprocess.run(command, input=stdin, capture_output=True, text=True, timeout=seconds, env=environment)
     if done.returncode != 0:
-        raise CommandError(
-            f"`{shlex.join(map(str, command))}` exited with {done.returncode}:\n{done.stderr}{done.stdout}"
-        )
+        error = CommandError(done.stderr + done.stdout)
+        error.add_note(f"`{shlex.join(map(str, command))}` exited with {done.returncode}")
+        raise error
     return done.stdout
 
 

@@ -13,6 +13,7 @@ REPOSITORY = Path(__file__).resolve().parents[2]
 CACHE = Path(os.environ.get("BALLAST_TOOLS") or Path.home() / ".cache/ballast")
 KAFKA_VERSION = "4.4.0"
 KUBERNETES_VERSION = "1.34.3"
+KIND_MODULE = "sigs.k8s.io/kind@v0.30.0"  # Its default node image runs Kubernetes 1.34.
 
 
 class MissingToolError(Exception):
@@ -91,6 +92,22 @@ def kubernetes_servers() -> Path:
     """The folder of the control plane, the kubelet, kube-proxy and CoreDNS."""
     parts = (f"kubernetes-{part}={KUBERNETES_VERSION}" for part in ("server", "node"))
     return conda("kubernetes-servers", *parts, "coredns")
+
+
+def linters() -> Path:
+    """The folder of shellcheck and actionlint."""
+    return conda("linters", "shellcheck", "actionlint")
+
+
+def kind() -> Path:
+    """The kind program, built from its Go module."""
+
+    def create(folder: Path) -> None:
+        if not shutil.which("go"):
+            raise MissingToolError(f"go must be on PATH, to build {KIND_MODULE}")
+        _install(KIND_MODULE, ["env", f"GOBIN={folder}", "go", "install", KIND_MODULE])
+
+    return _cached("kind", (KIND_MODULE,), create) / "kind"
 
 
 def _cached(name: str, recipe: tuple[str, ...], create: Callable[[Path], None]) -> Path:

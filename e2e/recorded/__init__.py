@@ -1,0 +1,1 @@
+"""MongoDB 8.0's recorded answers, and their runner."""

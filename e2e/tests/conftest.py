@@ -1,0 +1,49 @@
+"""Options, and the logs of failed tests."""
+
+import re
+import shutil
+import signal
+from collections.abc import Generator
+
+import pytest
+
+from harness.dev import DevCluster
+from harness.kubernetes.installation import DEFAULT_PROVIDER, PROVIDERS
+from harness.kubernetes.provider import Provider
+from harness.tools import REPOSITORY
+
+LOGS = REPOSITORY / "target/e2e-logs"
+
+
+def pytest_addoption(parser):
+    parser.addoption("--full", action="store_true", help="also run the slow tests")
+    parser.addoption("--provider", choices=sorted(PROVIDERS), default=DEFAULT_PROVIDER, help="where Kubernetes runs")
+
+
+def pytest_configure():
+    # Like Ctrl-C, so that fixtures stop their servers.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--full"):
+        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("slow")])
+        items[:] = [item for item in items if not item.get_closest_marker("slow")]
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+    report = yield
+    if report.failed:
+        folder = LOGS / re.sub(r"[^\w.-]+", "_", item.name)[:100]
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir(parents=True)
+        for fixture in (item.funcargs or {}).values():
+            if isinstance(fixture, DevCluster) and fixture.folder.exists():
+                for log in fixture.folder.rglob("*.log"):
+                    if log.parent in (fixture.folder, fixture.data, fixture.data / "logs"):
+                        shutil.copy(log, folder)
+            elif isinstance(fixture, Provider):
+                fixture.save_logs(folder)
+        report.sections.append(("server logs", str(folder)))
+    return report

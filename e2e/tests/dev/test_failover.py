@@ -1,0 +1,110 @@
+"""Real clients write through each fault, and every acknowledged write is read back once and in order."""
+
+import signal
+from contextlib import contextmanager
+
+import pytest
+
+from harness import manifests
+from harness.clients import consume, mongo_client, produce
+from harness.workload import Workload
+
+
+@contextmanager
+def steady_writes(cluster):
+    with Workload(cluster.addresses) as workload:
+        workload.wait_for_progress()
+        yield workload
+        cluster.wait_until_balanced()
+        workload.wait_for_progress()
+        assert workload.violations() == []
+
+
+def leader_of_both(cluster, workload):
+    """A node that leads a partition and a shard."""
+    return min({shard["leader"] for shard in cluster.status()["shards"]} & set(workload.leaders().values()))
+
+
+def test_a_killed_leader(own):
+    with steady_writes(own) as workload:
+        own.kill_node(leader_of_both(own, workload))
+        workload.wait_for_progress()
+
+
+def test_a_frozen_leader_is_replaced_and_then_thawed(own):
+    with steady_writes(own) as workload, own.frozen(leader_of_both(own, workload)):
+        workload.wait_for_progress()
+
+
+def test_a_wiped_leader_is_refilled_and_then_carries_the_quorum(own):
+    with steady_writes(own) as workload:
+        wiped = leader_of_both(own, workload)
+        own.wipe_node(wiped)
+        workload.wait_for_progress()
+        own.wait_until_balanced()
+        with own.frozen((wiped + 1) % 3):
+            workload.wait_for_progress()
+
+
+@pytest.mark.parametrize("how", ["SIGKILL", "SIGTERM"])
+def test_everything_stops_at_once_and_starts_again(own, how):
+    with steady_writes(own):
+        if how == "SIGKILL":
+            own.kill_everything()
+        else:
+            assert own.stop(signal.SIGTERM) == 0
+        own.start()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("durability", ["Disk", "Replicated"])
+def test_every_node_is_killed_and_frozen_in_turn(own, durability):
+    own.apply(manifests.topic("events", 12, replication={"durability": durability}))
+    with Workload(own.addresses, topic="events") as workload:
+        for node in [0, 1, 2] * 2:
+            own.kill_node(node)
+            workload.wait_for_progress()
+            own.wait_until_balanced()
+            with own.frozen((node + 1) % 3):
+                workload.wait_for_progress()
+            own.wait_until_balanced()
+        assert workload.violations() == []
+
+
+@pytest.mark.manifest(
+    manifests.storage_cluster(shards=1) + manifests.topic("orders") + manifests.collection("customers", {"_id": 1})
+)
+def test_all_data_outlives_the_wiping_of_every_node_in_turn(own):
+    """In the end no first copy is left, so whichever node leads was refilled by another."""
+    filler = bytes(range(256)) * 1024
+    records = [b"%d" % number + filler for number in range(100)]
+    documents = [{"_id": number, "filler": filler} for number in range(600)]
+    produce(own.bootstrap, "orders", [{"value": record} for record in records])
+    with mongo_client(own.mongo_uri) as client:
+        customers = client[manifests.DATABASE].customers
+        customers.insert_many(documents)
+        customers.delete_one({"_id": documents.pop()["_id"]})
+        # A clean stop stores the shard's documents, so that its log need not hold them.
+        own.stop()
+        own.start()
+        for node in range(3):
+            own.wait_until_balanced()
+            own.wipe_node(node)
+        own.wait_until_balanced()
+        assert list(customers.find().sort("_id")) == documents
+    assert [message.value() for message in consume(own.bootstrap, "orders", [0])[0]] == records
+
+
+def test_the_workload_notices_damage_to_what_it_wrote(own):
+    with Workload(own.addresses) as workload, mongo_client(own.mongo_uri) as client:
+        workload.wait_for_progress()
+        assert workload.violations() == []
+        first = consume(own.bootstrap, "orders", [0])[0][0]
+        produce(own.bootstrap, "orders", [{"key": first.key(), "value": first.value(), "partition": 0}])
+        customers = client[manifests.DATABASE].customers
+        customers.update_one({"w1": 1}, {"$inc": {"w1": 1}})
+        customers.delete_one({"w3": 1})
+        found = "\n".join(workload.violations())
+    assert "partition 0: 1 duplicated: [0]" in found
+    assert ": 1 duplicated: [1]" in found
+    assert "3 lost: [3, 4, 5]" in found

@@ -1,0 +1,164 @@
+"""What a user of kubectl and Helm sees."""
+
+import re
+import shutil
+from functools import partial
+
+import pytest
+
+from harness import manifests
+from harness.clients import Addresses
+from harness.kubernetes.installation import CHART, cluster
+from harness.processes import CommandError
+from harness.waiting import wait_for
+from harness.workload import Workload
+
+pytestmark = pytest.mark.timeout(900)
+KINDS = ["collections", "shardzones", "storageclusters", "topics"]
+
+
+def conditions(resource):
+    return {condition["type"]: condition for condition in resource.get("status", {}).get("conditions", [])}
+
+
+def zones_of_pods(namespace):
+    nodes = {node["metadata"]["name"]: node["metadata"]["labels"] for node in namespace.get("nodes")["items"]}
+    pods = namespace.get("pods")["items"]
+    return {pod["metadata"]["name"]: nodes[pod["spec"]["nodeName"]]["topology.kubernetes.io/zone"] for pod in pods}
+
+
+def test_the_quickstart_gets_pods_claims_and_conditions(quickstart):
+    zones = zones_of_pods(quickstart)
+    assert sorted(zones.values()) == ["zone-1", "zone-2", "zone-3"]
+    assert {f"demo-{node['id']}": node["zone"] for node in quickstart.status()["nodes"]} == zones
+    claims = quickstart.get("persistentvolumeclaims")["items"]
+    assert [(c["status"]["phase"], c["spec"]["resources"]["requests"]["storage"]) for c in claims] == [
+        ("Bound", "10Gi")
+    ] * 3
+    quickstart.kubectl("wait", "storagecluster/demo", "--for", "condition=Balanced")
+    for resource in quickstart.get("ballast")["items"]:
+        assert conditions(resource)["Ready"]["observedGeneration"] == resource["metadata"]["generation"]
+
+
+def test_both_clients_work_through_the_service(quickstart):
+    service = Addresses(f"{quickstart.service_host}:9092", f"mongodb://{quickstart.service_host}:27017")
+    with quickstart.client(partial(Workload, service)) as workload:
+        workload.wait_for_progress()
+        assert workload.violations() == []
+
+
+def test_one_operator_is_active_and_its_standby_is_elsewhere(operator):
+    operator.wait_for_standby()
+    zones = zones_of_pods(operator)
+    assert operator.active_pod() in zones
+    assert len(set(zones.values())) == 2
+
+
+@pytest.mark.parametrize(
+    ("kind", "row"),
+    [
+        ("storagecluster", {"NAME": "demo", "NODES": "3", "READY": "True"}),
+        ("topic", {"NAME": "orders", "CLUSTER": "demo", "PARTITIONS": "12", "READY": "True"}),
+        ("collection", {"NAME": "customers", "CLUSTER": "demo", "DATABASE": "shop", "READY": "True"}),
+    ],
+)
+def test_printer_columns(quickstart, kind, row):
+    headings, cells = quickstart.kubectl("get", kind, row["NAME"]).splitlines()
+    assert row.items() <= dict(zip(headings.split(), cells.split(), strict=True)).items()
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_explain_describes_every_field(operator, kind):
+    explained = operator.kubectl("explain", f"{kind}.spec")
+    assert "FIELDS:" in explained
+    assert "<no description>" not in explained
+
+
+@pytest.mark.parametrize(
+    ("manifest", "cause"),
+    [
+        (manifests.topic("bad", replication={"replicas": 2, "minInSync": 3}), "minInSync cannot be above replicas"),
+        (manifests.topic("orders", 11), "partitions cannot be reduced"),
+        (manifests.topic("orders", 12, cluster="other"), "cluster cannot be changed"),
+        (manifests.topic("bad", name="a/b"), "Kafka topic name"),
+        (manifests.topic("bad", partitons=3), "unknown field"),
+        (manifests.collection("customers", {"region": 1}), "shardKey cannot be changed"),
+        (manifests.collection("customers", None), "shardKey cannot be changed"),
+        (manifests.collection("bad", {"a": "hashed", "b": "hashed"}), "at most one field"),
+        (manifests.storage_cluster(nodes=0), "spec.nodes"),
+    ],
+    ids=lambda value: "" if value.startswith("---") else value,
+)
+def test_a_bad_change_is_refused_at_apply_time(quickstart, manifest, cause):
+    with pytest.raises(CommandError, match=re.escape(cause)):
+        quickstart.apply(manifest)
+
+
+def test_a_topic_explains_a_problem_then_becomes_ready_grows_and_is_deleted(quickstart):
+    def events():
+        return quickstart.get("events", "--field-selector", "involvedObject.name=logs")["items"]
+
+    quickstart.apply(manifests.topic("logs", config={"no.such.setting": 1}))
+    quickstart.kubectl("wait", "topic/logs", "--for", "condition=Ready=False")
+    assert "no.such.setting" in conditions(quickstart.get("topic/logs"))["Ready"]["message"]
+    wait_for("a warning", lambda: any(e["type"] == "Warning" and "no.such.setting" in e["message"] for e in events()))
+    for partitions in (2, 5):
+        quickstart.apply(manifests.topic("logs", partitions))
+        quickstart.kubectl("wait", "topic/logs", "--for", "condition=Ready")
+        with quickstart.client(partial(Workload, quickstart.addresses, "logs")) as workload:
+            assert len(workload.leaders()) == partitions
+            workload.wait_for_progress()
+    wait_for("an event of recovery", lambda: any(event["type"] == "Normal" for event in events()))
+    quickstart.kubectl("delete", "topic/logs", "--timeout", "1m")
+
+
+def test_the_operator_may_not_do_more_than_it_needs(operator):
+    account = "--as=system:serviceaccount:ballast-system:ballast-operator"
+    for action in (
+        "get secrets",
+        "delete persistentvolumeclaims",
+        "delete configmaps",
+        "create pods --subresource=exec",
+    ):
+        with pytest.raises(CommandError, match=r"(?m)^no$"):
+            operator.kubectl("auth", "can-i", *action.split(), account)
+
+
+def test_replicas_spread_over_zones_and_a_shard_zone_stays_on_its_nodes(provider, operator):
+    german = [{"collection": "accounts", "min": {"region": "DE"}, "max": {"region": "DF"}}]
+    manifest = (
+        manifests.storage_cluster(pools=[{"name": "eu", "nodes": 3}])
+        + manifests.shard_zone("eu", "eu", german, shards=2)
+        + manifests.shard_zone("first", "", [], nodeSelector={"topology.kubernetes.io/zone": "zone-1"})
+        + manifests.collection("accounts", {"region": 1})
+    )
+    with cluster(provider, "zones", manifest) as world:
+        assert {"demo-0", "demo-eu-0", "demo-eu-2"} <= set(zones_of_pods(world))
+        status = world.status()
+        nodes = {node["id"]: node for node in status["nodes"]}
+
+        def placement(shard_zone, attribute):
+            shards = [shard for shard in status["shards"] if shard["zone"] == shard_zone]
+            return [sorted(nodes[node][attribute] for node in shard["replicas"]) for shard in shards]
+
+        assert placement(None, "zone") + placement("eu", "zone") == [["zone-1", "zone-2", "zone-3"]] * 5
+        assert placement("eu", "pool") == [["eu"] * 3] * 2
+        assert placement("first", "zone") == [["zone-1"] * 2]
+
+
+def test_definitions_and_data_survive_an_upgrade_and_an_uninstall(operator, quickstart, tmp_path):
+    with quickstart.client(partial(Workload, quickstart.addresses)) as workload:
+        workload.wait_for_progress()
+        newer = shutil.copytree(CHART, tmp_path / "chart")
+        definition = newer / "templates/crd-topics.yaml"
+        definition.write_text(definition.read_text().replace("A Kafka topic in", "A newer topic in"))
+        operator.helm("upgrade", "ballast", newer, "--reuse-values", "--wait")
+        assert "A newer topic in" in operator.kubectl("get", "crd/topics.ballast.dev", "-o", "json")
+        operator.helm("uninstall", "ballast", "--wait")
+        operator.kubectl("wait", "pods", "--all", "--for", "delete", "--timeout", "1m")
+        assert len(quickstart.get("ballast")["items"]) == 3
+        workload.wait_for_progress()
+        operator.install()
+        quickstart.wait_until_balanced()
+        workload.wait_for_progress()
+        assert workload.violations() == []
