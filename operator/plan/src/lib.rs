@@ -14,3 +14,4 @@ pub use declared::Declared;
 pub use layout::catalog_edits;
 pub use slots::{Numbering, ORDINAL_LABEL, POOL_LABEL, Slot, node_slots};
 pub use status::{Event, ResourceReport, Status, events, status};
+pub use wording::listed;

@@ -5,7 +5,7 @@ use std::fmt::Display;
 const SHOWN: usize = 5;
 
 /// The first few items and the count of the rest, or `None` when there is none.
-pub(crate) fn listed(items: impl IntoIterator<Item = impl Display>) -> Option<String> {
+pub fn listed(items: impl IntoIterator<Item = impl Display>) -> Option<String> {
     let mut items = items.into_iter();
     let shown: Vec<_> = items.by_ref().take(SHOWN).map(|item| item.to_string()).collect();
     match (shown.is_empty(), items.count()) {

@@ -23,6 +23,9 @@ pub struct Status {
     /// Why the operator refuses to act at all.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub halted: Option<String>,
+    /// The active operator's Pod. Filled in on Kubernetes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub operator: Option<String>,
     pub nodes: Vec<NodeStatus>,
     pub shards: Vec<ShardStatus>,
     pub topics: Vec<TopicStatus>,
@@ -40,6 +43,8 @@ pub struct NodeStatus {
     pub pool: String,
     pub zone: String,
     pub up: bool,
+    /// It serves clients from the latest catalog.
+    pub current: bool,
     /// `host:port` for Kafka clients.
     pub kafka: String,
     /// `host:port` for MongoDB drivers.
@@ -114,6 +119,7 @@ pub fn status(declared: &Declared, observation: &Observation) -> Status {
         ready: resources.iter().all(|report| report.is(READY) || declared.deletions.contains(&report.key)),
         balanced: resources.iter().any(|report| report.is(BALANCED)),
         halted: observation.halted.clone(),
+        operator: None,
         nodes: catalog.nodes().map(|node| node_status(&cluster, node, observation)).collect(),
         shards: catalog.shards().map(|shard| shard_status(shard, observation)).collect(),
         topics: catalog.topics().map(|topic| topic_status(topic, observation)).collect(),
@@ -135,6 +141,7 @@ fn node_status(cluster: &str, node: &catalog::Node, observation: &Observation) -
         pool: node.pool.clone(),
         zone: node.zone.clone(),
         up: health.up,
+        current: health.current,
         kafka: format!("{}:{}", node.client_host, node.kafka_port),
         mongo: format!("{}:{}", node.client_host, node.mongo_port),
         problem: health.problem,

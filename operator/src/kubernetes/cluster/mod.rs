@@ -1,0 +1,270 @@
+//! Looks after one cluster while this operator is active.
+//!
+//! One loop, which never waits for the API server, feeds the conductor and judges what it observes. Three others
+//! carry that judgement out, each at its own pace, so that a slow status write never delays a Pod.
+
+mod finalizers;
+mod judge;
+mod notices;
+mod statuses;
+mod workload;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use ballast_control::Moment;
+use ballast_crds::{Collection, Kind, Resource, ShardZone, StorageCluster, Topic};
+use ballast_plan::{ResourceReport, Slot, Status};
+use k8s_openapi::api::core::v1::ObjectReference;
+use kube::api::{ApiResource, DynamicObject};
+use kube::{Api, Client};
+use tokio::sync::watch;
+use tokio::task::AbortHandle;
+use tokio::time::{sleep, timeout};
+use tracing::Instrument;
+
+use self::judge::{Facts, Freshness};
+use self::notices::Notices;
+use super::api::RETRY;
+use super::events::Events;
+use super::lease::{Reach, Tenure};
+use super::mirror::Key;
+use super::objects::Installation;
+use super::pages::ConfigMapPages;
+use super::snapshot::Snapshot;
+use crate::conductor::Conductor;
+
+const JUDGE_INTERVAL: Duration = Duration::from_millis(100);
+/// A takeover leaves statuses as they are. If the catalog is still not open after this long, they say so.
+const OPENING_LIMIT: Duration = Duration::from_secs(10);
+
+/// What all clusters share.
+pub(super) struct Context {
+    pub client: Client,
+    pub events: Events,
+    pub installation: Installation,
+    pub tenure: watch::Receiver<Tenure>,
+}
+
+pub(super) struct Summary {
+    pub status: Status,
+    pub reach: Reach,
+}
+
+/// Dropping it stops all work on the cluster.
+pub(super) struct Keeper {
+    snapshot: watch::Sender<Arc<Snapshot>>,
+    summary: watch::Receiver<Option<Summary>>,
+    task: AbortHandle,
+}
+
+impl Keeper {
+    pub(super) fn start(context: Arc<Context>, (namespace, name): Key, snapshot: Snapshot) -> Self {
+        let span = tracing::info_span!("in", namespace);
+        let (snapshot, snapshots) = watch::channel(Arc::new(snapshot));
+        let (publisher, summary) = watch::channel(None);
+        let work = Work { context, namespace, name, snapshots, summary: publisher };
+        Self { snapshot, summary, task: tokio::spawn(work.run().instrument(span)).abort_handle() }
+    }
+
+    /// False once the StorageCluster has come, gone or been replaced, which takes a new keeper.
+    pub(super) fn fits(&self, snapshot: &Snapshot) -> bool {
+        let uid = |snapshot: &Snapshot| snapshot.cluster().map(|cluster| cluster.metadata.uid.clone());
+        uid(&self.snapshot.borrow()) == uid(snapshot) && !self.task.is_finished()
+    }
+
+    pub(super) fn update(&self, snapshot: Snapshot) {
+        set(&self.snapshot, Arc::new(snapshot));
+    }
+
+    pub(super) fn summary<T>(&self, read: impl FnOnce(&Summary) -> T) -> Option<T> {
+        self.summary.borrow().as_ref().map(read)
+    }
+}
+
+impl Drop for Keeper {
+    fn drop(&mut self) {
+        self.task.abort();
+    }
+}
+
+/// What is due. It holds no offset or lag, so it stays the same while clients write.
+#[derive(PartialEq)]
+struct Judgement {
+    snapshot: Arc<Snapshot>,
+    /// The nodes that should have a Pod.
+    slots: Vec<Slot>,
+    /// By kind and name.
+    reports: BTreeMap<ballast_crds::ResourceKey, ResourceReport>,
+}
+
+impl Judgement {
+    fn new(snapshot: Arc<Snapshot>, slots: Vec<Slot>, reports: Vec<ResourceReport>) -> Option<Arc<Self>> {
+        Some(Arc::new(Self { snapshot, slots, reports: reports.into_iter().map(|it| (it.key.clone(), it)).collect() }))
+    }
+}
+
+/// What the loops tell each other.
+#[derive(Default)]
+struct Board {
+    judgement: watch::Sender<Option<Arc<Judgement>>>,
+    /// The uids of the resources whose data is to be erased.
+    doomed: watch::Sender<BTreeSet<String>>,
+    /// Why a Pod, claim or Service cannot be made.
+    obstacle: watch::Sender<Option<String>>,
+}
+
+/// Hands a loop the latest judgement.
+struct Turns {
+    judgements: watch::Receiver<Option<Arc<Judgement>>>,
+    /// Set it to have another turn soon, even if nothing changes.
+    again: bool,
+}
+
+impl Turns {
+    fn of(board: &Board) -> Self {
+        let mut judgements = board.judgement.subscribe();
+        judgements.mark_changed();
+        Self { judgements, again: false }
+    }
+
+    async fn next(&mut self) -> Arc<Judgement> {
+        loop {
+            let patience = if std::mem::take(&mut self.again) { RETRY } else { Duration::MAX };
+            let _ = timeout(patience, self.judgements.changed()).await;
+            if let Some(judgement) = self.judgements.borrow_and_update().clone() {
+                return judgement;
+            }
+        }
+    }
+}
+
+struct Work {
+    context: Arc<Context>,
+    namespace: String,
+    name: String,
+    snapshots: watch::Receiver<Arc<Snapshot>>,
+    summary: watch::Sender<Option<Summary>>,
+}
+
+impl Work {
+    async fn run(self) {
+        loop {
+            let board = Board::default();
+            let exists = self.snapshots.borrow().cluster().is_some();
+            tokio::select! {
+                () = self.conduct(&board), if exists => {}
+                () = self.report_missing(&board), if !exists => {}
+                () = workload::keep(&self, &board) => {}
+                () = finalizers::keep(&self, &board) => {}
+                () = statuses::keep(&self, &board) => {}
+            }
+            self.summary.send_replace(None);
+            tracing::warn!("another operator took cluster {} over; waiting to see who holds the Lease", self.name);
+            // The other operator may be the deposed one, which this gives the time to find that out.
+            let proof = Some(Moment::now() + RETRY);
+            if self.context.tenure.clone().wait_for(|&held_at| held_at > proof).await.is_err() {
+                return;
+            }
+        }
+    }
+
+    /// Returns when the conductor is superseded.
+    async fn conduct(&self, board: &Board) {
+        let pages = ConfigMapPages::new(self.context.client.clone(), &self.namespace, self.name.clone());
+        let conductor = Conductor::start(self.name.clone(), pages);
+        tokio::select! {
+            () = conductor.superseded() => {}
+            () = self.judge(&conductor, board) => {}
+        }
+    }
+
+    async fn judge(&self, conductor: &Conductor, board: &Board) {
+        let (mut snapshots, mut observations) = (self.snapshots.clone(), conductor.observations());
+        let (mut doomed, mut obstacle) = (board.doomed.subscribe(), board.obstacle.subscribe());
+        let (mut freshness, mut notices) = (Freshness::default(), Notices::default());
+        let _ = timeout(OPENING_LIMIT, observations.changed()).await;
+        loop {
+            let (snapshot, observation) =
+                (snapshots.borrow_and_update().clone(), observations.borrow_and_update().clone());
+            let Some(cluster) = snapshot.cluster() else { return };
+            let now = Moment::now();
+            let facts = Facts {
+                cluster,
+                snapshot: &snapshot,
+                observation: &observation,
+                installation: &self.context.installation,
+            };
+            let slots = facts.slots();
+            let declared = facts.declared(&slots, &doomed.borrow_and_update(), freshness.fresh(&snapshot, now));
+            let status = facts.status(&declared, obstacle.borrow_and_update().as_deref());
+            for notice in notices.observe(&self.name, &observation, now) {
+                self.context.events.publish(reference(&snapshot.resources[0]), notice);
+            }
+            let is_timed = !declared.fresh.is_empty() || notices.are_pending();
+            conductor.declare(declared);
+            set(&board.judgement, Judgement::new(snapshot.clone(), slots, status.resources.clone()));
+            self.summary.send_replace(Some(Summary { status, reach: facts.reach() }));
+            sleep(JUDGE_INTERVAL).await;
+            tokio::select! {
+                Ok(()) = snapshots.changed() => {}
+                Ok(()) = observations.changed() => {}
+                Ok(()) = doomed.changed() => {}
+                Ok(()) = obstacle.changed() => {}
+                () = async {}, if is_timed => {}
+                else => return,
+            }
+        }
+    }
+
+    async fn report_missing(&self, board: &Board) {
+        // A StorageCluster that was applied together with these resources may be a moment behind them.
+        sleep(RETRY).await;
+        let mut snapshots = self.snapshots.clone();
+        loop {
+            let snapshot = snapshots.borrow_and_update().clone();
+            let reports = snapshot.resources.iter().map(|resource| judge::cluster_missing(resource)).collect();
+            set(&board.judgement, Judgement::new(snapshot, Vec::new(), reports));
+            if snapshots.changed().await.is_err() {
+                return std::future::pending().await;
+            }
+        }
+    }
+
+    fn api(&self, kind: Kind) -> Api<DynamicObject> {
+        Api::namespaced_with(self.context.client.clone(), &self.namespace, &api_resource(kind))
+    }
+}
+
+/// Wakes the receivers only if the value is new.
+fn set<T: PartialEq>(sender: &watch::Sender<T>, value: T) {
+    if *sender.borrow() != value {
+        sender.send_replace(value);
+    }
+}
+
+fn api_resource(kind: Kind) -> ApiResource {
+    match kind {
+        Kind::StorageCluster => ApiResource::erase::<StorageCluster>(&()),
+        Kind::Topic => ApiResource::erase::<Topic>(&()),
+        Kind::Collection => ApiResource::erase::<Collection>(&()),
+        Kind::ShardZone => ApiResource::erase::<ShardZone>(&()),
+    }
+}
+
+fn uid(resource: &Resource) -> &str {
+    resource.metadata().uid.as_deref().unwrap_or_default()
+}
+
+fn reference(resource: &Resource) -> ObjectReference {
+    let (ApiResource { api_version, kind, .. }, metadata) = (api_resource(resource.kind()), resource.metadata());
+    ObjectReference {
+        api_version: Some(api_version),
+        kind: Some(kind),
+        namespace: metadata.namespace.clone(),
+        name: metadata.name.clone(),
+        uid: metadata.uid.clone(),
+        ..ObjectReference::default()
+    }
+}

@@ -1,0 +1,58 @@
+//! Objects for tests: cluster `demo` in namespace `shop`.
+
+use std::net::Ipv4Addr;
+use std::sync::Arc;
+
+use ballast_control::NodeId;
+use ballast_crds::{DEFAULT_POOL, Resource, StorageCluster};
+use ballast_plan::Slot;
+use kube::ResourceExt;
+use serde_json::{Value, json};
+
+use super::objects::{self, Installation, ZONE_LABEL};
+use super::snapshot::{AgentPod, Life, Snapshot};
+
+pub(super) fn installation() -> Installation {
+    Installation {
+        image: "localhost/ballast:dev".into(),
+        pull_policy: "IfNotPresent".into(),
+        listen: Ipv4Addr::UNSPECIFIED.into(),
+        service_domain: "svc.cluster.local".into(),
+    }
+}
+
+pub(super) fn cluster(spec: Value) -> StorageCluster {
+    serde_json::from_value(json!({"metadata": {"namespace": "shop", "name": "demo", "uid": "demo"}, "spec": spec}))
+        .unwrap()
+}
+
+pub(super) fn topic(metadata: Value) -> Arc<Resource> {
+    let topic = json!({"metadata": metadata, "spec": {"cluster": "demo", "partitions": 1}});
+    Arc::new(Resource::Topic(serde_json::from_value(topic).unwrap()))
+}
+
+pub(super) fn slot(id: u32) -> Slot {
+    Slot { id: NodeId(id), pool: DEFAULT_POOL.into(), ordinal: id }
+}
+
+/// A cluster with its Services, and with Pod N ready on `machine-N` in `zone-N`.
+pub(super) fn running(nodes: u32) -> Snapshot {
+    let cluster = cluster(json!({"nodes": nodes}));
+    let mut snapshot = Snapshot::default();
+    for id in 0..nodes {
+        let built = AgentPod::of(objects::pod(&cluster, &slot(id), &installation())).unwrap();
+        let (machine, ip) = (format!("machine-{id}"), Some(format!("10.0.0.{id}")));
+        snapshot.machines.insert(machine.clone(), Arc::new([(ZONE_LABEL.to_owned(), format!("zone-{id}"))].into()));
+        snapshot.pods.insert(
+            format!("demo-{id}"),
+            Arc::new(AgentPod { machine: Some(machine), ip, life: Life::Ready, ..built }),
+        );
+    }
+    snapshot.services.extend(objects::services(&cluster).iter().map(ResourceExt::name_any));
+    snapshot.resources.push(Arc::new(Resource::StorageCluster(cluster)));
+    snapshot
+}
+
+pub(super) fn pod_mut<'a>(snapshot: &'a mut Snapshot, name: &str) -> &'a mut AgentPod {
+    Arc::make_mut(snapshot.pods.get_mut(name).unwrap())
+}

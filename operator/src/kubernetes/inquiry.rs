@@ -1,0 +1,87 @@
+//! `ballast status` for Kubernetes. It asks the active operator through the API server's proxy, since lag and
+//! leaders change too fast to be kept in any object.
+
+use anyhow::{Context, bail};
+use ballast_crds::StorageCluster;
+use ballast_plan::Status;
+use k8s_openapi::api::coordination::v1::Lease;
+use kube::api::{GetParams, ListParams};
+use kube::core::Request;
+use kube::{Api, Client, ResourceExt};
+
+use super::api::{call, connect};
+use super::http::HTTP_PORT;
+use super::lease::{LEASE_NAME, holder};
+use super::mirror::Key;
+
+const PATH: &str = "/status/";
+
+/// The cluster whose status is served at `path`.
+pub(super) fn cluster_at(path: &str) -> Option<Key> {
+    let (namespace, cluster) = path.strip_prefix(PATH)?.split_once('/')?;
+    Some((namespace.to_owned(), cluster.to_owned()))
+}
+
+/// The namespace defaults to the kubeconfig's, and the cluster to the only one in it.
+pub async fn status(namespace: Option<String>, cluster: Option<String>) -> anyhow::Result<Status> {
+    let client = connect().await?;
+    let namespace = namespace.unwrap_or_else(|| client.default_namespace().to_owned());
+    let is_label =
+        |name: &str| !name.is_empty() && name.bytes().all(|it| matches!(it, b'a'..=b'z' | b'0'..=b'9' | b'-'));
+    if !is_label(&namespace) {
+        bail!("{namespace:?} is not the name of a namespace");
+    }
+    let clusters = Api::<StorageCluster>::namespaced(client.clone(), &namespace);
+    let clusters = call(clusters.list_metadata(&ListParams::default())).await;
+    let clusters = clusters.with_context(|| format!("cannot list the StorageClusters of namespace {namespace}"))?;
+    let cluster = choose(&clusters.iter().map(ResourceExt::name_any).collect::<Vec<_>>(), cluster, &namespace)?;
+    let (home, pod) = active_operator(&client).await?;
+    let request = Request::new(format!("/api/v1/namespaces/{home}/pods/{pod}:{HTTP_PORT}/proxy{PATH}{namespace}"));
+    let answer = call(client.request(request.get(&cluster, &GetParams::default())?)).await;
+    answer.with_context(|| {
+        format!("the operator {home}/{pod} gave no status of {cluster}; it may be down or taking over")
+    })
+}
+
+fn choose(names: &[String], wanted: Option<String>, namespace: &str) -> anyhow::Result<String> {
+    match (wanted, names) {
+        (Some(wanted), _) if names.contains(&wanted) => Ok(wanted),
+        (None, [only]) => Ok(only.clone()),
+        (_, []) => bail!("namespace {namespace} has no StorageCluster"),
+        (Some(wanted), _) => bail!("namespace {namespace} has no StorageCluster {wanted:?}, only {}", names.join(", ")),
+        (None, _) => bail!("namespace {namespace} has several StorageClusters; name one of {}", names.join(", ")),
+    }
+}
+
+/// Its namespace and Pod. An earlier installation in another namespace may have left its Lease behind.
+async fn active_operator(client: &Client) -> anyhow::Result<(String, String)> {
+    let named = ListParams::default().fields(&format!("metadata.name={LEASE_NAME}"));
+    let leases =
+        call(Api::<Lease>::all(client.clone()).list(&named)).await.context("cannot look for the operator's Lease")?;
+    let latest = leases.iter().max_by_key(|lease| lease.spec.as_ref().and_then(|spec| spec.renew_time.clone()));
+    let active = latest.and_then(|lease| Some((lease.namespace()?, holder(lease)?.to_owned())));
+    active.with_context(|| format!("no operator is active: nobody holds a Lease named {LEASE_NAME}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_cluster_is_chosen_only_when_there_is_no_doubt() {
+        let cases = [
+            ("a", None, "a"),
+            ("a b", Some("b"), "b"),
+            ("", None, "namespace shop has no StorageCluster"),
+            ("a b", None, "namespace shop has several StorageClusters; name one of a, b"),
+            ("a", Some("../b"), r#"namespace shop has no StorageCluster "../b", only a"#),
+        ];
+        for (names, wanted, expected) in cases {
+            let names: Vec<_> = names.split_whitespace().map(String::from).collect();
+            assert_eq!(
+                choose(&names, wanted.map(String::from), "shop").unwrap_or_else(|error| error.to_string()),
+                expected
+            );
+        }
+    }
+}

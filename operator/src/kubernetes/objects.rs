@@ -1,0 +1,258 @@
+//! Builds a cluster's Pods, claims and Services.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
+use ballast_crds::StorageCluster;
+use ballast_plan::Slot;
+use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod, Service};
+use kube::api::ObjectMeta;
+use kube::{Resource, ResourceExt};
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use super::api::MANAGER;
+
+pub(super) const KAFKA_PORT: u16 = 9092;
+pub(super) const MONGO_PORT: u16 = 27017;
+pub(super) const PEER_PORT: u16 = 7400;
+pub(super) const CLUSTER_LABEL: &str = "ballast.dev/cluster";
+pub(super) const NODE_LABEL: &str = "ballast.dev/node";
+pub(super) const TEMPLATE_LABEL: &str = "ballast.dev/template";
+pub(super) const ZONE_LABEL: &str = "topology.kubernetes.io/zone";
+const COMPONENT_LABEL: &str = "app.kubernetes.io/component";
+const AGENT: &str = "agent";
+const DATA_DIR: &str = "/data";
+/// The image's user and group.
+const USER: u32 = 65532;
+
+pub(super) type Labels = BTreeMap<String, String>;
+
+/// What all agents of this operator have in common.
+pub(super) struct Installation {
+    pub image: String,
+    pub pull_policy: String,
+    /// The unspecified address of the Pod network's family. A Pod's own address would shut out port forwarding.
+    pub listen: IpAddr,
+    /// What follows a Service's namespace in its DNS name, such as `svc.cluster.local`.
+    pub service_domain: String,
+}
+
+/// The kubelet puts `svc.<cluster domain>` on a Pod's search list. Without it, clients must complete the name.
+pub(super) fn service_domain(resolv_conf: &str) -> String {
+    let searched = resolv_conf.lines().filter_map(|line| line.strip_prefix("search")).flat_map(str::split_whitespace);
+    // The first entry, <namespace>.svc.<cluster domain>, begins the same way in a namespace named "svc".
+    let domain = searched.skip(1).find(|domain| domain.starts_with("svc."));
+    domain.map_or("svc", |domain| domain.trim_end_matches('.')).to_owned()
+}
+
+fn identity(cluster: &str, component: &str) -> Labels {
+    [(CLUSTER_LABEL, cluster), (COMPONENT_LABEL, component)]
+        .map(|(key, value)| (key.to_owned(), value.to_owned()))
+        .into()
+}
+
+/// None of the user's labels is copied: a tool that tracks the StorageCluster by one would prune whatever has it.
+pub(super) fn labels(cluster: &str, component: &str) -> Labels {
+    let common = [("app.kubernetes.io/name", "ballast"), ("app.kubernetes.io/managed-by", MANAGER)];
+    identity(cluster, component)
+        .into_iter()
+        .chain(common.map(|(key, value)| (key.to_owned(), value.to_owned())))
+        .collect()
+}
+
+pub(super) fn selector(cluster: &str, component: &str) -> String {
+    identity(cluster, component).iter().map(|(key, value)| format!("{key}={value}")).collect::<Vec<_>>().join(",")
+}
+
+fn headless_name(cluster: &StorageCluster) -> String {
+    format!("{}-nodes", cluster.name_any())
+}
+
+fn claim_name(cluster: &StorageCluster, slot: &Slot) -> String {
+    format!("data-{}", slot.name(&cluster.name_any()))
+}
+
+/// The Pod's name in DNS.
+pub(super) fn client_host(cluster: &StorageCluster, slot: &Slot, installation: &Installation) -> String {
+    let (pod, namespace) = (slot.name(&cluster.name_any()), cluster.namespace().unwrap_or_default());
+    format!("{pod}.{}.{namespace}.{}", headless_name(cluster), installation.service_domain)
+}
+
+fn metadata(cluster: &StorageCluster, name: String, slot: Option<&Slot>) -> ObjectMeta {
+    let mut labels = labels(&cluster.name_any(), AGENT);
+    if let Some(slot) = slot {
+        labels.extend(slot.labels());
+        labels.insert(NODE_LABEL.to_owned(), slot.id.to_string());
+    }
+    ObjectMeta { name: Some(name), namespace: cluster.namespace(), labels: Some(labels), ..ObjectMeta::default() }
+}
+
+fn owned(cluster: &StorageCluster, metadata: ObjectMeta) -> ObjectMeta {
+    let mut owner = cluster.controller_owner_ref(&());
+    // Some API servers ask for a further permission to set this, and nothing here needs it.
+    owner.iter_mut().for_each(|owner| owner.block_owner_deletion = None);
+    ObjectMeta { owner_references: owner.map(|owner| vec![owner]), ..metadata }
+}
+
+fn typed<K: DeserializeOwned>(object: Value) -> K {
+    serde_json::from_value(object).expect("the builders follow the schema")
+}
+
+/// The Service that clients start from, and the headless one that gives each Pod its name.
+pub(super) fn services(cluster: &StorageCluster) -> [Service; 2] {
+    [(cluster.name_any(), false), (headless_name(cluster), true)].map(|(name, is_headless)| {
+        typed(json!({
+            "metadata": owned(cluster, metadata(cluster, name, None)),
+            "spec": {
+                "clusterIP": is_headless.then_some("None"),
+                // Clients learn a node's name before its probe has passed, and would cache a failed lookup.
+                "publishNotReadyAddresses": is_headless,
+                "selector": identity(&cluster.name_any(), AGENT),
+                "ports": [{"name": "kafka", "port": KAFKA_PORT}, {"name": "mongodb", "port": MONGO_PORT}],
+            },
+        }))
+    })
+}
+
+/// It has no owner, so it outlives the StorageCluster.
+pub(super) fn claim(cluster: &StorageCluster, slot: &Slot) -> PersistentVolumeClaim {
+    let storage = cluster.spec.storage_of(&slot.pool);
+    typed(json!({
+        "metadata": metadata(cluster, claim_name(cluster, slot), Some(slot)),
+        "spec": {
+            "accessModes": ["ReadWriteOnce"],
+            "storageClassName": storage.storage_class_name,
+            "resources": {"requests": {"storage": storage.size.to_string()}},
+        },
+    }))
+}
+
+pub(super) fn pod(cluster: &StorageCluster, slot: &Slot, installation: &Installation) -> Pod {
+    let name = slot.name(&cluster.name_any());
+    let mut metadata = owned(cluster, metadata(cluster, name.clone(), Some(slot)));
+    metadata.labels.get_or_insert_default().insert(TEMPLATE_LABEL.to_owned(), template(cluster, slot, installation));
+    let siblings = json!({"matchLabels": identity(&cluster.name_any(), AGENT)});
+    let mut pool = identity(&cluster.name_any(), AGENT);
+    pool.insert(ballast_plan::POOL_LABEL.to_owned(), slot.pool.clone());
+    typed(json!({
+        "metadata": metadata,
+        "spec": {
+            "hostname": name,
+            "subdomain": headless_name(cluster),
+            "automountServiceAccountToken": false,
+            "enableServiceLinks": false,
+            "securityContext": {
+                "runAsNonRoot": true,
+                "runAsUser": USER,
+                "runAsGroup": USER,
+                "fsGroup": USER,
+                "fsGroupChangePolicy": "OnRootMismatch",
+                "seccompProfile": {"type": "RuntimeDefault"},
+            },
+            "topologySpreadConstraints": [{
+                "topologyKey": ZONE_LABEL,
+                "maxSkew": 1,
+                "whenUnsatisfiable": "ScheduleAnyway",
+                "labelSelector": {"matchLabels": pool},
+            }],
+            "affinity": {"podAntiAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [{
+                "weight": 100,
+                "podAffinityTerm": {"topologyKey": "kubernetes.io/hostname", "labelSelector": siblings},
+            }]}},
+            "containers": [container(cluster, slot, installation)],
+            "volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": claim_name(cluster, slot)}}],
+        },
+    }))
+}
+
+/// A checksum of the container as built. The stored one cannot be compared, since admission may have changed it.
+pub(super) fn template(cluster: &StorageCluster, slot: &Slot, installation: &Installation) -> String {
+    format!("{:08x}", crc_fast::crc32_iscsi(container(cluster, slot, installation).to_string().as_bytes()))
+}
+
+fn container(cluster: &StorageCluster, slot: &Slot, installation: &Installation) -> Value {
+    let resources = cluster.spec.resources_of(&slot.pool);
+    let mut args = vec![
+        AGENT.to_owned(),
+        format!("--cluster={}", cluster.name_any()),
+        format!("--node={}", slot.id),
+        format!("--dir={DATA_DIR}"),
+        format!("--listen={}", installation.listen),
+        format!("--kafka-port={KAFKA_PORT}"),
+        format!("--mongo-port={MONGO_PORT}"),
+        format!("--peer-port={PEER_PORT}"),
+    ];
+    args.extend(resources.and_then(|resources| resources.memory_limit()).map(|bytes| format!("--memory={bytes}")));
+    // A Pod that requests nothing is the first to be evicted.
+    let modest = json!({"requests": {"cpu": "100m", "memory": "256Mi"}});
+    json!({
+        "name": AGENT,
+        "image": installation.image,
+        "imagePullPolicy": installation.pull_policy,
+        "args": args,
+        "ports": [
+            {"name": "kafka", "containerPort": KAFKA_PORT},
+            {"name": "mongodb", "containerPort": MONGO_PORT},
+            {"name": "peer", "containerPort": PEER_PORT},
+        ],
+        // An agent opens this port once it has a catalog. No probe restarts it: elections deal with one that hangs.
+        "readinessProbe": {"tcpSocket": {"port": KAFKA_PORT}, "periodSeconds": 1, "timeoutSeconds": 2},
+        "resources": resources.map_or(modest, |resources| json!(resources.requirements())),
+        "securityContext": {
+            "allowPrivilegeEscalation": false,
+            "readOnlyRootFilesystem": true,
+            "capabilities": {"drop": ["ALL"]},
+        },
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+        "volumeMounts": [{"name": "data", "mountPath": DATA_DIR}],
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::kubernetes::fixtures::{cluster, installation, slot};
+    use crate::kubernetes::snapshot::AgentPod;
+
+    #[test]
+    fn the_cluster_domain_comes_from_the_search_list() {
+        let cases = [
+            ("search ops.svc.corp.example svc.corp.example corp.example\nnameserver 10.0.0.10\n", "svc.corp.example"),
+            ("nameserver 10.0.0.10\nsearch svc.svc.cluster.local. svc.cluster.local.\n", "svc.cluster.local"),
+            ("nameserver 10.0.0.10\n", "svc"),
+        ];
+        for (resolv_conf, expected) in cases {
+            assert_eq!(service_domain(resolv_conf), expected);
+        }
+    }
+
+    #[test]
+    fn a_claim_has_no_owner_and_nothing_has_the_users_labels() {
+        let mut cluster = cluster(json!({"nodes": 3}));
+        cluster.labels_mut().insert("app.kubernetes.io/instance".into(), "tracked".into());
+        let (claim, pod) = (claim(&cluster, &slot(0)), pod(&cluster, &slot(0), &installation()));
+        assert_eq!((claim.owner_references().len(), pod.owner_references().len()), (0, 1));
+        assert!(!json!([claim, pod, services(&cluster)]).to_string().contains("tracked"));
+    }
+
+    #[test]
+    fn a_pool_pod_gets_its_own_name_id_memory_and_volume() {
+        let pool =
+            json!({"name": "eu", "nodes": 1, "storage": {"size": "5Gi"}, "resources": {"limits": {"memory": "1Gi"}}});
+        let cluster = cluster(json!({"nodes": 1, "pools": [pool]}));
+        let slot = Slot { pool: "eu".into(), ordinal: 0, ..slot(1000) };
+        let (pod, claim) = (pod(&cluster, &slot, &installation()), json!(claim(&cluster, &slot)));
+        let spec = json!(pod.spec);
+        let args = spec["containers"][0]["args"].as_array().unwrap();
+        assert!(args.contains(&json!("--node=1000")) && args.contains(&json!("--memory=1073741824")), "{args:?}");
+        assert_eq!(claim["spec"]["resources"]["requests"]["storage"], "5Gi");
+        assert_eq!(spec["volumes"][0]["persistentVolumeClaim"]["claimName"], claim["metadata"]["name"]);
+        assert_eq!(client_host(&cluster, &slot, &installation()), "demo-eu-0.demo-nodes.shop.svc.cluster.local");
+        assert_eq!(
+            (&spec["hostname"], &spec["subdomain"]),
+            (&json!("demo-eu-0"), &json!(services(&cluster)[1].name_any()))
+        );
+        assert_eq!(AgentPod::of(pod).unwrap().slot, slot);
+    }
+}
