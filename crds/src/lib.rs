@@ -23,7 +23,7 @@ pub use cluster::{
     Amounts, DEFAULT_POOL, MAX_POOL_NODES, Pool, Resources, Storage, StorageCluster, StorageClusterSpec,
 };
 pub use collection::{Collection, CollectionSpec, ShardKeyField};
-pub use manifest::{ManifestError, parse_manifest, validate};
+pub use manifest::{MAX_MANIFEST_BYTES, ManifestError, parse_manifest, validate};
 pub use quantity::Quantity;
 pub use replication::{Durability, ReplicationSpec};
 pub use resource::{Kind, Resource, ResourceKey};

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use crate::{Kind, Resource, shape};
 
 const API_VERSION: &str = "ballast.dev/v1alpha1";
-const MAX_MANIFEST_BYTES: usize = 16 << 20;
+pub const MAX_MANIFEST_BYTES: usize = 16 << 20;
 const MAX_DOCUMENTS: usize = 20_000;
 const MAX_PROBLEMS_SHOWN: usize = 10;
 

@@ -33,6 +33,13 @@ pub struct Finding {
     pub message: String,
 }
 
+impl Finding {
+    /// Whether its reason is part of any ordinary change.
+    pub fn is_routine(&self) -> bool {
+        ROUTINE.contains(&self.reason.as_str())
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ResourceReport {
     #[serde(flatten)]

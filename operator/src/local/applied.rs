@@ -1,0 +1,179 @@
+//! The resources that users have applied: what the API server holds under Kubernetes.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+use std::io::ErrorKind;
+use std::path::Path;
+
+use anyhow::{Context, ensure};
+use ballast_control::envelope;
+use ballast_crds::{Kind, Resource, ResourceKey, validate};
+use ballast_plan::Declared;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use serde::{Deserialize, Serialize};
+
+use super::manifest::Manifest;
+
+const FORMAT: u16 = 1;
+
+/// Changes return a new value, so a refused one leaves nothing behind.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(super) struct Applied {
+    /// The cluster that the folder's data belongs to, even after its StorageCluster is deleted.
+    pub(super) cluster: Option<String>,
+    /// In the order of their first apply, which settles who owns a data name.
+    resources: Vec<Resource>,
+    /// Topics and Collections whose data is still to be erased.
+    deletions: BTreeSet<ResourceKey>,
+}
+
+impl Applied {
+    pub(super) fn load(path: &Path) -> anyhow::Result<Self> {
+        let load = || match fs::read(path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => anyhow::Ok(Self::default()),
+            read => Ok(serde_json::from_str(&envelope::open::<String>(FORMAT, &read?)?)?),
+        };
+        load().with_context(|| format!("cannot read {}", path.display()))
+    }
+
+    pub(super) fn store(&self, path: &Path) -> anyhow::Result<()> {
+        envelope::replace_file(path, &envelope::seal(FORMAT, &serde_json::to_string(self)?))
+            .with_context(|| format!("cannot write {}", path.display()))
+    }
+
+    /// What the planners see, still without nodes. None while there is no StorageCluster.
+    pub(super) fn declared(&self) -> Option<Declared> {
+        let mut declared = self.resources.iter().find_map(|resource| match resource {
+            Resource::StorageCluster(cluster) => Some(Declared::new(cluster.clone())),
+            _ => None,
+        })?;
+        self.resources.iter().cloned().for_each(|resource| declared.add(resource));
+        declared.deletions = self.deletions.clone();
+        Some(declared)
+    }
+
+    /// The state after applying manifests, and a line for each of their resources.
+    pub(super) fn with(&self, manifests: &[Manifest]) -> anyhow::Result<(Self, Vec<String>)> {
+        let mut next = self.clone();
+        let mut new = manifests.iter().flat_map(|manifest| &manifest.resources);
+        let first_cluster = new.find(|resource| resource.kind() == Kind::StorageCluster);
+        next.cluster = next.cluster.or(first_cluster.map(|cluster| cluster.cluster().to_owned()));
+        let mut places = next.resources.iter().map(Resource::key).zip(0..).collect();
+        let mut changes = Vec::new();
+        for manifest in manifests {
+            for resource in &manifest.resources {
+                let verb = next.put(resource.clone(), &mut places).with_context(|| manifest.origin.clone())?;
+                changes.push(format!("{} {verb}", resource.key()));
+            }
+        }
+        Ok((next, changes))
+    }
+
+    fn put(&mut self, mut new: Resource, places: &mut BTreeMap<ResourceKey, usize>) -> anyhow::Result<&'static str> {
+        let key = new.key();
+        let old = places.get(&key).map(|&place| &self.resources[place]);
+        validate(&new, old)?;
+        let wanted = new.cluster();
+        let own =
+            self.cluster.as_ref().with_context(|| format!("{key} needs a manifest for StorageCluster {wanted}"))?;
+        ensure!(wanted == own, "{key} is for cluster {wanted}, but this folder holds {own}; use another --dir for it");
+        ensure!(!self.deletions.contains(&key), "{key} is still being deleted");
+
+        let ObjectMeta { name, labels, annotations, .. } = std::mem::take(new.metadata_mut());
+        let generation = old.map_or(Some(1), |old| old.metadata().generation);
+        *new.metadata_mut() = ObjectMeta { name, labels, annotations, generation, ..ObjectMeta::default() };
+        match old {
+            Some(old) if *old == new => Ok("unchanged"),
+            Some(_) => {
+                new.metadata_mut().generation = generation.map(|generation| generation + 1);
+                self.resources[places[&key]] = new;
+                Ok("configured")
+            }
+            None => {
+                places.insert(key, self.resources.len());
+                self.resources.push(new);
+                Ok("created")
+            }
+        }
+    }
+
+    /// The state in which the Topics and Collections among `keys` are being erased.
+    pub(super) fn erasing(&self, keys: &BTreeSet<ResourceKey>) -> anyhow::Result<Self> {
+        let known: BTreeSet<_> = self.resources.iter().map(Resource::key).collect();
+        let mut next = self.clone();
+        for key in keys {
+            ensure!(known.contains(key), "{key} does not exist");
+            if holds_data(key) {
+                next.deletions.insert(key.clone());
+            }
+        }
+        Ok(next)
+    }
+
+    pub(super) fn without(&self, keys: &BTreeSet<ResourceKey>) -> Self {
+        let mut next = self.clone();
+        next.resources.retain(|resource| !keys.contains(&resource.key()));
+        next.deletions.retain(|key| !keys.contains(key));
+        next
+    }
+}
+
+/// Whether deleting the resource erases data.
+pub(super) fn holds_data(key: &ResourceKey) -> bool {
+    matches!(key.kind, Kind::Topic | Kind::Collection)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const QUICKSTART: &str = include_str!("../../../examples/quickstart.yaml");
+
+    fn apply(applied: &Applied, text: &str) -> Result<(Applied, Vec<String>), String> {
+        applied.with(&[Manifest::read("a.yaml", text.as_bytes()).unwrap()]).map_err(|error| format!("{error:#}"))
+    }
+
+    fn quickstart() -> Applied {
+        Applied::default().with(&[Manifest::quickstart().unwrap()]).unwrap().0
+    }
+
+    #[test]
+    fn a_second_apply_changes_only_what_differs() {
+        let (next, changes) = apply(&quickstart(), &QUICKSTART.replace("partitions: 12", "partitions: 13")).unwrap();
+        assert_eq!(
+            changes,
+            ["StorageCluster demo unchanged", "Topic orders configured", "Collection customers unchanged"]
+        );
+        let topic = &next.declared().unwrap().topics[0];
+        assert_eq!((topic.spec.partitions, topic.metadata.generation), (13, Some(2)));
+    }
+
+    #[test]
+    fn what_kubernetes_would_refuse_is_refused() {
+        let error = apply(&quickstart(), &QUICKSTART.replace("partitions: 12", "partitions: 2")).unwrap_err();
+        assert!(error.starts_with("a.yaml: Topic orders is invalid") && error.contains("partitions"), "{error}");
+    }
+
+    #[test]
+    fn a_folder_keeps_to_one_cluster_even_after_its_deletion() {
+        let deleted = quickstart().without(&[ResourceKey { kind: Kind::StorageCluster, name: "demo".into() }].into());
+        assert_eq!(deleted.declared(), None);
+        let error = apply(&deleted, include_str!("../../../examples/zones.yaml")).unwrap_err();
+        assert!(error.contains("this folder holds demo"), "{error}");
+        assert_eq!(apply(&deleted, QUICKSTART).unwrap().1[1], "Topic orders unchanged");
+    }
+
+    #[test]
+    fn a_deletion_survives_a_restart_and_blocks_the_name_until_it_is_done() {
+        let orders = [ResourceKey { kind: Kind::Topic, name: "orders".into() }].into();
+        let folder = tempfile::tempdir().unwrap();
+        quickstart().erasing(&orders).unwrap().store(&folder.path().join("manifests")).unwrap();
+        let loaded = Applied::load(&folder.path().join("manifests")).unwrap();
+        assert_eq!(loaded.declared().unwrap().deletions, orders);
+        assert!(apply(&loaded, QUICKSTART).unwrap_err().contains("still being deleted"));
+
+        let erased = loaded.without(&orders);
+        assert_eq!(erased.erasing(&orders).unwrap_err().to_string(), "Topic orders does not exist");
+        assert_eq!(apply(&erased, QUICKSTART).unwrap().1[1], "Topic orders created");
+    }
+}

@@ -1,0 +1,142 @@
+//! What runs on this machine, kept in line with what has been applied.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::{Context, ensure};
+use ballast_control::NodeId;
+use ballast_control::catalog::{Catalog, Edit, Node};
+use ballast_plan::{Declared, Numbering, Status, node_slots};
+use futures::future::join_all;
+
+use super::addresses::{self, BasePorts};
+use super::applied::Applied;
+use super::folder::Folder;
+use super::pages::FilePages;
+use super::process::{Launch, Process};
+use crate::conductor::Conductor;
+
+/// Each node is a process with caches of its own.
+const MAX_NODES: u32 = 100;
+
+pub(super) struct Cluster {
+    folder: Folder,
+    ports: BasePorts,
+    /// Found at the start, since the answer changes once the file is replaced.
+    program: PathBuf,
+    pages: FilePages,
+    applied: Applied,
+    /// None while there is no StorageCluster.
+    operator: Option<(Conductor, Declared)>,
+    processes: Vec<Process>,
+}
+
+impl Cluster {
+    /// Starts nothing yet.
+    pub(super) fn open(folder: Folder, ports: BasePorts) -> anyhow::Result<Self> {
+        Ok(Self {
+            program: std::env::current_exe().context("cannot find this program, to start nodes with it")?,
+            pages: FilePages::open(folder.catalog())?,
+            applied: Applied::load(&folder.manifests())?,
+            operator: None,
+            processes: Vec::new(),
+            folder,
+            ports,
+        })
+    }
+
+    pub(super) fn applied(&self) -> &Applied {
+        &self.applied
+    }
+
+    /// Stores `next` and runs it. An error changes nothing. Returns notes for the user.
+    pub(super) fn adopt(&mut self, next: Applied) -> anyhow::Result<Vec<String>> {
+        let mut declared = next.declared().with_context(|| self.absence())?;
+        declared.nodes = self.nodes_of(&declared)?;
+        let lock = Arc::new(self.folder.nodes_lock()?);
+        self.store(next)?;
+
+        let name = declared.cluster.metadata.name.clone().unwrap_or_default();
+        let running = self.operator.take().map(|(conductor, _)| conductor);
+        let conductor = running.unwrap_or_else(|| Conductor::start(name.clone(), self.pages.clone()));
+        let mut notes = Vec::new();
+        for node in &declared.nodes {
+            let memory = declared.cluster.spec.resources_of(&node.pool).and_then(|resources| resources.memory_limit());
+            if let Some(process) = self.process(node.id) {
+                let note = || format!("node {} gets its new memory limit when it next starts", node.id.0);
+                notes.extend(process.set_memory(memory).then(note));
+            } else {
+                let (program, dir) = (self.program.clone(), self.folder.node(node.id));
+                let launch = Launch { program, cluster: name.clone(), node: node.clone(), dir, lock: lock.clone() };
+                self.processes.push(Process::start(launch, memory, conductor.observations()));
+            }
+        }
+        conductor.declare(declared.clone());
+        self.operator = Some((conductor, declared));
+        Ok(notes)
+    }
+
+    /// Stores a state that has no StorageCluster, and stops everything. The data stays.
+    pub(super) async fn retire(&mut self, next: Applied) -> anyhow::Result<()> {
+        self.store(next)?;
+        self.stop().await;
+        Ok(())
+    }
+
+    pub(super) async fn stop(&mut self) {
+        // The operator goes first, or it would hold elections as the nodes stop.
+        self.operator = None;
+        join_all(self.processes.drain(..).map(Process::stop)).await;
+    }
+
+    /// Also forgets the resources that the status shows as erased.
+    pub(super) fn status(&mut self) -> anyhow::Result<Status> {
+        let (conductor, declared) = self.operator.as_ref().with_context(|| self.absence())?;
+        let observation = conductor.observations().borrow().clone();
+        let mut status = ballast_plan::status(declared, &observation);
+        for node in &mut status.nodes {
+            node.pid = self.process(node.id).and_then(Process::pid);
+            node.data_dir = Some(self.folder.node(node.id).display().to_string());
+        }
+        let erased: BTreeSet<_> = status.resources.extract_if(.., |report| report.erased).map(|it| it.key).collect();
+        if !erased.is_empty() {
+            self.adopt(self.applied.without(&erased))?;
+        }
+        Ok(status)
+    }
+
+    pub(super) fn starting_nodes(&self) -> Vec<NodeId> {
+        self.processes.iter().filter(|process| process.is_starting()).map(|process| process.node.id).collect()
+    }
+
+    fn process(&self, id: NodeId) -> Option<&Process> {
+        self.processes.iter().find(|process| process.node.id == id)
+    }
+
+    fn store(&mut self, next: Applied) -> anyhow::Result<()> {
+        if next != self.applied {
+            next.store(&self.folder.manifests())?;
+            self.applied = next;
+        }
+        Ok(())
+    }
+
+    fn nodes_of(&self, declared: &Declared) -> anyhow::Result<Vec<Node>> {
+        let spec = &declared.cluster.spec;
+        let count: u32 = spec.pool_sizes().map(|(_, nodes)| nodes).sum();
+        ensure!(count <= MAX_NODES, "the StorageCluster has {count} nodes, and `ballast dev` runs at most {MAX_NODES}");
+        let stored = self.pages.nodes()?;
+        let running: Vec<_> = self.processes.iter().map(|process| process.node.clone()).collect();
+        // A running node counts as stored, since the write that adds it may be under way.
+        let mut catalog = Catalog::default();
+        stored.iter().chain(&running).cloned().for_each(|node| catalog.apply(Edit::PutNode(node)));
+        let slots = node_slots(spec, &catalog, &[], Numbering::Dense);
+        addresses::assign(&slots, self.ports, &running, &stored, addresses::try_port)
+    }
+
+    fn absence(&self) -> String {
+        let name = self.applied.cluster.as_deref().unwrap_or_default();
+        format!("StorageCluster {name} was deleted; apply its manifest again to get its data back")
+    }
+}
