@@ -27,7 +27,8 @@ pub(crate) fn render(status: &Status) -> String {
 
 fn summary(status: &Status) -> String {
     let not = |holds| if holds { "" } else { "not " };
-    format!("Cluster {}: {}ready, {}balanced", status.cluster, not(status.ready), not(status.balanced))
+    let operator = status.operator.as_ref().map(|pod| format!("\nActive operator: {pod}")).unwrap_or_default();
+    format!("Cluster {}: {}ready, {}balanced{operator}", status.cluster, not(status.ready), not(status.balanced))
 }
 
 fn node_row(node: &NodeStatus, leads: usize) -> [String; 8] {

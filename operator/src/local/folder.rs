@@ -26,7 +26,7 @@ impl Folder {
         create_durably(&path).with_context(unusable)?;
         let own_lock = File::create(path.join("dev.lock")).with_context(unusable)?;
         if !try_lock(&own_lock).with_context(unusable)? {
-            bail!("another `ballast dev` is running in {}; stop it, or choose another --dir", path.display());
+            bail!("another `ballast dev` is already running in {}; stop it, or choose another --dir", path.display());
         }
         let nodes_lock = File::create(path.join("nodes.lock")).with_context(unusable)?;
         let began = Instant::now();
