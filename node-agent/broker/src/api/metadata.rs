@@ -1,0 +1,161 @@
+//! Metadata, v0-13.
+//!
+//! Topics are never created. The reply waits briefly for a running election. It lists the brokers that this node
+//! reaches, and the in-sync replicas are the voters that are caught up.
+
+use std::collections::HashSet;
+
+use ballast_control::catalog::Catalog;
+use ballast_control::{GroupId, NodeId};
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::metadata_response::{
+    MetadataResponseBroker, MetadataResponsePartition, MetadataResponseTopic,
+};
+use kafka_protocol::messages::{BrokerId, MetadataResponse, TopicName};
+
+use super::Call;
+use crate::Broker;
+use crate::connection::Output;
+use crate::error::Hangup;
+use crate::leaders::rack;
+use crate::topics::{Topic, TopicKey, is_valid_name};
+use crate::wire::Reader;
+
+/// Every operation that applies, as bits numbered by Kafka's ACL codes.
+const TOPIC_OPERATIONS: i32 = 0b1101_1111_1000;
+const CLUSTER_OPERATIONS: i32 = 0b1_1111_1010_0000;
+
+#[derive(Debug, PartialEq)]
+struct Request {
+    /// `None` asks for all.
+    topics: Option<Vec<TopicKey>>,
+    cluster_operations: bool,
+    topic_operations: bool,
+}
+
+fn decode(Call { version, .. }: Call, mut body: Reader) -> Result<Request, Hangup> {
+    let mut topics = body.structures(|reader| {
+        let id = if version >= 10 { reader.uuid()? } else { Default::default() };
+        match reader.string()? {
+            _ if version >= 12 && !id.is_nil() => Ok(TopicKey::Id(id)),
+            Some(name) => Ok(TopicKey::Name(name)),
+            None => Err(Hangup::Malformed("a topic has neither name nor id".into())),
+        }
+    })?;
+    if let Some(topics) = &mut topics {
+        // Repeats would multiply the reply.
+        let mut seen = HashSet::new();
+        topics.retain(|key| seen.insert(key.clone()));
+    }
+    let _allow_creation = version >= 4 && body.i8()? != 0;
+    Ok(Request {
+        topics: topics.filter(|topics| version > 0 || !topics.is_empty()),
+        cluster_operations: (8..=10).contains(&version) && body.i8()? != 0,
+        topic_operations: version >= 8 && body.i8()? != 0,
+    })
+}
+
+pub(super) async fn answer(broker: &Broker, call: Call, body: Reader) -> Result<Output, Hangup> {
+    let request = decode(call, body)?;
+    let known = broker.topics()?;
+    let topics: Vec<_> = match &request.topics {
+        None => known.all().iter().map(Ok).collect(),
+        Some(keys) => keys.iter().map(|key| known.get(key).map_err(|error| (key, error))).collect(),
+    };
+    broker.leaders.await_elections(topics.iter().flatten().flat_map(|topic| topic.groups()).collect()).await;
+
+    let catalog = &known.catalog;
+    let topics = topics.into_iter().map(|topic| match topic {
+        Ok(topic) if request.topic_operations => {
+            describe(broker, catalog, topic).with_topic_authorized_operations(TOPIC_OPERATIONS)
+        }
+        Ok(topic) => describe(broker, catalog, topic),
+        Err((key, error)) => unknown(key, error),
+    });
+    let mut response = MetadataResponse::default().with_topics(topics.collect());
+    // Clients forget the brokers that are missing here, so a node that is cut off must leave them a way out.
+    let is_isolated = broker.leaders.is_isolated(catalog);
+    response.brokers = catalog
+        .nodes()
+        .filter(|node| is_isolated || broker.host.reaches(node.id))
+        .map(|node| {
+            MetadataResponseBroker::default()
+                .with_node_id(broker_id(&node.id))
+                .with_host(node.client_host.clone().into())
+                .with_port(node.kafka_port.into())
+                .with_rack(rack(node).map(|rack| rack.to_owned().into()))
+        })
+        .collect();
+    response.cluster_id = catalog.cluster().map(|id| id.to_string().into());
+    response.controller_id = broker_id(&broker.host.node());
+    if request.cluster_operations {
+        response.cluster_authorized_operations = CLUSTER_OPERATIONS;
+    }
+    call.reply(&response)
+}
+
+fn broker_id(node: &NodeId) -> BrokerId {
+    BrokerId(node.0 as i32)
+}
+
+fn unknown(key: &TopicKey, error: ResponseError) -> MetadataResponseTopic {
+    let (name, error) = match key {
+        TopicKey::Name(name) if is_valid_name(name) => (Some(key.name()), error),
+        TopicKey::Name(_) => (Some(key.name()), ResponseError::InvalidTopicException),
+        TopicKey::Id(_) => (None, error),
+    };
+    MetadataResponseTopic::default().with_name(name).with_topic_id(key.id()).with_error_code(error.code())
+}
+
+fn describe(broker: &Broker, catalog: &Catalog, topic: &Topic) -> MetadataResponseTopic {
+    MetadataResponseTopic::default()
+        .with_name(Some(TopicName(topic.name.clone())))
+        .with_topic_id(topic.id)
+        .with_partitions(topic.groups().map(|group| describe_partition(broker, catalog, group)).collect())
+}
+
+fn describe_partition(broker: &Broker, catalog: &Catalog, group: GroupId) -> MetadataResponsePartition {
+    let replicas = catalog.group(group).map_or(&[][..], |group| &group.replicas);
+    let partition = MetadataResponsePartition::default()
+        .with_partition_index(group.index as i32)
+        .with_replica_nodes(replicas.iter().map(broker_id).collect())
+        .with_offline_replicas(replicas.iter().filter(|&&node| !broker.host.reaches(node)).map(broker_id).collect());
+    match broker.leaders.of(group) {
+        Ok(leader) => partition
+            .with_leader_id(broker_id(&leader.node))
+            .with_leader_epoch(leader.kafka_epoch)
+            .with_isr_nodes(leader.in_sync.iter().map(broker_id).collect()),
+        Err(vacancy) => partition
+            .with_error_code(ResponseError::LeaderNotAvailable.code())
+            .with_leader_id(BrokerId(-1))
+            .with_leader_epoch(vacancy.epoch),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
+    use kafka_protocol::messages::{ApiKey, MetadataRequest};
+
+    use super::super::samples::{handled, versions};
+    use super::*;
+
+    #[test]
+    fn repeats_are_dropped_and_only_v0_reads_no_topics_as_all() {
+        let orders = TopicKey::Name("orders".into());
+        for version in versions(ApiKey::Metadata) {
+            let asked = |count| {
+                let topics = vec![MetadataRequestTopic::default().with_name(Some(orders.name())); count];
+                let request = MetadataRequest::default().with_include_topic_authorized_operations(version >= 8);
+                handled(&request.with_topics(Some(topics)), version, decode)
+            };
+            let expected = Request {
+                topics: Some(vec![orders.clone()]),
+                cluster_operations: false,
+                topic_operations: version >= 8,
+            };
+            assert_eq!(asked(2), expected);
+            assert_eq!(asked(0).topics, (version > 0).then(Vec::new));
+        }
+    }
+}

@@ -1,0 +1,140 @@
+//! One client's connection. Requests are read and appended while earlier ones await their commit; replies leave in
+//! request order, and those that are ready together share a write.
+
+mod budget;
+mod frames;
+mod output;
+
+use std::collections::VecDeque;
+use std::convert::Infallible;
+use std::future::poll_fn;
+use std::sync::Arc;
+use std::task::Poll;
+
+pub(crate) use budget::{Account, Budget};
+use futures::poll;
+pub(crate) use output::Output;
+use parking_lot::Mutex;
+use tokio::net::TcpStream;
+use tokio::net::tcp::ReadHalf;
+use tokio::sync::Notify;
+
+use self::budget::Charge;
+use self::frames::Frames;
+use crate::Broker;
+use crate::api::{Reply, Session};
+use crate::error::Hangup;
+
+/// The read buffer that a connection has without asking the budget.
+pub(crate) const IDLE_BYTES: usize = 16 << 10;
+const MAX_UNANSWERED: usize = 1024;
+const MAX_COALESCED_BYTES: usize = 64 << 10;
+
+/// The requests between the reading half and the replying half.
+#[derive(Default)]
+struct Pipeline<'a> {
+    queue: Mutex<Queue<'a>>,
+    answered: Notify,
+}
+
+#[derive(Default)]
+struct Queue<'a> {
+    replies: VecDeque<(Reply<'a>, Charge)>,
+    /// `replies`, and the one that is being awaited.
+    unanswered: usize,
+    reader_waits: bool,
+}
+
+impl<'a> Pipeline<'a> {
+    /// An empty pipeline always has room, so that small requests go on when the node's memory is spent.
+    async fn room(&self, account: &Account) {
+        loop {
+            {
+                let mut queue = self.queue.lock();
+                queue.reader_waits =
+                    queue.unanswered > 0 && (queue.unanswered >= MAX_UNANSWERED || !account.has_room());
+                if !queue.reader_waits {
+                    return;
+                }
+            }
+            self.answered.notified().await;
+        }
+    }
+
+    fn push(&self, reply: Reply<'a>, charge: Charge) {
+        let mut queue = self.queue.lock();
+        queue.replies.push_back((reply, charge));
+        queue.unanswered += 1;
+    }
+
+    fn pop(&self) -> Option<(Reply<'a>, Charge)> {
+        self.queue.lock().replies.pop_front()
+    }
+
+    fn finish_one(&self) {
+        let mut queue = self.queue.lock();
+        queue.unanswered -= 1;
+        if queue.reader_waits {
+            self.answered.notify_one();
+        }
+    }
+}
+
+pub(crate) async fn run(mut socket: TcpStream, broker: &Broker, account: &Arc<Account>) -> Hangup {
+    let keep_alive = rustix::net::sockopt::set_socket_keepalive(&socket, true).map_err(Into::into);
+    if let Err(error) = socket.set_nodelay(true).and(keep_alive) {
+        return error.into();
+    }
+    let (input, output) = socket.split();
+    let pipeline = Pipeline::default();
+    // The order matters: `reply` is polled after each turn of `read`, so a push needs no wake-up.
+    let Err(hangup) = tokio::select! {
+        biased;
+        ended = read(input, broker, account, &pipeline) => ended,
+        ended = reply(output.as_ref(), account, &pipeline) => ended,
+    };
+    hangup
+}
+
+async fn read<'a>(
+    socket: ReadHalf<'_>,
+    broker: &'a Broker,
+    account: &'a Arc<Account>,
+    pipeline: &Pipeline<'a>,
+) -> Result<Infallible, Hangup> {
+    let mut frames = Frames::new(socket, account);
+    let mut session = Session::new(broker, account);
+    loop {
+        pipeline.room(account).await;
+        let frame = frames.next().await?;
+        if let Some(reply) = session.accept(frame.api, frame.bytes).await? {
+            pipeline.push(reply, frame.charge);
+        }
+    }
+}
+
+async fn reply(socket: &TcpStream, account: &Arc<Account>, pipeline: &Pipeline<'_>) -> Result<Infallible, Hangup> {
+    let mut ready = Output::default();
+    loop {
+        let (mut reply, charge) = match pipeline.pop() {
+            Some(next) => next,
+            None => {
+                std::mem::take(&mut ready).send(socket, account).await?;
+                poll_fn(|_| pipeline.pop().map_or(Poll::Pending, Poll::Ready)).await
+            }
+        };
+        let output = match poll!(&mut reply) {
+            Poll::Ready(output) => output?,
+            Poll::Pending => {
+                std::mem::take(&mut ready).send(socket, account).await?;
+                reply.await?
+            }
+        };
+        ready.append(output);
+        drop(charge);
+        pipeline.finish_one();
+        if ready.size() >= MAX_COALESCED_BYTES {
+            std::mem::take(&mut ready).send(socket, account).await?;
+        }
+    }
+}

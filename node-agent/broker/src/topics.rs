@@ -1,0 +1,154 @@
+//! The topics of one catalog, by name and by id, with their settings parsed.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use ballast_control::catalog::Catalog;
+use ballast_control::{GroupId, OwnerId};
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::TopicName;
+use kafka_protocol::protocol::StrBytes;
+use rustc_hash::FxHashMap;
+use uuid::Uuid;
+
+/// How a request names a topic.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum TopicKey {
+    Name(StrBytes),
+    Id(Uuid),
+}
+
+impl TopicKey {
+    /// Empty for an id, as in the versions that have no name.
+    pub(crate) fn name(&self) -> TopicName {
+        match self {
+            Self::Name(name) => TopicName(name.clone()),
+            Self::Id(_) => TopicName::default(),
+        }
+    }
+
+    /// Zero for a name, as in the versions that have no id.
+    pub(crate) fn id(&self) -> Uuid {
+        match self {
+            Self::Name(_) => Uuid::nil(),
+            Self::Id(id) => *id,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Settings {
+    pub(crate) max_message_bytes: usize,
+    pub(crate) log_append_time: bool,
+    pub(crate) timestamp_before_max_ms: i64,
+    pub(crate) timestamp_after_max_ms: i64,
+}
+
+impl Settings {
+    /// The operator stores valid values only. The defaults are Kafka 4's.
+    pub(crate) fn parse(config: &BTreeMap<String, String>) -> Self {
+        let value = |name| config.get(name).map(|value: &String| value.trim());
+        let number = |name, default: i64| value(name).and_then(|value| value.parse().ok()).unwrap_or(default);
+        Self {
+            max_message_bytes: number("max.message.bytes", 1_048_588) as usize,
+            log_append_time: value("message.timestamp.type") == Some("LogAppendTime"),
+            timestamp_before_max_ms: number("message.timestamp.before.max.ms", i64::MAX),
+            timestamp_after_max_ms: number("message.timestamp.after.max.ms", 3_600_000),
+        }
+    }
+}
+
+pub(crate) struct Topic {
+    pub(crate) name: StrBytes,
+    pub(crate) id: Uuid,
+    pub(crate) settings: Settings,
+    owner: OwnerId,
+    partitions: u32,
+}
+
+impl Topic {
+    pub(crate) fn groups(&self) -> impl Iterator<Item = GroupId> {
+        (0..self.partitions).map(|index| GroupId { owner: self.owner, index })
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Topics {
+    pub(crate) catalog: Arc<Catalog>,
+    all: Vec<Topic>,
+    positions: FxHashMap<TopicKey, usize>,
+}
+
+impl Topics {
+    pub(crate) fn new(catalog: Arc<Catalog>) -> Self {
+        let cluster = catalog.cluster().unwrap_or_default();
+        let all: Vec<_> = catalog
+            .topics()
+            .map(|topic| Topic {
+                name: topic.name.clone().into(),
+                id: Uuid::from_u64_pair(topic.id.0, cluster.0),
+                settings: Settings::parse(&topic.config),
+                owner: topic.id,
+                partitions: topic.partitions,
+            })
+            .collect();
+        let keys =
+            |(at, topic): (usize, &Topic)| [(TopicKey::Name(topic.name.clone()), at), (TopicKey::Id(topic.id), at)];
+        Self { positions: all.iter().enumerate().flat_map(keys).collect(), all, catalog }
+    }
+
+    pub(crate) fn all(&self) -> &[Topic] {
+        &self.all
+    }
+
+    pub(crate) fn get(&self, key: &TopicKey) -> Result<&Topic, ResponseError> {
+        self.positions.get(key).map(|&position| &self.all[position]).ok_or(match key {
+            TopicKey::Name(_) => ResponseError::UnknownTopicOrPartition,
+            TopicKey::Id(_) => ResponseError::UnknownTopicId,
+        })
+    }
+
+    pub(crate) fn partition(&self, key: &TopicKey, index: i32) -> Result<(&Topic, GroupId), ResponseError> {
+        let topic = self.get(key)?;
+        let index = u32::try_from(index).ok().filter(|&index| index < topic.partitions);
+        Ok((topic, GroupId { owner: topic.owner, index: index.ok_or(ResponseError::UnknownTopicOrPartition)? }))
+    }
+}
+
+pub(crate) fn is_valid_name(name: &str) -> bool {
+    let is_legal = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
+    !["", ".", ".."].contains(&name) && name.len() <= 249 && name.bytes().all(is_legal)
+}
+
+#[cfg(test)]
+mod tests {
+    use ballast_control::catalog::{self, Edit, Replication};
+    use ballast_control::{ClusterId, Durability};
+
+    use super::*;
+
+    fn orders(owner: u64) -> Topics {
+        let mut catalog = Catalog::default();
+        catalog.apply(Edit::Identify(ClusterId(7)));
+        catalog.apply(Edit::PutTopic(catalog::Topic {
+            id: OwnerId(owner),
+            name: "orders".into(),
+            partitions: 2,
+            replication: Replication { replicas: 3, min_in_sync: 2, durability: Durability::Disk },
+            config: [("max.message.bytes".into(), "100".into())].into(),
+        }));
+        Topics::new(Arc::new(catalog))
+    }
+
+    #[test]
+    fn a_topic_made_again_does_not_answer_to_its_old_id() {
+        let (name, old, new) = (TopicKey::Name("orders".into()), orders(1), orders(2));
+        let old_id = TopicKey::Id(old.get(&name).unwrap().id);
+        assert_eq!(old.get(&old_id).unwrap().settings.max_message_bytes, 100);
+        assert_eq!(new.get(&old_id).err(), Some(ResponseError::UnknownTopicId));
+        assert_eq!(new.partition(&name, 1).unwrap().1, GroupId { owner: OwnerId(2), index: 1 });
+        for index in [-1, 2] {
+            assert_eq!(new.partition(&name, index).err(), Some(ResponseError::UnknownTopicOrPartition));
+        }
+    }
+}

@@ -1,0 +1,215 @@
+//! Kafka's primitive types, for the messages that `kafka-protocol` would copy or decode without a bound.
+
+use bytes::{Buf, BufMut, BytesMut};
+use kafka_protocol::protocol::StrBytes;
+use uuid::Uuid;
+
+use crate::error::Hangup;
+use crate::topics::TopicKey;
+
+/// The topics and partitions that one request may list. An entry takes far more memory than its bytes on the wire.
+pub(crate) const MAX_ENTRIES: usize = 65_536;
+
+/// One value for each partition, grouped as in the request.
+pub(crate) type ByTopic<T> = Vec<(TopicKey, Vec<T>)>;
+
+/// Takes a frame apart without copying it.
+pub(crate) struct Reader {
+    rest: BytesMut,
+    /// Whether lengths are varints, and structures end with tagged fields.
+    pub(crate) flexible: bool,
+    entries_left: usize,
+}
+
+impl Reader {
+    pub(crate) fn new(frame: BytesMut) -> Self {
+        Self { rest: frame, flexible: false, entries_left: MAX_ENTRIES }
+    }
+
+    pub(crate) fn rest(&mut self) -> &mut BytesMut {
+        &mut self.rest
+    }
+
+    pub(crate) fn i8(&mut self) -> Result<i8, Hangup> {
+        Ok(self.rest.try_get_i8()?)
+    }
+
+    pub(crate) fn i16(&mut self) -> Result<i16, Hangup> {
+        Ok(self.rest.try_get_i16()?)
+    }
+
+    pub(crate) fn i32(&mut self) -> Result<i32, Hangup> {
+        Ok(self.rest.try_get_i32()?)
+    }
+
+    pub(crate) fn i64(&mut self) -> Result<i64, Hangup> {
+        Ok(self.rest.try_get_i64()?)
+    }
+
+    pub(crate) fn uuid(&mut self) -> Result<Uuid, Hangup> {
+        Ok(Uuid::from_u128(self.rest.try_get_u128()?))
+    }
+
+    fn varint(&mut self) -> Result<i64, Hangup> {
+        let mut value = 0;
+        for shift in (0..35).step_by(7) {
+            let byte = self.rest.try_get_u8()?;
+            value |= i64::from(byte & 0x7f) << shift;
+            if byte < 0x80 {
+                return Ok(value);
+            }
+        }
+        Err(Hangup::Malformed("a varint has more than 5 bytes".into()))
+    }
+
+    /// A count of bytes or entries, which the rest of the frame must be able to hold. `None` is null.
+    fn length(&mut self, fixed: fn(&mut Self) -> Result<i32, Hangup>) -> Result<Option<usize>, Hangup> {
+        match if self.flexible { self.varint()? - 1 } else { fixed(self)?.into() } {
+            -1 => Ok(None),
+            length => self.fitting(length).map(Some),
+        }
+    }
+
+    fn fitting(&self, length: i64) -> Result<usize, Hangup> {
+        let left = self.rest.len();
+        let fitting = usize::try_from(length).ok().filter(|&length| length <= left);
+        fitting.ok_or_else(|| Hangup::Malformed(format!("a length is {length}, and {left} bytes are left")))
+    }
+
+    pub(crate) fn bytes(&mut self) -> Result<Option<BytesMut>, Hangup> {
+        Ok(self.length(Self::i32)?.map(|length| self.rest.split_to(length)))
+    }
+
+    /// The bytes of a string that nothing reads as text.
+    pub(crate) fn raw_string(&mut self) -> Result<Option<BytesMut>, Hangup> {
+        match self.length(|reader| reader.i16().map(i32::from))? {
+            Some(length) if length > i16::MAX as usize => Err(Hangup::Malformed("a string is over 32767 bytes".into())),
+            length => Ok(length.map(|length| self.rest.split_to(length))),
+        }
+    }
+
+    pub(crate) fn string(&mut self) -> Result<Option<StrBytes>, Hangup> {
+        let text = self.raw_string()?.map(|bytes| StrBytes::from_utf8(bytes.freeze()));
+        text.transpose().map_err(|_| Hangup::Malformed("a string is not UTF-8".into()))
+    }
+
+    /// Skips the tagged fields that end a structure.
+    pub(crate) fn tags(&mut self) -> Result<(), Hangup> {
+        if self.flexible {
+            let count = self.varint()?;
+            self.spend_entries(count as usize)?;
+            for _ in 0..count {
+                let (_tag, size) = (self.varint()?, self.varint()?);
+                self.rest.advance(self.fitting(size)?);
+            }
+        }
+        Ok(())
+    }
+
+    fn spend_entries(&mut self, count: usize) -> Result<(), Hangup> {
+        let too_many = || Hangup::Malformed(format!("it lists more than {MAX_ENTRIES} topics and partitions"));
+        self.entries_left = self.entries_left.checked_sub(count).ok_or_else(too_many)?;
+        Ok(())
+    }
+
+    /// An array of structures. `fields` reads one, without its tagged fields.
+    pub(crate) fn structures<T>(
+        &mut self,
+        mut fields: impl FnMut(&mut Self) -> Result<T, Hangup>,
+    ) -> Result<Option<Vec<T>>, Hangup> {
+        let Some(count) = self.length(Self::i32)? else { return Ok(None) };
+        self.spend_entries(count)?;
+        let mut structures = Vec::with_capacity(count);
+        for _ in 0..count {
+            structures.push(fields(self)?);
+            self.tags()?;
+        }
+        Ok(Some(structures))
+    }
+
+    /// An array of topics, each with an array of partitions.
+    pub(crate) fn topics<T>(
+        &mut self,
+        by_id: bool,
+        mut partition: impl FnMut(&mut Self) -> Result<T, Hangup>,
+    ) -> Result<ByTopic<T>, Hangup> {
+        let null = |what| Hangup::Malformed(format!("{what} is null"));
+        let topics = self.structures(|reader| {
+            let key = if by_id {
+                TopicKey::Id(reader.uuid()?)
+            } else {
+                TopicKey::Name(reader.string()?.ok_or_else(|| null("a topic's name"))?)
+            };
+            Ok((key, reader.structures(&mut partition)?.ok_or_else(|| null("a list of partitions"))?))
+        })?;
+        topics.ok_or_else(|| null("the list of topics"))
+    }
+}
+
+/// The encodings that depend on whether a version is flexible.
+#[derive(Clone, Copy)]
+pub(crate) struct Layout {
+    pub(crate) flexible: bool,
+}
+
+impl Layout {
+    /// The length of an array or of bytes. `None` is null.
+    pub(crate) fn put_length(self, out: &mut Vec<u8>, length: Option<usize>) {
+        if self.flexible {
+            put_varint(out, length.map_or(0, |length| length as u64 + 1));
+        } else {
+            out.put_i32(length.map_or(-1, |length| length as i32));
+        }
+    }
+
+    pub(crate) fn put_string(self, out: &mut Vec<u8>, text: Option<&str>) {
+        if self.flexible {
+            self.put_length(out, text.map(str::len));
+        } else {
+            out.put_i16(text.map_or(-1, |text| text.len() as i16));
+        }
+        out.put_slice(text.unwrap_or_default().as_bytes());
+    }
+
+    /// Ends a structure with those tagged fields that have a value. The position of each is its tag.
+    pub(crate) fn put_tags(self, out: &mut Vec<u8>, fields: &[Option<Vec<u8>>]) {
+        if self.flexible {
+            put_varint(out, fields.iter().flatten().count() as u64);
+            for (tag, field) in (0..).zip(fields) {
+                let Some(field) = field else { continue };
+                put_varint(out, tag);
+                put_varint(out, field.len() as u64);
+                out.put_slice(field);
+            }
+        }
+    }
+}
+
+pub(crate) fn put_varint(out: &mut Vec<u8>, mut value: u64) {
+    while value >= 0x80 {
+        out.push(value as u8 | 0x80);
+        value >>= 7;
+    }
+    out.push(value as u8);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn counts_are_checked_before_anything_is_reserved() {
+        for (count, padding, cause) in [
+            (i32::MAX, 100, "100 bytes are left"),
+            (-2, 100, "a length is -2"),
+            (-1, 0, "is null"),
+            (MAX_ENTRIES as i32 + 1, 1 << 20, "more than 65536"),
+        ] {
+            let mut frame = BytesMut::new();
+            frame.put_i32(count);
+            frame.put_bytes(0, padding);
+            let error = Reader::new(frame).topics(false, Reader::i32).unwrap_err().to_string();
+            assert!(error.contains(cause), "{error}");
+        }
+    }
+}
