@@ -61,12 +61,25 @@ def build_release() -> None:
     os.environ["BALLAST_BINARY"] = str(REPOSITORY / os.environ.get("CARGO_TARGET_DIR", "target") / "release/ballast")
 
 
+def measure(run: Run, options: argparse.Namespace) -> None:
+    with_ballast = "ballast" in options.system
+    if with_ballast and "ready" in options.names:
+        run.time_start()
+    for api in APIS:
+        if with_ballast:
+            run.measure_ballast(api)
+        if api.lower() in options.system:
+            run.measure_peer(api)
+    if options.kubernetes:
+        run.kill_operator_node(options.kubernetes, options.image_profile)
+
+
 def main() -> int:
     options = parse_options()
     # Unwinds, so that the servers are stopped.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with_ballast, is_prebuilt = "ballast" in options.system, bool(os.environ.get("BALLAST_BINARY"))
-    if with_ballast and not is_prebuilt:
+    is_prebuilt = bool(os.environ.get("BALLAST_BINARY"))
+    if "ballast" in options.system and not is_prebuilt:
         build_release()
     options.dir.mkdir(parents=True, exist_ok=True)
     needed = FULL_SIZE_BYTES // options.size.divisor
@@ -78,24 +91,18 @@ def main() -> int:
         [failover for failover in FAILOVERS if failover.name in options.names],
     )
     began, folder = time.monotonic(), Path(tempfile.mkdtemp(prefix="run-", dir=options.dir)).resolve()
-    run = Run(results, options.size, folder)
-    if with_ballast and "ready" in options.names:
-        run.time_start()
-    for api in APIS:
-        if with_ballast:
-            run.measure_ballast(api)
-        if api.lower() in options.system:
-            run.measure_peer(api)
+    try:
+        measure(Run(results, options.size, folder), options)
+    finally:
+        if not results.failures:
+            shutil.rmtree(folder)
 
-    if options.kubernetes:
-        run.kill_operator_node(options.kubernetes, options.image_profile)
     minutes = (time.monotonic() - began) / 60
-    figures = report.render(results, setting.describe(sys.argv[1:], options.system, is_prebuilt, folder, minutes))
+    figures = report.render(results, setting.describe(sys.argv[1:], options.system, is_prebuilt, options.dir, minutes))
     print(figures)
     if results.failures:
         print(f"the servers' logs are in {folder}; no figures were written", file=sys.stderr)
         return 1
-    shutil.rmtree(folder)
     if options.write:
         PAGE.write_text(report.replace_figures(PAGE.read_text(), figures))
     return 0 if has_passed(results) else 1

@@ -13,14 +13,13 @@ from pathlib import Path
 
 from bench import usage
 from bench.clients import Clients
-from bench.results import Sample, WarmUp
+from bench.results import JIT_AT_REST, Sample, WarmUp
 from bench.systems import System
 from bench.workload import NODES, Failover, Target, Workload, Writer, expect
 from harness.waiting import wait_for
 
 # Warm-up goes on while each round costs less than this share of the one before.
 STILL_WARMING = 0.9
-JIT_AT_REST = 0.03
 STEADY_WRITES = 100
 STEADY_SECONDS = 0.5
 

@@ -10,6 +10,7 @@ from bench.usage import Memory
 from bench.workload import Api, Failover, Workload, api_of
 
 BALLAST = "Ballast"
+JIT_AT_REST = 0.03
 GAP_SECONDS = 1
 READY_SECONDS = 2
 OPERATOR_GAP_SECONDS = 5
@@ -102,6 +103,9 @@ def _cpu_bar(results: Results, workload: Workload) -> Bar:
     if not (ours and theirs):
         return Bar(claim, "", "not measured")
     share = server_cpu(ours) / server_cpu(theirs)
+    warm_up = results.kafka_warm_up
+    if share < 1 and peer == "Kafka" and warm_up and warm_up.jit_share > JIT_AT_REST:
+        return Bar(claim, f"{share:.0%} of a cold Kafka's", "not measured")
     return Bar(claim, f"{share:.0%} of {peer}'s", "met" if share < 1 else "MISSED")
 
 

@@ -107,7 +107,7 @@ class Run:
         try:
             yield folder
         finally:
-            if len(self._results.failures) > failures or sys.exception():
+            if len(self._results.failures) > failures:
                 for log in folder.glob("*.log"):
                     log.rename(self._folder / f"{name}-{log.name}")
             shutil.rmtree(folder, ignore_errors=True)

@@ -3,7 +3,7 @@
 import pytest
 
 from bench import report, topics
-from bench.results import BALLAST, Results, Sample, bars, has_passed, percentile
+from bench.results import BALLAST, Results, Sample, WarmUp, bars, has_passed, percentile
 
 LARGE = next(workload for workload in topics.WORKLOADS if workload.name == "produce-large-replicated")
 
@@ -20,6 +20,11 @@ def test_the_cpu_bar_compares_medians(ours, theirs, verdict):
     results = Results([LARGE], [], {(LARGE.name, BALLAST): rounds(*ours), (LARGE.name, "Kafka"): rounds(*theirs)})
     assert next(bars(results)).verdict == verdict
     assert has_passed(results) == (verdict != "MISSED")
+
+
+def test_beating_a_cold_kafka_meets_no_bar():
+    samples = {(LARGE.name, BALLAST): rounds(1), (LARGE.name, "Kafka"): rounds(2)}
+    assert next(bars(Results([LARGE], [], samples, kafka_warm_up=WarmUp(5, 0.5)))).verdict == "not measured"
 
 
 def test_one_slow_failover_or_one_failure_fails_the_run():
