@@ -1,1 +1,112 @@
-//! The document store of one shard.
+//! The document stores of a node's shards.
+//!
+//! A shard's leader runs a write against its store and its own uncommitted entries, and logs the resulting documents.
+//! Every replica applies the committed entries to its store. The log is the store's only write-ahead log.
+
+mod budget;
+mod calls;
+mod draft;
+mod entry;
+mod execute;
+mod gate;
+mod holding;
+mod layout;
+mod machine;
+mod overlay;
+mod protocol;
+mod range;
+mod read;
+mod receipts;
+mod snapshot;
+mod store;
+#[cfg(test)]
+mod tests;
+mod top;
+mod upkeep;
+mod walk;
+mod write;
+
+use std::fs::{self, File};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock, Weak};
+
+use ballast_control::{GroupId, ReplicaId};
+use ballast_log::Log;
+use ballast_replication::{Group, Host, Machine, Machines};
+use parking_lot::Mutex;
+
+use crate::budget::Budget;
+pub use crate::calls::RouterHandler;
+use crate::machine::Replica;
+pub use crate::protocol::{
+    Acknowledgement, Concern, Failure, Outcome, Output, Page, Read, Retry, Row, Selection, Statement, Upsert, Write,
+    Written,
+};
+pub use crate::range::{KeyRange, RangeSet};
+pub use crate::receipts::SESSION_MINUTES;
+use crate::snapshot::Home;
+pub use crate::top::Top;
+use crate::upkeep::Signals;
+pub use crate::walk::{document, encode_key_field};
+
+/// All shard replicas of one node.
+pub struct Shards {
+    dir: PathBuf,
+    budget: Arc<Budget>,
+    signals: Arc<Signals>,
+    groups: Mutex<Vec<Weak<Group>>>,
+    router: OnceLock<RouterHandler>,
+    _lock: File,
+}
+
+impl Shards {
+    /// Memtables take up to half of `memory_bytes`, and the block cache a quarter.
+    pub fn open(dir: &Path, memory_bytes: usize) -> io::Result<Arc<Self>> {
+        fs::create_dir_all(dir)?;
+        File::open(dir.join(".."))?.sync_all()?;
+        let lock = File::create(dir.join("lock"))?;
+        lock.try_lock().map_err(|error| io::Error::other(format!("cannot lock {}: {error}", dir.display())))?;
+        Ok(Arc::new(Self {
+            dir: dir.into(),
+            budget: Budget::new(memory_bytes),
+            signals: Arc::default(),
+            groups: Mutex::default(),
+            router: OnceLock::new(),
+            _lock: lock,
+        }))
+    }
+
+    /// Starts to answer other nodes, and the background work.
+    pub fn attach(self: &Arc<Self>, host: Arc<Host>) {
+        upkeep::start(self, &host);
+        let (shards, callee) = (self.clone(), host.clone());
+        host.serve_calls(move |request| {
+            let (shards, host) = (shards.clone(), callee.clone());
+            Box::pin(async move { shards.answer(&host, &request).await })
+        });
+    }
+
+    fn groups(&self) -> Vec<Arc<Group>> {
+        let mut groups: Vec<_> = self.groups.lock().iter().filter_map(Weak::upgrade).collect();
+        groups.retain(|group| !group.lock().machine::<Replica>().erased);
+        groups
+    }
+}
+
+impl Machines for Shards {
+    fn open(&self, id: GroupId, replica: ReplicaId, log: &mut Log, group: Weak<Group>) -> io::Result<Box<dyn Machine>> {
+        let home = Home { path: self.dir.join(replica.to_string()), budget: self.budget.clone() };
+        let machine = Replica::open(home, self.signals.clone())?;
+        if machine.applied() < log.start() {
+            let (applied, start) = (machine.applied(), log.start());
+            return Err(io::Error::other(format!(
+                "the store of shard {id} ends at {applied}, but its log starts at {start}"
+            )));
+        }
+        let mut groups = self.groups.lock();
+        groups.retain(|group| group.strong_count() > 0);
+        groups.push(group);
+        Ok(Box::new(machine))
+    }
+}

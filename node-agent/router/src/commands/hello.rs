@@ -1,0 +1,64 @@
+//! `hello` and `isMaster`, as a `mongos` answers them. Drivers offer features in fields that a server may pass over.
+
+use std::time::Duration;
+
+use ballast_query::{MAX_DOCUMENT_BYTES, Result};
+use ballast_shard::SESSION_MINUTES;
+use bson::raw::cstr;
+use bson::{DateTime, RawDocument, RawDocumentBuf, rawdoc};
+use tokio::time::sleep;
+
+use crate::Router;
+use crate::fields::Fields;
+use crate::wire::{MAX_BATCH_STATEMENTS, MAX_MESSAGE_BYTES};
+
+/// MongoDB 8.0.
+const WIRE_VERSION: i32 = 25;
+/// Bounds on a long poll: a stream must not spin, and a client that has left must be noticed.
+const MIN_WAIT_MILLIS: u64 = 10;
+const MAX_WAIT_MILLIS: u64 = 60_000;
+
+pub(crate) fn has_name(name: &str) -> bool {
+    matches!(name, "hello" | "isMaster" | "ismaster")
+}
+
+pub(crate) fn is_long_poll(command: &RawDocument) -> bool {
+    matches!(command.iter().next(), Some(Ok((name, _))) if has_name(name.as_str()))
+        && matches!(command.get("maxAwaitTimeMS"), Ok(Some(_)))
+}
+
+pub(crate) async fn run(router: &Router, connection: i64, command: &RawDocument) -> Result<RawDocumentBuf> {
+    let known = command.get_document("topologyVersion").and_then(|version| version.get_object_id("processId"));
+    if known.is_ok_and(|process_id| process_id == router.process_id) {
+        return again(router, connection, command).await;
+    }
+    Ok(describe(router, connection, command))
+}
+
+/// Answers a client that knows the last answer. That never changes, so the poll runs its full time.
+pub(crate) async fn again(router: &Router, connection: i64, command: &RawDocument) -> Result<RawDocumentBuf> {
+    let millis = Fields::new("hello", command)?.count("maxAwaitTimeMS")?.unwrap_or(0);
+    sleep(Duration::from_millis(millis.clamp(MIN_WAIT_MILLIS, MAX_WAIT_MILLIS))).await;
+    Ok(describe(router, connection, command))
+}
+
+fn describe(router: &Router, connection: i64, command: &RawDocument) -> RawDocumentBuf {
+    let mut reply = rawdoc! {
+        "msg": "isdbgrid",
+        "topologyVersion": { "processId": router.process_id, "counter": 0_i64 },
+        "maxBsonObjectSize": MAX_DOCUMENT_BYTES as i32,
+        "maxMessageSizeBytes": MAX_MESSAGE_BYTES as i32,
+        "maxWriteBatchSize": MAX_BATCH_STATEMENTS as i32,
+        "localTime": DateTime::now(),
+        "logicalSessionTimeoutMinutes": SESSION_MINUTES as i32,
+        "connectionId": connection,
+        "maxWireVersion": WIRE_VERSION,
+        "minWireVersion": 0,
+    };
+    let modern = matches!(command.get("hello"), Ok(Some(_)));
+    reply.append(if modern { cstr!("isWritablePrimary") } else { cstr!("ismaster") }, true);
+    if command.get_bool("helloOk").unwrap_or(false) {
+        reply.append(cstr!("helloOk"), true);
+    }
+    reply
+}

@@ -1,0 +1,24 @@
+//! `killCursors`, through any agent.
+
+use ballast_query::{Code, Error, Result};
+use bson::{RawArrayBuf, RawDocumentBuf, rawdoc};
+
+use crate::cursors::Errand;
+use crate::fields::{Fields, invalid_bson};
+use crate::request::Request;
+
+pub(super) async fn run(mut request: Request<'_>) -> Result<RawDocumentBuf> {
+    let (namespace, ids) = (request.namespace()?, request.fields.required("cursors", Fields::array)?);
+    request.finish()?;
+    let (mut killed, mut not_found, mut unknown) = (RawArrayBuf::new(), RawArrayBuf::new(), RawArrayBuf::new());
+    for id in ids {
+        let id = id.map_err(invalid_bson)?.as_i64();
+        let id = id.ok_or_else(|| Error::new(Code::TYPE_MISMATCH, "a cursor id must be an int64"))?;
+        match request.router.visit_cursor(id, &namespace, Errand::Kill).await {
+            Ok(_) => killed.push(id),
+            Err(error) if error.code == Code::HOST_UNREACHABLE => unknown.push(id),
+            Err(_) => not_found.push(id),
+        }
+    }
+    Ok(rawdoc! { "cursorsKilled": killed, "cursorsNotFound": not_found, "cursorsAlive": [], "cursorsUnknown": unknown })
+}

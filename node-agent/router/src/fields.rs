@@ -1,0 +1,133 @@
+//! Takes a command's options one by one, so that any that is left over can be refused by name.
+
+use ballast_query::{Code, Error, Result};
+use bson::{RawArray, RawBsonRef, RawDocument};
+
+const MAX_FIELDS: usize = 64;
+
+pub(crate) struct Fields<'a> {
+    /// What messages call the document.
+    context: &'a str,
+    left: Vec<(&'a str, RawBsonRef<'a>)>,
+}
+
+pub(crate) fn invalid_bson(error: bson::error::Error) -> Error {
+    Error::new(Code::INVALID_BSON, error.to_string())
+}
+
+/// A number of any type that has no fraction.
+pub(crate) fn whole_number(value: RawBsonRef<'_>) -> Option<i64> {
+    let whole = |number: f64| (number.fract() == 0.0).then_some(number as i64);
+    match value {
+        RawBsonRef::Int32(number) => Some(number.into()),
+        RawBsonRef::Int64(number) => Some(number),
+        RawBsonRef::Double(number) => whole(number),
+        RawBsonRef::Decimal128(number) => whole(number.to_string().parse().ok()?),
+        _ => None,
+    }
+}
+
+impl<'a> Fields<'a> {
+    pub(crate) fn new(context: &'a str, document: &'a RawDocument) -> Result<Self> {
+        let mut left = Vec::with_capacity(8);
+        for field in document {
+            if left.len() == MAX_FIELDS {
+                return Err(Error::new(Code::BAD_VALUE, format!("'{context}' has more than {MAX_FIELDS} fields")));
+            }
+            left.push(field.map(|(name, value)| (name.as_str(), value)).map_err(invalid_bson)?);
+        }
+        Ok(Self { context, left })
+    }
+
+    pub(crate) fn value(&mut self, name: &str) -> Option<RawBsonRef<'a>> {
+        let at = self.left.iter().position(|(found, _)| *found == name)?;
+        Some(self.left.remove(at).1)
+    }
+
+    /// Null counts as absent.
+    fn typed<T>(&mut self, name: &str, kind: &str, convert: impl Fn(RawBsonRef<'a>) -> Option<T>) -> Result<Option<T>> {
+        let value = self.value(name).filter(|value| *value != RawBsonRef::Null);
+        let mismatch =
+            || Error::new(Code::TYPE_MISMATCH, format!("BSON field '{}.{name}' must be {kind}", self.context));
+        value.map(|value| convert(value).ok_or_else(mismatch)).transpose()
+    }
+
+    pub(crate) fn document(&mut self, name: &str) -> Result<Option<&'a RawDocument>> {
+        self.typed(name, "a document", RawBsonRef::as_document)
+    }
+
+    pub(crate) fn array(&mut self, name: &str) -> Result<Option<&'a RawArray>> {
+        self.typed(name, "an array", RawBsonRef::as_array)
+    }
+
+    pub(crate) fn string(&mut self, name: &str) -> Result<Option<&'a str>> {
+        self.typed(name, "a string", RawBsonRef::as_str)
+    }
+
+    pub(crate) fn flag(&mut self, name: &str) -> Result<Option<bool>> {
+        self.typed(name, "a boolean", |value| value.as_bool().or_else(|| Some(whole_number(value)? != 0)))
+    }
+
+    pub(crate) fn integer(&mut self, name: &str) -> Result<Option<i64>> {
+        self.typed(name, "a whole number", whole_number)
+    }
+
+    pub(crate) fn count(&mut self, name: &str) -> Result<Option<u64>> {
+        let number = self.integer(name)?;
+        let negative =
+            |_| Error::new(Code::BAD_VALUE, format!("BSON field '{}.{name}' must not be negative", self.context));
+        number.map(|number| u64::try_from(number).map_err(negative)).transpose()
+    }
+
+    pub(crate) fn required<T>(&mut self, name: &str, take: impl Fn(&mut Self, &str) -> Result<Option<T>>) -> Result<T> {
+        take(self, name)?.ok_or_else(|| {
+            Error::new(
+                Code::IDL_FAILED_TO_PARSE,
+                format!("BSON field '{}.{name}' is missing but required", self.context),
+            )
+        })
+    }
+
+    /// Takes flags that only have their default, false.
+    pub(crate) fn unset(&mut self, names: &[&str]) -> Result<()> {
+        for name in names {
+            if self.flag(name)? == Some(true) {
+                return Err(Error::unsupported(format_args!("the option '{}.{name}'", self.context)));
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) fn finish(&self) -> Result<()> {
+        self.left.first().map_or(Ok(()), |(name, _)| Err(self.unknown(name)))
+    }
+
+    pub(crate) fn unknown(&self, name: &str) -> Error {
+        let message = format!("BSON field '{}.{name}' is unknown, repeated or not supported", self.context);
+        Error::new(Code::IDL_UNKNOWN_FIELD, message)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use bson::rawdoc;
+
+    use super::*;
+
+    #[test]
+    fn each_fault_names_its_field() {
+        let command = rawdoc! { "limit": 2.0, "skip": -1, "sort": 1, "tailable": true, "filter": null, "hint": "a" };
+        let mut fields = Fields::new("find", &command).unwrap();
+        assert_eq!((fields.count("limit"), fields.document("filter")), (Ok(Some(2)), Ok(None)));
+        let faults = [
+            (fields.count("skip").unwrap_err(), Code::BAD_VALUE, "find.skip"),
+            (fields.document("sort").unwrap_err(), Code::TYPE_MISMATCH, "find.sort"),
+            (fields.unset(&["tailable"]).unwrap_err(), Code::NOT_IMPLEMENTED, "find.tailable"),
+            (fields.required("$db", Fields::string).unwrap_err(), Code::IDL_FAILED_TO_PARSE, "find.$db"),
+            (fields.finish().unwrap_err(), Code::IDL_UNKNOWN_FIELD, "find.hint"),
+        ];
+        for (error, code, name) in faults {
+            assert!(error.code == code && error.message.contains(name), "{error:?}");
+        }
+    }
+}

@@ -1,0 +1,103 @@
+//! One command as its handler sees it.
+
+use ballast_control::catalog::Namespace;
+use ballast_query::{Code, Error, Filter, Result};
+use ballast_shard::Retry;
+use bson::{RawBsonRef, RawDocument, RawDocumentBuf};
+use bytes::Bytes;
+
+use crate::fields::{Fields, invalid_bson};
+use crate::wire::{self, MAX_BATCH_STATEMENTS};
+use crate::{Router, concern};
+
+pub(crate) struct Request<'a> {
+    pub(crate) router: &'a Router,
+    /// The value of the command's first field.
+    pub(crate) argument: RawBsonRef<'a>,
+    pub(crate) database: &'a str,
+    pub(crate) fields: Fields<'a>,
+    pub(crate) session: Option<&'a RawDocument>,
+    pub(crate) preference: Option<&'a RawDocument>,
+    pub(crate) sequences: Vec<(&'a str, Vec<&'a RawDocument>)>,
+    pub(crate) message: &'a Bytes,
+}
+
+impl<'a> Request<'a> {
+    /// The collection that the command's first field names.
+    pub(crate) fn namespace(&self) -> Result<Namespace> {
+        let Some(collection) = self.argument.as_str().filter(|name| !name.is_empty()) else {
+            return Err(Error::new(Code::INVALID_NAMESPACE, "a collection's name must be a string that is not empty"));
+        };
+        // MongoDB keeps its own state in these, so an empty result would mislead.
+        if matches!(self.database, "config" | "local") {
+            return Err(Error::unsupported(format_args!("the database '{}'", self.database)));
+        }
+        Ok(self.namespace_of(collection))
+    }
+
+    pub(crate) fn namespace_of(&self, collection: &str) -> Namespace {
+        Namespace { database: self.database.into(), collection: collection.into() }
+    }
+
+    pub(crate) fn require_admin(&self) -> Result<()> {
+        match self.database {
+            "admin" => Ok(()),
+            _ => Err(Error::new(Code::UNAUTHORIZED, "this command may only be run against the admin database")),
+        }
+    }
+
+    /// A document of the message, without a copy.
+    pub(crate) fn share(&self, document: &RawDocument) -> Bytes {
+        self.message.slice_ref(document.as_bytes())
+    }
+
+    /// The statements of a write, from a section or from an array in the body.
+    pub(crate) fn statements(&mut self, name: &str) -> Result<Vec<&'a RawDocument>> {
+        let statements = match self.sequences.iter().position(|(found, _)| *found == name) {
+            Some(at) => self.sequences.remove(at).1,
+            None => {
+                let mismatch = || Error::new(Code::TYPE_MISMATCH, format!("'{name}' must hold only documents"));
+                let values = self.fields.required(name, Fields::array)?.into_iter().take(MAX_BATCH_STATEMENTS + 1);
+                values
+                    .map(|value| value.map_err(invalid_bson)?.as_document().ok_or_else(mismatch))
+                    .collect::<Result<_>>()?
+            }
+        };
+        if (1..=MAX_BATCH_STATEMENTS).contains(&statements.len()) {
+            Ok(statements)
+        } else {
+            Err(wire::bad_batch_size())
+        }
+    }
+
+    pub(crate) fn retry(&mut self) -> Result<Option<Retry>> {
+        let Some(transaction) = self.fields.count("txnNumber")? else { return Ok(None) };
+        let session = self.session.and_then(|session| session.get_binary("id").ok()?.bytes.try_into().ok());
+        let session =
+            session.ok_or_else(|| Error::new(Code::INVALID_OPTIONS, "a txnNumber needs an lsid with a UUID"))?;
+        Ok(Some(Retry { session, transaction: transaction as i64 }))
+    }
+
+    /// Whether a read must be linearizable without trusting a clock.
+    pub(crate) fn read_options(&mut self) -> Result<bool> {
+        self.preference.map(concern::check_read_preference).transpose()?;
+        self.fields.document("readConcern")?.map_or(Ok(false), concern::is_linearizable)
+    }
+
+    /// The size of the first batch, from `cursor: {batchSize}`.
+    pub(crate) fn cursor_options(&mut self) -> Result<Option<u64>> {
+        let Some(options) = self.fields.document("cursor")? else { return Ok(None) };
+        let mut fields = Fields::new("cursor", options)?;
+        let batch_size = fields.count("batchSize")?;
+        fields.finish().map(|()| batch_size)
+    }
+
+    pub(crate) fn listing_filter(&mut self) -> Result<Filter> {
+        Filter::parse(self.fields.document("filter")?.unwrap_or(&RawDocumentBuf::new()))
+    }
+
+    /// Refuses whatever the handler has not taken.
+    pub(crate) fn finish(&self) -> Result<()> {
+        self.sequences.first().map_or_else(|| self.fields.finish(), |(name, _)| Err(self.fields.unknown(name)))
+    }
+}

@@ -1,0 +1,148 @@
+//! Which shards a document or a filter goes to.
+
+use std::collections::BTreeMap;
+
+use ballast_control::OwnerId;
+use ballast_control::catalog::{Collection, KeyField};
+use ballast_query::{Filter, Result, shard_key};
+use ballast_shard::{KeyRange, RangeSet, encode_key_field};
+use bson::RawDocument;
+
+/// Lists on several fields of a key multiply. Past this size, the later fields are left to the filter.
+const MAX_PRODUCT_BYTES: usize = 1 << 20;
+
+pub(crate) struct Targets {
+    /// Each shard that can hold a match, with the ranges to look in.
+    pub(crate) shards: Vec<(OwnerId, RangeSet)>,
+    /// The filter fixes the whole shard key.
+    pub(crate) exact: bool,
+}
+
+pub(crate) fn of_document(collection: &Collection, document: &RawDocument) -> Result<OwnerId> {
+    let mut key = Vec::new();
+    shard_key(&collection.shard_key, document, &mut key)?;
+    Ok(collection.chunks[collection.chunk_index(&key)].shard)
+}
+
+pub(crate) fn of_filter(collection: &Collection, filter: &Filter) -> Targets {
+    let (ranges, exact) = key_ranges(&collection.shard_key, filter);
+    let mut shards: BTreeMap<OwnerId, RangeSet> = BTreeMap::new();
+    for range in ranges {
+        for index in collection.chunk_index(&range.min)..collection.chunks.len() {
+            let Some(part) = range.intersect(&KeyRange::of_chunk(collection, index)) else { break };
+            shards.entry(collection.chunks[index].shard).or_default().push(part);
+        }
+    }
+    Targets { shards: shards.into_iter().collect(), exact }
+}
+
+/// Ascending ranges of the shard key that hold every match, and whether they are a single key.
+fn key_ranges(fields: &[KeyField], filter: &Filter) -> (Vec<KeyRange>, bool) {
+    let mut prefixes = vec![Vec::new()];
+    let whole = |prefixes: &[Vec<u8>]| prefixes.iter().map(|prefix| KeyRange::prefixed(prefix)).collect();
+    for (position, field) in fields.iter().enumerate() {
+        let fits = |prefixes: &[Vec<u8>], count: usize, bytes: usize| {
+            let prefix_bytes: usize = prefixes.iter().map(Vec::len).sum();
+            position == 0
+                || prefix_bytes.saturating_mul(count).max(bytes.saturating_mul(prefixes.len())) <= MAX_PRODUCT_BYTES
+        };
+        let Some(values) = filter.points(&field.path) else {
+            let bounds = filter.bounds(&field.path).filter(|bounds| {
+                let bytes = bounds.iter().map(|interval| interval.start.len() + interval.end.len()).sum();
+                !field.hashed && fits(&prefixes, bounds.len(), bytes)
+            });
+            let Some(bounds) = bounds else { return (whole(&prefixes), false) };
+            let bounds: Vec<_> = bounds.into_iter().map(KeyRange::from).collect();
+            return (
+                prefixes.iter().flat_map(|prefix| bounds.iter().map(|range| range.under(prefix))).collect(),
+                false,
+            );
+        };
+        let encode = |value| {
+            let mut part = Vec::new();
+            encode_key_field(field, value, &mut part);
+            part
+        };
+        let mut parts: Vec<_> = values.into_iter().map(encode).collect();
+        parts.sort_unstable();
+        parts.dedup();
+        if !fits(&prefixes, parts.len(), parts.iter().map(Vec::len).sum()) {
+            return (whole(&prefixes), false);
+        }
+        prefixes = prefixes.iter().flat_map(|prefix| parts.iter().map(|part| [&prefix[..], part].concat())).collect();
+    }
+    (whole(&prefixes), prefixes.len() == 1)
+}
+
+#[cfg(test)]
+mod tests {
+    use ballast_control::catalog::{Chunk, Namespace};
+    use ballast_control::key;
+    use bson::{RawBson, RawBsonRef, RawDocumentBuf, rawbson, rawdoc};
+
+    use super::*;
+
+    /// Each chunk is on the shard with its index as id.
+    fn collection(fields: &[(&str, bool)], bounds: &[&[i64]]) -> Collection {
+        let chunk = |(shard, bound): (u64, &&[i64])| {
+            let mut min = Vec::new();
+            bound.iter().for_each(|&value| key::encode(RawBsonRef::Int64(value), &mut min));
+            Chunk { min, min_document: Vec::new(), shard: OwnerId(shard) }
+        };
+        Collection {
+            id: OwnerId(9),
+            namespace: Namespace { database: "d".into(), collection: "c".into() },
+            shard_key: fields.iter().map(|&(path, hashed)| KeyField { path: path.into(), hashed }).collect(),
+            chunks: (0..).zip(bounds).map(chunk).collect(),
+        }
+    }
+
+    fn shards(collection: &Collection, filter: RawDocumentBuf) -> (Vec<u64>, bool) {
+        let targets = of_filter(collection, &Filter::parse(&filter).unwrap());
+        (targets.shards.iter().map(|(shard, _)| shard.0).collect(), targets.exact)
+    }
+
+    #[test]
+    fn a_filter_goes_only_where_its_key_can_be() {
+        let ranged = collection(&[("a", false), ("b", false)], &[&[], &[5, 0], &[5, 10], &[9, 0]]);
+        assert_eq!(shards(&ranged, rawdoc! { "a": 5.0, "b": 10 }), (vec![2], true));
+        assert_eq!(shards(&ranged, rawdoc! { "a": 5 }), (vec![0, 1, 2], false));
+        assert_eq!(shards(&ranged, rawdoc! { "a": 5, "b": { "$gte": 0, "$lt": 10 } }), (vec![1], false));
+        assert_eq!(shards(&ranged, rawdoc! { "a": { "$gt": 5 } }), (vec![2, 3], false));
+        assert_eq!(shards(&ranged, rawdoc! { "b": 1 }), (vec![0, 1, 2, 3], false));
+        assert_eq!(shards(&ranged, rawdoc! { "a": { "$in": [] } }), (vec![], false));
+        let hashed = collection(&[("a", true)], &[&[], &[0]]);
+        assert_eq!(shards(&hashed, rawdoc! { "a": 1 }), (vec![1], true));
+        assert_eq!(shards(&hashed, rawdoc! { "a": { "$gt": 1 } }), (vec![0, 1], false));
+        assert_eq!(shards(&collection(&[], &[&[]]), rawdoc! { "a": { "$gt": 1 } }), (vec![0], true));
+    }
+
+    #[test]
+    fn every_match_lies_in_a_range_of_its_shard() {
+        let mut random = fastrand::Rng::with_seed(5);
+        let mut value = move || -> RawBson {
+            [rawbson!(null), rawbson!("x"), rawbson!(random.i32(0..4)), rawbson!(1.5)][random.usize(..4)].clone()
+        };
+        let operators = ["$eq", "$gt", "$lte", "$ne", "$gte"].map(|name| <&bson::raw::CStr>::try_from(name).unwrap());
+        let mut matches = 0;
+        for round in 0..4000 {
+            let fields = [("a", round % 3 == 1), ("b", round % 3 == 2)];
+            let collection = collection(&fields, &[&[], &[1, 1], &[1, 2], &[3, 0]]);
+            let condition = |turn: usize, one, other| match operators.get(turn % 6) {
+                Some(operator) => RawDocumentBuf::from_iter([(operator, one)]),
+                None => rawdoc! { "$in": [one, other] },
+            };
+            let filter =
+                rawdoc! { "a": condition(round / 3, value(), value()), "b": condition(round / 18, value(), value()) };
+            let (filter, document) = (Filter::parse(&filter).unwrap(), rawdoc! { "a": value(), "b": value() });
+            if filter.matches(&document) {
+                let (home, mut key) = (of_document(&collection, &document).unwrap(), Vec::new());
+                shard_key(&collection.shard_key, &document, &mut key).unwrap();
+                let targets = of_filter(&collection, &filter).shards;
+                assert!(targets.iter().any(|(shard, ranges)| *shard == home && ranges.contains(&key)), "{filter:?}");
+                matches += 1;
+            }
+        }
+        assert!(matches > 200);
+    }
+}

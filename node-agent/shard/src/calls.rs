@@ -1,0 +1,94 @@
+//! Carries a request to a shard's leader: directly on this node, or as a call to another.
+
+use std::pin::Pin;
+
+use ballast_control::catalog::Shard;
+use ballast_control::{NodeId, OwnerId};
+use ballast_query::{Code, Error};
+use ballast_replication::{CallError, Host};
+use bytes::Bytes;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::Shards;
+use crate::entry::{decode, encode};
+use crate::gate::Gate;
+use crate::protocol::{Failure, Page, Read, Write, Written};
+
+const FORMAT_VERSION: u8 = 1;
+
+/// Answers a command that another node's router has passed on.
+pub type RouterHandler = Box<dyn Fn(Bytes) -> Pin<Box<dyn Future<Output = Bytes> + Send>> + Send + Sync>;
+
+/// Sent with references and received as values. Variants are only ever added at the end.
+#[derive(Serialize, Deserialize)]
+enum Call<R = Read, W = Write> {
+    Read(OwnerId, R),
+    Write(OwnerId, W),
+    Router(Bytes),
+}
+
+impl Shards {
+    /// One try at one step of a query.
+    pub async fn read(&self, host: &Host, shard: OwnerId, read: &Read) -> Result<Page, Failure> {
+        match leader(host, shard)? {
+            node if node == host.node() => self.gate(host, shard)?.read(read).await,
+            node => call(host, node, Call::Read(shard, read)).await,
+        }
+    }
+
+    /// One try at a write.
+    pub async fn write(&self, host: &Host, shard: OwnerId, write: &Write) -> Result<Written, Failure> {
+        match leader(host, shard)? {
+            node if node == host.node() => self.gate(host, shard)?.write(write).await,
+            node => call(host, node, Call::Write(shard, write)).await,
+        }
+    }
+
+    /// Passes a command to the router of another node.
+    pub async fn call_router(host: &Host, node: NodeId, command: Bytes) -> Result<Bytes, Failure> {
+        call(host, node, Call::Router(command)).await
+    }
+
+    /// Sets who answers [`Shards::call_router`] on this node. The first handler stays.
+    pub fn serve_routers(&self, handler: RouterHandler) {
+        self.router.get_or_init(|| handler);
+    }
+
+    fn gate<'a>(&'a self, host: &'a Host, shard: OwnerId) -> Result<Gate<'a>, Failure> {
+        Ok(Gate { host, signals: &self.signals, group: host.group(Shard::group(shard)).ok_or(Failure::Unavailable)? })
+    }
+
+    pub(crate) async fn answer(&self, host: &Host, request: &[u8]) -> Bytes {
+        let reply = match decode::<(u8, Call)>(request) {
+            Ok((FORMAT_VERSION, Call::Read(shard, read))) => {
+                encode(&async { self.gate(host, shard)?.read(&read).await }.await)
+            }
+            Ok((FORMAT_VERSION, Call::Write(shard, write))) => {
+                encode(&async { self.gate(host, shard)?.write(&write).await }.await)
+            }
+            Ok((FORMAT_VERSION, Call::Router(command))) => match self.router.get() {
+                Some(router) => encode(&Ok::<_, Failure>(router(command).await)),
+                None => encode(&Err::<(), _>(Failure::Unavailable)),
+            },
+            _ => {
+                let message = format!("node {} reads only version {FORMAT_VERSION} of shard requests", host.node());
+                encode(&Err::<(), Failure>(Error::new(Code::INTERNAL_ERROR, message).into()))
+            }
+        };
+        reply.into()
+    }
+}
+
+fn leader(host: &Host, shard: OwnerId) -> Result<NodeId, Failure> {
+    host.leader(Shard::group(shard)).map(|leader| leader.node).ok_or(Failure::Unavailable)
+}
+
+/// The reply has the version of the request.
+async fn call<T: DeserializeOwned>(host: &Host, node: NodeId, call: Call<&Read, &Write>) -> Result<T, Failure> {
+    match host.call(node, encode(&(FORMAT_VERSION, call)).into()).await {
+        Ok(reply) => decode(&reply).unwrap_or(Err(Failure::Unknown)),
+        Err(CallError::NotSent) => Err(Failure::Unavailable),
+        Err(CallError::Lost) => Err(Failure::Unknown),
+    }
+}

@@ -1,0 +1,93 @@
+//! The batch that a leader is building. Each entry shows in the overlay at once, for the next statement to read.
+
+use std::io;
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use ballast_control::{Offset, OwnerId};
+use ballast_log::batch;
+use ballast_replication::Locked;
+use bytes::{Bytes, BytesMut};
+
+use crate::entry::{self, Entry, Operation, Receipt};
+use crate::holding::Holding;
+use crate::machine::Replica;
+use crate::overlay::Head;
+use crate::protocol::Failure;
+use crate::receipts;
+
+pub(crate) struct Draft<'a> {
+    replica: &'a mut Replica,
+    base: Offset,
+    now_millis: u64,
+    batch: BytesMut,
+    entries: u32,
+    receipts: Vec<Receipt>,
+}
+
+pub(crate) fn now_millis() -> u64 {
+    SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as u64)
+}
+
+/// Appends the entries that `fill` logs as one batch, and tells whether there were any. An error changes nothing.
+pub(crate) fn append(
+    locked: &mut Locked<'_>,
+    capacity: usize,
+    fill: impl FnOnce(&mut Draft<'_>) -> Result<(), Failure>,
+) -> Result<bool, Failure> {
+    let base = locked.log().end();
+    let mut draft = Draft::new(locked.machine(), base, capacity);
+    let batch = fill(&mut draft).and_then(|()| Ok(draft.finish()?));
+    let appended = batch.and_then(|batch| Ok(batch.map(|batch| locked.append(batch)).transpose()?.is_some()));
+    let overlay = &mut locked.machine::<Replica>().overlay;
+    match appended {
+        Ok(_) => overlay.settle(),
+        Err(_) => overlay.undo(base),
+    }
+    appended
+}
+
+pub(crate) fn hold(locked: &mut Locked<'_>, collection: OwnerId, holding: Holding) -> Result<(), Failure> {
+    let log = |draft: &mut Draft<'_>| {
+        draft.log(collection, Operation::Hold(holding), None);
+        Ok(())
+    };
+    append(locked, 0, log).map(drop)
+}
+
+impl<'a> Draft<'a> {
+    pub(crate) fn new(replica: &'a mut Replica, base: Offset, capacity: usize) -> Self {
+        Self {
+            replica,
+            base,
+            now_millis: now_millis(),
+            batch: entry::begin(capacity),
+            entries: 0,
+            receipts: Vec::new(),
+        }
+    }
+
+    pub(crate) fn head(&self) -> Head<'_> {
+        Head { overlay: &self.replica.overlay, store: &self.replica.store }
+    }
+
+    pub(crate) fn log(&mut self, collection: OwnerId, operation: Operation<'_>, receipt: Option<Receipt>) {
+        let cluster_time = (self.replica.cluster_time + 1).max((self.now_millis / 1000) << 32);
+        self.replica.cluster_time = cluster_time;
+        let entry = Entry { cluster_time, collection, migration: false, operation, receipt };
+        entry.write_to(&mut self.batch);
+        entry.changes(|key, value| self.replica.overlay.set(self.base, key, value.map(Bytes::copy_from_slice)));
+        self.entries += 1;
+        self.receipts.extend(entry.receipt);
+    }
+
+    pub(crate) fn finish(mut self) -> io::Result<Option<BytesMut>> {
+        if self.entries == 0 {
+            return Ok(None);
+        }
+        for (key, page) in receipts::pages(&self.head(), self.receipts.iter(), self.replica.cluster_time)? {
+            self.replica.overlay.set(self.base, key, Some(page.into()));
+        }
+        batch::finish(&mut self.batch, self.entries, self.now_millis as i64);
+        Ok(Some(self.batch))
+    }
+}

@@ -1,0 +1,103 @@
+//! What a request waits for before and after it runs on a shard's leader.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use ballast_control::{Epoch, OwnerId};
+use ballast_replication::{Commit, Group, Host, Locked};
+use tokio::time::timeout;
+
+use crate::draft;
+use crate::holding::Holding;
+use crate::layout;
+use crate::machine::Replica;
+use crate::protocol::Failure;
+use crate::upkeep::Signals;
+
+/// The longest that one wait lasts. A leader that is cut off may not hear that it was replaced.
+pub(crate) const PATIENCE: Duration = Duration::from_secs(5);
+
+/// A shard's replica on this node, taken to be its leader.
+pub(crate) struct Gate<'a> {
+    pub(crate) host: &'a Host,
+    pub(crate) signals: &'a Signals,
+    pub(crate) group: Arc<Group>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Purpose {
+    Read,
+    Write,
+}
+
+enum Wait {
+    Commit(Commit),
+    Apply,
+}
+
+impl Gate<'_> {
+    /// Runs `enter` under the group's lock, once this node serves the shard and its store has all that is committed.
+    pub(crate) async fn pass<T>(
+        &self,
+        purpose: Purpose,
+        collection: OwnerId,
+        enter: impl FnOnce(&mut Locked<'_>, Epoch, Arc<Holding>) -> Result<T, Failure>,
+    ) -> Result<T, Failure> {
+        let mut sees_answered_writes = purpose == Purpose::Write;
+        let mut must_adopt = false;
+        loop {
+            let applied = self.signals.applied.notified();
+            let wait = {
+                let writes = purpose == Purpose::Write || must_adopt;
+                let mut locked = if writes { self.writable().await? } else { self.group.lock() };
+                let epoch = locked.serving().ok_or(Failure::Unavailable)?.epoch;
+                let (commit, end) = (locked.commit(), locked.log().end());
+                let replica = locked.machine::<Replica>();
+                let (answered, holding) = (replica.answered, replica.holdings.get(&collection).cloned());
+                if !std::mem::replace(&mut sees_answered_writes, true) && answered > commit {
+                    Wait::Commit(locked.committed(answered))
+                } else if replica.is_behind() {
+                    Wait::Apply
+                } else if writes
+                    && (!replica.has_room_to_append() || replica.overlay.contains(&layout::holding(collection)))
+                {
+                    // With no change of ownership in flight, the applied one is the one at the write's place.
+                    Wait::Commit(locked.committed(end))
+                } else if let Some(holding) = holding {
+                    return enter(&mut locked, epoch, holding);
+                } else {
+                    if writes {
+                        self.adopt(&mut locked, collection)?;
+                    }
+                    must_adopt = true;
+                    continue;
+                }
+            };
+            let waited = match wait {
+                Wait::Commit(commit) => matches!(timeout(PATIENCE, commit).await, Ok(Ok(()))),
+                Wait::Apply => timeout(PATIENCE, applied).await.is_ok(),
+            };
+            if !waited {
+                return Err(Failure::Unavailable);
+            }
+        }
+    }
+
+    pub(crate) async fn writable(&self) -> Result<Locked<'_>, Failure> {
+        timeout(PATIENCE, self.host.room()).await.map_err(|_| Failure::Unavailable)?;
+        Ok(self.group.writable().await?)
+    }
+
+    /// Logs this shard's first chunks of a new collection.
+    fn adopt(&self, locked: &mut Locked<'_>, id: OwnerId) -> Result<(), Failure> {
+        let catalog = self.host.catalog();
+        let collection = catalog.collections().find(|collection| collection.id == id);
+        let holding = collection.and_then(|collection| Holding::first(collection, self.group.id().owner));
+        draft::hold(locked, id, holding.ok_or(Failure::NotOwned)?)
+    }
+
+    /// Whether this node still led `epoch` at some moment after the call began.
+    pub(crate) async fn confirms(&self, epoch: Epoch, trust_lease: bool) -> bool {
+        matches!(timeout(PATIENCE, self.group.confirm(trust_lease)).await, Ok(Ok(led)) if led == epoch)
+    }
+}

@@ -1,0 +1,217 @@
+//! One replica of a shard: applies committed entries to its store.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::{fs, io};
+
+use ballast_control::{Offset, OwnerId};
+use ballast_log::Log;
+use ballast_log::batch::{self, Header};
+use ballast_replication::{Machine, SnapshotSink, SnapshotSource};
+use bytes::Bytes;
+use rustc_hash::FxHashMap;
+
+use crate::entry::{self, Operation};
+use crate::holding::Holding;
+use crate::overlay::Overlay;
+use crate::range::KeyRange;
+use crate::snapshot::{Home, Incoming, Outgoing};
+use crate::store::{Position, Store};
+use crate::upkeep::Signals;
+use crate::{layout, receipts};
+
+/// A leader takes no write while this much is uncommitted; a follower reads the excess back from its log.
+const MAX_UNAPPLIED_BYTES: usize = 8 << 20;
+/// The most to apply in one turn of the group's lock.
+const APPLY_BYTES: usize = 2 << 20;
+
+pub(crate) struct Replica {
+    home: Home,
+    signals: Arc<Signals>,
+    pub(crate) store: Arc<Store>,
+    /// The store's holdings, decoded.
+    pub(crate) holdings: FxHashMap<OwnerId, Arc<Holding>>,
+    /// Dropped collections that may still have keys in the store.
+    pub(crate) to_purge: Vec<OwnerId>,
+    pub(crate) overlay: Overlay,
+    /// The highest one applied or, as leader, appended.
+    pub(crate) cluster_time: u64,
+    /// The end of the last write that was answered before its commit. Reads wait for it.
+    pub(crate) answered: Offset,
+    /// Where the log could not be read. Upkeep reports it to the group.
+    pub(crate) damage: Option<Offset>,
+    pub(crate) erased: bool,
+    applied: Offset,
+    commit: Offset,
+    /// Appended batches, so that applying them needs no read. There may be gaps.
+    unapplied: VecDeque<(Header, Bytes)>,
+    unapplied_bytes: usize,
+}
+
+impl Replica {
+    pub(crate) fn open(home: Home, signals: Arc<Signals>) -> io::Result<Self> {
+        let store = Arc::new(home.open()?);
+        let mut replica = Self {
+            home,
+            signals,
+            store,
+            holdings: FxHashMap::default(),
+            to_purge: Vec::new(),
+            overlay: Overlay::default(),
+            cluster_time: 0,
+            answered: Offset(0),
+            damage: None,
+            erased: false,
+            applied: Offset(0),
+            commit: Offset(0),
+            unapplied: VecDeque::new(),
+            unapplied_bytes: 0,
+        };
+        replica.load()?;
+        Ok(replica)
+    }
+
+    fn load(&mut self) -> io::Result<()> {
+        let Position { applied, cluster_time } = self.store.position();
+        (self.applied, self.commit, self.cluster_time) = (applied, applied, cluster_time);
+        self.holdings.clear();
+        for pair in self.store.detached_scan(&KeyRange::prefixed(layout::HOLDINGS)) {
+            let (collection, holding) = entry::decode(&pair?.1)?;
+            self.hold(collection, holding);
+        }
+        Ok(())
+    }
+
+    fn hold(&mut self, collection: OwnerId, holding: Holding) {
+        if holding == Holding::Dropped {
+            self.to_purge.push(collection);
+            self.signals.compaction.notify_one();
+        }
+        self.holdings.insert(collection, Arc::new(holding));
+    }
+
+    /// Whether committed entries wait for memory or for their turn. A leader then serves nothing, which slows its clients.
+    pub(crate) fn is_behind(&self) -> bool {
+        self.applied < self.commit
+    }
+
+    pub(crate) fn has_room_to_append(&self) -> bool {
+        self.unapplied_bytes < MAX_UNAPPLIED_BYTES
+    }
+
+    /// Applies some committed batches. What is left stays in the log for upkeep, so nobody blocks on a full memtable.
+    pub(crate) fn catch_up(&mut self, log: &mut Log) -> io::Result<()> {
+        let mut bytes = 0;
+        // The log ends before the commit offset while a damaged tail is fetched again.
+        let end = self.commit.min(log.end());
+        while self.applied < end && !self.home.budget.is_spent() {
+            if bytes >= APPLY_BYTES {
+                self.signals.behind.notify_one();
+                break;
+            }
+            let batches = match self.unapplied.front() {
+                Some((header, batch)) if header.base_offset == self.applied => batch.clone(),
+                _ => match log.read(self.applied, end, APPLY_BYTES) {
+                    Err(error) if ballast_log::is_damage(&error) => {
+                        tracing::error!(%error, "a shard's log is damaged after offset {}", self.applied);
+                        self.damage = Some(self.applied);
+                        self.signals.behind.notify_one();
+                        break;
+                    }
+                    read => read?,
+                },
+            };
+            bytes += batches.len();
+            batch::split(&batches).try_for_each(|(header, batch)| self.apply(&header, batch))?;
+        }
+        self.overlay.forget_below(self.applied);
+        Ok(())
+    }
+
+    pub(crate) fn apply(&mut self, header: &Header, batch: &[u8]) -> io::Result<()> {
+        if header.base_offset != self.applied {
+            let message =
+                format!("a shard's store ends at {}, but its log goes on at {}", self.applied, header.base_offset);
+            return Err(io::Error::other(message));
+        }
+        let entries = entry::entries(batch)?;
+        let cluster_time = entries.last().map_or(0, |entry| entry.cluster_time);
+        let pages =
+            receipts::pages(&*self.store, entries.iter().filter_map(|entry| entry.receipt.as_ref()), cluster_time)?;
+        self.store.write(Some(Position { applied: header.end_offset, cluster_time }), |batch| {
+            entries.iter().for_each(|entry| entry.changes(|key, value| batch.set(&key, value)));
+            pages.iter().for_each(|(key, page)| batch.set(key, Some(page)));
+        });
+        for entry in entries {
+            if let Operation::Hold(holding) = entry.operation {
+                self.hold(entry.collection, holding);
+            }
+        }
+        self.applied = header.end_offset;
+        self.cluster_time = self.cluster_time.max(cluster_time);
+        while let Some((_, batch)) = self.unapplied.pop_front_if(|(queued, _)| queued.end_offset <= header.end_offset) {
+            self.unapplied_bytes -= batch.len();
+        }
+        Ok(())
+    }
+}
+
+impl Machine for Replica {
+    fn appended(&mut self, batches: &Bytes) {
+        if self.is_behind() {
+            self.signals.behind.notify_one();
+        }
+        for (header, batch) in batch::split(batches) {
+            if self.has_room_to_append() && header.base_offset >= self.applied {
+                self.unapplied_bytes += batch.len();
+                self.unapplied.push_back((header, batches.slice_ref(batch)));
+            }
+        }
+    }
+
+    fn truncated(&mut self, _: &mut Log) -> io::Result<()> {
+        // A replica that leads again first commits and applies its whole log, so it needs none of this.
+        self.overlay = Overlay::default();
+        self.answered = Offset(0);
+        self.unapplied.clear();
+        self.unapplied_bytes = 0;
+        Ok(())
+    }
+
+    fn committed(&mut self, commit: Offset, log: &mut Log) -> io::Result<()> {
+        self.commit = commit;
+        self.catch_up(log)
+    }
+
+    fn applied(&self) -> Offset {
+        self.applied
+    }
+
+    fn snapshot(&mut self, _: Offset, _: &mut Log) -> io::Result<(Offset, Box<dyn SnapshotSource>)> {
+        Ok((self.applied, Box::new(Outgoing::new(self.store.clone()))))
+    }
+
+    fn restore(&mut self, _: Offset) -> io::Result<Box<dyn SnapshotSink>> {
+        Ok(Box::new(self.home.receive()?))
+    }
+
+    fn install(&mut self, at: Offset, sink: Box<dyn SnapshotSink>) -> io::Result<Option<Vec<u8>>> {
+        let incoming = (sink as Box<dyn std::any::Any>).downcast::<Incoming>().expect("the sink came from `restore`");
+        if incoming.store.flushed() != at {
+            return Err(io::Error::other(format!("a shard's snapshot does not end at offset {at}")));
+        }
+        let store = Arc::new(self.home.install(*incoming)?);
+        std::mem::replace(&mut self.store, store).keep(false);
+        self.signals.behind.notify_one();
+        self.signals.compaction.notify_one();
+        self.load().map(|()| None)
+    }
+
+    fn erase(&mut self) -> io::Result<()> {
+        self.erased = true;
+        // A flush may be running, so the files go when the store is closed.
+        self.store.keep(false);
+        self.signals.behind.notify_one();
+        fs::remove_file(self.home.current_file())
+    }
+}

@@ -1,0 +1,128 @@
+//! The leader's own entries that the store does not hold yet. Writes read through them, so none waits for a commit.
+
+use std::cmp::Ordering;
+use std::collections::BTreeMap;
+use std::{io, iter};
+
+use ballast_control::Offset;
+use bytes::Bytes;
+
+use crate::range::KeyRange;
+use crate::store::{Pairs, Source, Store, bounds};
+
+#[derive(Default)]
+pub(crate) struct Overlay {
+    changes: BTreeMap<Vec<u8>, Change>,
+    /// What the newest batch overwrote, in case the log refuses it.
+    replaced: Vec<(Vec<u8>, Change)>,
+}
+
+struct Change {
+    /// Where its batch begins.
+    batch: Offset,
+    value: Option<Bytes>,
+}
+
+impl Overlay {
+    pub(crate) fn set(&mut self, batch: Offset, key: Vec<u8>, value: Option<Bytes>) {
+        use std::collections::btree_map::Entry;
+        match self.changes.entry(key) {
+            Entry::Vacant(slot) => drop(slot.insert(Change { batch, value })),
+            Entry::Occupied(mut slot) => {
+                let old = slot.insert(Change { batch, value });
+                if old.batch != batch {
+                    self.replaced.push((slot.key().clone(), old));
+                }
+            }
+        }
+    }
+
+    pub(crate) fn contains(&self, key: &[u8]) -> bool {
+        self.changes.contains_key(key)
+    }
+
+    pub(crate) fn contains_any(&self, prefix: &[u8]) -> bool {
+        self.changes.range::<[u8], _>(bounds(&KeyRange::prefixed(prefix))).next().is_some()
+    }
+
+    /// The newest batch is in the log.
+    pub(crate) fn settle(&mut self) {
+        self.replaced.clear();
+    }
+
+    /// The newest batch, which began at `batch`, is not in the log.
+    pub(crate) fn undo(&mut self, batch: Offset) {
+        self.changes.retain(|_, change| change.batch != batch);
+        self.changes.extend(self.replaced.drain(..));
+    }
+
+    pub(crate) fn forget_below(&mut self, applied: Offset) {
+        self.changes.retain(|_, change| change.batch >= applied);
+    }
+}
+
+/// The state at the end of the leader's log.
+pub(crate) struct Head<'a> {
+    pub(crate) overlay: &'a Overlay,
+    pub(crate) store: &'a Store,
+}
+
+impl Source for Head<'_> {
+    fn get(&self, key: &[u8]) -> io::Result<Option<Bytes>> {
+        match self.overlay.changes.get(key) {
+            Some(change) => Ok(change.value.clone()),
+            None => self.store.get(key),
+        }
+    }
+
+    fn scan(&self, range: &KeyRange) -> Pairs<'_> {
+        let mut stored = self.store.scan(range).peekable();
+        let mut changes = self.overlay.changes.range::<[u8], _>(bounds(range)).peekable();
+        Box::new(iter::from_fn(move || {
+            loop {
+                let order = match (stored.peek(), changes.peek()) {
+                    (Some(Ok((key, _))), Some((changed, _))) => key[..].cmp(changed),
+                    (None, Some(_)) => Ordering::Greater,
+                    _ => Ordering::Less,
+                };
+                match order {
+                    Ordering::Less => return stored.next(),
+                    Ordering::Equal => drop(stored.next()),
+                    Ordering::Greater => {}
+                }
+                if let (key, Change { value: Some(value), .. }) = changes.next()? {
+                    return Some(Ok((Bytes::copy_from_slice(key), value.clone())));
+                }
+            }
+        }))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::budget::Budget;
+
+    #[test]
+    fn changes_hide_the_store_until_they_are_undone_or_applied() {
+        let dir = tempfile::tempdir().unwrap();
+        let store = Store::open(dir.path(), Budget::new(1 << 20)).unwrap();
+        store.write(None, |batch| [b"a", b"b", b"c"].into_iter().for_each(|key| batch.set(key, Some(b"0"))));
+        let seen = |overlay: &Overlay| {
+            let head = Head { overlay, store: &store };
+            let pairs = head.scan(&KeyRange::default()).flat_map(|pair| <[Bytes; 2]>::from(pair.unwrap()));
+            String::from_utf8(pairs.flatten().collect()).unwrap()
+        };
+        let mut overlay = Overlay::default();
+        overlay.set(Offset(1), b"b".into(), None);
+        overlay.set(Offset(1), b"d".into(), Some("1".into()));
+        overlay.settle();
+        overlay.set(Offset(3), b"a".into(), Some("2".into()));
+        overlay.set(Offset(3), b"d".into(), None);
+        assert_eq!(seen(&overlay), "a2c0");
+        overlay.undo(Offset(3));
+        assert_eq!(seen(&overlay), "a0c0d1");
+        overlay.forget_below(Offset(3));
+        assert_eq!(seen(&overlay), "a0b0c0");
+    }
+}

@@ -1,0 +1,126 @@
+//! Ranges of encoded keys.
+
+use ballast_control::catalog::Collection;
+use ballast_query::Interval;
+use serde::{Deserialize, Serialize};
+
+/// From `min` up to, and without, `max`. The default holds every key.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct KeyRange {
+    pub min: Vec<u8>,
+    pub max: Option<Vec<u8>>,
+}
+
+impl KeyRange {
+    /// The keys that start with `prefix`.
+    pub fn prefixed(prefix: &[u8]) -> Self {
+        let max = prefix.iter().rposition(|&byte| byte != u8::MAX).map(|last| {
+            let mut max = prefix[..=last].to_vec();
+            max[last] += 1;
+            max
+        });
+        Self { min: prefix.to_vec(), max }
+    }
+
+    pub fn of_chunk(collection: &Collection, index: usize) -> Self {
+        let max = collection.chunks.get(index + 1).map(|next| next.min.clone());
+        Self { min: collection.chunks[index].min.clone(), max }
+    }
+
+    /// The same range among the keys that start with `prefix`.
+    pub fn under(&self, prefix: &[u8]) -> Self {
+        let max = self.max.as_ref().map(|max| [prefix, max].concat()).or_else(|| Self::prefixed(prefix).max);
+        Self { min: [prefix, &self.min].concat(), max }
+    }
+
+    pub fn ends_after(&self, key: &[u8]) -> bool {
+        self.max.as_deref().is_none_or(|max| key < max)
+    }
+
+    pub fn intersect(&self, other: &Self) -> Option<Self> {
+        let max = self.max.iter().chain(&other.max).min().cloned();
+        let both = Self { min: self.min.as_slice().max(&other.min).to_vec(), max };
+        both.ends_after(&both.min).then_some(both)
+    }
+}
+
+impl From<Interval> for KeyRange {
+    fn from(interval: Interval) -> Self {
+        Self { min: interval.start, max: Some(interval.end) }
+    }
+}
+
+/// Ascending ranges that neither overlap nor touch.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RangeSet(Vec<KeyRange>);
+
+impl RangeSet {
+    /// Adds a range that starts at or after the end of the last.
+    pub fn push(&mut self, range: KeyRange) {
+        match self.0.last_mut() {
+            Some(last) if last.max.as_ref() == Some(&range.min) => last.max = range.max,
+            _ => self.0.push(range),
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn contains(&self, key: &[u8]) -> bool {
+        self.starting_at(key).first().is_some_and(|range| range.min.as_slice() <= key)
+    }
+
+    pub fn covers(&self, other: &Self) -> bool {
+        other.0.iter().all(|inner| {
+            self.starting_at(&inner.min).first().is_some_and(|outer| {
+                outer.min <= inner.min && (outer.max.is_none() || (inner.max.is_some() && inner.max <= outer.max))
+            })
+        })
+    }
+
+    /// The ranges that hold `key` or lie after it.
+    pub fn starting_at(&self, key: &[u8]) -> &[KeyRange] {
+        &self.0[self.0.partition_point(|range| !range.ends_after(key))..]
+    }
+}
+
+impl FromIterator<KeyRange> for RangeSet {
+    fn from_iter<I: IntoIterator<Item = KeyRange>>(ranges: I) -> Self {
+        let mut set = Self::default();
+        ranges.into_iter().for_each(|range| set.push(range));
+        set
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn range(min: &[u8], max: Option<&[u8]>) -> KeyRange {
+        KeyRange { min: min.to_vec(), max: max.map(<[u8]>::to_vec) }
+    }
+
+    #[test]
+    fn a_prefix_ends_before_the_next_one() {
+        assert_eq!(KeyRange::prefixed(&[1, 255]), range(&[1, 255], Some(&[2])));
+        assert_eq!(KeyRange::prefixed(&[255]), range(&[255], None));
+        assert_eq!(range(&[3], None).under(&[7]), range(&[7, 3], Some(&[8])));
+    }
+
+    #[test]
+    fn touching_ranges_share_no_key() {
+        assert_eq!(range(b"a", Some(b"c")).intersect(&range(b"c", None)), None);
+        assert_eq!(range(b"a", Some(b"c")).intersect(&range(b"b", None)), Some(range(b"b", Some(b"c"))));
+    }
+
+    #[test]
+    fn a_set_covers_across_neighbours_but_not_across_gaps() {
+        let owned: RangeSet =
+            [range(b"a", Some(b"c")), range(b"c", Some(b"e")), range(b"g", None)].into_iter().collect();
+        let covers = |inner| owned.covers(&[inner].into_iter().collect());
+        assert!(covers(range(b"b", Some(b"e"))) && covers(range(b"h", None)));
+        assert!(!covers(range(b"b", Some(b"h"))) && !covers(range(b"b", None)) && !covers(range(b"", Some(b"b"))));
+        assert!(owned.contains(b"c") && !owned.contains(b"e") && !owned.contains(b""));
+    }
+}

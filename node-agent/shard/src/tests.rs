@@ -1,0 +1,223 @@
+//! Writes and reads on a leader and a follower, with the log played by a list of batches.
+
+use std::sync::Arc;
+
+use ballast_control::catalog::KeyField;
+use ballast_control::{Offset, OwnerId};
+use ballast_log::batch::{self, Header};
+use ballast_query::Code;
+use bson::{RawDocumentBuf, rawdoc};
+use bytes::BytesMut;
+
+use crate::budget::Budget;
+use crate::draft::{Draft, now_millis};
+use crate::execute::Execution;
+use crate::holding::Ownership;
+use crate::machine::Replica;
+use crate::protocol::*;
+use crate::range::{KeyRange, RangeSet};
+use crate::snapshot::Home;
+use crate::store::Source;
+use crate::walk::{Effort, document};
+use crate::{layout, read, upkeep};
+
+const COLLECTION: OwnerId = OwnerId(7);
+const ONE: Outcome = Outcome::Done { matched: 1, changed: 1 };
+const NONE: Outcome = Outcome::Done { matched: 0, changed: 0 };
+
+struct Shard {
+    leader: Replica,
+    follower: Replica,
+    ownership: Ownership,
+    uncommitted: Vec<BytesMut>,
+    end: Offset,
+    _dir: tempfile::TempDir,
+}
+
+impl Shard {
+    fn new(path: &str, hashed: bool) -> Self {
+        let dir = tempfile::tempdir().unwrap();
+        let open =
+            |name| Replica::open(Home { path: dir.path().join(name), budget: Budget::new(1 << 30) }, Arc::default());
+        let ownership = Ownership { shard_key: vec![KeyField { path: path.into(), hashed }], ranges: everything() };
+        let (leader, follower) = (open("leader").unwrap(), open("follower").unwrap());
+        Self { leader, follower, ownership, uncommitted: Vec::new(), end: Offset(0), _dir: dir }
+    }
+
+    fn append<T>(&mut self, fill: impl FnOnce(&mut Draft<'_>, &Ownership) -> T) -> T {
+        let mut draft = Draft::new(&mut self.leader, self.end, 0);
+        let result = fill(&mut draft, &self.ownership);
+        if let Some(mut sealed) = draft.finish().unwrap() {
+            batch::stamp(&mut sealed, self.end, 0);
+            self.end = Header::parse(&sealed).unwrap().end_offset;
+            self.uncommitted.push(sealed);
+        }
+        result
+    }
+
+    fn try_write(&mut self, transaction: Option<i64>, statements: Vec<Statement>) -> Result<Vec<Outcome>, Failure> {
+        let retry = transaction.map(|transaction| Retry { session: [1; 16], transaction });
+        let statements = (0..).zip(statements).collect();
+        let write = Write { collection: COLLECTION, retry, concern: Concern::default(), ordered: true, statements };
+        let mut execution = Execution::new(&write);
+        while !execution.is_done() {
+            self.append(|draft, ownership| execution.turn(draft, ownership))?;
+        }
+        Ok(execution.into_outcomes())
+    }
+
+    fn write(&mut self, transaction: Option<i64>, statements: Vec<Statement>) -> Vec<Outcome> {
+        self.try_write(transaction, statements).unwrap()
+    }
+
+    fn commit(&mut self) {
+        for sealed in self.uncommitted.drain(..) {
+            for replica in [&mut self.leader, &mut self.follower] {
+                replica.apply(&Header::parse(&sealed).unwrap(), &sealed).unwrap();
+            }
+        }
+        self.leader.overlay.forget_below(self.end);
+    }
+
+    fn fail_over(&mut self) {
+        self.commit();
+        std::mem::swap(&mut self.leader, &mut self.follower);
+    }
+
+    /// Reads in very small steps, from alternating replicas.
+    fn find(&self, filter: RawDocumentBuf) -> Vec<RawDocumentBuf> {
+        let mut read = Read::first(COLLECTION, select(filter), Output::Documents { projection: None, sort: None }, 3);
+        let mut found = Vec::new();
+        for replica in [&self.leader, &self.follower].into_iter().cycle() {
+            let (page, _) = read::step(&*replica.store, &self.ownership, &read, Effort(9000)).unwrap();
+            found.extend(page.rows.iter().map(|row| document(&row.document).unwrap().to_owned()));
+            let Some(resume) = page.resume else { break };
+            read.resume = resume;
+        }
+        found
+    }
+}
+
+fn everything() -> RangeSet {
+    [KeyRange::default()].into_iter().collect()
+}
+
+fn select(filter: RawDocumentBuf) -> Selection {
+    Selection { filter: filter.into_bytes().into(), ranges: everything() }
+}
+
+fn insert(document: RawDocumentBuf) -> Statement {
+    Statement::Insert(document.into_bytes().into())
+}
+
+fn update(filter: RawDocumentBuf, update: RawDocumentBuf, multi: bool, upsert: Upsert) -> Statement {
+    Statement::Update { selection: select(filter), update: update.into_bytes().into(), multi, upsert }
+}
+
+fn increment(filter: RawDocumentBuf, multi: bool) -> Statement {
+    update(filter, rawdoc! { "$inc": { "n": 1 } }, multi, Upsert::Nothing)
+}
+
+fn code(outcome: &Outcome) -> Option<Code> {
+    if let Outcome::Failed(error) = outcome { Some(error.code) } else { None }
+}
+
+#[test]
+fn writes_build_on_uncommitted_ones_which_reads_do_not_see() {
+    for (path, hashed) in [("k", false), ("k", true), ("_id", false), ("_id", true)] {
+        let mut shard = Shard::new(path, hashed);
+        assert_eq!(shard.write(None, vec![insert(rawdoc! { "_id": 1, "k": 5 })]), [ONE]);
+        let increments = vec![increment(rawdoc! { "_id": 1 }, false), increment(rawdoc! { "k": 5 }, false)];
+        assert_eq!(shard.write(None, increments), [ONE, ONE]);
+        let outcomes = shard.write(None, vec![insert(rawdoc! { "_id": 1.0, "k": 6 }), insert(rawdoc! { "_id": 2 })]);
+        assert_eq!(outcomes.iter().map(code).collect::<Vec<_>>(), [Some(Code::DUPLICATE_KEY)]);
+        assert_eq!(shard.find(rawdoc! {}), []);
+        shard.commit();
+        assert_eq!(shard.find(rawdoc! { "_id": { "$in": [0, 1] } }), [rawdoc! { "_id": 1, "k": 5, "n": 2 }]);
+        let delete = Statement::Delete { selection: select(rawdoc! {}), multi: false };
+        assert_eq!(shard.write(None, vec![delete.clone(), delete, insert(rawdoc! { "_id": 1 })]), [ONE, NONE, ONE]);
+    }
+}
+
+#[test]
+fn a_long_update_changes_each_document_once() {
+    let mut shard = Shard::new("k", false);
+    shard.write(None, (0..1500).map(|id| insert(rawdoc! { "_id": id, "k": id % 7 })).collect());
+    shard.commit();
+    let outcomes = shard.write(None, vec![increment(rawdoc! { "k": { "$gt": 0 } }, true)]);
+    assert_eq!(outcomes, [Outcome::Done { matched: 1285, changed: 1285 }]);
+    assert!(shard.uncommitted.len() > 1, "it takes several turns");
+    shard.commit();
+    assert_eq!(shard.find(rawdoc! { "n": 1 }).len(), 1285);
+}
+
+#[test]
+fn a_repeat_gets_the_first_answer_from_either_leader() {
+    let mut shard = Shard::new("k", false);
+    let mut statements = vec![increment(rawdoc! { "k": 1 }, false)];
+    let upsert = update(rawdoc! { "k": 1 }, rawdoc! { "$inc": { "n": 1 } }, false, Upsert::FromFilter);
+    statements.extend(vec![upsert; 300]);
+    let first_part = shard.write(Some(4), statements[..200].to_vec());
+    assert!(matches!(first_part[..3], [NONE, Outcome::Upserted(_), ONE]));
+    assert_eq!(shard.write(Some(4), statements[..200].to_vec()), first_part);
+    shard.fail_over();
+    assert_eq!(shard.write(Some(4), statements.clone())[..200], first_part);
+    shard.commit();
+    assert_eq!(shard.find(rawdoc! { "n": 300 }).len(), 1);
+
+    shard.write(Some(5), statements.clone());
+    shard.commit();
+    assert_eq!(shard.find(rawdoc! { "n": 601 }).len(), 1);
+    let late = shard.try_write(Some(4), statements);
+    assert!(matches!(late, Err(Failure::Error(error)) if error.code == Code::TRANSACTION_TOO_OLD));
+}
+
+#[test]
+fn a_chosen_shard_stands_until_it_is_ruled_out() {
+    let mut shard = Shard::new("k", false);
+    for (candidate, ruled_out, chosen) in [(1, vec![], 1), (2, vec![], 1), (2, vec![OwnerId(1)], 2), (1, vec![], 2)] {
+        let choose = Statement::Choose { candidate: Some(OwnerId(candidate)), ruled_out };
+        assert_eq!(shard.write(Some(1), vec![choose]), [Outcome::Chose(Some(OwnerId(chosen)))]);
+        shard.fail_over();
+    }
+    assert_eq!(shard.write(Some(1), vec![insert(rawdoc! { "_id": 1 })]), [ONE], "a choice is not the write's outcome");
+}
+
+#[test]
+fn receipts_expire_after_the_session_timeout() {
+    let mut shard = Shard::new("k", false);
+    shard.write(Some(1), vec![insert(rawdoc! { "_id": 1 })]);
+    let range = KeyRange::prefixed(layout::RECEIPTS);
+    for (minutes, pages) in [(29, 1), (31, 0)] {
+        shard.append(|draft, _| upkeep::forget_expired(draft, &range, now_millis() / 1000 + minutes * 60)).unwrap();
+        shard.commit();
+        assert_eq!(shard.follower.store.scan(&range).count(), pages);
+    }
+}
+
+#[test]
+fn a_shard_refuses_foreign_keys_changed_keys_and_huge_keys() {
+    let mut shard = Shard::new("k", false);
+    shard.write(None, vec![insert(rawdoc! { "_id": 1, "k": 1 })]);
+    let moving = update(rawdoc! {}, rawdoc! { "$set": { "k": 2 } }, false, Upsert::Nothing);
+    assert_eq!(code(&shard.write(None, vec![moving])[0]), Some(Code::NOT_IMPLEMENTED));
+    let huge = "x".repeat(70_000);
+    assert_eq!(code(&shard.write(None, vec![insert(rawdoc! { "_id": huge.as_str() })])[0]), Some(Code::KEY_TOO_LONG));
+    assert_eq!(shard.find(rawdoc! { "_id": huge }), []);
+
+    shard.ownership.ranges = [KeyRange::prefixed(&[0])].into_iter().collect();
+    assert_eq!(shard.try_write(None, vec![insert(rawdoc! { "_id": 2, "k": 2 })]), Err(Failure::NotOwned));
+    assert_eq!(shard.try_write(None, vec![increment(rawdoc! {}, true)]), Err(Failure::NotOwned));
+}
+
+#[test]
+fn a_purge_erases_one_collection_alone() {
+    let mut shard = Shard::new("k", false);
+    shard.write(None, (0..700).map(|id| insert(rawdoc! { "_id": id })).collect());
+    shard.commit();
+    let (store, neighbour) = (&shard.leader.store, layout::document(OwnerId(COLLECTION.0 + 1), b"k", b"i"));
+    store.write(None, |batch| batch.set(&neighbour, Some(b"kept")));
+    upkeep::purge(store, COLLECTION).unwrap();
+    assert_eq!(store.scan(&layout::data(COLLECTION)).count(), 0);
+    assert!(store.get(&neighbour).unwrap().is_some());
+}
