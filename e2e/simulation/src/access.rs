@@ -1,7 +1,7 @@
 //! The protocol's `Io`, on a simulated disk and network.
 
 use ballast_control::{Durability, Epoch, GroupId, Moment, NodeId, Offset};
-use ballast_replication::protocol::{AppendFailed, Damaged, Io, Message, Stored, Ticket};
+use ballast_replication::protocol::{AppendFailed, Damaged, FollowerMessage, Io, Message, Stored, Ticket};
 use bytes::Bytes;
 
 use crate::agent::Machine;
@@ -94,6 +94,9 @@ impl Io for Access<'_> {
     }
 
     fn send(&mut self, node: NodeId, message: Message, entries: Bytes) {
+        if let Message::FromFollower(epoch, _, FollowerMessage::Acknowledge(end)) = message {
+            self.disk.acknowledged = self.disk.acknowledged.max((epoch, end));
+        }
         self.transmit(node, Packet::Peer(self.machine.node, self.group, message, entries));
     }
 

@@ -276,7 +276,7 @@ impl Agent {
         let result = event(replica, io);
 
         let (process, latest) = (io.machine.process(), replica.report(io));
-        outside.checker.replica(group, process, replica, latest.as_ref(), &io.disk.cached, checked);
+        outside.checker.replica(group, process, replica, latest.as_ref(), io.disk, checked);
         reads.retain(|&(term, ..)| replica.in_charge() == Ok(term));
         for (_, _, is_stale) in reads.extract_if(.., |(_, round, _)| *round <= replica.confirmed_round()) {
             outside.checker.read(group, is_stale, "a confirmed read");

@@ -6,7 +6,7 @@ use ballast_control::messages::{Report, Standing};
 use ballast_control::{Epoch, GroupId, Offset};
 use ballast_replication::protocol::{Ending, Replica};
 
-use crate::disk::{Entry, Image};
+use crate::disk::{Disk, Entry};
 use crate::network::Process;
 
 /// What the default seeds must reach between them, or they show too little.
@@ -81,12 +81,14 @@ impl Checker {
         process: Process,
         replica: &Replica,
         report: Option<&Report>,
-        log: &Image,
+        disk: &Disk,
         checked: &mut usize,
     ) {
         let Some(report) = report else { return };
         let leadership = if let Standing::Leading(leadership) = &report.standing { Some(leadership) } else { None };
-        let commit = replica.commit().0 as usize;
+        let (log, commit) = (&disk.cached, replica.commit().0 as usize);
+        let is_forgetful = (report.promised, log.end()) < disk.acknowledged;
+        self.require(report.suspect || !is_forgetful, "a replica that is no suspect lacked what it had acknowledged");
         let states = [
             ("a commit", commit > *checked),
             ("a snapshot", *checked > 0 && log.start > *checked),

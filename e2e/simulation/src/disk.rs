@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use ballast_control::{Durability, Offset};
+use ballast_control::{Durability, Epoch, Offset};
 use ballast_replication::protocol::{Stored, Ticket};
 use fastrand::Rng;
 
@@ -50,6 +50,8 @@ impl Image {
 pub(crate) struct Disk {
     /// What the running replica sees.
     pub(crate) cached: Image,
+    /// The most that it has acknowledged, in the last epoch in which it did. Only the checker knows this.
+    pub(crate) acknowledged: (Epoch, Offset),
     durable: Image,
     unsynced: VecDeque<(Ticket, Change)>,
 }

@@ -5,6 +5,7 @@ use std::time::Duration;
 use ballast_control::messages::{Report, Standing, ToOperator};
 use ballast_control::{Epoch, Moment, NodeId};
 
+use crate::agent::Agent;
 use crate::network::Process;
 use crate::world::World;
 
@@ -31,6 +32,8 @@ enum Fault {
     /// From one other process.
     Cut,
     Isolate,
+    /// A leader is isolated, and is the last to find out.
+    Eclipse,
     Wipe,
     Rot,
     Trim,
@@ -42,11 +45,12 @@ enum Fault {
     StoreTrouble,
 }
 
-const FAULTS: [Fault; 11] = [
+const FAULTS: [Fault; 12] = [
     Fault::Crash,
     Fault::Pause,
     Fault::Cut,
     Fault::Isolate,
+    Fault::Eclipse,
     Fault::Wipe,
     Fault::Rot,
     Fault::Trim,
@@ -125,7 +129,14 @@ impl World {
             }
             (Fault::Pause, _) => _ = self.pauses.entry(victim).or_insert(until),
             (Fault::Cut, _) => self.any_process().into_iter().for_each(|other| self.cut([victim, other], until)),
-            (Fault::Isolate, _) => self.processes().into_iter().for_each(|other| self.cut([victim, other], until)),
+            (Fault::Isolate, _) => self.isolate(victim, until),
+            (Fault::Eclipse, _) => {
+                let leads = |agent: &&Agent| agent.replica(group).is_some_and(|replica| replica.serving().is_some());
+                if let Some(leader) = self.agents.iter().find(leads).map(|agent| agent.machine.process()) {
+                    self.network.sever_unnoticed(Some((leader, until)), |_, ends| ends.contains(&leader));
+                    self.isolate(leader, until);
+                }
+            }
             (Fault::Rot, Process::Agent(node, _)) => {
                 let (agent, mut outside) = self.agent(node);
                 agent.copies.entry(group).and_modify(|copy| copy.disk.rot(&mut outside.network.rng));
@@ -144,6 +155,10 @@ impl World {
             (Fault::StoreTrouble, _) => self.setting.store_failures = [0, 300, 700, 1000][self.network.rng.usize(..4)],
             _ => {}
         }
+    }
+
+    fn isolate(&mut self, victim: Process, until: Moment) {
+        self.processes().into_iter().for_each(|other| self.cut([victim, other], until));
     }
 
     fn cut(&mut self, ends: [Process; 2], until: Moment) {

@@ -114,7 +114,6 @@ impl Network {
         self.schedule(delay, process, event);
     }
 
-    /// Holds an event back from a paused process.
     pub(crate) fn defer(&mut self, until: Moment, process: Process, event: Event) {
         self.schedule_at(until, Due::At(process, event));
     }
@@ -155,12 +154,22 @@ impl Network {
 
     /// Drops what is in flight. Each end finds out in its own time: at once, or after a silence.
     pub(crate) fn sever(&mut self, matches: impl Fn(Wire, [Process; 2]) -> bool) {
+        self.sever_unnoticed(None, matches);
+    }
+
+    /// The same, but one process notices nothing until a given time.
+    pub(crate) fn sever_unnoticed(
+        &mut self,
+        oblivious: Option<(Process, Moment)>,
+        matches: impl Fn(Wire, [Process; 2]) -> bool,
+    ) {
         let wires: Vec<_> = self.intact.extract_if(.., |&wire| matches(wire, self.connections[wire.0].ends)).collect();
         for wire in wires {
             self.connections[wire.0].is_broken = true;
             for end in self.connections[wire.0].ends {
                 let silence = if self.rng.bool() { self.up_to(1500) } else { self.delay() };
-                self.schedule(silence, end, Event::Closed(wire));
+                let late = oblivious.filter(|&(process, _)| process == end).map(|(_, until)| until);
+                self.defer(late.unwrap_or(self.now + silence), end, Event::Closed(wire));
             }
         }
     }

@@ -20,7 +20,7 @@ use crate::peers::Peer;
 use crate::protocol::Message;
 use crate::{Host, snapshot};
 
-const REDIAL_DELAY: Duration = Duration::from_millis(100);
+const REDIAL_DELAY: Duration = Duration::from_millis(50);
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Beat {

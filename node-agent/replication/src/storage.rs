@@ -102,7 +102,7 @@ impl Io for Access<'_> {
     fn read(&mut self, from: Offset) -> Result<(Bytes, Offset), Damaged> {
         let end = self.end();
         let entries = match self.storage.log.read(from, end, READ_BYTES) {
-            Err(error) if error.is_damage() => {
+            Err(error) if ballast_log::is_damage(&error) => {
                 error!(group = %self.group.id(), "the log is damaged after offset {from}: {error}");
                 return Err(Damaged);
             }

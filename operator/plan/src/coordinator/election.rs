@@ -54,7 +54,7 @@ pub(super) struct Preference {
 pub(super) struct Winner {
     pub(super) member: Member,
     pub(super) appointment: Command,
-    /// Every voter that is up has answered, so waiting can bring no better winner.
+    /// Every voter that is up has answered and is linked to its peers, so waiting can bring no better winner.
     pub(super) is_final: bool,
     pub(super) possible_loss: bool,
 }
@@ -82,7 +82,7 @@ pub(super) fn unfenced(view: &GroupView, epoch: Epoch) -> impl Iterator<Item = M
 
 pub(super) fn decide(view: &GroupView, epoch: Epoch, preference: Preference) -> Result<Winner, Blocker> {
     let answers: Vec<_> = view.quorum.voters().filter_map(|voter| answer(view, voter, epoch)).collect();
-    let is_final = answers.len() == view.quorum.voters().filter(|&voter| view.report(voter).is_some()).count();
+    let all_up_answered = answers.len() == view.quorum.voters().filter(|&voter| view.report(voter).is_some()).count();
     let merit = |answer: &&Answer| {
         let place = view.group.replicas.iter().position(|&node| node == answer.voter.node).unwrap_or(usize::MAX);
         let voter = Some(answer.voter);
@@ -101,10 +101,11 @@ pub(super) fn decide(view: &GroupView, epoch: Epoch, preference: Preference) -> 
             let best = answers.iter().max_by_key(|answer| (answer.rank, merit(answer)));
             match best.filter(|_| all_answered && view.group.durability == Durability::Replicated) {
                 Some(best) => (best, true),
-                None => return Err(if is_final { Blocker::Suspects } else { Blocker::Electing }),
+                None => return Err(if all_up_answered { Blocker::Suspects } else { Blocker::Electing }),
             }
         }
     };
+    let is_final = all_up_answered && answers.iter().all(|answer| view.could_commit(answer.voter));
     let kafka_epoch = answers.iter().map(|answer| answer.kafka_epoch).fold(-1, i32::max) + 1;
     let appointment = Command::Appoint { epoch, rank: best.rank, kafka_epoch, quorum: view.quorum.clone() };
     Ok(Winner { member: best.voter, appointment, is_final, possible_loss })

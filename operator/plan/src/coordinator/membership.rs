@@ -11,7 +11,7 @@ use super::view::{Contact, GroupView, Leader};
 use super::{Blocker, Patience};
 
 /// How long a new group waits for a node before it starts without it.
-const FOUNDING_PATIENCE: Duration = Duration::from_secs(1);
+const FOUNDING_PATIENCE: Duration = Duration::from_secs(10);
 /// How long commits may stand still before the voters that hold them up are dropped.
 const STALL_PATIENCE: Duration = Duration::from_secs(1);
 

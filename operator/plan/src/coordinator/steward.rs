@@ -11,7 +11,7 @@ use super::{Blocker, Patience, membership};
 
 const RESEND_INTERVAL: Duration = Duration::from_millis(500);
 /// How long a decidable election waits for the remaining answers, in case the preferred leader's is among them.
-const ANSWER_PATIENCE: Duration = Duration::from_millis(100);
+const ANSWER_PATIENCE: Duration = Duration::from_millis(200);
 
 /// What a steward needs, and what it wants done.
 pub(super) struct Desk<'a> {
