@@ -85,8 +85,9 @@ class Run:
                     self._say(f"{name}: {workload.name}", *report.figures(workload, samples))
                     peak = max(peak, usage.memory(system.pids()))
                     system.drop(workload.name, workload.data)
+                    # Erasing goes on in the background, and must not be charged to what is measured next.
+                    usage.wait_until_quiet(system.pids(), seconds=30)
         pids = system.pids()
-        usage.wait_until_quiet(pids)
         idle = usage.cores_used(pids, self._size.rounds)
         self._results.footprints.append(Footprint(name, api, len(pids), empty, peak, idle))
 
