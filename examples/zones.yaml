@@ -1,4 +1,4 @@
-# German accounts stay on the three nodes of pool "eu". All others are on the default pool.
+# German accounts stay on the three nodes of pool "eu". Other accounts may be on any node.
 apiVersion: ballast.dev/v1alpha1
 kind: StorageCluster
 metadata:

@@ -76,7 +76,7 @@ impl Applied {
         let wanted = new.cluster();
         let own =
             self.cluster.as_ref().with_context(|| format!("{key} needs a manifest for StorageCluster {wanted}"))?;
-        ensure!(wanted == own, "{key} is for cluster {wanted}, but this folder holds {own}; use another --dir for it");
+        ensure!(wanted == own, "{key}: this folder holds {own}, so cluster {wanted} needs another --dir");
         ensure!(!self.deletions.contains(&key), "{key} is still being deleted");
 
         let ObjectMeta { name, labels, annotations, .. } = std::mem::take(new.metadata_mut());
