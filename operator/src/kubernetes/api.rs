@@ -24,7 +24,7 @@ pub(super) async fn connect() -> anyhow::Result<Client> {
     config.read_timeout = Some(Duration::from_secs(2 * u64::from(WATCH_SECONDS)));
     // Callers retry from fresh state, which a repeat of the same request would only delay.
     config.default_retry = false;
-    Ok(Client::try_from(config)?)
+    super::self_signed::client(&config)?.map_or_else(|| Ok(Client::try_from(config)?), Ok)
 }
 
 /// Makes one call. After an error other than a refusal, a write may or may not have landed.
@@ -37,10 +37,17 @@ pub(super) async fn call_within<T>(
     request: impl Future<Output = kube::Result<T>>,
 ) -> anyhow::Result<T> {
     match tokio::time::timeout(limit, quietly(request)).await {
-        Ok(Ok(answer)) => Ok(answer),
-        Ok(Err(kube::Error::Api(status))) => Err(Refused { code: status.code, message: status.message }.into()),
-        Ok(Err(error)) => Err(anyhow!("{error}")),
+        Ok(answer) => answer.map_err(explain),
         Err(_) => Err(anyhow!("the API server did not answer within {limit:?}")),
+    }
+}
+
+/// The client's errors repeat their first layers and leave out the last, which is the one that says what happened.
+pub(super) fn explain(error: impl Into<anyhow::Error>) -> anyhow::Error {
+    let error = error.into();
+    match error.chain().find_map(|cause| cause.downcast_ref()) {
+        Some(kube::Error::Api(status)) => Refused { code: status.code, message: status.message.clone() }.into(),
+        _ => anyhow!("no answer from the API server: {}", error.root_cause()),
     }
 }
 

@@ -5,14 +5,13 @@ use std::fmt::Debug;
 use std::pin::pin;
 use std::sync::Arc;
 
-use anyhow::anyhow;
 use futures::StreamExt;
 use kube::runtime::watcher::{self, Event, watcher};
 use kube::{Api, Client, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
 use tokio::sync::watch;
 
-use super::api::{RETRY, Trouble, WATCH_SECONDS, quietly};
+use super::api::{RETRY, Trouble, WATCH_SECONDS, explain, quietly};
 
 /// A namespace, empty for a kind that has none, and a name.
 pub(super) type Key = (String, String);
@@ -37,7 +36,7 @@ where
             // A list that fails begins again with `Init`, which is therefore no sign of recovery.
             let event = match event {
                 Ok(Event::Init) => Some(Event::Init),
-                other => trouble.check(&work, other.map_err(|error| anyhow!("{error}"))),
+                other => trouble.check(&work, other.map_err(explain)),
             };
             match event {
                 Some(event) => drop(objects.send_if_modified(|objects| apply(event, digest, &mut listing, objects))),

@@ -16,6 +16,7 @@ mod lease;
 mod mirror;
 mod objects;
 mod pages;
+mod self_signed;
 mod snapshot;
 
 use std::collections::BTreeMap;
