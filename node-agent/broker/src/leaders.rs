@@ -1,4 +1,5 @@
-//! What clients are told about leaders: never an older one than before, and "none" only after a short wait.
+//! What clients are told about leaders and brokers: never an older leader than before, and that one is gone only
+//! after a short wait.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -14,6 +15,10 @@ use tokio::time::{Instant, timeout_at};
 /// How long requests wait for an election. A client that hears "no leader" backs off for up to a second, and most
 /// elections take milliseconds. It counts from the first miss, so a partition that stays down delays nobody.
 const HOLD: Duration = Duration::from_millis(750);
+/// How long a lost broker stays listed. If one reply both moves a partition and drops its old broker, librdkafka
+/// forgets the new leader too, and asks again only up to a second later.
+const LINGER: Duration = Duration::from_secs(5);
+const REVIEW_PAUSE: Duration = Duration::from_millis(100);
 
 /// The leader that a refused client should try next (KIP-951).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -50,11 +55,38 @@ impl Told {
 pub(crate) struct Leaders {
     host: Arc<Host>,
     told: Mutex<FxHashMap<GroupId, Told>>,
+    unreached_since: Mutex<FxHashMap<NodeId, Instant>>,
 }
 
 impl Leaders {
     pub(crate) fn new(host: Arc<Host>) -> Self {
-        Self { host, told: Mutex::default() }
+        Self { host, told: Mutex::default(), unreached_since: Mutex::default() }
+    }
+
+    /// Notices what has come back while no client asked, so that its next loss counts from the start.
+    pub(crate) async fn review_forever(&self) {
+        let mut changes = self.host.leader_changes();
+        while changes.changed().await.is_ok() {
+            self.unreached_since.lock().retain(|&node, _| !self.host.reaches(node));
+            for (&group, told) in self.told.lock().iter_mut().filter(|(_, told)| told.vacant_since.is_some()) {
+                told.update(self.host.leader(group), Instant::now).ok();
+            }
+            tokio::time::sleep(REVIEW_PAUSE).await;
+        }
+    }
+
+    /// The nodes that this one reaches or has just lost. Clients forget the rest, so a node that is cut off names all.
+    pub(crate) fn brokers<'a>(&self, catalog: &'a Catalog) -> Vec<&'a Node> {
+        let is_isolated = self.is_isolated(catalog);
+        let mut unreached_since = self.unreached_since.lock();
+        let is_listed = |node: &&Node| {
+            if self.host.reaches(node.id) {
+                unreached_since.remove(&node.id);
+                return true;
+            }
+            unreached_since.entry(node.id).or_insert_with(Instant::now).elapsed() < LINGER || is_isolated
+        };
+        catalog.nodes().filter(is_listed).collect()
     }
 
     pub(crate) fn keep_only(&self, catalog: &Catalog) {

@@ -53,6 +53,8 @@ impl Broker {
 /// Serves Kafka clients. Half of `memory_bytes` is for requests and replies in flight, and half for idle connections.
 pub async fn serve(listener: TcpListener, host: Arc<Host>, memory_bytes: usize) -> io::Result<()> {
     let broker = Arc::new(Broker { leaders: Leaders::new(host.clone()), host, topics: Mutex::default() });
+    let reviewer = broker.clone();
+    tokio::spawn(async move { reviewer.leaders.review_forever().await });
     let budget = Budget::new(memory_bytes / 2);
     let most_connections = (memory_bytes / 2 / connection::IDLE_BYTES).max(1024);
     let seats = Arc::new(Semaphore::new(most_connections));

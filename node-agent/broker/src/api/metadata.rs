@@ -1,7 +1,7 @@
 //! Metadata, v0-13.
 //!
 //! Topics are never created. The reply waits briefly for a running election. It lists the brokers that this node
-//! reaches, and the in-sync replicas are the voters that are caught up.
+//! reaches or has just lost, and the in-sync replicas are the voters that are caught up.
 
 use std::collections::HashSet;
 
@@ -73,11 +73,10 @@ pub(super) async fn answer(broker: &Broker, call: Call, body: Reader) -> Result<
         Err((key, error)) => unknown(key, error),
     });
     let mut response = MetadataResponse::default().with_topics(topics.collect());
-    // Clients forget the brokers that are missing here, so a node that is cut off must leave them a way out.
-    let is_isolated = broker.leaders.is_isolated(catalog);
-    response.brokers = catalog
-        .nodes()
-        .filter(|node| is_isolated || broker.host.reaches(node.id))
+    response.brokers = broker
+        .leaders
+        .brokers(catalog)
+        .into_iter()
         .map(|node| {
             MetadataResponseBroker::default()
                 .with_node_id(broker_id(&node.id))
