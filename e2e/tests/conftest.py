@@ -1,5 +1,6 @@
 """Options, and the logs of failed tests."""
 
+import json
 import re
 import shutil
 import signal
@@ -10,6 +11,7 @@ import pytest
 from harness.dev import DevCluster
 from harness.kubernetes.installation import DEFAULT_PROVIDER, PROVIDERS
 from harness.kubernetes.provider import Provider
+from harness.processes import CommandError
 from harness.tools import REPOSITORY
 
 LOGS = REPOSITORY / "target/e2e-logs"
@@ -38,12 +40,14 @@ def pytest_runtest_makereport(item) -> Generator[None, pytest.TestReport, pytest
         folder = LOGS / re.sub(r"[^\w.-]+", "_", item.name)[:100]
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir(parents=True)
-        for fixture in (item.funcargs or {}).values():
-            if isinstance(fixture, DevCluster) and fixture.folder.exists():
-                for log in fixture.folder.rglob("*.log"):
-                    if log.parent in (fixture.folder, fixture.data, fixture.data / "logs"):
-                        shutil.copy(log, folder)
-            elif isinstance(fixture, Provider):
-                fixture.save_logs(folder)
+        try:
+            for fixture in (item.funcargs or {}).values():
+                if isinstance(fixture, DevCluster):
+                    shutil.copy(fixture.log, folder)
+                    (folder / "status.json").write_text(json.dumps(fixture.status(), indent=2))
+                elif isinstance(fixture, Provider):
+                    fixture.save_logs(folder)
+        except (OSError, CommandError) as error:
+            report.sections.append(("could not save all logs", str(error)))
         report.sections.append(("server logs", str(folder)))
     return report

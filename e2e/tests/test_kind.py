@@ -10,11 +10,16 @@ pytestmark = pytest.mark.slow
 
 DOCKER = """\
 #!/bin/sh
+PATH=/usr/bin:/bin
 echo "$*" >>"${0%/*}/calls"
 case $1 in
   info) echo '{}' ;;
   network) echo 1500 ;;
-  run) echo "the stand-in starts no container" >&2; exit 1 ;;
+  run)
+    # kind gives up at the first failure, so wait until it has asked for every node.
+    for _ in $(seq 100); do [ "$(grep -c '^run ' "${0%/*}/calls")" -ge 4 ] || sleep 0.2; done
+    echo "the stand-in starts no container" >&2
+    exit 1 ;;
 esac
 """
 

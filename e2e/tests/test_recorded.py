@@ -18,9 +18,9 @@ def cluster(tmp_path_factory):
         yield cluster
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def client(cluster):
-    # One router, since a cursor lives where it was opened.
+    """A new client, as cases number their writes from 1 and so cannot reuse a pooled session."""
     uri = f"mongodb://127.0.0.1:{cluster.mongo_port}"
     with mongo_client(uri, retryReads=False, datetime_conversion="DATETIME_MS") as client:
         yield client

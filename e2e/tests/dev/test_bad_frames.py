@@ -63,7 +63,7 @@ MONGO_FRAMES = {
     "string past the end": lambda: insert("customers", bson.encode({"a": "b"}).replace(b"a\0\x02", b"a\0\x7f")),
     "one byte over 16 MiB": lambda: insert("customers", sized(16 * MIB + 1)),
     "far too deep": lambda: insert("customers", nested(100_000)),
-    "just too deep": lambda: insert("customers", nested(102)),
+    "just too deep": lambda: insert("customers", nested(101)),
 }
 
 

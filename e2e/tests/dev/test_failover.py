@@ -91,7 +91,7 @@ def test_all_data_outlives_the_wiping_of_every_node_in_turn(own):
             own.wait_until_balanced()
             own.wipe_node(node)
         own.wait_until_balanced()
-        assert list(customers.find().sort("_id")) == documents
+        assert sorted(customers.find(), key=lambda document: document["_id"]) == documents
     assert [message.value() for message in consume(own.bootstrap, "orders", [0])[0]] == records
 
 

@@ -180,7 +180,7 @@ def test_a_repeated_write_gets_its_first_answer_after_failover(own, fault):
 
 
 @pytest.mark.manifest(
-    manifests.storage_cluster(nodes=1, pools=[{"name": "eu", "nodes": 1}])
+    manifests.storage_cluster(nodes=1, pools=[{"name": "eu", "nodes": 1}], replication={"replicas": 1})
     + manifests.shard_zone("home", "default", [{"collection": "accounts", "min": {}, "max": {"region": "DE"}}])
     + manifests.shard_zone("eu", "eu", [{"collection": "accounts", "min": {"region": "DE"}, "max": {"region": "DF"}}])
     + manifests.collection("accounts", {"region": 1, "number": 1})

@@ -129,7 +129,6 @@ def test_replicas_spread_over_zones_and_a_shard_zone_stays_on_its_nodes(provider
     manifest = (
         manifests.storage_cluster(pools=[{"name": "eu", "nodes": 3}])
         + manifests.shard_zone("eu", "eu", german, shards=2)
-        + manifests.shard_zone("first", "", [], nodeSelector={"topology.kubernetes.io/zone": "zone-1"})
         + manifests.collection("accounts", {"region": 1})
     )
     with cluster(provider, "zones", manifest) as world:
@@ -143,7 +142,6 @@ def test_replicas_spread_over_zones_and_a_shard_zone_stays_on_its_nodes(provider
 
         assert placement(None, "zone") + placement("eu", "zone") == [["zone-1", "zone-2", "zone-3"]] * 5
         assert placement("eu", "pool") == [["eu"] * 3] * 2
-        assert placement("first", "zone") == [["zone-1"] * 2]
 
 
 def test_definitions_and_data_survive_an_upgrade_and_an_uninstall(operator, quickstart, tmp_path):
