@@ -47,7 +47,7 @@ pub(super) fn explain(error: impl Into<anyhow::Error>) -> anyhow::Error {
     let error = error.into();
     match error.chain().find_map(|cause| cause.downcast_ref()) {
         Some(kube::Error::Api(status)) => Refused { code: status.code, message: status.message.clone() }.into(),
-        _ => anyhow!("no answer from the API server: {}", error.root_cause()),
+        _ => anyhow!("the call to the API server failed: {}", error.root_cause()),
     }
 }
 

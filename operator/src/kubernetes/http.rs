@@ -31,7 +31,11 @@ async fn answer(mut stream: TcpStream, page: impl Fn(&str) -> Option<String>) ->
     // Closing with headers unread would reset the connection under the answer.
     while lines.next_line().await?.is_some_and(|header| !header.is_empty()) {}
     let (status, body) = match request.split(' ').collect::<Vec<_>>()[..] {
-        ["GET", path, _] => page(path).map_or(("404 Not Found", String::new()), |body| ("200 OK", body)),
+        ["GET", target, _] => {
+            // The API server's proxy passes kubectl's `?timeout=` on.
+            let path = target.split_once('?').map_or(target, |(path, _)| path);
+            page(path).map_or(("404 Not Found", String::new()), |body| ("200 OK", body))
+        }
         _ => ("400 Bad Request", String::new()),
     };
     let headers = format!("Content-Type: application/json\r\nContent-Length: {}\r\nConnection: close", body.len());
@@ -48,7 +52,11 @@ mod tests {
         let address = listener.local_addr().unwrap();
         let clients = async {
             let _silent = TcpStream::connect(address).await.unwrap();
-            let cases = [("GET /here", "200", "[1]"), ("GET /there", "404", "\r\n"), ("DELETE /here", "400", "\r\n")];
+            let cases = [
+                ("GET /here?timeout=3s", "200", "[1]"),
+                ("GET /there", "404", "\r\n"),
+                ("DELETE /here", "400", "\r\n"),
+            ];
             for (request, status, ending) in cases {
                 let mut stream = TcpStream::connect(address).await.unwrap();
                 stream.write_all(format!("{request} HTTP/1.1\r\nHost: operator\r\n\r\n").as_bytes()).await.unwrap();

@@ -33,8 +33,10 @@ where
         let (mut events, mut listing, mut trouble) = (pin!(events), Objects::new(), Trouble::default());
         let work = format!("watch {}", K::plural(&()));
         while let Some(event) = quietly(events.next()).await {
-            // A list that fails begins again with `Init`, which is therefore no sign of recovery.
             let event = match event {
+                // The watch is too old to resume, as after a restart of the API server. A new list follows.
+                Err(watcher::Error::WatchError(status)) if status.code == 410 => continue,
+                // A list that fails begins again with `Init`, which is therefore no sign of recovery.
                 Ok(Event::Init) => Some(Event::Init),
                 other => trouble.check(&work, other.map_err(explain)),
             };

@@ -18,18 +18,9 @@ use tower::{BoxError, ServiceBuilder};
 
 /// `None` in the usual case, where no trusted certificate is itself issued for the server's name.
 pub(super) fn client(config: &Config) -> anyhow::Result<Option<Client>> {
-    let roots: Vec<_> = config.root_cert.iter().flatten().cloned().map(CertificateDer::from).collect();
-    let host = config.cluster_url.host().map(|host| host.trim_matches(['[', ']']));
-    let name = host.and_then(|host| ServerName::try_from(host).ok());
-    let is_plain = config.tls_server_name.is_none() && config.proxy_url.is_none() && !config.accept_invalid_certs;
-    let own = name.filter(|_| is_plain).and_then(|name| roots.iter().find(|root| is_issued_for(root, &name)));
-    let Some(own) = own.cloned() else { return Ok(None) };
-
-    let mut store = RootCertStore::empty();
-    store.add_parsable_certificates(roots);
+    let Some(verifier) = Verifier::of(config)? else { return Ok(None) };
     let mut tls = config.rustls_client_config()?;
-    let usual = WebPkiServerVerifier::builder_with_provider(store.into(), tls.crypto_provider().clone()).build()?;
-    tls.dangerous().set_certificate_verifier(Arc::new(Verifier { usual, own }));
+    tls.dangerous().set_certificate_verifier(Arc::new(verifier));
     let mut connector =
         TimeoutConnector::new(HttpsConnectorBuilder::new().with_tls_config(tls).https_or_http().enable_http1().build());
     connector.set_connect_timeout(config.connect_timeout);
@@ -51,6 +42,21 @@ fn is_issued_for(certificate: &CertificateDer<'_>, name: &ServerName<'_>) -> boo
 struct Verifier {
     usual: Arc<WebPkiServerVerifier>,
     own: CertificateDer<'static>,
+}
+
+impl Verifier {
+    fn of(config: &Config) -> anyhow::Result<Option<Self>> {
+        let roots: Vec<_> = config.root_cert.iter().flatten().cloned().map(CertificateDer::from).collect();
+        let host = config.cluster_url.host().map(|host| host.trim_matches(['[', ']']));
+        let name = host.and_then(|host| ServerName::try_from(host).ok());
+        let is_plain = config.tls_server_name.is_none() && config.proxy_url.is_none() && !config.accept_invalid_certs;
+        let own = name.filter(|_| is_plain).and_then(|name| roots.iter().find(|root| is_issued_for(root, &name)));
+        let Some(own) = own.cloned() else { return Ok(None) };
+        let mut store = RootCertStore::empty();
+        store.add_parsable_certificates(roots);
+        let provider = config.rustls_client_config()?.crypto_provider().clone();
+        Ok(Some(Self { usual: WebPkiServerVerifier::builder_with_provider(store.into(), provider).build()?, own }))
+    }
 }
 
 impl ServerCertVerifier for Verifier {
@@ -100,7 +106,6 @@ impl ServerCertVerifier for Verifier {
 mod tests {
     use std::time::Duration;
 
-    use rustls::crypto::ring::default_provider;
     use rustls::pki_types::pem::PemObject;
 
     use super::*;
@@ -113,11 +118,13 @@ mod tests {
     #[test]
     fn only_the_trusted_certificate_passes_and_only_for_its_name_and_dates() {
         let certificates: Vec<_> = CertificateDer::pem_slice_iter(CERTIFICATES).map(Result::unwrap).collect();
-        let mut store = RootCertStore::empty();
-        store.add(certificates[0].clone()).unwrap();
-        let usual =
-            WebPkiServerVerifier::builder_with_provider(store.into(), default_provider().into()).build().unwrap();
-        let verifier = Verifier { usual, own: certificates[0].clone() };
+        let for_server = |url: &str| {
+            let mut config = Config::new(url.parse().unwrap());
+            config.root_cert = Some(vec![certificates[0].to_vec()]);
+            Verifier::of(&config).unwrap()
+        };
+        assert!(for_server("https://10.0.0.2:6443").is_none());
+        let verifier = for_server("https://10.0.0.1:6443").unwrap();
         let cases = [
             (0, "10.0.0.1", JANUARY_15, true),
             (1, "10.0.0.1", JANUARY_15, false),

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use ballast_crds::{Resource, ResourceStatus};
+use ballast_plan::ResourceReport;
 use futures::StreamExt;
 use k8s_openapi::jiff::Timestamp;
 use kube::api::{Patch, PatchParams};
@@ -15,7 +16,7 @@ use super::{Board, Turns, Work, api_resource, reference, uid};
 use crate::kubernetes::api::{CALLS_AT_ONCE, MANAGER, Trouble, call};
 use crate::kubernetes::events::Notice;
 
-/// A quick failover is over by then, and so costs no write for each resource.
+/// How long a verdict must stand to be written, so that a quick failover costs no write for each resource.
 const SETTLE: Duration = Duration::from_millis(300);
 
 /// A status that was stored over this resourceVersion. It counts until the watch shows a later version.
@@ -30,7 +31,7 @@ pub(super) async fn keep(work: &Work, board: &Board) {
     loop {
         let first = turns.next().await;
         sleep(SETTLE).await;
-        let judgement = turns.judgements.borrow_and_update().clone().unwrap_or(first);
+        let judgement = turns.judgements.borrow_and_update().clone().unwrap_or_else(|| first.clone());
         let (mut earlier, mut due) = (std::mem::take(&mut written), Vec::new());
         for resource in &judgement.snapshot.resources {
             // Whoever has seen a Topic Ready can count on its deletion to erase it.
@@ -39,7 +40,9 @@ pub(super) async fn keep(work: &Work, board: &Board) {
             let unseen = earlier.remove(uid(resource)).filter(|it| it.over == resource.metadata().resource_version);
             let old = unseen.as_ref().map(|it| &it.status).or(resource.status());
             let new = report.to_status(old, Timestamp::now());
-            if Some(&new) != old {
+            if first.reports.get(&report.key).is_none_or(|first| !verdicts(first).eq(verdicts(report))) {
+                turns.judgements.mark_changed();
+            } else if Some(&new) != old {
                 due.push(write(work, resource, old.cloned(), new));
             }
             written.extend(unseen.map(|unseen| (uid(resource).to_owned(), unseen)));
@@ -50,6 +53,11 @@ pub(super) async fn keep(work: &Work, board: &Board) {
         }
         turns.again = trouble.check("write a status", outcome).is_none();
     }
+}
+
+/// Leaves out reasons and messages, which may keep changing for as long as the trouble lasts.
+fn verdicts(report: &ResourceReport) -> impl Iterator<Item = bool> {
+    report.conditions.iter().map(|finding| finding.status)
 }
 
 async fn write(
