@@ -73,7 +73,7 @@ mod tests {
     #[test]
     fn a_log_is_shared_until_either_side_leaves_their_last_common_epoch() {
         let leader = history(&[(1, 0), (2, 5), (5, 9)]);
-        let cases: [(&[(u64, u64)], u64, u64); 6] = [
+        let cases: [(&[_], _, _); 6] = [
             (&[(1, 0)], 3, 3),
             (&[(1, 0)], 8, 5),
             (&[(1, 0), (3, 4)], 8, 4),

@@ -122,7 +122,6 @@ impl Leader {
         io: &mut impl Io,
     ) -> Result<(), DamagedAt> {
         let (epoch, round) = (self.start.epoch, self.round);
-        let is_confirming = self.confirmed_round(state) < round;
         let Some(follower) = self.follower_on(sender.node) else { return Ok(()) };
         match message {
             FollowerMessage::Joined { end, durable, suspect } => {
@@ -132,7 +131,8 @@ impl Leader {
                 }
                 if follower.flow == Flow::Probing {
                     follower.joined(sender.replica, end, durable, io);
-                    if is_confirming {
+                    // Even a round that is over: the next starts only while W voters have confirmed this one.
+                    if round > 0 {
                         follower.send(epoch, LeaderMessage::Confirm(Round { number: round, sent: io.now() }), io);
                     }
                     follower.catch_up(state, io)?;

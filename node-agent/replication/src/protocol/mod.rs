@@ -12,6 +12,8 @@ mod message;
 mod progress;
 mod replica;
 mod state;
+#[cfg(test)]
+mod tests;
 
 use std::time::Duration;
 

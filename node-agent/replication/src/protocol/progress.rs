@@ -10,6 +10,8 @@ use super::{Io, LeaderMessage, Message, Round};
 
 /// A follower keeps up if it gets to where the leader's log ended within this time.
 const LAG_LIMIT: Duration = Duration::from_secs(5);
+/// A replica that missed the first probe asks for another, but only of the nodes that the group is placed on.
+const PROBE_INTERVAL: Duration = Duration::from_secs(1);
 
 pub(super) struct Progress {
     pub(super) node: NodeId,
@@ -23,6 +25,7 @@ pub(super) struct Progress {
     /// Where the leader's log ended at a recent time.
     target: (Offset, Moment),
     sent_commit: Offset,
+    probed_at: Moment,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -51,6 +54,7 @@ impl Progress {
             caught_up: false,
             target: Default::default(),
             sent_commit: Offset(0),
+            probed_at: Moment(0),
         }
     }
 
@@ -64,7 +68,7 @@ impl Progress {
 
     pub(super) fn probe(&mut self, state: &State, io: &mut impl Io) {
         if io.reaches(self.node) {
-            self.flow = Flow::Probing;
+            (self.flow, self.probed_at) = (Flow::Probing, io.now());
             self.send(state.stored.promised, LeaderMessage::Lead(state.stored.history.clone()), io);
         } else {
             self.lose();
@@ -123,14 +127,17 @@ impl Progress {
 
     pub(super) fn needs_tick(&self, state: &State, io: &impl Io) -> bool {
         let is_chasing = self.caught_up && self.matched < Some(io.end());
-        is_chasing || (self.is_streaming() && self.sent_commit < state.commit)
+        is_chasing || self.flow == Flow::Probing || (self.is_streaming() && self.sent_commit < state.commit)
     }
 
-    /// The commit offset rides on the next append. This sends it when none comes.
     pub(super) fn tick(&mut self, state: &State, io: &mut impl Io) {
+        if self.flow == Flow::Probing && io.now().since(self.probed_at) >= PROBE_INTERVAL {
+            self.probe(state, io);
+        }
         if self.matched < Some(io.end()) && io.now().since(self.target.1) >= LAG_LIMIT {
             self.caught_up = false;
         }
+        // The commit offset rides on the next append. This sends it when none comes.
         if let Flow::Streaming { next } = self.flow
             && self.sent_commit < state.commit
         {

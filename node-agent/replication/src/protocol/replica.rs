@@ -185,7 +185,8 @@ impl Replica {
                 }
             }
             (Command::Appoint { epoch, rank, kafka_epoch, quorum }, Role::Fenced) if epoch == promised => {
-                if self.answer(io) == Some(rank) {
+                let is_unchanged = self.answer(io) == Some(rank);
+                if is_unchanged {
                     self.role = Role::Leading(Leader::begin(kafka_epoch, quorum, &mut self.state, io));
                 }
             }
@@ -209,11 +210,11 @@ impl Replica {
         match (message, &mut self.role) {
             (_, Role::Newborn | Role::Damaged(_) | Role::Ended(_)) => {}
             (Message::FromLeader(epoch, message), _) => self.hear_leader(from, epoch, message, entries, io),
-            (Message::FromFollower(epoch, replica, message), Role::Leading(leader)) => {
-                if epoch == self.state.stored.promised {
-                    let outcome = leader.receive(Member { node: from, replica }, message, &self.state, io);
-                    self.check(outcome, io);
-                }
+            (Message::FromFollower(epoch, replica, message), Role::Leading(leader))
+                if epoch == self.state.stored.promised =>
+            {
+                let outcome = leader.receive(Member { node: from, replica }, message, &self.state, io);
+                self.check(outcome, io);
             }
             (Message::Rejoin, Role::Leading(leader)) => leader.probe(from, &self.state, io),
             _ => {}
@@ -365,11 +366,10 @@ impl Replica {
             _ => {}
         }
         match &mut self.role {
-            Role::Adrift { rejoin_at } => {
-                if rejoin_at.take_if(|at| *at <= io.now()).is_some() {
-                    for &node in self.state.nodes.iter().filter(|&&node| node != self.state.me.node) {
-                        io.send(node, Message::Rejoin, Bytes::new());
-                    }
+            Role::Adrift { rejoin_at } if rejoin_at.is_some_and(|at| at <= io.now()) => {
+                *rejoin_at = None;
+                for &node in self.state.nodes.iter().filter(|&&node| node != self.state.me.node) {
+                    io.send(node, Message::Rejoin, Bytes::new());
                 }
             }
             Role::Following(follower) => follower.advance(&mut self.state, io),

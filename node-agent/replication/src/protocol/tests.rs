@@ -1,0 +1,168 @@
+//! Orders of events after which a group must not be left waiting. The simulation checks safety.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::time::Duration;
+
+use ballast_control::messages::{Command, Standing};
+use ballast_control::{Epoch, Generation, Member, Membership, Moment, NodeId, Offset, Quorum, Rank, ReplicaId};
+use bytes::Bytes;
+
+use super::{AppendFailed, Confirmation, Damaged, Io, Message, Replica, Stored, TICK, Ticket};
+
+const EPOCH: Epoch = Epoch { generation: Generation(1), counter: 1 };
+
+/// Empty logs, on nodes that all reach each other.
+#[derive(Default)]
+struct World {
+    now: Moment,
+    sender: NodeId,
+    messages: VecDeque<(NodeId, NodeId, Message)>,
+}
+
+impl Io for World {
+    fn now(&self) -> Moment {
+        self.now
+    }
+
+    fn start(&self) -> Offset {
+        Offset(0)
+    }
+
+    fn end(&self) -> Offset {
+        Offset(0)
+    }
+
+    fn store(&mut self, _: &Stored) -> Ticket {
+        Ticket(1)
+    }
+
+    fn append(&mut self, _: Bytes) -> Result<Option<Ticket>, AppendFailed> {
+        Err(AppendFailed)
+    }
+
+    fn read(&mut self, _: Offset) -> Result<(Bytes, Offset), Damaged> {
+        Err(Damaged)
+    }
+
+    fn truncate(&mut self, _: Offset) -> Ticket {
+        unreachable!("the logs are empty")
+    }
+
+    fn set_aside(&mut self, _: Offset) -> Ticket {
+        unreachable!("the logs are empty")
+    }
+
+    fn install_snapshot(&mut self, _: Offset) -> Ticket {
+        unreachable!("the logs are empty")
+    }
+
+    fn reaches(&self, _: NodeId) -> bool {
+        true
+    }
+
+    fn has_room(&mut self, _: NodeId) -> bool {
+        true
+    }
+
+    fn send(&mut self, node: NodeId, message: Message, _: Bytes) {
+        self.messages.push_back((self.sender, node, message));
+    }
+
+    fn send_snapshot(&mut self, _: NodeId, _: Epoch) {
+        unreachable!("the logs are empty")
+    }
+}
+
+#[derive(Default)]
+struct Group {
+    replicas: BTreeMap<NodeId, Replica>,
+    world: World,
+}
+
+fn member(node: u32) -> Member {
+    Member { node: NodeId(node), replica: ReplicaId(node.into()) }
+}
+
+fn quorum(voters: u32) -> Quorum {
+    Quorum::settled(Membership::new((0..voters).map(member), 1))
+}
+
+impl Group {
+    /// Node 0 leads.
+    fn with_voters(voters: u32) -> Self {
+        let (mut group, nodes) = (Self::default(), Vec::from_iter((0..voters).map(NodeId)));
+        (0..voters).for_each(|node| group.create(node, &nodes));
+        group.obey(Command::Fence { epoch: EPOCH });
+        group.obey(Command::Appoint { epoch: EPOCH, rank: Rank::default(), kafka_epoch: 0, quorum: quorum(voters) });
+        group
+    }
+
+    fn create(&mut self, node: u32, placed_on: &[NodeId]) {
+        self.replicas.insert(NodeId(node), Replica::create(member(node), 0, &mut self.world));
+        self.drive(node, |replica, io| replica.place_on(placed_on, io));
+    }
+
+    /// Passes on one event, and all the syncs and messages that follow from it.
+    fn drive<T>(&mut self, node: u32, event: impl FnOnce(&mut Replica, &mut World) -> T) -> T {
+        self.world.sender = NodeId(node);
+        let replica = self.replicas.get_mut(&NodeId(node)).unwrap();
+        let result = event(replica, &mut self.world);
+        while let Some(ticket) = replica.awaited_ticket() {
+            replica.synced(ticket, &mut self.world);
+        }
+        self.deliver();
+        result
+    }
+
+    fn deliver(&mut self) {
+        while let Some((from, to, message)) = self.world.messages.pop_front() {
+            if self.replicas.contains_key(&to) {
+                self.drive(to.0, |replica, io| replica.receive(from, message, Bytes::new(), io));
+            }
+        }
+    }
+
+    fn obey(&mut self, command: Command) {
+        self.drive(0, |leader, io| leader.obey(command, io));
+    }
+
+    fn confirms_a_read(&mut self) -> bool {
+        let confirmation = self.drive(0, |leader, io| leader.confirm(false, io));
+        confirmation == Ok(Confirmation::AfterRound(self.replicas[&NodeId(0)].confirmed_round()))
+    }
+}
+
+#[test]
+fn reads_are_confirmed_after_every_follower_has_rejoined() {
+    let mut group = Group::with_voters(3);
+    assert!(group.confirms_a_read());
+    for follower in [1, 2] {
+        group.drive(follower, |replica, io| replica.link_changed(NodeId(0), io));
+        group.drive(0, |leader, io| leader.link_changed(NodeId(follower), io));
+    }
+    assert!(group.confirms_a_read());
+}
+
+#[test]
+fn reads_are_confirmed_by_a_voter_that_joined_after_the_last_one() {
+    let (mut group, nodes) = (Group::with_voters(1), [NodeId(0), NodeId(1)]);
+    assert!(group.confirms_a_read());
+    group.drive(0, |leader, io| leader.place_on(&nodes, io));
+    group.create(1, &nodes);
+    group.obey(Command::Reconfigure { epoch: EPOCH, sequence: 1, quorum: quorum(2) });
+    assert!(group.confirms_a_read());
+}
+
+#[test]
+fn a_leader_that_is_being_moved_finds_a_replica_that_was_created_late() {
+    let (mut group, nodes) = (Group::with_voters(1), [NodeId(1)]);
+    group.drive(0, |leader, io| leader.place_on(&nodes, io));
+    group.create(1, &nodes);
+    while group.replicas[&NodeId(0)].needs_tick(&group.world) {
+        assert!(group.world.now < Moment(0) + Duration::from_secs(10), "the leader never comes to rest");
+        group.world.now = group.world.now + TICK;
+        group.drive(0, |leader, io| leader.tick(io));
+    }
+    let report = group.replicas[&NodeId(1)].report(&group.world).unwrap();
+    assert_eq!(report.standing, Standing::Following { leader: NodeId(0) });
+}
