@@ -24,6 +24,11 @@ pub trait Machine: Any + Send {
     /// How much committed state it holds outside the log. A log that ends before this is emptied to start here.
     fn applied(&self) -> Offset;
 
+    /// Makes what [`Self::applied`] counts durable, because the log is about to lose it. Rare, and may block.
+    fn sync(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+
     /// Its state as of an offset between `log.start()` and `commit`.
     fn snapshot(&mut self, commit: Offset, log: &mut Log) -> io::Result<(Offset, Box<dyn SnapshotSource>)>;
 

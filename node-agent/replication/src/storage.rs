@@ -54,6 +54,8 @@ impl Storage {
     pub(crate) fn skip_to_applied(&mut self, group: GroupId) -> Option<Ticket> {
         let applied = self.machine.applied();
         (applied > self.log.end()).then(|| {
+            // Or a restart would find a gap between the machine's state and the log's start.
+            or_exit(self.machine.sync(), group, "sync the applied state");
             let ticket = or_exit(self.log.reset(applied, None), group, "empty the log");
             self.reshaped(group);
             ticket
@@ -150,5 +152,70 @@ impl Io for Access<'_> {
 
     fn send_snapshot(&mut self, node: NodeId, epoch: Epoch) {
         self.group.ask(|group| Chore::SendSnapshot(group, node, epoch));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::{ErrorKind, Result};
+
+    use ballast_control::{OwnerId, ReplicaId};
+    use ballast_log::{Disk, Options};
+
+    use super::*;
+    use crate::SnapshotSource;
+
+    /// Holds what it applied in memory until it is synced, as a shard does.
+    struct Buffered {
+        applied: Offset,
+        synced: Offset,
+    }
+
+    impl Machine for Buffered {
+        fn appended(&mut self, _: &Bytes) {}
+
+        fn truncated(&mut self, log: &mut Log) -> Result<()> {
+            assert!(log.start() <= self.synced, "a restart would find a gap");
+            Ok(())
+        }
+
+        fn committed(&mut self, _: Offset, _: &mut Log) -> Result<()> {
+            Ok(())
+        }
+
+        fn applied(&self) -> Offset {
+            self.applied
+        }
+
+        fn sync(&mut self) -> Result<()> {
+            self.synced = self.applied;
+            Ok(())
+        }
+
+        fn snapshot(&mut self, _: Offset, _: &mut Log) -> Result<(Offset, Box<dyn SnapshotSource>)> {
+            Err(ErrorKind::Unsupported.into())
+        }
+
+        fn restore(&mut self, _: Offset) -> Result<Box<dyn SnapshotSink>> {
+            Err(ErrorKind::Unsupported.into())
+        }
+
+        fn install(&mut self, _: Offset, _: Box<dyn SnapshotSink>) -> Result<Option<Vec<u8>>> {
+            Err(ErrorKind::Unsupported.into())
+        }
+
+        fn erase(&mut self) -> Result<()> {
+            Ok(())
+        }
+    }
+
+    #[test]
+    fn the_log_skips_only_what_the_machine_has_synced() {
+        let dir = tempfile::tempdir().unwrap();
+        let (log, _) = Disk::open(dir.path(), Options::default()).unwrap().0.create(ReplicaId(1), b"");
+        let machine = Box::new(Buffered { applied: Offset(7), synced: Offset(0) });
+        let mut storage = Storage { log, machine, arrived: None };
+        assert!(storage.skip_to_applied(GroupId { owner: OwnerId(1), index: 0 }).is_some());
+        assert_eq!((storage.log.start(), storage.log.end()), (Offset(7), Offset(7)));
     }
 }

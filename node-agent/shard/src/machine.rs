@@ -187,6 +187,10 @@ impl Machine for Replica {
         self.applied
     }
 
+    fn sync(&mut self) -> io::Result<()> {
+        self.store.flush()
+    }
+
     fn snapshot(&mut self, _: Offset, _: &mut Log) -> io::Result<(Offset, Box<dyn SnapshotSource>)> {
         Ok((self.applied, Box::new(Outgoing::new(self.store.clone()))))
     }
