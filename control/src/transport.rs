@@ -163,7 +163,7 @@ impl Frames {
         }
     }
 
-    /// Writes everything and leaves `self` empty.
+    /// Writes everything and leaves `self` empty. Safe to cancel.
     pub async fn write_to(&mut self, socket: &mut OwnedWriteHalf) -> io::Result<()> {
         self.close();
         while !self.closed.is_empty() {

@@ -101,9 +101,11 @@ async fn report(host: &Host, mut socket: OwnedWriteHalf) -> io::Result<()> {
     let (mut catalog, mut peers) = (host.catalog_changes(), host.services.peers.reached.subscribe());
     // Cleared first, so that whatever changes while the welcome is gathered is sent after it.
     reports.changed.lock().clear();
+    // Its own statement: groups read this channel under their locks, so none may be locked while it is borrowed.
+    let reached = peers.borrow_and_update().clone();
     let welcome = Welcome {
         pages: host.catalog().pages.iter().map(|(&id, page)| (id, (page.stamp, page.version))).collect(),
-        peers: peers.borrow_and_update().clone(),
+        peers: reached,
         reports: host.groups().iter().filter_map(|group| Some((group.id(), group.report()?))).collect(),
     };
     transport::send(&mut socket, &ToOperator::Welcome(welcome)).await?;

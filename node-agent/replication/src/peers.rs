@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
+use std::time::Duration;
 use std::{io, mem};
 
 use ballast_control::transport::Frames;
@@ -12,6 +13,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use serde::Serialize;
 use tokio::net::tcp::OwnedWriteHalf;
 use tokio::sync::{Notify, oneshot, watch};
+use tokio::time::timeout;
 
 use crate::link::{Beat, Call, Service};
 use crate::protocol::Message;
@@ -19,6 +21,8 @@ use crate::snapshot::Transfers;
 
 /// Past this backlog, leaders stop queueing entries for a peer and read them from their logs later.
 const BACKLOG_BYTES: usize = 4 << 20;
+/// Frames without entries are always queued, so a peer that sends heartbeats but reads nothing must lose its link.
+const WRITE_LIMIT: Duration = Duration::from_secs(15);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum CallError {
@@ -167,7 +171,36 @@ impl Outbox {
             while let Some(group) = self.next_turn() {
                 give_turn(group);
             }
-            frames.write_to(&mut socket).await?;
+            write_or_give_up(&mut frames, &mut socket, WRITE_LIMIT).await?;
         }
+    }
+}
+
+/// Fails once `limit` passes without a byte being taken.
+async fn write_or_give_up(frames: &mut Frames, socket: &mut OwnedWriteHalf, limit: Duration) -> io::Result<()> {
+    loop {
+        let unwritten = frames.byte_count();
+        match timeout(limit, frames.write_to(socket)).await {
+            Ok(written) => return written,
+            Err(_) if frames.byte_count() < unwritten => {}
+            Err(_) => return Err(io::Error::new(io::ErrorKind::TimedOut, "the peer has stopped reading")),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::net::{TcpListener, TcpStream};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_peer_that_reads_nothing_is_given_up() {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let (_reader, mut socket) = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap().into_split();
+        let (mut frames, payload) = (Frames::default(), Bytes::from(vec![0; 1 << 20]));
+        (0..256).for_each(|_| frames.push(&(), payload.clone()));
+        let error = write_or_give_up(&mut frames, &mut socket, Duration::from_millis(20)).await.unwrap_err();
+        assert_eq!(error.kind(), io::ErrorKind::TimedOut);
     }
 }
