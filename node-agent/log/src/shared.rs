@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::io::{Error, ErrorKind, Result};
-use std::mem;
 use std::ops::RangeInclusive;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::mpsc::SyncSender;
+use std::time::{Duration, Instant};
+use std::{mem, thread};
 
 use ballast_control::ReplicaId;
 use bytes::Bytes;
@@ -18,6 +19,9 @@ use crate::round::{self, Work};
 use crate::segment::{COARSE_SPACING, Extent};
 use crate::state::Record;
 use crate::{Options, Ticket};
+
+/// Short of the silence after which peers give a node up.
+const LINGER_LIMIT: Duration = Duration::from_millis(500);
 
 /// A segment, and which stretch of it, so that each stretch leaves a mark in the stored index.
 pub(crate) type Stretch = (SegmentKey, u64);
@@ -70,6 +74,14 @@ impl Shared {
 
     pub(crate) fn last_ticket(&self) -> Ticket {
         self.queue.lock().last
+    }
+
+    /// Blocks until `ticket` is durable, but only briefly.
+    pub(crate) fn linger_for(&self, ticket: Ticket) {
+        let began = Instant::now();
+        while *self.durable.borrow() < ticket && began.elapsed() < LINGER_LIMIT {
+            thread::sleep(Duration::from_millis(1));
+        }
     }
 
     pub(crate) fn has_room(&self) -> bool {
@@ -194,14 +206,16 @@ impl Shared {
 
     /// Keeps the first failure, and stops.
     pub(crate) fn fail(&self, error: &Error) {
-        if self.failure.send_if_modified(|failure| {
+        // In one step, so that whoever sees either sees both.
+        let stop_with_failure = |failure: &mut Option<_>| {
+            self.stopped.store(true, Ordering::SeqCst);
             let first = failure.is_none();
             failure.get_or_insert_with(|| (error.kind(), error.to_string()));
             first
-        }) {
+        };
+        if self.submit(|_| self.failure.send_if_modified(stop_with_failure)) {
             tracing::error!(%error, "the disk has failed");
         }
-        self.stop();
     }
 
     pub(crate) fn healthy(&self) -> Result<()> {

@@ -30,8 +30,8 @@ enum Mode {
     Erased,
 }
 
-/// No method waits for a sync. Under `Disk`, a crash keeps the effects of the calls up to some point and of none
-/// after it. Under `Replicated`, an append may outlive an earlier call whose ticket was not durable.
+/// No method waits for a sync, unless it meets damage. Under `Disk`, a crash keeps the effects of the calls up to some
+/// point and of none after it. Under `Replicated`, an append may outlive an earlier call whose ticket was not durable.
 pub struct Log {
     disk: Disk,
     replica: ReplicaId,

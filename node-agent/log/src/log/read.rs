@@ -204,7 +204,8 @@ impl Log {
             Err(error) => Err(error),
         };
         if outcome.as_ref().is_err_and(walker::is_damage) && self.reported.replace(key.segment) != Some(key.segment) {
-            self.record(Change::Damaged { segment: key.segment });
+            // A caller that cannot go on exits at once, and would meet the same damage after every restart.
+            self.disk.shared.linger_for(self.record(Change::Damaged { segment: key.segment }));
         }
         outcome
     }
