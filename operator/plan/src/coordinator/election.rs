@@ -56,6 +56,8 @@ pub(super) struct Winner {
     pub(super) appointment: Command,
     /// Every voter that is up has answered and is linked to its peers, so waiting can bring no better winner.
     pub(super) is_final: bool,
+    /// No voter that answered has ever had a leader.
+    pub(super) is_first: bool,
     pub(super) possible_loss: bool,
 }
 
@@ -108,7 +110,7 @@ pub(super) fn decide(view: &GroupView, epoch: Epoch, preference: Preference) -> 
     let is_final = all_up_answered && answers.iter().all(|answer| view.could_commit(answer.voter));
     let kafka_epoch = answers.iter().map(|answer| answer.kafka_epoch).fold(-1, i32::max) + 1;
     let appointment = Command::Appoint { epoch, rank: best.rank, kafka_epoch, quorum: view.quorum.clone() };
-    Ok(Winner { member: best.voter, appointment, is_final, possible_loss })
+    Ok(Winner { member: best.voter, appointment, is_final, is_first: kafka_epoch == 0, possible_loss })
 }
 
 /// Whether `member` can still take up an appointment that it has not yet reported.

@@ -8,6 +8,8 @@ mod ledger;
 mod membership;
 mod observation;
 mod steward;
+#[cfg(test)]
+mod tests;
 mod view;
 
 use std::collections::{BTreeMap, BTreeSet};

@@ -12,6 +12,8 @@ use super::{Blocker, Patience, membership};
 const RESEND_INTERVAL: Duration = Duration::from_millis(500);
 /// How long a decidable election waits for the remaining answers, in case the preferred leader's is among them.
 const ANSWER_PATIENCE: Duration = Duration::from_millis(200);
+/// The same for a group's first election, which keeps no writer waiting, and runs while new agents are still linking.
+const FIRST_ANSWER_PATIENCE: Duration = Duration::from_secs(2);
 
 /// What a steward needs, and what it wants done.
 pub(super) struct Desk<'a> {
@@ -109,10 +111,12 @@ impl Steward {
 
     fn count_answers(&mut self, view: &GroupView, desk: &mut Desk) -> Result<(), Blocker> {
         let Phase::Fencing { epoch, preference, ref mut decidable_since } = self.phase else { return Ok(()) };
+        let mut has_waited = |is_first| {
+            let patience = if is_first { FIRST_ANSWER_PATIENCE } else { ANSWER_PATIENCE };
+            view.now.since(*decidable_since.get_or_insert(view.now)) >= patience
+        };
         match election::decide(view, epoch, preference) {
-            Ok(winner)
-                if winner.is_final || view.now.since(*decidable_since.get_or_insert(view.now)) >= ANSWER_PATIENCE =>
-            {
+            Ok(winner) if winner.is_final || has_waited(winner.is_first) => {
                 self.possible_loss |= winner.possible_loss;
                 let term = Term { epoch, leader: winner.member, quorum: view.quorum.clone(), sequence: 0 };
                 self.enter(Phase::Appointing { term, appointment: winner.appointment.clone() });
