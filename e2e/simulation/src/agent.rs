@@ -208,6 +208,10 @@ impl Agent {
         Some(&self.copies.get(&group)?.running.as_ref()?.replica)
     }
 
+    pub(crate) fn has_waiting_reads(&self, group: GroupId) -> bool {
+        self.copies.get(&group).and_then(|copy| copy.running.as_ref()).is_some_and(|running| !running.reads.is_empty())
+    }
+
     fn running(&mut self, group: GroupId) -> Option<&mut Running> {
         self.copies.get_mut(&group)?.running.as_mut()
     }

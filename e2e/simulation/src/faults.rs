@@ -3,14 +3,14 @@
 use std::time::Duration;
 
 use ballast_control::messages::{Report, Standing, ToOperator};
-use ballast_control::{Epoch, Moment, NodeId};
+use ballast_control::{Epoch, GroupId, Moment, NodeId};
 
 use crate::agent::Agent;
 use crate::network::Process;
 use crate::world::World;
 
 /// A process's place in the network, which outlasts its restarts.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) enum Place {
     Node(NodeId),
     Operator(u32),
@@ -130,13 +130,7 @@ impl World {
             (Fault::Pause, _) => _ = self.pauses.entry(victim).or_insert(until),
             (Fault::Cut, _) => self.any_process().into_iter().for_each(|other| self.cut([victim, other], until)),
             (Fault::Isolate, _) => self.isolate(victim, until),
-            (Fault::Eclipse, _) => {
-                let leads = |agent: &&Agent| agent.replica(group).is_some_and(|replica| replica.serving().is_some());
-                if let Some(leader) = self.agents.iter().find(leads).map(|agent| agent.machine.process()) {
-                    self.network.sever_unnoticed(Some((leader, until)), |_, ends| ends.contains(&leader));
-                    self.isolate(leader, until);
-                }
-            }
+            (Fault::Eclipse, _) => self.eclipse(group, until),
             (Fault::Rot, Process::Agent(node, _)) => {
                 let (agent, mut outside) = self.agent(node);
                 agent.copies.entry(group).and_modify(|copy| copy.disk.rot(&mut outside.network.rng));
@@ -154,6 +148,14 @@ impl World {
             (Fault::FalseAlarm, _) => self.raise_false_alarm(index),
             (Fault::StoreTrouble, _) => self.setting.store_failures = [0, 300, 700, 1000][self.network.rng.usize(..4)],
             _ => {}
+        }
+    }
+
+    pub(crate) fn eclipse(&mut self, group: GroupId, until: Moment) {
+        let leads = |agent: &&Agent| agent.replica(group).is_some_and(|replica| replica.serving().is_some());
+        if let Some(leader) = self.agents.iter().find(leads).map(|agent| agent.machine.process()) {
+            self.network.sever_unnoticed(Some((leader, until)), |_, ends| ends.contains(&leader));
+            self.isolate(leader, until);
         }
     }
 

@@ -48,6 +48,32 @@ fn no_committed_entry_is_lost_and_every_group_recovers() {
 }
 
 #[test]
+fn a_leader_that_is_cut_off_as_its_group_grows_serves_no_stale_read() {
+    for seed in 0..20 {
+        let mut world = World::new(seed);
+        let shard = &mut world.setting.groups[1];
+        let (id, replicas) = (shard.id, shard.replicas.split_off(1));
+        shard.min_in_sync = 1;
+        world.recover();
+
+        world.setting.groups[1].replicas.extend(replicas);
+        world.write_rate = 500;
+        let (mut is_cut_off, end) = (false, world.network.now + Duration::from_secs(5));
+        while world.network.now < end {
+            world.beat(|world, _| {
+                let mut intended = world.operators.values().filter_map(|operator| operator.coordinator.intended());
+                let voters = intended.find_map(|catalog| Some(catalog.group(id)?.membership.as_ref()?.voters.len()));
+                if voters == Some(3) && !std::mem::replace(&mut is_cut_off, true) {
+                    world.eclipse(id, end);
+                }
+            });
+        }
+        assert!(is_cut_off, "seed {seed}: the group never grew");
+        world.recover();
+    }
+}
+
+#[test]
 fn an_operator_refuses_a_restored_catalog() {
     for seed in 0..20 {
         let mut world = World::new(seed);

@@ -1,16 +1,18 @@
 //! Virtual time, and connections that deliver in order until they break.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::mem::{Discriminant, discriminant};
 use std::time::Duration;
 
 use ballast_control::messages::{ToAgent, ToOperator};
 use ballast_control::{Epoch, GroupId, Moment, NodeId};
 use ballast_plan::coordinator::{StoreReply, StoreRequest};
-use ballast_replication::protocol::{Message, Ticket};
+use ballast_replication::protocol::{LeaderMessage, Message, Ticket};
 use bytes::Bytes;
 use fastrand::Rng;
 
 use crate::disk::Entry;
+use crate::faults::Place;
 
 /// One run of an agent or an operator. A restart makes a new one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -69,11 +71,12 @@ pub(crate) struct Network {
     scheduled: u64,
     connections: Vec<Connection>,
     intact: BTreeSet<Wire>,
+    last_sent: HashMap<(Place, GroupId, Discriminant<LeaderMessage>), Packet>,
 }
 
 impl Network {
     pub(crate) fn new(rng: Rng) -> Self {
-        let (agenda, connections, intact) = Default::default();
+        let (agenda, connections, intact, last_sent) = Default::default();
         Self {
             rng,
             now: Moment(1 << 40),
@@ -84,6 +87,7 @@ impl Network {
             scheduled: 0,
             connections,
             intact,
+            last_sent,
         }
     }
 
@@ -148,6 +152,14 @@ impl Network {
         if may_stray && self.chance(self.strays) {
             let lateness = self.up_to(3000);
             self.schedule(lateness, to, Event::Packet(None, packet.clone()));
+        }
+        // A stray misleads most where it arrives just ahead of the answer that is awaited.
+        if let Packet::Peer(_, group, Message::FromLeader(_, message), _) = &packet
+            && let Some(echo) = self.last_sent.insert((Place::of(to), *group, discriminant(message)), packet.clone())
+            && !matches!(message, LeaderMessage::Append { .. })
+            && self.chance(self.strays)
+        {
+            self.schedule_at(arrival, Due::At(to, Event::Packet(None, echo)));
         }
         self.schedule_at(arrival, Due::At(to, Event::Packet(Some(wire), packet)));
     }

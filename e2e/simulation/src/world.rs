@@ -111,7 +111,7 @@ impl World {
         }
     }
 
-    /// Ends all faults, and requires every group to become whole and take a write.
+    /// Ends all faults, and requires every group to become whole, take a write and confirm a read.
     pub(crate) fn recover(&mut self) {
         (self.network.slowness, self.network.strays, self.setting.store_failures, self.write_rate) = (0, 0, 0, 0);
         self.run_for(Duration::from_secs(4));
@@ -163,7 +163,11 @@ impl World {
         let entry = self.entries_written;
         let (leader, mut outside) = self.agent(wanted.replicas[0]);
         let end = leader.write(wanted.id, entry, &mut outside).ok_or("the leader refuses a write")?;
+        leader.read(wanted.id, false, &mut outside).ok_or("the leader refuses a read")?;
         self.run_for(Duration::from_millis(200));
+        if self.agents.iter().any(|agent| agent.has_waiting_reads(wanted.id)) {
+            return Err("a read is not confirmed".into());
+        }
         let knows = |node: &NodeId| {
             self.agents[node.0 as usize].replica(wanted.id).is_some_and(|replica| replica.commit() >= end)
         };
