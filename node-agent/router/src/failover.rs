@@ -33,9 +33,11 @@ impl Router {
                 Ok(answer) => return Ok(answer),
                 Err(Failure::Error(error)) => return Err(error),
                 Err(Failure::Unknown) if !repeatable => {
-                    return Err(self.unreachable(shard, "lost its leader, and the write may or may not have happened"));
+                    return Err(self
+                        .unreachable(shard, "lost its leader or stalled, and the write may or may not have happened"));
                 }
                 Err(Failure::Unknown | Failure::Unavailable) => "has no leader that can serve this request",
+                Err(Failure::Overloaded) => "is overloaded: its disks do not keep up",
                 Err(Failure::NotOwned) => "does not own the keys that the catalog gives it",
             };
             if Instant::now() >= *deadline.get_or_insert_with(|| Instant::now() + LEADER_WAIT) {

@@ -36,7 +36,7 @@ impl Change {
         let filter = Filter::parse(document(&self.filter)?)?;
         let update = self.update.as_ref().map(|update| Update::parse(document(update)?)).transpose()?;
         if self.multi && update.as_ref().is_some_and(Update::is_replacement) {
-            return Err(Error::new(Code::FAILED_TO_PARSE, "a replacement cannot have multi: true"));
+            return Err(Error::new(Code::INVALID_OPTIONS, "a replacement cannot have multi: true"));
         }
         let mut targets = target::of_filter(collection, &filter);
         if targets.shards.len() == 1 && (targets.exact || !self.upsert) {

@@ -25,7 +25,8 @@ impl Budget {
             cache: Arc::new(Cache::with_capacity_bytes(memory_bytes as u64 / 4)),
             open_tables: Arc::new(DescriptorTable::new(OPEN_TABLES)),
             pressure: Notify::new(),
-            memtable_limit: memory_bytes / 2,
+            // The rest is for a compaction, which pins the memtables that it began with and a table's worth of blocks.
+            memtable_limit: memory_bytes / 3,
             memtable_bytes: AtomicUsize::new(0),
         })
     }
@@ -42,8 +43,12 @@ impl Budget {
     }
 
     /// Flushing starts at half of the limit, so that writes go on meanwhile.
+    pub(crate) fn flush_bytes(&self) -> usize {
+        MAX_FLUSH_BYTES.min(self.memtable_limit / 2)
+    }
+
     pub(crate) fn wants_flush(&self) -> bool {
-        self.memtable_bytes.load(Relaxed) >= MAX_FLUSH_BYTES.min(self.memtable_limit / 2)
+        self.memtable_bytes.load(Relaxed) >= self.flush_bytes()
     }
 
     pub(crate) fn is_spent(&self) -> bool {

@@ -215,7 +215,11 @@ impl Scope<'_, '_> {
     fn update(&mut self, old: &RawDocument, update: &Update) -> Result<bool, Error> {
         let Some(new) = update.apply(old)? else { return Ok(false) };
         let keys = Keys::of(self.ownership, old)?;
-        if Keys::of(self.ownership, &new.document)?.shard_key != keys.shard_key {
+        let new_keys = Keys::of(self.ownership, &new.document).map_err(|error| match error.code {
+            Code::SHARD_KEY_NOT_FOUND => Error { code: Code::NOT_SINGLE_VALUE_FIELD, ..error },
+            _ => error,
+        })?;
+        if new_keys.shard_key != keys.shard_key {
             return Err(changed_shard_key());
         }
         let document = Raw(new.document.as_bytes());

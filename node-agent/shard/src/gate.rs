@@ -73,18 +73,18 @@ impl Gate<'_> {
                     continue;
                 }
             };
-            let waited = match wait {
-                Wait::Commit(commit) => matches!(timeout(PATIENCE, commit).await, Ok(Ok(()))),
-                Wait::Apply => timeout(PATIENCE, applied).await.is_ok(),
-            };
-            if !waited {
-                return Err(Failure::Unavailable);
+            match wait {
+                Wait::Commit(commit) => match timeout(PATIENCE, commit).await {
+                    Ok(committed) => committed.map_err(|_| Failure::Unavailable)?,
+                    Err(_) => return Err(Failure::Overloaded),
+                },
+                Wait::Apply => timeout(PATIENCE, applied).await.map_err(|_| Failure::Overloaded)?,
             }
         }
     }
 
     pub(crate) async fn writable(&self) -> Result<Locked<'_>, Failure> {
-        timeout(PATIENCE, self.host.room()).await.map_err(|_| Failure::Unavailable)?;
+        timeout(PATIENCE, self.host.room()).await.map_err(|_| Failure::Overloaded)?;
         Ok(self.group.writable().await?)
     }
 

@@ -61,15 +61,19 @@ pub struct Shards {
 }
 
 impl Shards {
-    /// Memtables take up to half of `memory_bytes`, and the block cache a quarter.
+    /// Memtables take up to a third of `memory_bytes`, and the block cache a quarter.
     pub fn open(dir: &Path, memory_bytes: usize) -> io::Result<Arc<Self>> {
         fs::create_dir_all(dir)?;
         File::open(dir.join(".."))?.sync_all()?;
         let lock = File::create(dir.join("lock"))?;
         lock.try_lock().map_err(|error| io::Error::other(format!("cannot lock {}: {error}", dir.display())))?;
+        let budget = Budget::new(memory_bytes);
+        for entry in fs::read_dir(dir)? {
+            Home { path: entry?.path(), budget: budget.clone() }.remove_if_erased()?;
+        }
         Ok(Arc::new(Self {
             dir: dir.into(),
-            budget: Budget::new(memory_bytes),
+            budget,
             signals: Arc::default(),
             groups: Mutex::default(),
             router: OnceLock::new(),

@@ -159,6 +159,8 @@ pub struct Written {
 pub enum Failure {
     /// Nothing was done: this node does not lead the shard, or cannot serve now.
     Unavailable,
+    /// Nothing was done: the shard's disks are too far behind.
+    Overloaded,
     /// Nothing was done: the shard does not own all that was asked for.
     NotOwned,
     /// Any part of the write may or may not have happened.

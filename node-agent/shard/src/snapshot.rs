@@ -56,6 +56,14 @@ impl Home {
         Ok(store)
     }
 
+    /// An erased replica has no `current`, but a stop may have left its files.
+    pub(crate) fn remove_if_erased(&self) -> io::Result<()> {
+        if self.path.is_dir() && !self.current_file().try_exists()? {
+            fs::remove_dir_all(&self.path)?;
+        }
+        Ok(())
+    }
+
     pub(crate) fn receive(&self) -> io::Result<Incoming> {
         let name = ids::random();
         let store = Store::open(&self.folder(name), self.budget.clone())?;

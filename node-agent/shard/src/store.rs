@@ -19,6 +19,7 @@ use crate::layout;
 use crate::range::KeyRange;
 
 const FORMAT_VERSION: u16 = 1;
+const MIN_TABLE_BYTES: usize = 8 << 20;
 /// A skip list's node and the allocations of its key and value, which `lsm-tree` does not count.
 const ITEM_OVERHEAD_BYTES: usize = 96;
 
@@ -147,7 +148,9 @@ impl Store {
     /// Runs one compaction, and tells whether any was due. Blocks.
     pub(crate) fn compact(&self) -> io::Result<bool> {
         let before = self.tree.current_version().id();
-        self.tree.compact(Arc::new(Leveled::default()), self.watermark()).map_err(io::Error::other)?;
+        // The first level holds four tables. Were it much larger than four flushes, each merge would mostly rewrite it.
+        let strategy = Leveled::default().with_table_target_size(self.budget.flush_bytes().max(MIN_TABLE_BYTES) as u64);
+        self.tree.compact(Arc::new(strategy), self.watermark()).map_err(io::Error::other)?;
         self.release_old_versions()?;
         Ok(self.tree.current_version().id() != before)
     }

@@ -16,6 +16,9 @@ use crate::protocol::{Acknowledgement, Concern, Failure, Write, Written};
 /// How long `w: <number>` waits for a replica when the client names no `wtimeout`.
 const DEFAULT_COPY_TIMEOUT: Duration = Duration::from_secs(30);
 
+/// A write that has begun may not be repeatable, so it sits out this many waits for an overloaded shard.
+const MAX_STALLS: u32 = 12;
+
 /// What stands between a write that has run and its answer.
 struct Pending {
     commit: Option<Commit>,
@@ -28,6 +31,7 @@ impl Gate<'_> {
     pub(crate) async fn write(&self, write: &Write) -> Result<Written, Failure> {
         let mut execution = Execution::new(write);
         let mut appended_in: Option<Epoch> = None;
+        let mut stalls = 0;
         let pending = loop {
             let turn = self.pass(Purpose::Write, write.collection, |locked, epoch, holding| {
                 if appended_in.is_some_and(|earlier| earlier != epoch) {
@@ -43,9 +47,14 @@ impl Gate<'_> {
             });
             match turn.await {
                 Ok(Some(pending)) => break pending,
-                Ok(None) => tokio::task::yield_now().await,
-                Err(Failure::Unavailable | Failure::NotOwned) if appended_in.is_some() => return Err(Failure::Unknown),
-                Err(failure) => return Err(failure),
+                Ok(None) => {
+                    stalls = 0;
+                    tokio::task::yield_now().await;
+                }
+                Err(failure) if appended_in.is_none() => return Err(failure),
+                Err(Failure::Overloaded) if stalls < MAX_STALLS => stalls += 1,
+                Err(Failure::Error(error)) => return Err(error.into()),
+                Err(_) => return Err(Failure::Unknown),
             }
         };
         match self.settle(pending, write.concern, execution.rests_on_reads()).await {
