@@ -70,7 +70,8 @@ pub fn run(options: Options) -> anyhow::Result<()> {
     };
     let runtime = builder.max_blocking_threads(BLOCKING_THREADS).enable_all().build()?;
 
-    let (disk, recovered) = Disk::open(&options.dir.join("log"), ballast_log::Options::default())
+    let log_options = ballast_log::Options { backlog_bytes: options.memory / 16, ..Default::default() };
+    let (disk, recovered) = Disk::open(&options.dir.join("log"), log_options)
         .with_context(|| format!("cannot open the data in {}", options.dir.display()))?;
     let outcome = runtime.block_on(serve(&options, disk.clone(), recovered));
     // Nothing may be acknowledged once the disk has recorded a clean stop.
