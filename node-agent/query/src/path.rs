@@ -7,6 +7,31 @@ const MAX_PARTS: usize = 200;
 
 pub(crate) type Path = Vec<String>;
 
+/// The memory that the parsed paths of one filter, update or projection may take.
+const MAX_PARSED_BYTES: usize = 64 << 20;
+/// About what a part takes besides its text, and what the condition or change at a path takes.
+const PART_BYTES: usize = 32;
+const USE_BYTES: usize = 128;
+
+/// Bounds a parser's paths. A name is sent once and copied for each thing nested in it, so the size of the request
+/// alone would let time and memory grow with its square.
+#[derive(Default)]
+pub(crate) struct Allowance {
+    spent: usize,
+}
+
+impl Allowance {
+    pub(crate) fn spend(&mut self, path: &[String]) -> Result<()> {
+        self.spent += USE_BYTES + path.iter().map(|part| PART_BYTES + part.len()).sum::<usize>();
+        if self.spent > MAX_PARSED_BYTES {
+            let limit = MAX_PARSED_BYTES >> 20;
+            let message = format!("the field paths of a filter, update or projection take more than {limit} MiB");
+            return Err(Error::new(Code::OVERFLOW, message));
+        }
+        Ok(())
+    }
+}
+
 pub(crate) fn split(dotted: &str) -> Result<Path> {
     let path: Path = dotted.split('.').take(MAX_PARTS + 1).map(String::from).collect();
     if path.len() > MAX_PARTS {
@@ -39,5 +64,41 @@ pub(crate) fn index(part: &str) -> Option<usize> {
     match part.as_bytes() {
         [b'0'] | [b'1'..=b'9', ..] => part.parse().ok(),
         _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use bson::raw::{CString, cstr};
+    use bson::{RawDocumentBuf, rawdoc};
+
+    use crate::{Code, Filter, Projection, Update};
+
+    fn ones(names: impl Iterator<Item = String>) -> RawDocumentBuf {
+        names.map(|name| (CString::try_from(name).unwrap(), 1)).collect()
+    }
+
+    fn under_a_long_name(inner: RawDocumentBuf) -> RawDocumentBuf {
+        RawDocumentBuf::from_iter([(CString::try_from("x".repeat(1 << 20)).unwrap(), inner)])
+    }
+
+    #[test]
+    fn a_long_name_cannot_be_multiplied() {
+        let filter = |count| under_a_long_name(RawDocumentBuf::from_iter(vec![(cstr!("$ne"), 1); count]));
+        assert!(Filter::parse(&filter(10)).is_ok());
+        assert_eq!(Filter::parse(&filter(100)).err().map(|error| error.code), Some(Code::OVERFLOW));
+
+        let projection = |count: usize| under_a_long_name(ones((0..count).map(|number| number.to_string())));
+        assert!(Projection::parse(&projection(10)).is_ok());
+        assert_eq!(Projection::parse(&projection(100)).err().map(|error| error.code), Some(Code::OVERFLOW));
+    }
+
+    #[test]
+    fn many_short_parts_count_too() {
+        let paths = |count: usize| ones((0..count).map(|number| format!("{}{number}", "a.".repeat(199))));
+        assert!(Update::parse(&rawdoc! {"$unset": paths(100)}).is_ok());
+        let paths = paths(11_000);
+        assert_eq!(Filter::parse(&paths).err().map(|error| error.code), Some(Code::OVERFLOW));
+        assert_eq!(Update::parse(&rawdoc! {"$unset": paths}).err().map(|error| error.code), Some(Code::OVERFLOW));
     }
 }

@@ -23,7 +23,7 @@ impl Projection {
     pub fn parse(projection: &RawDocument) -> Result<Projection> {
         let mut parser = Parser::default();
         parser.document(projection, "")?;
-        let Parser { includes, id, mut named } = parser;
+        let Parser { includes, id, mut named, .. } = parser;
         let includes = includes.or(id).unwrap_or(false);
         // The `_id` is kept unless it is named, and may go against the other fields.
         match id {
@@ -82,6 +82,7 @@ struct Parser {
     includes: Option<bool>,
     id: Option<bool>,
     named: Tree,
+    allowance: path::Allowance,
 }
 
 impl Parser {
@@ -96,6 +97,7 @@ impl Parser {
                 return Err(Error::unsupported(format_args!("the projection operator {name}")));
             }
             let path = path::split_strictly(&dotted)?;
+            self.allowance.spend(&path)?;
             match field.value() {
                 RawBsonRef::Document(inner) if inner.is_empty() => {
                     return Err(Error::new(Code(51270), format!("the projection of '{dotted}' is empty")));

@@ -11,7 +11,7 @@ use bson::{RawBson, RawBsonRef, RawDocument};
 pub use bounds::Interval;
 
 use crate::Result;
-use crate::path::Path;
+use crate::path::{Allowance, Path};
 
 #[derive(Clone, Debug)]
 pub struct Filter {
@@ -44,7 +44,7 @@ struct Comparison {
 
 impl Filter {
     pub fn parse(filter: &RawDocument) -> Result<Filter> {
-        Ok(Filter { root: parse::filter(filter)? })
+        Ok(Filter { root: parse::filter(filter, &mut Allowance::default())? })
     }
 
     pub fn matches(&self, document: &RawDocument) -> bool {

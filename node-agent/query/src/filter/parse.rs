@@ -3,7 +3,7 @@
 use bson::{RawBson, RawBsonRef, RawDocument};
 
 use super::{Comparison, Node, Test};
-use crate::path::{self, Path};
+use crate::path::{self, Allowance, Path};
 use crate::raw::{Field, fields, is_truthy};
 use crate::{Code, Error, Result, compare};
 
@@ -32,39 +32,44 @@ const UNSUPPORTED_ON_FIELD: &[&str] = &[
     "$within",
 ];
 
-pub(super) fn filter(filter: &RawDocument) -> Result<Node> {
-    let conditions = fields(filter).filter(|field| field.name() != "$comment").map(|field| condition(&field));
+pub(super) fn filter(filter: &RawDocument, allowance: &mut Allowance) -> Result<Node> {
+    let conditions =
+        fields(filter).filter(|field| field.name() != "$comment").map(|field| condition(&field, allowance));
     Ok(join(Node::And, conditions.collect::<Result<_>>()?))
 }
 
-fn condition(field: &Field<'_>) -> Result<Node> {
+fn condition(field: &Field<'_>, allowance: &mut Allowance) -> Result<Node> {
     match field.name() {
-        "$and" => Ok(join(Node::And, branches(field)?)),
-        "$or" => Ok(join(Node::Or, branches(field)?)),
-        "$nor" => Ok(not(join(Node::Or, branches(field)?))),
+        "$and" => Ok(join(Node::And, branches(field, allowance)?)),
+        "$or" => Ok(join(Node::Or, branches(field, allowance)?)),
+        "$nor" => Ok(not(join(Node::Or, branches(field, allowance)?))),
         name if UNSUPPORTED_AT_TOP.contains(&name) => Err(Error::unsupported(format_args!("the operator {name}"))),
         name if is_operator(name) => Err(bad_value(format!("unknown top level operator: {name}"))),
         name => {
             let path = path::split(name)?;
             match as_operators(field) {
-                Some(document) => operators(&path, document),
-                None => Ok(Node::Field(path, Test::OneOf(vec![literal(field)?]))),
+                Some(document) => operators(&path, document, allowance),
+                None => {
+                    allowance.spend(&path)?;
+                    Ok(Node::Field(path, Test::OneOf(vec![literal(field)?])))
+                }
             }
         }
     }
 }
 
-fn branches(field: &Field<'_>) -> Result<Vec<Node>> {
+fn branches(field: &Field<'_>, allowance: &mut Allowance) -> Result<Vec<Node>> {
     let misshapen = || bad_value(format!("{} needs a non-empty array of documents", field.name()));
     let array = field.array().filter(|array| !array.is_empty()).ok_or_else(misshapen)?;
-    fields(array).map(|branch| filter(branch.document().ok_or_else(misshapen)?)).collect()
+    fields(array).map(|branch| filter(branch.document().ok_or_else(misshapen)?, allowance)).collect()
 }
 
-fn operators(path: &Path, document: &RawDocument) -> Result<Node> {
-    Ok(join(Node::And, fields(document).map(|field| operator(path, &field)).collect::<Result<_>>()?))
+fn operators(path: &Path, document: &RawDocument, allowance: &mut Allowance) -> Result<Node> {
+    Ok(join(Node::And, fields(document).map(|field| operator(path, &field, allowance)).collect::<Result<_>>()?))
 }
 
-fn operator(path: &Path, field: &Field<'_>) -> Result<Node> {
+fn operator(path: &Path, field: &Field<'_>, allowance: &mut Allowance) -> Result<Node> {
+    allowance.spend(path)?;
     let on_path = |test| Node::Field(path.clone(), test);
     let comparison = |above, inclusive| Ok(on_path(Test::Compare(Comparison { above, inclusive }, operand(field)?)));
     match (field.name(), field.value()) {
@@ -82,7 +87,7 @@ fn operator(path: &Path, field: &Field<'_>) -> Result<Node> {
         ("$exists", flag) if is_truthy(flag) => Ok(on_path(Test::Exists)),
         ("$exists", _) => Ok(not(on_path(Test::Exists))),
         ("$not", RawBsonRef::RegularExpression(_)) => Err(unsupported_regex()),
-        ("$not", RawBsonRef::Document(inner)) if !inner.is_empty() => Ok(not(operators(path, inner)?)),
+        ("$not", RawBsonRef::Document(inner)) if !inner.is_empty() => Ok(not(operators(path, inner, allowance)?)),
         ("$not", _) => Err(bad_value("$not needs a regular expression or a non-empty document")),
         (name, _) if UNSUPPORTED_ON_FIELD.contains(&name) => {
             Err(Error::unsupported(format_args!("the operator {name}")))

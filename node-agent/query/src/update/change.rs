@@ -7,7 +7,7 @@ use bson::spec::ElementType;
 use bson::{RawBsonRef, RawDocument, RawDocumentBuf};
 
 use super::arithmetic::Number;
-use crate::path::{self, Path};
+use crate::path::{self, Allowance, Path};
 use crate::raw::{Field, fields};
 use crate::{Code, Error, Result, compare};
 
@@ -49,7 +49,7 @@ impl From<RawBsonRef<'_>> for Value {
 }
 
 pub(super) fn parse(update: &RawDocument) -> Result<Vec<Change>> {
-    let mut changes = Vec::new();
+    let (mut changes, mut allowance) = (Vec::new(), Allowance::default());
     for operator in fields(update) {
         let name = operator.name();
         let action: fn(&Field<'_>) -> Result<Action> = match name {
@@ -62,7 +62,9 @@ pub(super) fn parse(update: &RawDocument) -> Result<Vec<Change>> {
         };
         let misshapen = || Error::new(Code::FAILED_TO_PARSE, format!("{name} needs a document of fields"));
         for field in fields(operator.document().ok_or_else(misshapen)?) {
-            changes.push(Change { path: parse_path(field.name())?, action: action(&field)? });
+            let path = parse_path(field.name())?;
+            allowance.spend(&path)?;
+            changes.push(Change { path, action: action(&field)? });
         }
     }
     changes.sort_by(|a, b| compare_paths(&a.path, &b.path));
