@@ -73,10 +73,7 @@ impl Applied {
         let key = new.key();
         let old = places.get(&key).map(|&place| &self.resources[place]);
         validate(&new, old)?;
-        let wanted = new.cluster();
-        let own =
-            self.cluster.as_ref().with_context(|| format!("{key} needs a manifest for StorageCluster {wanted}"))?;
-        ensure!(wanted == own, "{key}: this folder holds {own}, so cluster {wanted} needs another --dir");
+        self.check_cluster(&new)?;
         ensure!(!self.deletions.contains(&key), "{key} is still being deleted");
 
         let ObjectMeta { name, labels, annotations, .. } = std::mem::take(new.metadata_mut());
@@ -97,14 +94,25 @@ impl Applied {
         }
     }
 
-    /// The state in which the Topics and Collections among `keys` are being erased.
-    pub(super) fn erasing(&self, keys: &BTreeSet<ResourceKey>) -> anyhow::Result<Self> {
+    /// A manifest for another cluster means a wrong `--dir`, and must not touch its namesake here.
+    fn check_cluster(&self, resource: &Resource) -> anyhow::Result<()> {
+        let (key, wanted) = (resource.key(), resource.cluster());
+        let own =
+            self.cluster.as_ref().with_context(|| format!("{key} needs a manifest for StorageCluster {wanted}"))?;
+        ensure!(wanted == own, "{key}: this folder holds {own}, so cluster {wanted} needs another --dir");
+        Ok(())
+    }
+
+    /// The state in which the Topics and Collections among `doomed` are being erased.
+    pub(super) fn erasing<'a>(&self, doomed: impl IntoIterator<Item = &'a Resource>) -> anyhow::Result<Self> {
         let known: BTreeSet<_> = self.resources.iter().map(Resource::key).collect();
         let mut next = self.clone();
-        for key in keys {
-            ensure!(known.contains(key), "{key} does not exist");
-            if holds_data(key) {
-                next.deletions.insert(key.clone());
+        for resource in doomed {
+            let key = resource.key();
+            self.check_cluster(resource)?;
+            ensure!(known.contains(&key), "{key} does not exist");
+            if holds_data(&key) {
+                next.deletions.insert(key);
             }
         }
         Ok(next)
@@ -137,6 +145,16 @@ mod tests {
         Applied::default().with(&[Manifest::quickstart().unwrap()]).unwrap().0
     }
 
+    fn orders_of(cluster: &str) -> Resource {
+        ballast_crds::parse_manifest(&QUICKSTART.replace("demo", cluster)).unwrap().remove(1)
+    }
+
+    #[test]
+    fn a_manifest_for_another_cluster_erases_nothing() {
+        let error = quickstart().erasing(&[orders_of("other")]).unwrap_err().to_string();
+        assert!(error.starts_with("Topic orders: this folder holds demo"), "{error}");
+    }
+
     #[test]
     fn a_second_apply_changes_only_what_differs() {
         let (next, changes) = apply(&quickstart(), &QUICKSTART.replace("partitions: 12", "partitions: 13")).unwrap();
@@ -167,13 +185,13 @@ mod tests {
     fn a_deletion_survives_a_restart_and_blocks_the_name_until_it_is_done() {
         let orders = [ResourceKey { kind: Kind::Topic, name: "orders".into() }].into();
         let folder = tempfile::tempdir().unwrap();
-        quickstart().erasing(&orders).unwrap().store(&folder.path().join("manifests")).unwrap();
+        quickstart().erasing(&[orders_of("demo")]).unwrap().store(&folder.path().join("manifests")).unwrap();
         let loaded = Applied::load(&folder.path().join("manifests")).unwrap();
         assert_eq!(loaded.declared().unwrap().deletions, orders);
         assert!(apply(&loaded, QUICKSTART).unwrap_err().contains("still being deleted"));
 
         let erased = loaded.without(&orders);
-        assert_eq!(erased.erasing(&orders).unwrap_err().to_string(), "Topic orders does not exist");
+        assert_eq!(erased.erasing(&[orders_of("demo")]).unwrap_err().to_string(), "Topic orders does not exist");
         assert_eq!(apply(&erased, QUICKSTART).unwrap().1[1], "Topic orders created");
     }
 }

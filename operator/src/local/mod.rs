@@ -104,8 +104,7 @@ pub async fn apply(dir: &Path, files: &[PathBuf]) -> anyhow::Result<Outcome> {
 
 /// Deletes the resources that manifests name from the cluster that runs in `dir`.
 pub async fn delete(dir: &Path, files: &[PathBuf]) -> anyhow::Result<Outcome> {
-    let resources = manifest::read_all(files)?.into_iter().flat_map(|manifest| manifest.resources);
-    change(dir, Request::Delete(resources.map(|resource| resource.key()).collect())).await
+    change(dir, Request::Delete(manifest::read_all(files)?)).await
 }
 
 async fn change(dir: &Path, request: Request) -> anyhow::Result<Outcome> {

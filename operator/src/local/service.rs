@@ -57,8 +57,10 @@ impl Service {
     }
 
     /// Topics and Collections go first, since erasing them takes a running cluster.
-    pub(super) async fn delete(&self, keys: BTreeSet<ResourceKey>) -> anyhow::Result<Outcome> {
-        self.locked(|cluster| cluster.adopt(cluster.applied().erasing(&keys)?)).await?;
+    pub(super) async fn delete(&self, manifests: &[Manifest]) -> anyhow::Result<Outcome> {
+        let resources = || manifests.iter().flat_map(|manifest| &manifest.resources);
+        self.locked(|cluster| cluster.adopt(cluster.applied().erasing(resources())?)).await?;
+        let keys: BTreeSet<_> = resources().map(Resource::key).collect();
         let (with_data, others): (BTreeSet<_>, _) = keys.iter().cloned().partition(holds_data);
         let obstacles = self.wait(&Goal::Erased(with_data)).await?;
         if !obstacles.is_empty() {

@@ -1,6 +1,5 @@
 //! How `apply`, `delete` and `status` reach `dev`: one JSON request and one reply over a Unix socket in its folder.
 
-use std::collections::BTreeSet;
 use std::fs;
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::{PermissionsExt, symlink};
@@ -9,7 +8,6 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, anyhow, bail, ensure};
-use ballast_crds::ResourceKey;
 use ballast_plan::Status;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -30,7 +28,7 @@ const MAX_CONNECTIONS: usize = 64;
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub(super) enum Request {
     Apply(Vec<Manifest>),
-    Delete(BTreeSet<ResourceKey>),
+    Delete(Vec<Manifest>),
     Status,
 }
 
@@ -84,7 +82,7 @@ async fn answer(mut stream: UnixStream, service: Arc<Service>) {
     let reply = async {
         match timeout(WAIT_LIMIT, receive(&mut stream)).await?? {
             Request::Apply(manifests) => service.apply(&manifests).await.map(Reply::Outcome),
-            Request::Delete(keys) => service.delete(keys).await.map(Reply::Outcome),
+            Request::Delete(manifests) => service.delete(&manifests).await.map(Reply::Outcome),
             Request::Status => service.status().await.map(Reply::Status),
         }
     };
