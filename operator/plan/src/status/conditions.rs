@@ -215,7 +215,9 @@ impl<'a> Judge<'a> {
 
     fn down_nodes(&self) -> Option<String> {
         let nodes = self.observation.catalog.nodes().map(|node| node.id);
-        listed(nodes.filter(|id| self.observation.nodes.get(id).is_none_or(|node| !node.up)))
-            .map(|ids| format!("nodes down: {ids}"))
+        let down = listed(nodes.filter(|id| self.observation.nodes.get(id).is_none_or(|node| !node.up)))?;
+        let mut nodes = self.observation.nodes.iter();
+        let cause = nodes.find_map(|(id, node)| Some(format!(" (node {id}: {})", node.problem.as_ref()?)));
+        Some(format!("nodes down: {down}{}", cause.unwrap_or_default()))
     }
 }

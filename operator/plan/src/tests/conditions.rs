@@ -136,6 +136,16 @@ fn conditions_follow_health() {
 }
 
 #[test]
+fn a_node_that_refuses_the_operator_says_why() {
+    let world = World::settled(&[CLUSTER]);
+    let mut observation = world.healthy();
+    observation.nodes.insert(NodeId(2), NodeHealth { problem: Some("a cause".to_owned()), ..NodeHealth::default() });
+    let status = status(&world.declared, &observation);
+    let balanced = status.resources[0].condition(crate::status::BALANCED).unwrap();
+    assert_eq!(balanced.message, "nodes down: 2 (node 2: a cause)");
+}
+
+#[test]
 fn a_stored_status_changes_and_gives_events_only_on_news() {
     let steps: [(Fault, bool, &str); 8] = [
         (SPREADING, true, ""),
@@ -171,7 +181,7 @@ fn the_document_has_the_documented_names() {
     let status = status(&world.declared, &world.healthy());
     let document = json!(status);
     let node = json!({
-        "id": 0, "name": "demo-0", "pool": "default", "zone": "zone-1", "up": true,
+        "id": 0, "name": "demo-0", "pool": "default", "zone": "zone-1", "up": true, "current": true,
         "kafka": "demo-0:9092", "mongo": "demo-0:27017",
     });
     let shard =
