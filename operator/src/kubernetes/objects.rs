@@ -65,6 +65,12 @@ pub(super) fn selector(cluster: &str, component: &str) -> String {
     identity(cluster, component).iter().map(|(key, value)| format!("{key}={value}")).collect::<Vec<_>>().join(",")
 }
 
+/// What a cluster's operator and agents greet each other with. A new agent has nothing else to go by, and its address
+/// may be one that a cluster of the same name in another namespace still dials.
+pub(super) fn peer_name(namespace: &str, cluster: &str) -> String {
+    format!("{namespace}/{cluster}")
+}
+
 fn headless_name(cluster: &StorageCluster) -> String {
     format!("{}-nodes", cluster.name_any())
 }
@@ -175,7 +181,7 @@ fn container(cluster: &StorageCluster, slot: &Slot, installation: &Installation)
     let resources = cluster.spec.resources_of(&slot.pool);
     let mut args = vec![
         AGENT.to_owned(),
-        format!("--cluster={}", cluster.name_any()),
+        format!("--cluster={}", peer_name(&cluster.namespace().unwrap_or_default(), &cluster.name_any())),
         format!("--node={}", slot.id),
         format!("--dir={DATA_DIR}"),
         format!("--listen={}", installation.listen),
@@ -246,6 +252,7 @@ mod tests {
         let spec = json!(pod.spec);
         let args = spec["containers"][0]["args"].as_array().unwrap();
         assert!(args.contains(&json!("--node=1000")) && args.contains(&json!("--memory=1073741824")), "{args:?}");
+        assert!(args.contains(&json!("--cluster=shop/demo")), "{args:?}");
         assert_eq!(claim["spec"]["resources"]["requests"]["storage"], "5Gi");
         assert_eq!(spec["volumes"][0]["persistentVolumeClaim"]["claimName"], claim["metadata"]["name"]);
         assert_eq!(client_host(&cluster, &slot, &installation()), "demo-eu-0.demo-nodes.shop.svc.cluster.local");

@@ -30,7 +30,7 @@ use super::api::RETRY;
 use super::events::Events;
 use super::lease::{Reach, Tenure};
 use super::mirror::Key;
-use super::objects::Installation;
+use super::objects::{Installation, peer_name};
 use super::pages::ConfigMapPages;
 use super::snapshot::Snapshot;
 use crate::conductor::Conductor;
@@ -173,7 +173,7 @@ impl Work {
     /// Returns when the conductor is superseded.
     async fn conduct(&self, board: &Board) {
         let pages = ConfigMapPages::new(self.context.client.clone(), &self.namespace, self.name.clone());
-        let conductor = Conductor::start(self.name.clone(), pages);
+        let conductor = Conductor::start(peer_name(&self.namespace, &self.name), pages);
         tokio::select! {
             () = conductor.superseded() => {}
             () = self.judge(&conductor, board) => {}
