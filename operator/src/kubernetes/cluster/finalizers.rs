@@ -95,21 +95,25 @@ async fn take(work: &Work, board: &Board, resource: &Resource, step: Step, erasu
     if current.is_none_or(|current| current.metadata.uid != resource.metadata().uid || !is_held(&current.metadata)) {
         return Ok(());
     }
-    let Some(cause) = larger_deletion(work, resource.kind()).await? else {
+    let Some(cause) = larger_deletion(work, resource).await? else {
         board.doomed.send_if_modified(|doomed| doomed.insert(uid(resource).to_owned()));
         return Ok(());
     };
     set_finalizer(work, resource, false).await?;
     if erasure == Erasure::NotOrdered {
-        let note = format!("its data was not erased, because its {cause} is being deleted or is gone");
+        let note = format!("its data was not erased, because its {cause} was being deleted or was gone");
         work.context.events.publish(reference(resource), Notice::normal("DataKept", note));
     }
     Ok(())
 }
 
 /// Reads afresh, since the watch of one kind says nothing about how current that of another is.
-async fn larger_deletion(work: &Work, kind: Kind) -> anyhow::Result<Option<&'static str>> {
-    let (client, api) = (&work.context.client, api_resource(kind));
+async fn larger_deletion(work: &Work, resource: &Resource) -> anyhow::Result<Option<&'static str>> {
+    // Without a StorageCluster, `work.name` is just the text of a spec, and not fit for a URL.
+    let Some(known) = work.snapshots.borrow().cluster().map(|cluster| cluster.metadata.uid.clone()) else {
+        return Ok(Some("StorageCluster"));
+    };
+    let (client, api) = (&work.context.client, api_resource(resource.kind()));
     let (namespaces, definitions) =
         (Api::<Namespace>::all(client.clone()), Api::<CustomResourceDefinition>::all(client.clone()));
     let (clusters, definition) = (work.api(Kind::StorageCluster), format!("{}.{}", api.plural, api.group));
@@ -119,14 +123,21 @@ async fn larger_deletion(work: &Work, kind: Kind) -> anyhow::Result<Option<&'sta
         call(definitions.get_metadata_opt(&definition)),
     )?;
     // A StorageCluster that was deleted and applied again at once is a deletion of the cluster too.
-    let known = work.snapshots.borrow().cluster().and_then(|cluster| cluster.metadata.uid.clone());
+    let cluster = cluster.map(|it| it.metadata).filter(|it| it.uid == known && predates_deletion(it, resource));
     let parents = [
         ("namespace", namespace.map(|it| it.metadata)),
         ("CustomResourceDefinition", definition.map(|it| it.metadata)),
-        ("StorageCluster", cluster.map(|it| it.metadata).filter(|it| it.uid == known)),
+        ("StorageCluster", cluster),
     ];
     let is_going = |parent: &Option<ObjectMeta>| parent.as_ref().is_none_or(|it| it.deletion_timestamp.is_some());
     Ok(parents.into_iter().find(|(_, parent)| is_going(parent)).map(|(name, _)| name))
+}
+
+/// If not, the resource went with an earlier StorageCluster, which no operator need have seen go.
+/// Both times are the API server's, in whole seconds, and a tie keeps the data.
+fn predates_deletion(cluster: &ObjectMeta, resource: &Resource) -> bool {
+    let times = cluster.creation_timestamp.as_ref().zip(resource.metadata().deletion_timestamp.as_ref());
+    times.is_some_and(|(created, deleted)| created < deleted)
 }
 
 /// Fails if the resource has changed, so that nobody else's finalizer is lost.
@@ -167,5 +178,14 @@ mod tests {
             assert_eq!(step(&topic, !state.contains("orphan"), erasure), expected, "{state}, {erasure:?}");
         }
         assert_eq!(step(&running(1).resources[0], true, Erasure::NotOrdered), None);
+    }
+
+    #[test]
+    fn a_deletion_from_before_the_cluster_was_applied_again_does_not_erase() {
+        let topic = topic(json!({"name": "orders", "deletionTimestamp": "2027-01-01T00:00:05Z"}));
+        for (second, erases) in [(4, true), (5, false), (6, false)] {
+            let cluster = json!({"creationTimestamp": format!("2027-01-01T00:00:0{second}Z")});
+            assert_eq!(predates_deletion(&serde_json::from_value(cluster).unwrap(), &topic), erases, "{second}");
+        }
     }
 }

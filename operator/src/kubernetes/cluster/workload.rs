@@ -46,7 +46,7 @@ fn chores(cluster: &StorageCluster, snapshot: &Snapshot, slots: &[Slot]) -> Vec<
 
 /// An object of the wanted name is somebody else's.
 #[derive(Debug, thiserror::Error)]
-#[error("it exists and does not belong to this cluster")]
+#[error("it exists, and has no label {CLUSTER_LABEL} that names this cluster")]
 struct Taken;
 
 pub(super) async fn keep(work: &Work, board: &Board) {
@@ -67,12 +67,12 @@ pub(super) async fn keep(work: &Work, board: &Board) {
 
 async fn carry_out(work: &Work, cluster: &StorageCluster, chore: Chore) -> anyhow::Result<()> {
     match chore {
-        Chore::MakeService(service) => ensure(work, *service, Unlabelled::Refuse).await.map(drop),
-        Chore::MakeClaim(slot) => ensure(work, objects::claim(cluster, &slot), Unlabelled::Adopt).await.map(drop),
+        Chore::MakeService(service) => ensure(work, *service).await.map(drop),
+        Chore::MakeClaim(slot) => ensure(work, objects::claim(cluster, &slot)).await.map(drop),
         Chore::MakeClaimAndPod(slot) => {
-            let claim = ensure(work, objects::claim(cluster, &slot), Unlabelled::Adopt).await?;
+            let claim = ensure(work, objects::claim(cluster, &slot)).await?;
             if claim.deletion_timestamp.is_none() {
-                ensure(work, objects::pod(cluster, &slot, &work.context.installation), Unlabelled::Refuse).await?;
+                ensure(work, objects::pod(cluster, &slot, &work.context.installation)).await?;
             }
             Ok(())
         }
@@ -85,15 +85,8 @@ async fn carry_out(work: &Work, cluster: &StorageCluster, chore: Chore) -> anyho
     }
 }
 
-/// What to do about an existing object that names no cluster. A claim restored from a backup may be one.
-#[derive(PartialEq)]
-enum Unlabelled {
-    Adopt,
-    Refuse,
-}
-
 /// Creates the object unless it exists. Names can collide: `demo-eu-0` fits pool `eu` of `demo`, and cluster `demo-eu`.
-async fn ensure<K>(work: &Work, object: K, unlabelled: Unlabelled) -> anyhow::Result<ObjectMeta>
+async fn ensure<K>(work: &Work, object: K) -> anyhow::Result<ObjectMeta>
 where
     K: Resource<DynamicType = (), Scope = NamespaceResourceScope> + Clone + Debug + Serialize + DeserializeOwned,
 {
@@ -104,8 +97,12 @@ where
         tracing::info!("made {}", describe());
         return Ok(made.meta().clone());
     };
-    let is_ours = existing.labels().get(CLUSTER_LABEL).map_or(unlabelled == Unlabelled::Adopt, |it| *it == work.name);
-    if is_ours { Ok(existing.metadata) } else { Err(Taken).with_context(describe) }
+    if belongs_to(&existing.metadata, &work.name) { Ok(existing.metadata) } else { Err(Taken).with_context(describe) }
+}
+
+/// A name proves nothing: a StatefulSet `demo` leaves claims named `data-demo-0` behind, with its own data on them.
+fn belongs_to(object: &ObjectMeta, cluster: &str) -> bool {
+    object.labels.as_ref().and_then(|labels| labels.get(CLUSTER_LABEL)).is_some_and(|label| label == cluster)
 }
 
 #[cfg(test)]
@@ -133,5 +130,14 @@ mod tests {
         ];
         let all_but_the_last: Vec<_> = (0..6).map(slot).collect();
         assert_eq!(chores(cluster, &snapshot, &all_but_the_last), expected);
+    }
+
+    #[test]
+    fn a_claim_is_used_only_if_its_label_names_the_cluster() {
+        let own = objects::claim(running(1).cluster().unwrap(), &slot(0)).metadata;
+        assert!(belongs_to(&own, "demo") && !belongs_to(&own, "demo-eu"));
+        for labels in [None, Some([("app".to_owned(), "demo".to_owned())].into())] {
+            assert!(!belongs_to(&ObjectMeta { labels, ..own.clone() }, "demo"));
+        }
     }
 }
