@@ -60,9 +60,11 @@ class TopicWriter:
                 (int(message.value() or b""), message.offset()) for message in messages if message.key() == self.key
             ]
             faults = self.histories[partition].violations([number for number, _ in read])
-            if moved := [number for number, offset in read if self._offsets.get((partition, number), offset) != offset]:
-                faults.append(f"not at the acknowledged offset: {moved[:10]}")
-            found += [f"partition {partition}: {fault}" for fault in faults]
+            for number, offset in read:
+                # librdkafka gives no offset when a request timed out and a later one showed that it had landed.
+                if (told := self._offsets.get((partition, number))) not in (offset, None):
+                    faults.append(f"record {number} was acknowledged at offset {told}, but is at {offset}")
+            found += [f"partition {partition}: {fault}" for fault in faults[:10]]
         return found
 
 

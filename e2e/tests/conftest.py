@@ -1,6 +1,7 @@
 """Options, and the logs of failed tests."""
 
 import json
+import os
 import re
 import shutil
 import signal
@@ -23,6 +24,7 @@ def pytest_addoption(parser):
 
 
 def pytest_configure():
+    os.environ.setdefault("BALLAST_LOG", "info")
     # Like Ctrl-C, so that fixtures stop their servers.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
 

@@ -5,6 +5,7 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import datetime
 from pathlib import Path
 from typing import Self
 
@@ -19,6 +20,8 @@ class Provider(ABC):
         self.name = name
         self.folder = folder
         self.kubeconfig = folder / "kubeconfig"
+        #: When the API server was stopped, and when it was ready again.
+        self.api_outages: list[tuple[datetime, datetime]] = []
 
     @abstractmethod
     def install(self) -> None:

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import UTC, datetime
 from functools import partial
 
 from harness.kubernetes.installation import QUICKSTART, Operator, cluster
@@ -31,11 +32,13 @@ def node_cut(provider: Provider, node: str) -> Iterator[None]:
 
 @contextmanager
 def api_server_down(provider: Provider) -> Iterator[None]:
+    began = datetime.now(UTC)
     provider.stop_api_server()
     try:
         yield
     finally:
         provider.start_api_server()
+        provider.api_outages.append((began, datetime.now(UTC)))
 
 
 def leader_and_operator_gap(operator: Operator, namespace: str) -> dict[str, float]:

@@ -1,12 +1,14 @@
 """Real clients write through each fault, and every acknowledged write is read back once and in order."""
 
 import signal
+import time
 from contextlib import contextmanager
 
 import pytest
 
 from harness import manifests
-from harness.clients import consume, mongo_client, produce
+from harness.clients import consume, mongo_client, partition_leaders, produce
+from harness.waiting import wait_for
 from harness.workload import Workload
 
 
@@ -34,6 +36,12 @@ def test_a_killed_leader(own):
 def test_a_frozen_leader_is_replaced_and_then_thawed(own):
     with steady_writes(own) as workload, own.frozen(leader_of_both(own, workload)):
         workload.wait_for_progress()
+
+
+@pytest.mark.parametrize("nodes", [(1, 2), (0, 1, 2)], ids=["most nodes", "every node"])
+def test_a_pause_that_outlasts_the_clients_timeouts(own, nodes):
+    with steady_writes(own), own.frozen(*nodes):
+        time.sleep(2.5)
 
 
 def test_a_wiped_leader_is_refilled_and_then_carries_the_quorum(own):
@@ -72,27 +80,34 @@ def test_every_node_is_killed_and_frozen_in_turn(own, durability):
 
 
 @pytest.mark.manifest(
-    manifests.storage_cluster(shards=1) + manifests.topic("orders") + manifests.collection("customers", {"_id": 1})
+    manifests.storage_cluster(shards=1) + manifests.topic("orders", 3) + manifests.collection("customers", {"_id": 1})
 )
-def test_all_data_outlives_the_wiping_of_every_node_in_turn(own):
-    """In the end no first copy is left, so whichever node leads was refilled by another."""
+def test_a_wiped_node_gets_a_snapshot_and_then_leads_with_all_the_data(own):
     filler = bytes(range(256)) * 1024
-    records = [b"%d" % number + filler for number in range(100)]
+    records = [b"%d" % number + filler for number in range(40)]
     documents = [{"_id": number, "filler": filler} for number in range(600)]
-    produce(own.bootstrap, "orders", [{"value": record} for record in records])
+    wiped = own.status()["shards"][0]["leader"]
+    partition = next(index for index, node in partition_leaders(own.bootstrap, "orders").items() if node == wiped)
+    produce(own.bootstrap, "orders", [{"value": record, "partition": partition} for record in records])
     with mongo_client(own.mongo_uri) as client:
-        customers = client[manifests.DATABASE].customers
-        customers.insert_many(documents)
-        customers.delete_one({"_id": documents.pop()["_id"]})
-        # A clean stop stores the shard's documents, so that its log need not hold them.
-        own.stop()
-        own.start()
-        for node in range(3):
-            own.wait_until_balanced()
-            own.wipe_node(node)
-        own.wait_until_balanced()
-        assert sorted(customers.find(), key=lambda document: document["_id"]) == documents
-    assert [message.value() for message in consume(own.bootstrap, "orders", [0])[0]] == records
+        # So much that the start of the shard's log is dropped.
+        client.shop.customers.insert_many(documents)
+        client.shop.customers.delete_many({"_id": {"$gte": 40}})
+    own.stop()
+    own.start()
+    own.wait_until_balanced()
+
+    own.wipe_node(wiped)
+    own.wait_until_balanced(180)
+    assert "sent a snapshot" in own.log.read_text()
+
+    def leaders():
+        return {own.status()["shards"][0]["leader"], partition_leaders(own.bootstrap, "orders")[partition]}
+
+    wait_for("the leaders to move back", lambda: leaders() == {wiped}, 120, interval=0.5)
+    with mongo_client(own.mongo_uri) as client:
+        assert list(client.shop.customers.find().sort("_id")) == documents[:40]
+    assert [message.value() for message in consume(own.bootstrap, "orders", [partition])[partition]] == records
 
 
 def test_the_workload_notices_damage_to_what_it_wrote(own):

@@ -1,8 +1,12 @@
 """One Kubernetes cluster and one installation of the chart, for all tests here."""
 
+from datetime import datetime
+
 import pytest
 
 from harness.kubernetes.installation import PROVIDERS, QUICKSTART, Operator, cluster
+from harness.processes import CommandError
+from harness.waiting import wait_for
 
 
 @pytest.fixture(scope="session")
@@ -24,9 +28,17 @@ def quickstart(request, provider, operator):
 
 
 @pytest.fixture(autouse=True)
-def rbac_suffices(operator):
+def rbac_suffices(provider, operator):
+    def is_refusal(line):
+        # An API server that is starting refuses everything until it has read the roles.
+        return "is forbidden: User" in line and not any(
+            start < datetime.fromisoformat(line.split()[0]) < end for start, end in provider.api_outages
+        )
+
+    def logs():
+        return operator.kubectl("logs", "--timestamps", "--tail=-1", "--selector=app.kubernetes.io/name=ballast")
+
     yield
-    for pod in operator.get("pods")["items"]:
-        statuses = pod["status"].get("containerStatuses", [])
-        if "deletionTimestamp" not in pod["metadata"] and any("running" in status["state"] for status in statuses):
-            assert "is forbidden: User" not in operator.kubectl("logs", pod["metadata"]["name"])
+    # The kubelet of a node that has just booted does not answer yet.
+    lines = wait_for("the operators' logs", logs, 120, interval=1, ignore=(CommandError,)).splitlines()
+    assert list(filter(is_refusal, lines)) == []

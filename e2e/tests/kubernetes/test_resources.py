@@ -87,7 +87,7 @@ def test_explain_describes_every_field(operator, kind):
         (manifests.collection("bad", {"a": "hashed", "b": "hashed"}), "at most one field"),
         (manifests.storage_cluster(nodes=0), "spec.nodes"),
     ],
-    ids=lambda value: "" if value.startswith("---") else value,
+    ids=lambda value: "manifest" if value.startswith("---") else value,
 )
 def test_a_bad_change_is_refused_at_apply_time(quickstart, manifest, cause):
     with pytest.raises(CommandError, match=re.escape(cause)):
