@@ -86,7 +86,8 @@ def _server(program: str, port: int) -> list[str]:
 def _command(port: int, command: str, value: object = 1, database: str = "admin", **fields: Any) -> dict[str, Any]:
     client: MongoClient[dict[str, Any]]
     with MongoClient("127.0.0.1", port, directConnection=True, serverSelectionTimeoutMS=2000) as client:
-        return client[database].command(command, value, **fields)
+        reply: dict[str, Any] = client[database].command(command, value, **fields)
+        return reply
 
 
 def _hello(port: int) -> dict[str, Any]:
