@@ -90,6 +90,22 @@ def test_results_larger_than_one_message_are_paged(new_collection):
     assert ids(collection.find()) == list(range(12))
 
 
+@pytest.mark.manifest(
+    manifests.storage_cluster(shards=1) + "".join(manifests.collection(f"c{n}", {"_id": 1}) for n in range(2))
+)
+def test_stored_large_documents_do_not_stall_a_node_that_takes_small_ones(own):
+    with mongo_client(own.mongo_uri) as client:
+        for collection in (client.shop.c0, client.shop.c1):
+            collection.insert_many([{"_id": key, "filler": bytes(15 << 20)} for key in (-1, 10**6)])
+    own.stop()  # So that they are read from the disk.
+    own.start()
+    own.wait_until_balanced()
+    with mongo_client(own.mongo_uri, retryWrites=False) as client:
+        for collection in (client.shop.c0, client.shop.c1):
+            collection.insert_many([{"_id": key} for key in range(5000)])
+            assert ids(collection.find({"_id": {"$gte": 0, "$lt": 5000}})) == list(range(5000))
+
+
 @pytest.mark.parametrize(("ordered", "stored"), [(True, range(21)), (False, range(40))])
 def test_a_duplicate_stops_an_ordered_insert_but_not_an_unordered_one(new_collection, ordered, stored):
     collection = new_collection(HASHED_ID)
