@@ -135,7 +135,8 @@ impl Replica {
             return Err(io::Error::other(message));
         }
         let entries = entry::entries(batch)?;
-        let cluster_time = entries.last().map_or(0, |entry| entry.cluster_time);
+        let cluster_time =
+            entries.last().map_or_else(|| self.store.position().cluster_time, |entry| entry.cluster_time);
         let pages =
             receipts::pages(&*self.store, entries.iter().filter_map(|entry| entry.receipt.as_ref()), cluster_time)?;
         self.store.write(Some(Position { applied: header.end_offset, cluster_time }), |batch| {

@@ -19,7 +19,7 @@ use crate::range::{KeyRange, RangeSet};
 use crate::snapshot::Home;
 use crate::store::Source;
 use crate::walk::{Effort, document};
-use crate::{layout, read, upkeep};
+use crate::{entry, layout, read, upkeep};
 
 const COLLECTION: OwnerId = OwnerId(7);
 const ONE: Outcome = Outcome::Done { matched: 1, changed: 1 };
@@ -220,4 +220,16 @@ fn a_purge_erases_one_collection_alone() {
     upkeep::purge(store, COLLECTION).unwrap();
     assert_eq!(store.scan(&layout::data(COLLECTION)).count(), 0);
     assert!(store.get(&neighbour).unwrap().is_some());
+}
+
+#[test]
+fn a_batch_without_entries_keeps_the_stored_cluster_time() {
+    let mut shard = Shard::new("k", false);
+    shard.write(None, vec![insert(rawdoc! { "_id": 1 })]);
+    let mut empty = entry::begin(0);
+    batch::finish(&mut empty, 1, 0);
+    batch::stamp(&mut empty, shard.end, 0);
+    shard.uncommitted.push(empty);
+    shard.commit();
+    assert_eq!(shard.follower.store.position().cluster_time, shard.leader.cluster_time);
 }

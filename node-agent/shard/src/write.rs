@@ -27,19 +27,35 @@ struct Pending {
     confirm: Option<Epoch>,
 }
 
+/// What the turns of a write have done so far.
+#[derive(Default)]
+struct Progress {
+    epoch: Option<Epoch>,
+    appended: bool,
+}
+
+impl Progress {
+    /// Even a turn that appends nothing reads uncommitted entries, which a later epoch may have lost.
+    fn enter(&mut self, epoch: Epoch) -> Result<(), Failure> {
+        if *self.epoch.get_or_insert(epoch) == epoch { Ok(()) } else { Err(self.interruption()) }
+    }
+
+    fn interruption(&self) -> Failure {
+        if self.appended { Failure::Unknown } else { Failure::Unavailable }
+    }
+}
+
 impl Gate<'_> {
     pub(crate) async fn write(&self, write: &Write) -> Result<Written, Failure> {
         let mut execution = Execution::new(write);
-        let mut appended_in: Option<Epoch> = None;
+        let mut progress = Progress::default();
         let mut stalls = 0;
         let pending = loop {
             let turn = self.pass(Purpose::Write, write.collection, |locked, epoch, holding| {
-                if appended_in.is_some_and(|earlier| earlier != epoch) {
-                    return Err(Failure::Unknown);
-                }
+                progress.enter(epoch)?;
                 let ownership = holding.ownership()?;
                 let appended = draft::append(locked, execution.size_hint(), |draft| execution.turn(draft, ownership))?;
-                appended_in = appended.then_some(epoch).or(appended_in);
+                progress.appended |= appended;
                 let confirm = (!appended).then_some(epoch);
                 Ok(execution
                     .is_done()
@@ -51,7 +67,7 @@ impl Gate<'_> {
                     stalls = 0;
                     tokio::task::yield_now().await;
                 }
-                Err(failure) if appended_in.is_none() => return Err(failure),
+                Err(failure) if !progress.appended => return Err(failure),
                 Err(Failure::Overloaded) if stalls < MAX_STALLS => stalls += 1,
                 Err(Failure::Error(error)) => return Err(error.into()),
                 Err(_) => return Err(Failure::Unknown),
@@ -59,7 +75,7 @@ impl Gate<'_> {
         };
         match self.settle(pending, write.concern, execution.rests_on_reads()).await {
             Ok(timed_out) => Ok(Written { outcomes: execution.into_outcomes(), timed_out }),
-            Err(Failure::Unknown) if appended_in.is_none() => Err(Failure::Unavailable),
+            Err(Failure::Unknown) => Err(progress.interruption()),
             Err(failure) => Err(failure),
         }
     }
@@ -103,5 +119,22 @@ impl Pending {
             Acknowledgement::Appended | Acknowledgement::Committed => None,
         };
         Self { commit: Some(locked.committed(end)), copies, confirm }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_write_stays_in_the_epoch_of_its_first_turn_even_if_that_only_read() {
+        let epoch = |number| Epoch { counter: number, ..Epoch::default() };
+        for (appended, failure) in [(false, Failure::Unavailable), (true, Failure::Unknown)] {
+            let mut progress = Progress::default();
+            assert_eq!(progress.enter(epoch(3)), Ok(()));
+            progress.appended = appended;
+            assert_eq!(progress.enter(epoch(3)), Ok(()));
+            assert_eq!(progress.enter(epoch(5)), Err(failure));
+        }
     }
 }
