@@ -2,7 +2,8 @@
 
 use std::io;
 
-use ballast_control::GroupId;
+use ballast_control::{GroupId, Offset};
+use ballast_replication::Locked;
 use kafka_protocol::ResponseError;
 
 /// Why a connection ends.
@@ -58,4 +59,12 @@ impl From<ResponseError> for Failure {
 pub(crate) fn storage_error(group: GroupId, error: impl std::fmt::Display) -> ResponseError {
     tracing::error!(%group, %error, "cannot read a partition");
     ResponseError::KafkaStorageError
+}
+
+/// A damaged replica steps down, so that the client's retry reaches a sound one.
+pub(crate) fn unreadable(locked: &mut Locked<'_>, group: GroupId, from: Offset, error: io::Error) -> ResponseError {
+    if ballast_log::is_damage(&error) {
+        locked.damaged(from);
+    }
+    storage_error(group, error)
 }

@@ -6,6 +6,7 @@
 use std::collections::HashMap;
 
 use ballast_control::{GroupId, Offset};
+use ballast_log::Log;
 use ballast_log::batch::Header;
 use ballast_replication::Locked;
 use bytes::Bytes;
@@ -15,7 +16,7 @@ use kafka_protocol::messages::list_offsets_response::{ListOffsetsPartitionRespon
 
 use super::{Call, as_leader};
 use crate::connection::Output;
-use crate::error::{Hangup, storage_error};
+use crate::error::{Hangup, storage_error, unreadable};
 use crate::partition::epochs;
 use crate::wire::{ByTopic, Reader};
 use crate::{Broker, records};
@@ -119,7 +120,7 @@ async fn look_up(broker: &Broker, group: GroupId, question: &Question) -> Result
         Target::Time(time) => Some(time),
         Target::LargestTime => None,
     };
-    let read = |locked: &mut Locked<'_>| batch_reaching(locked, time).map_err(|error| storage_error(group, error));
+    let read = |locked: &mut Locked<'_>| batch_reaching(locked, group, time);
     let Some((time, batch)) = as_leader(broker, group, question.claimed_epoch, read)? else { return Ok(None) };
     let header = Header::parse(&batch).map_err(|error| storage_error(group, error))?;
     let record = records::find_time(header, batch.slice(..header.size), time).await;
@@ -131,13 +132,31 @@ async fn look_up(broker: &Broker, group: GroupId, question: &Question) -> Result
 }
 
 /// The first batch that reaches `time`, or the log's largest time if none is given, provided that it is committed.
-fn batch_reaching(locked: &mut Locked<'_>, time: Option<i64>) -> ballast_log::Result<Option<(i64, Bytes)>> {
+fn batch_reaching(
+    locked: &mut Locked<'_>,
+    group: GroupId,
+    time: Option<i64>,
+) -> Result<Option<(i64, Bytes)>, ResponseError> {
     let commit = locked.commit();
     let log = locked.log();
-    let time = if time.is_some() { time } else { log.max_timestamp()? };
+    let time = if time.is_some() { time } else { log.max_timestamp().map_err(|error| storage_error(group, error))? };
     let Some(time) = time.filter(|&time| time >= 0) else { return Ok(None) };
-    let base = log.seek_time(time)?.filter(|&base| base < commit);
-    base.map(|base| Ok((time, log.read(base, commit, 1)?))).transpose()
+    let base = log.seek_time(time).map_err(|error| {
+        match ballast_log::is_damage(&error).then(|| first_damaged_header(locked.log())).flatten() {
+            Some(from) => unreadable(locked, group, from, error),
+            None => storage_error(group, error),
+        }
+    })?;
+    let Some(base) = base.filter(|&base| base < commit) else { return Ok(None) };
+    let batch = locked.log().read(base, commit, 1).map_err(|error| unreadable(locked, group, base, error))?;
+    Ok(Some((time, batch)))
+}
+
+/// A failed search by time names no offset, and a replica gives up all that follows the one that it reports.
+fn first_damaged_header(log: &mut Log) -> Option<Offset> {
+    let mut sound_to = log.start();
+    let walked = log.headers(sound_to, |header| sound_to = header.end_offset);
+    walked.is_err_and(|error| ballast_log::is_damage(&error)).then_some(sound_to)
 }
 
 #[cfg(test)]

@@ -22,7 +22,7 @@ use tokio::time::{Instant, timeout_at};
 use super::{Call, as_leader};
 use crate::Broker;
 use crate::connection::{Account, Output};
-use crate::error::{Hangup, storage_error};
+use crate::error::{Hangup, unreadable};
 use crate::leaders::hinted_nodes;
 use crate::partition::epochs;
 use crate::topics::Topics;
@@ -137,14 +137,6 @@ fn fetch(
         }
     }
     Ok(fetched)
-}
-
-/// A damaged replica steps down, so that the client's retry reaches a sound one.
-fn unreadable(locked: &mut Locked<'_>, group: GroupId, from: Offset, error: io::Error) -> ResponseError {
-    if ballast_log::is_damage(&error) {
-        locked.damaged(from);
-    }
-    storage_error(group, error)
 }
 
 /// What a reply may still hold.
