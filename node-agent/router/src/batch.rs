@@ -1,7 +1,5 @@
 //! Runs the statements of one insert, update or delete command on their shards.
 
-use std::collections::BTreeMap;
-
 use ballast_control::OwnerId;
 use ballast_control::catalog::{Catalog, Collection};
 use ballast_query::{Code, Error, Result};
@@ -10,6 +8,7 @@ use futures::future::{join_all, try_join_all};
 
 use crate::Router;
 use crate::concern::WriteConcern;
+use crate::queue::Queue;
 use crate::reply::Refusal;
 use crate::request::Request;
 use crate::route::{Change, Keyless, Route};
@@ -21,8 +20,7 @@ pub(crate) struct Batch<'a> {
     pub(crate) retry: Option<Retry>,
     concern: Concern,
     ordered: bool,
-    /// Statements that can be sent together.
-    queued: BTreeMap<OwnerId, Vec<(u32, Statement)>>,
+    queued: Queue,
     tally: Tally,
 }
 
@@ -48,19 +46,19 @@ impl<'a> Batch<'a> {
             }
         }
         let (router, concern) = (request.router, concern.concern);
-        Ok(Self { router, collection, retry, concern, ordered, queued: BTreeMap::new(), tally: Tally::default() })
+        Ok(Self { router, collection, retry, concern, ordered, queued: Queue::default(), tally: Tally::default() })
     }
 
     pub(crate) async fn run_changes(self, changes: Vec<Change>) -> Result<Tally, Refusal> {
         if self.retry.is_some() && changes.iter().any(|change| change.multi) {
             return Err(Error::new(Code::INVALID_OPTIONS, "a write to many documents cannot have a txnNumber").into());
         }
-        let collection = self.collection;
-        self.run(changes.into_iter().map(|change| change.route(collection))).await
+        let (collection, retry) = (self.collection, self.retry);
+        self.run(changes.into_iter().enumerate().map(|(number, change)| change.route(collection, retry, number))).await
     }
 
     pub(crate) async fn run(mut self, routes: impl Iterator<Item = Result<Route>>) -> Result<Tally, Refusal> {
-        match self.run_routes(routes).await {
+        match self.run_routes(routes).await.and_then(|()| self.tally.check_size()) {
             Ok(()) => Ok(self.tally),
             Err(error) => {
                 Err(Refusal { retryable_write: self.retry.is_some() && error.code == Code::HOST_UNREACHABLE, error })
@@ -70,9 +68,13 @@ impl<'a> Batch<'a> {
 
     async fn run_routes(&mut self, routes: impl Iterator<Item = Result<Route>>) -> Result<()> {
         for (number, route) in (0..).zip(routes) {
+            let route = match route {
+                Ok(route) if route.may_upsert() => self.tally.admit_upsert().map(|()| route),
+                other => other,
+            };
             // In an ordered batch, a statement may start only behind those of its own shard, which stops at an error.
             let joins = match &route {
-                Ok(Route::One(shard, _)) => !self.ordered || self.queued.keys().all(|queued| queued == shard),
+                Ok(Route::One(shard, _)) => !self.ordered || self.queued.is_only_for(*shard),
                 Ok(Route::Each(_)) | Err(_) => !self.ordered,
                 Ok(Route::Keyless(_)) => false,
             };
@@ -83,22 +85,23 @@ impl<'a> Batch<'a> {
                 return Ok(());
             }
             match route {
-                Ok(Route::One(shard, statement)) => self.queue(shard, number, statement),
-                Ok(Route::Each(parts)) => parts.into_iter().for_each(|(shard, part)| self.queue(shard, number, part)),
+                Ok(Route::One(shard, statement)) => self.queued.push(shard, number, statement),
+                Ok(Route::Each(parts)) => {
+                    parts.into_iter().for_each(|(shard, part)| self.queued.push(shard, number, part))
+                }
                 Ok(Route::Keyless(keyless)) => {
                     let outcome = Box::pin(self.run_keyless(number, keyless)).await?;
                     self.tally.add(number, outcome);
                 }
                 Err(error) => self.tally.add(number, Outcome::Failed(error)),
             }
+            if self.queued.is_full() {
+                self.send_queued().await?;
+            }
             // Routing a large batch is work too.
             tokio::task::coop::consume_budget().await;
         }
         self.send_queued().await
-    }
-
-    fn queue(&mut self, shard: OwnerId, number: u32, statement: Statement) {
-        self.queued.entry(shard).or_default().push((number, statement));
     }
 
     fn write_of(&self, statements: Vec<(u32, Statement)>) -> Write {
@@ -109,7 +112,7 @@ impl<'a> Batch<'a> {
     }
 
     async fn send_queued(&mut self) -> Result<()> {
-        let queued = std::mem::take(&mut self.queued).into_iter();
+        let queued = self.queued.take().into_iter();
         let writes: Vec<_> = queued.map(|(shard, statements)| (shard, self.write_of(statements))).collect();
         let results = join_all(writes.iter().map(|(shard, write)| self.router.write(*shard, write))).await;
         for ((_, write), written) in writes.iter().zip(results) {

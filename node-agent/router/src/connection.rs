@@ -1,108 +1,64 @@
 //! One client's connection: a request, then its reply.
 
 use std::io;
-use std::time::Duration;
 
+use ballast_query::{Code, Error};
 use bson::RawDocumentBuf;
-use bytes::{Buf, Bytes, BytesMut};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use bytes::{Buf, Bytes};
 use tokio::net::TcpStream;
-use tokio::sync::SemaphorePermit;
-use tokio::time::timeout;
 
 use crate::commands::{self, hello};
+use crate::socket::{BUFFER_BYTES, Socket};
 use crate::wire::{self, Header};
 use crate::{Router, reply};
 
-const BUFFER_BYTES: usize = 8 << 10;
-/// Once this much of a message has arrived, the rest waits for a share of the node's memory.
-const UNMETERED_BYTES: usize = 256 << 10;
-/// How long a client may take to send the rest, while it holds that share.
-const METERED_TIME: Duration = Duration::from_secs(60);
-
 pub(crate) struct Connection<'a> {
     router: &'a Router,
-    stream: TcpStream,
+    socket: Socket<'a, TcpStream>,
     id: i64,
-    buffer: BytesMut,
     last_reply_id: u32,
 }
 
 impl<'a> Connection<'a> {
-    pub(crate) fn new(router: &'a Router, stream: TcpStream, id: i64) -> Self {
-        Self { router, stream, id, buffer: BytesMut::new(), last_reply_id: 0 }
-    }
-
     /// Ends with an error, also when the client just leaves.
-    pub(crate) async fn serve(mut self) -> io::Result<()> {
-        self.stream.set_nodelay(true)?;
+    pub(crate) async fn serve(router: &'a Router, stream: TcpStream, id: i64) -> io::Result<()> {
+        stream.set_nodelay(true)?;
+        let mut connection = Self { router, socket: Socket::new(&router.socket_memory, stream), id, last_reply_id: 0 };
         loop {
-            let (message, _share) = self.receive().await?;
-            let (mut header, contents) = wire::parse(&message).map_err(io::Error::other)?;
-            let streams =
-                header.exhaust_allowed && contents.as_ref().is_ok_and(|contents| hello::is_long_poll(contents.body));
-            let body = contents.as_ref().ok().map(|contents| contents.body);
-            let mut result = match contents {
-                Ok(contents) => commands::run(self.router, self.id, header.legacy, &message, contents).await,
-                Err(error) => Err(error.into()),
-            };
-            while let (true, Some(body), Ok(answer)) = (streams && header.wants_reply, body, &result) {
-                self.send(header, true, reply::finish(Ok(answer.clone()))).await?;
-                header.request_id = self.last_reply_id;
-                result = hello::again(self.router, self.id, body).await.map_err(Into::into);
-            }
+            let message = connection.socket.receive().await?;
+            let (header, answer) = connection.answer(&message.bytes).await?;
+            // Others may wait for its memory, and this client may never read.
+            drop(message);
             if header.wants_reply {
-                self.send(header, false, reply::finish(result)).await?;
+                connection.send(header, false, answer).await?;
             }
         }
     }
 
-    async fn receive(&mut self) -> io::Result<(Bytes, Option<SemaphorePermit<'a>>)> {
-        let length = loop {
-            match wire::declared_length(&self.buffer).map_err(io::Error::other)? {
-                Some(length) => break length,
-                None => self.read(BUFFER_BYTES / 2).await?,
+    /// The last reply to a message. Only a streaming `hello` has earlier ones, which are sent here.
+    async fn answer(&mut self, message: &Bytes) -> io::Result<(Header, RawDocumentBuf)> {
+        let (mut header, contents) = wire::parse(message).map_err(io::Error::other)?;
+        let poll = contents.as_ref().ok().map(|contents| contents.body).filter(|body| hello::is_long_poll(body));
+        let mut result = match contents {
+            // It would hold shared memory for as long as its client likes.
+            Ok(_) if poll.is_some() && message.len() > BUFFER_BYTES => {
+                let cause = format!("a hello with maxAwaitTimeMS may take at most {BUFFER_BYTES} bytes");
+                Err(Error::new(Code::BAD_VALUE, cause).into())
             }
+            Ok(contents) => commands::run(self.router, self.id, header.legacy, message, contents).await,
+            Err(error) => Err(error.into()),
         };
-        self.fill(length.min(UNMETERED_BYTES), length).await?;
-        let mut share = None;
-        if length > UNMETERED_BYTES {
-            share = Some(self.router.message_bytes.acquire_many(length as u32).await.map_err(io::Error::other)?);
-            timeout(METERED_TIME, self.fill(length, length)).await??;
+        while let (true, Some(body), Ok(answer)) = (header.exhaust_allowed && header.wants_reply, poll, &result) {
+            self.send(header, true, reply::finish(Ok(answer.clone()))).await?;
+            header.request_id = self.last_reply_id;
+            result = hello::again(self.router, self.id, body).await.map_err(Into::into);
         }
-        let message = self.buffer.split_to(length).freeze();
-        if length > BUFFER_BYTES {
-            // An idle connection should not keep the memory of its largest message.
-            self.buffer = BytesMut::from(&self.buffer[..]);
-        }
-        Ok((message, share))
-    }
-
-    /// The buffer grows with the bytes that have come, not with those that are promised.
-    async fn fill(&mut self, wanted: usize, length: usize) -> io::Result<()> {
-        while self.buffer.len() < wanted {
-            let full = self.buffer.len() == self.buffer.capacity();
-            self.read(if full { (length - self.buffer.len()).min(BUFFER_BYTES.max(7 * self.buffer.len())) } else { 0 })
-                .await?;
-        }
-        Ok(())
-    }
-
-    async fn read(&mut self, room: usize) -> io::Result<()> {
-        if !self.buffer.try_reclaim(room) {
-            let mut larger = BytesMut::with_capacity(BUFFER_BYTES.max(self.buffer.len() + room));
-            larger.extend_from_slice(&self.buffer);
-            self.buffer = larger;
-        }
-        match self.stream.read_buf(&mut self.buffer).await? {
-            0 => Err(io::ErrorKind::UnexpectedEof.into()),
-            _ => Ok(()),
-        }
+        Ok((header, reply::finish(result)))
     }
 
     async fn send(&mut self, to: Header, more_to_come: bool, document: RawDocumentBuf) -> io::Result<()> {
         self.last_reply_id = self.last_reply_id.wrapping_add(1);
         let prefix = wire::reply_prefix(to, self.last_reply_id, more_to_come, document.as_bytes().len());
-        self.stream.write_all_buf(&mut Buf::chain(&prefix[..], document.as_bytes())).await
+        self.socket.send(Buf::chain(&prefix[..], document.as_bytes())).await
     }
 }

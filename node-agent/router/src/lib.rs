@@ -9,10 +9,12 @@ mod cursors;
 mod failover;
 mod fields;
 mod memory;
+mod queue;
 mod reply;
 mod request;
 mod route;
 mod scan;
+mod socket;
 mod tally;
 mod target;
 mod wire;
@@ -30,9 +32,13 @@ use tokio::sync::Semaphore;
 use crate::connection::Connection;
 use crate::cursors::Cursors;
 use crate::memory::Pool;
+use crate::socket::SocketMemory;
 
 /// Accepting fails while file descriptors are short, which passes as connections close.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+/// One connection is allowed for each this much memory: about its buffer, its task and a small reply.
+const CONNECTION_BYTES: usize = 24 << 10;
+const MIN_CONNECTIONS: usize = 1024;
 
 struct Router {
     host: Arc<Host>,
@@ -41,11 +47,11 @@ struct Router {
     process_id: ObjectId,
     cursors: Cursors,
     cursor_memory: Arc<Pool>,
-    /// A permit for each byte of the large messages in progress.
-    message_bytes: Semaphore,
+    socket_memory: SocketMemory,
 }
 
-/// Serves clients until the task is dropped. Half of `memory_bytes` is for requests, and half for cursors and sorts.
+/// Serves clients until the task is dropped. Half of `memory_bytes` is for large requests, and half for cursors and
+/// sorts. Smaller requests and replies may take a quarter more, and the number of connections follows from it too.
 pub async fn serve(listener: TcpListener, host: Arc<Host>, shards: Arc<Shards>, memory_bytes: usize) -> io::Result<()> {
     let router = Arc::new(Router {
         host,
@@ -53,26 +59,33 @@ pub async fn serve(listener: TcpListener, host: Arc<Host>, shards: Arc<Shards>, 
         process_id: ObjectId::new(),
         cursors: Cursors::default(),
         cursor_memory: Pool::new(memory_bytes / 2),
-        message_bytes: Semaphore::new((memory_bytes / 2).clamp(wire::MAX_MESSAGE_BYTES, Semaphore::MAX_PERMITS)),
+        socket_memory: SocketMemory::new(memory_bytes / 2, memory_bytes / 4),
     });
     let callee = router.clone();
     router.shards.serve_routers(Box::new(move |request| {
         let router = callee.clone();
         Box::pin(async move { router.answer_errand(&request).await })
     }));
-    tokio::join!(accept(&listener, &router), router.expire_cursors());
+    let most_connections = (memory_bytes / CONNECTION_BYTES).max(MIN_CONNECTIONS);
+    tokio::join!(accept(&listener, &router, most_connections), router.expire_cursors());
     Ok(())
 }
 
-async fn accept(listener: &TcpListener, router: &Arc<Router>) {
+async fn accept(listener: &TcpListener, router: &Arc<Router>, most_connections: usize) {
+    let seats = Arc::new(Semaphore::new(most_connections));
     for id in 1.. {
         match listener.accept().await {
             Ok((stream, client)) => {
+                let Ok(seat) = seats.clone().try_acquire_owned() else {
+                    tracing::warn!(%client, "refused a MongoDB connection: this node's memory allows {most_connections}");
+                    continue;
+                };
                 let router = router.clone();
                 tokio::spawn(async move {
-                    if let Err(error) = Connection::new(&router, stream, id).serve().await {
+                    if let Err(error) = Connection::serve(&router, stream, id).await {
                         tracing::debug!(%client, %error, "a MongoDB connection ended");
                     }
+                    drop(seat);
                 });
             }
             Err(error) => {

@@ -1,4 +1,4 @@
-//! The memory that a node's cursors and sorts share.
+//! An amount of memory that its users share without waiting.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};

@@ -1,9 +1,14 @@
 //! Decides where each statement of a write goes.
 
-use ballast_control::OwnerId;
+use std::borrow::Cow;
+
 use ballast_control::catalog::Collection;
+use ballast_control::{OwnerId, key};
 use ballast_query::{Code, Error, Filter, Result, Update, prepare_insert};
-use ballast_shard::{RangeSet, Selection, Statement, Upsert, document};
+use ballast_shard::{RangeSet, Retry, Selection, Statement, Upsert, document};
+use bson::oid::ObjectId;
+use bson::raw::cstr;
+use bson::{RawBsonRef, RawDocument};
 use bytes::Bytes;
 
 use crate::target;
@@ -12,6 +17,16 @@ pub(crate) enum Route {
     One(OwnerId, Statement),
     Each(Vec<(OwnerId, Statement)>),
     Keyless(Keyless),
+}
+
+impl Route {
+    pub(crate) fn may_upsert(&self) -> bool {
+        match self {
+            Self::One(_, Statement::Update { upsert, .. }) => !matches!(upsert, Upsert::Nothing),
+            Self::Keyless(keyless) => keyless.change.upsert,
+            Self::One(..) | Self::Each(_) => false,
+        }
+    }
 }
 
 /// An update or a delete.
@@ -32,7 +47,7 @@ pub(crate) struct Keyless {
 }
 
 impl Change {
-    pub(crate) fn route(self, collection: &Collection) -> Result<Route> {
+    pub(crate) fn route(self, collection: &Collection, retry: Option<Retry>, number: usize) -> Result<Route> {
         let filter = Filter::parse(document(&self.filter)?)?;
         let update = self.update.as_ref().map(|update| Update::parse(document(update)?)).transpose()?;
         if self.multi && update.as_ref().is_some_and(Update::is_replacement) {
@@ -57,8 +72,9 @@ impl Change {
             ));
         }
         let upsert = update.filter(|_| self.upsert).map(|update| {
-            let new = prepare_insert(&update.upsert(&filter)?)?.into_owned();
-            Ok((target::of_document(collection, &new)?, new.into_bytes().into()))
+            let built = update.upsert(&filter)?;
+            let (home, new) = place(collection, &built, retry, number)?;
+            Ok((home, new.into_owned().into_bytes().into()))
         });
         Ok(Route::Keyless(Keyless { change: self, shards: targets.shards, upsert }))
     }
@@ -69,5 +85,54 @@ impl Change {
             Some(update) => Statement::Update { selection, update, multi, upsert },
             None => Statement::Delete { selection, multi },
         }
+    }
+}
+
+/// The shard of the new document of statement `number`, the same in every try, and the document as it is stored.
+pub(crate) fn place<'a>(
+    collection: &Collection,
+    document: &'a RawDocument,
+    retry: Option<Retry>,
+    number: usize,
+) -> Result<(OwnerId, Cow<'a, RawDocument>)> {
+    let prepared = match retry.filter(|_| collection.shard_key.iter().any(|field| field.path == "_id")) {
+        Some(retry) if matches!(document.get("_id"), Ok(None)) => {
+            let mut named = document.to_owned();
+            named.append(cstr!("_id"), repeatable_id(retry, number));
+            Cow::Owned(prepare_insert(&named)?.into_owned())
+        }
+        _ => prepare_insert(document)?,
+    };
+    Ok((target::of_document(collection, &prepared)?, prepared))
+}
+
+/// A fresh `_id` could send a retry to another shard, and so insert the document twice or never.
+fn repeatable_id(retry: Retry, number: usize) -> ObjectId {
+    let hash =
+        |half| key::hash(RawBsonRef::String(&format!("{:?} {} {number} {half}", retry.session, retry.transaction)));
+    let halves = [0, 1].map(|half| hash(half).to_le_bytes());
+    ObjectId::from_bytes(std::array::from_fn(|index| halves.as_flattened()[index]))
+}
+
+#[cfg(test)]
+mod tests {
+    use bson::rawdoc;
+
+    use super::*;
+
+    #[test]
+    fn every_try_of_a_keyless_upsert_has_the_same_document_and_home() {
+        let collection = target::tests::collection(&[("_id", true)], &[&[], &[0]]);
+        let upsert = |transaction, number| {
+            let [filter, update] = [rawdoc! { "a": 1 }, rawdoc! { "b": 2 }].map(|part| part.into_bytes().into());
+            let change = Change { filter, update: Some(update), multi: false, upsert: true };
+            let route = change.route(&collection, Some(Retry { session: [1; 16], transaction }), number).unwrap();
+            assert!(route.may_upsert());
+            let Route::Keyless(keyless) = route else { panic!("the filter names no shard key") };
+            keyless.upsert.unwrap().unwrap()
+        };
+        assert_eq!(upsert(1, 0), upsert(1, 0));
+        assert_ne!(upsert(1, 0), upsert(1, 1));
+        assert_ne!(upsert(1, 0), upsert(2, 0));
     }
 }

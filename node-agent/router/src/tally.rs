@@ -3,22 +3,28 @@
 use std::collections::BTreeMap;
 
 use ballast_control::catalog::Namespace;
-use ballast_query::{Code, Error};
+use ballast_query::{Code, Error, Result};
 use ballast_shard::{Outcome, document};
 use bson::raw::cstr;
 use bson::{RawArrayBuf, RawDocumentBuf, rawdoc};
 use bytes::Bytes;
 
+use crate::queue::MAX_QUEUED_BYTES;
 use crate::reply;
 
 /// Later errors keep only their codes, so that a reply of 100,000 stays within a document's size.
 const MAX_MESSAGE_BYTES: usize = 1 << 20;
+/// Once the upserted `_id`s take this much, no further upsert starts.
+const FULL_ID_BYTES: usize = 8 << 20;
+/// With those that had started. The rest of a reply is for messages, and 45 bytes for each statement.
+const MAX_ID_BYTES: usize = FULL_ID_BYTES + MAX_QUEUED_BYTES + (512 << 10);
 
 #[derive(Default)]
 pub(crate) struct Tally {
     matched: u64,
     changed: u64,
     upserted: BTreeMap<u32, Bytes>,
+    id_bytes: usize,
     errors: BTreeMap<u32, Error>,
     pub(crate) timed_out: bool,
 }
@@ -31,10 +37,31 @@ impl Tally {
                 self.matched += matched;
                 self.changed += changed;
             }
-            Outcome::Upserted(id) => drop(self.upserted.insert(statement, id)),
+            Outcome::Upserted(id) => {
+                self.id_bytes += id.len();
+                self.upserted.insert(statement, id);
+            }
             Outcome::Failed(error) => drop(self.errors.entry(statement).or_insert(error)),
             Outcome::Chose(_) => {}
         }
+    }
+
+    /// Refuses an upsert before it runs, if the reply may have no room for its `_id`.
+    pub(crate) fn admit_upsert(&self) -> Result<()> {
+        if self.id_bytes < FULL_ID_BYTES {
+            return Ok(());
+        }
+        let message = "the reply has no room for more upserted _ids; send this upsert in another batch";
+        Err(Error::new(Code::BSON_OBJECT_TOO_LARGE, message))
+    }
+
+    /// An `_id` that is built from dotted paths can be larger than its statement, and so outgrow the margin.
+    pub(crate) fn check_size(&self) -> Result<()> {
+        if self.id_bytes <= MAX_ID_BYTES {
+            return Ok(());
+        }
+        let message = "writes of this batch were applied, but their upserted _ids do not fit in a reply";
+        Err(Error::new(Code::BSON_OBJECT_TOO_LARGE, message))
     }
 
     pub(crate) fn has_errors(&self) -> bool {
@@ -86,7 +113,29 @@ impl Tally {
 
 #[cfg(test)]
 mod tests {
+    use ballast_query::MAX_DOCUMENT_BYTES;
+
     use super::*;
+    use crate::wire::MAX_BATCH_STATEMENTS;
+
+    #[test]
+    fn upserts_are_refused_while_the_largest_reply_still_fits() {
+        let id = Bytes::from(rawdoc! { "_id": "x".repeat(30_000) }.into_bytes());
+        let mut tally = Tally::default();
+        for statement in 0..MAX_BATCH_STATEMENTS as u32 {
+            let had_started = tally.id_bytes + id.len() <= MAX_ID_BYTES;
+            let outcome = match tally.admit_upsert() {
+                Err(error) if !had_started => Outcome::Failed(error),
+                _ => Outcome::Upserted(id.clone()),
+            };
+            tally.add(statement, outcome);
+        }
+        assert!(tally.has_errors() && tally.check_size().is_ok());
+        let reply = tally.reply(&Namespace { database: "d".into(), collection: "c".into() }, true);
+        assert!(reply.as_bytes().len() < MAX_DOCUMENT_BYTES);
+        tally.add(MAX_BATCH_STATEMENTS as u32, Outcome::Upserted(id));
+        assert!(tally.check_size().is_err());
+    }
 
     #[test]
     fn outcomes_from_shards_in_any_order_make_one_reply() {

@@ -10,6 +10,7 @@ use bson::RawDocument;
 
 /// Lists on several fields of a key multiply. Past this size, the later fields are left to the filter.
 const MAX_PRODUCT_BYTES: usize = 1 << 20;
+const MAX_PRODUCT_RANGES: usize = 10_000;
 
 pub(crate) struct Targets {
     /// Each shard that can hold a match, with the ranges to look in.
@@ -43,8 +44,9 @@ fn key_ranges(fields: &[KeyField], filter: &Filter) -> (Vec<KeyRange>, bool) {
     for (position, field) in fields.iter().enumerate() {
         let fits = |prefixes: &[Vec<u8>], count: usize, bytes: usize| {
             let prefix_bytes: usize = prefixes.iter().map(Vec::len).sum();
-            position == 0
-                || prefix_bytes.saturating_mul(count).max(bytes.saturating_mul(prefixes.len())) <= MAX_PRODUCT_BYTES
+            let product_bytes = prefix_bytes.saturating_mul(count).max(bytes.saturating_mul(prefixes.len()));
+            let most_ranges = MAX_PRODUCT_RANGES.max(count).max(prefixes.len());
+            position == 0 || (product_bytes <= MAX_PRODUCT_BYTES && prefixes.len().saturating_mul(count) <= most_ranges)
         };
         let Some(values) = filter.points(&field.path) else {
             let bounds = filter.bounds(&field.path).filter(|bounds| {
@@ -75,7 +77,7 @@ fn key_ranges(fields: &[KeyField], filter: &Filter) -> (Vec<KeyRange>, bool) {
 }
 
 #[cfg(test)]
-mod tests {
+pub(crate) mod tests {
     use ballast_control::catalog::{Chunk, Namespace};
     use ballast_control::key;
     use bson::{RawBson, RawBsonRef, RawDocumentBuf, rawbson, rawdoc};
@@ -83,7 +85,7 @@ mod tests {
     use super::*;
 
     /// Each chunk is on the shard with its index as id.
-    fn collection(fields: &[(&str, bool)], bounds: &[&[i64]]) -> Collection {
+    pub(crate) fn collection(fields: &[(&str, bool)], bounds: &[&[i64]]) -> Collection {
         let chunk = |(shard, bound): (u64, &&[i64])| {
             let mut min = Vec::new();
             bound.iter().for_each(|&value| key::encode(RawBsonRef::Int64(value), &mut min));
@@ -115,6 +117,16 @@ mod tests {
         assert_eq!(shards(&hashed, rawdoc! { "a": 1 }), (vec![1], true));
         assert_eq!(shards(&hashed, rawdoc! { "a": { "$gt": 1 } }), (vec![0, 1], false));
         assert_eq!(shards(&collection(&[], &[&[]]), rawdoc! { "a": { "$gt": 1 } }), (vec![0], true));
+    }
+
+    #[test]
+    fn long_lists_on_two_fields_do_not_multiply() {
+        let fields = collection(&[("a", false), ("b", false)], &[&[]]).shard_key;
+        let ranges = |a, b| {
+            let list = |length: i32| rawdoc! { "$in": bson::RawArrayBuf::from_iter(0..length) };
+            key_ranges(&fields, &Filter::parse(&rawdoc! { "a": list(a), "b": list(b) }).unwrap()).0.len()
+        };
+        assert_eq!([ranges(20, 20), ranges(200, 200), ranges(1, 12_000)], [400, 200, 12_000]);
     }
 
     #[test]

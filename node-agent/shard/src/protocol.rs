@@ -9,13 +9,21 @@ use ballast_replication::Refusal;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use crate::range::RangeSet;
+use crate::range::{KeyRange, RangeSet};
 
 /// The documents that match a filter within some ranges of the shard key. A shard must own all of the ranges.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Selection {
     pub filter: Bytes,
     pub ranges: RangeSet,
+}
+
+impl Selection {
+    /// About the memory that it holds.
+    pub fn weight(&self) -> usize {
+        let weigh = |range: &KeyRange| size_of_val(range) + range.min.len() + range.max.as_ref().map_or(0, Vec::len);
+        self.filter.len() + self.ranges.starting_at(&[]).iter().map(weigh).sum::<usize>()
+    }
 }
 
 /// One step of a query. A shard keeps nothing between steps, so the next one can go to a new leader.
@@ -44,9 +52,7 @@ impl Read {
             Output::Count => 0,
             Output::Documents { projection, sort } => projection.iter().chain(sort).map(Bytes::len).sum(),
         };
-        let ranges =
-            self.selection.ranges.starting_at(&[]).iter().map(|range| size_of_val(range) + 2 * range.min.len());
-        self.selection.filter.len() + self.resume.len() + output + ranges.sum::<usize>()
+        self.selection.weight() + self.resume.len() + output
     }
 }
 
