@@ -7,7 +7,7 @@ import subprocess
 import sys
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -53,7 +53,8 @@ def remote(prefix: list[str], create: Callable[[], AbstractContextManager[T]]) -
             proxy._exchange(create)
             yield cast(T, proxy)
         finally:
-            process.terminate()
+            with suppress(PermissionError):  # Under sudo, it ends when its input closes.
+                process.terminate()
 
 
 def _serve() -> None:

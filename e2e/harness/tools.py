@@ -32,7 +32,8 @@ def debian(*packages: str) -> None:
         raise MissingToolError(f"installing needs root; run: sudo apt-get install {' '.join(missing)}")
     apt = [*root, "env", "DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq", "-o", "DPkg::Lock::Timeout=300"]
     _install("Debian's package lists", [*apt, "update"])
-    _install(" ".join(missing), [*apt, "install", "--yes", "--no-install-recommends", *missing])
+    # Without --no-remove, Debian's containerd would replace Docker's.
+    _install(" ".join(missing), [*apt, "install", "--yes", "--no-install-recommends", "--no-remove", *missing])
 
 
 def program(name: str, debian_package: str) -> str:
