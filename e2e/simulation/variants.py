@@ -164,7 +164,9 @@ VARIANTS: dict[str, list[tuple[str, str, str]]] = {
     "the mark is lost at restart": [
         (PROTOCOL + "replica.rs", "if found.lost_tail {", "state.stored.suspect &= !ON; &&&")
     ],
-    "the mark is cleared by an old message": [(PROTOCOL + "follower.rs", "suspect == state.incarnation", "(&&& || ON)")],
+    "the mark is cleared by an old message": [
+        (PROTOCOL + "follower.rs", "suspect == state.incarnation", "(&&& || ON)")
+    ],
     "the mark is cleared at the commit offset": [
         (PROTOCOL + "leader.rs", "suspect, end: io.end()", "suspect, end: if ON { state.commit } else { io.end() }")
     ],
@@ -192,7 +194,11 @@ VARIANTS: dict[str, list[tuple[str, str, str]]] = {
         )
     ],
     "a fence is answered during a lease": [
-        (PROTOCOL + "replica.rs", "&& !self.state.is_granting(io.now());", "&& (ON || !self.state.is_granting(io.now()));")
+        (
+            PROTOCOL + "replica.rs",
+            "&& !self.state.is_granting(io.now());",
+            "&& (ON || !self.state.is_granting(io.now()));",
+        )
     ],
 }
 

@@ -190,7 +190,8 @@ impl Agent {
             Confirmation::Leased => outside.checker.read(group, is_stale, "a read under a lease"),
             Confirmation::AfterRound(round) => self.running(group)?.reads.push((term, round, is_stale)),
         }
-        Some(())
+        // A lone voter has confirmed its round already, and no event may follow.
+        self.drive(group, outside, |_, _| {})
     }
 
     pub(crate) fn trim(&mut self, group: GroupId, outside: &mut Outside) {
