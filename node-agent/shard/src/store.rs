@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use ballast_control::{Offset, envelope};
 use bytes::Bytes;
 use lsm_tree::compaction::Leveled;
-use lsm_tree::{AbstractTree, AnyTree, Config, Guard, SeqNo, SequenceNumberCounter};
+use lsm_tree::{AbstractTree, AnyTree, Config, Guard, KvSeparationOptions, SeqNo, SequenceNumberCounter};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
@@ -20,6 +20,8 @@ use crate::range::KeyRange;
 
 const FORMAT_VERSION: u16 = 1;
 const MIN_TABLE_BYTES: usize = 8 << 20;
+/// Values from this size on get files of their own. In a table, each read of a neighbouring key would load them too.
+const SEPARATE_BYTES: u32 = 32 << 10;
 /// A skip list's node and the allocations of its key and value, which `lsm-tree` does not count.
 const ITEM_OVERHEAD_BYTES: usize = 96;
 
@@ -73,6 +75,7 @@ impl Store {
         let tree = Config::new(path, sequence.clone(), SequenceNumberCounter::default())
             .use_cache(budget.cache.clone())
             .use_descriptor_table(Some(budget.open_tables.clone()))
+            .with_kv_separation(Some(KvSeparationOptions::default().separation_threshold(SEPARATE_BYTES)))
             .open()
             .map_err(io::Error::other)?;
         sequence.set(tree.get_highest_seqno().unwrap_or(0) + 1);
@@ -258,7 +261,8 @@ mod tests {
             store.write(Some(position), |batch| {
                 for _ in 0..random.usize(1..6) {
                     let key = vec![b'k', random.u8(..40)];
-                    let value = (random.u8(..4) > 0).then(|| vec![random.u8(..); random.usize(..300)]);
+                    let size = random.usize(..300) + if random.u8(..20) == 0 { SEPARATE_BYTES as usize } else { 0 };
+                    let value = (random.u8(..4) > 0).then(|| vec![random.u8(..); size]);
                     batch.set(&key, value.as_deref());
                     match value {
                         Some(value) => model.insert(key, value),
@@ -282,6 +286,23 @@ mod tests {
             let key = [b'k', random.u8(..40)];
             assert_eq!(store.get(&key).unwrap().as_deref(), model.get(&key[..]).map(Vec::as_slice));
         }
+    }
+
+    #[test]
+    fn large_values_stay_out_of_the_tables_and_their_old_versions_go() {
+        let dir = tempfile::tempdir().unwrap();
+        let store = open(dir.path(), &Budget::new(1 << 20));
+        let size_of = |folder| -> u64 {
+            fs::read_dir(dir.path().join(folder)).unwrap().map(|file| file.unwrap().metadata().unwrap().len()).sum()
+        };
+        let mut value = vec![0; 100_000];
+        fastrand::Rng::with_seed(3).fill(&mut value);
+        for _ in 0..40 {
+            store.write(None, |batch| batch.set(b"key", Some(&value)));
+            store.flush().unwrap();
+            while store.compact().unwrap() {}
+        }
+        assert!(size_of("tables") < 100_000 && size_of("blobs") < 1_000_000, "{} bytes", size_of("blobs"));
     }
 
     #[test]
