@@ -4,11 +4,13 @@ mod page;
 mod records;
 
 use std::collections::BTreeMap;
+use std::str::FromStr;
 use std::sync::Arc;
 
 pub use page::{Page, PageId, UnknownPage};
 pub use records::{Chunk, Collection, Edit, Group, GroupKind, KeyField, Namespace, Node, Replication, Shard, Topic};
 
+use crate::settings::{self, Config};
 use crate::{ClusterId, GroupId, NodeId, OwnerId};
 
 /// All pages. Cloning shares them.
@@ -24,6 +26,16 @@ impl Catalog {
 
     pub fn cluster(&self) -> Option<ClusterId> {
         self.pages.get(&PageId::Root)?.cluster
+    }
+
+    pub fn broker_config(&self) -> &Config {
+        static DEFAULTS: Config = Config::new();
+        self.pages.get(&PageId::Root).map_or(&DEFAULTS, |root| &root.broker_config)
+    }
+
+    /// One of [`settings::BROKER`].
+    pub fn broker_setting<T: FromStr>(&self, name: &str) -> T {
+        settings::BROKER.get(self.broker_config(), name)
     }
 
     pub fn node(&self, id: NodeId) -> Option<&Node> {

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Collection, Edit, Group, Namespace, Node, Shard, Topic};
 use crate::envelope::{self, OpenError};
+use crate::settings::Config;
 use crate::{ClusterId, Generation, GroupId, NodeId, OwnerId};
 
 const FORMAT: u16 = 1;
@@ -18,7 +19,7 @@ const GROUP_RUN: u32 = 256;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum PageId {
-    /// The cluster's id, nodes and shards. Its stamp is the operator's generation.
+    /// The cluster's id, settings, nodes and shards. Its stamp is the operator's generation.
     Root,
     Topics(u8),
     Collections(u8),
@@ -40,7 +41,7 @@ impl PageId {
 
     pub fn of_edit(edit: &Edit) -> Self {
         match edit {
-            Edit::Identify(_) | Edit::PutNode(_) | Edit::PutShard(_) => Self::Root,
+            Edit::Identify(_) | Edit::ConfigureBrokers(_) | Edit::PutNode(_) | Edit::PutShard(_) => Self::Root,
             Edit::PutTopic(Topic { name, .. }) | Edit::DeleteTopic(name, _) => Self::of_topic(name),
             Edit::PutCollection(Collection { namespace, .. }) | Edit::DeleteCollection(namespace, _) => {
                 Self::of_collection(namespace)
@@ -92,6 +93,7 @@ pub struct Page {
     /// Rises with every write.
     pub version: u64,
     pub cluster: Option<ClusterId>,
+    pub broker_config: Config,
     pub nodes: BTreeMap<NodeId, Node>,
     pub shards: BTreeMap<OwnerId, Shard>,
     pub topics: BTreeMap<String, Topic>,
@@ -112,6 +114,7 @@ impl Page {
     pub fn apply(&mut self, edit: Edit) {
         match edit {
             Edit::Identify(cluster) => self.cluster = self.cluster.or(Some(cluster)),
+            Edit::ConfigureBrokers(config) => self.broker_config = config,
             Edit::PutNode(node) => drop(self.nodes.insert(node.id, node)),
             Edit::PutShard(shard) => drop(self.shards.insert(shard.id, shard)),
             Edit::PutTopic(topic) => drop(self.topics.insert(topic.name.clone(), topic)),

@@ -5,6 +5,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use crate::settings::Config;
 use crate::{ClusterId, Durability, GroupId, Membership, NodeId, OwnerId};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -38,7 +39,7 @@ pub struct Topic {
     pub partitions: u32,
     pub replication: Replication,
     /// Kafka's topic settings that differ from their defaults.
-    pub config: BTreeMap<String, String>,
+    pub config: Config,
 }
 
 impl Topic {
@@ -133,6 +134,8 @@ pub struct Group {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Edit {
     Identify(ClusterId),
+    /// Replaces the brokers' settings.
+    ConfigureBrokers(Config),
     PutNode(Node),
     PutShard(Shard),
     PutTopic(Topic),

@@ -240,7 +240,7 @@ impl Agent {
                     }
                 }
             }
-            Packet::ToAgent(ToAgent::Heartbeat) | Packet::ToOperator(..) => {}
+            Packet::ToAgent(_) | Packet::ToOperator(..) => {}
         }
     }
 

@@ -1,15 +1,21 @@
 //! The Kafka wire protocol, served from the replicated logs of one node.
 //!
 //! `connection` turns a socket into frames and replies, `api` has one file for each request, `records` looks inside
-//! batches, and `partition` is the state that every replica builds from its log.
+//! batches, and `partition` is the state that every replica builds from its log. `groups` and `transactions` are the
+//! two coordinators, which keep their state through `ledger`. `cleaner` applies retention and compaction.
 
 mod api;
+mod cleaner;
 mod connection;
 mod error;
+mod groups;
 mod leaders;
+mod ledger;
 mod partition;
 mod records;
+mod settings;
 mod topics;
+mod transactions;
 mod wire;
 
 use std::io;
@@ -21,17 +27,24 @@ use parking_lot::Mutex;
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 
+use crate::api::FetchSessions;
 use crate::connection::Budget;
 use crate::error::Hangup;
+use crate::groups::Groups;
 use crate::leaders::Leaders;
 pub use crate::partition::Partitions;
 use crate::topics::Topics;
+use crate::transactions::Transactions;
 
 /// What all connections of a node share.
 struct Broker {
     host: Arc<Host>,
     leaders: Leaders,
     topics: Mutex<Arc<Topics>>,
+    groups: Groups,
+    transactions: Transactions,
+    fetch_sessions: FetchSessions,
+    memory_bytes: usize,
 }
 
 impl Broker {
@@ -52,7 +65,18 @@ impl Broker {
 
 /// Serves Kafka clients. Half of `memory_bytes` is for requests and replies in flight, and half for idle connections.
 pub async fn serve(listener: TcpListener, host: Arc<Host>, memory_bytes: usize) -> io::Result<()> {
-    let broker = Arc::new(Broker { leaders: Leaders::new(host.clone()), host, topics: Mutex::default() });
+    let broker = Arc::new(Broker {
+        leaders: Leaders::new(host.clone()),
+        host,
+        topics: Mutex::default(),
+        groups: Groups::default(),
+        transactions: Transactions::default(),
+        fetch_sessions: FetchSessions::default(),
+        memory_bytes,
+    });
+    tokio::spawn(groups::run(broker.clone()));
+    tokio::spawn(transactions::run(broker.clone()));
+    tokio::spawn(cleaner::run(broker.clone()));
     let reviewer = broker.clone();
     tokio::spawn(async move { reviewer.leaders.review_forever().await });
     let budget = Budget::new(memory_bytes / 2);
@@ -74,7 +98,7 @@ pub async fn serve(listener: TcpListener, host: Arc<Host>, memory_bytes: usize) 
         };
         let (broker, account) = (broker.clone(), budget.open_account());
         tokio::spawn(async move {
-            match connection::run(socket, &broker, &account).await {
+            match connection::run(socket, client.ip(), &broker, &account).await {
                 Hangup::Closed => {}
                 Hangup::Io(error) => tracing::debug!(%client, %error, "lost a Kafka connection"),
                 reason => tracing::info!(%client, %reason, "closed a Kafka connection"),

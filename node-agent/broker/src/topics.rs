@@ -1,15 +1,17 @@
 //! The topics of one catalog, by name and by id, with their settings parsed.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use ballast_control::catalog::Catalog;
+use ballast_control::settings::INTERNAL_TOPICS;
 use ballast_control::{GroupId, OwnerId};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::TopicName;
 use kafka_protocol::protocol::StrBytes;
 use rustc_hash::FxHashMap;
 use uuid::Uuid;
+
+use crate::settings::Settings;
 
 /// How a request names a topic.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -36,34 +38,13 @@ impl TopicKey {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Settings {
-    pub(crate) max_message_bytes: usize,
-    pub(crate) log_append_time: bool,
-    pub(crate) timestamp_before_max_ms: i64,
-    pub(crate) timestamp_after_max_ms: i64,
-}
-
-impl Settings {
-    /// The operator stores valid values only. The defaults are Kafka 4's.
-    pub(crate) fn parse(config: &BTreeMap<String, String>) -> Self {
-        let value = |name| config.get(name).map(|value: &String| value.trim());
-        let number = |name, default: i64| value(name).and_then(|value| value.parse().ok()).unwrap_or(default);
-        Self {
-            max_message_bytes: number("max.message.bytes", 1_048_588) as usize,
-            log_append_time: value("message.timestamp.type") == Some("LogAppendTime"),
-            timestamp_before_max_ms: number("message.timestamp.before.max.ms", i64::MAX),
-            timestamp_after_max_ms: number("message.timestamp.after.max.ms", 3_600_000),
-        }
-    }
-}
-
 pub(crate) struct Topic {
     pub(crate) name: StrBytes,
     pub(crate) id: Uuid,
     pub(crate) settings: Settings,
-    owner: OwnerId,
-    partitions: u32,
+    pub(crate) is_internal: bool,
+    pub(crate) owner: OwnerId,
+    pub(crate) partitions: u32,
 }
 
 impl Topic {
@@ -77,6 +58,7 @@ pub(crate) struct Topics {
     pub(crate) catalog: Arc<Catalog>,
     all: Vec<Topic>,
     positions: FxHashMap<TopicKey, usize>,
+    owners: FxHashMap<OwnerId, usize>,
 }
 
 impl Topics {
@@ -88,13 +70,15 @@ impl Topics {
                 name: topic.name.clone().into(),
                 id: Uuid::from_u64_pair(topic.id.0, cluster.0),
                 settings: Settings::parse(&topic.config),
+                is_internal: INTERNAL_TOPICS.contains(&topic.name.as_str()),
                 owner: topic.id,
                 partitions: topic.partitions,
             })
             .collect();
         let keys =
             |(at, topic): (usize, &Topic)| [(TopicKey::Name(topic.name.clone()), at), (TopicKey::Id(topic.id), at)];
-        Self { positions: all.iter().enumerate().flat_map(keys).collect(), all, catalog }
+        let owners = all.iter().enumerate().map(|(at, topic)| (topic.owner, at)).collect();
+        Self { positions: all.iter().enumerate().flat_map(keys).collect(), owners, all, catalog }
     }
 
     pub(crate) fn all(&self) -> &[Topic] {
@@ -106,6 +90,10 @@ impl Topics {
             TopicKey::Name(_) => ResponseError::UnknownTopicOrPartition,
             TopicKey::Id(_) => ResponseError::UnknownTopicId,
         })
+    }
+
+    pub(crate) fn of_owner(&self, owner: OwnerId) -> Option<&Topic> {
+        self.owners.get(&owner).map(|&position| &self.all[position])
     }
 
     pub(crate) fn partition(&self, key: &TopicKey, index: i32) -> Result<(&Topic, GroupId), ResponseError> {

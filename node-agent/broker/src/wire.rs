@@ -1,7 +1,10 @@
 //! Kafka's primitive types, for the messages that `kafka-protocol` would copy or decode without a bound.
 
-use bytes::{Buf, BufMut, BytesMut};
-use kafka_protocol::protocol::StrBytes;
+use std::ops::Range;
+
+use bytes::{Buf, BufMut, Bytes, BytesMut};
+use kafka_protocol::protocol::buf::ByteBuf;
+use kafka_protocol::protocol::{Decodable, StrBytes};
 use uuid::Uuid;
 
 use crate::error::Hangup;
@@ -9,6 +12,9 @@ use crate::topics::TopicKey;
 
 /// The topics and partitions that one request may list. An entry takes far more memory than its bytes on the wire.
 pub(crate) const MAX_ENTRIES: usize = 65_536;
+
+/// The same bound for the requests that `kafka-protocol` decodes. A committed offset has six fields.
+const MAX_FIELDS: usize = 4 * MAX_ENTRIES;
 
 /// One value for each partition, grouped as in the request.
 pub(crate) type ByTopic<T> = Vec<(TopicKey, Vec<T>)>;
@@ -18,16 +24,28 @@ pub(crate) struct Reader {
     rest: BytesMut,
     /// Whether lengths are varints, and structures end with tagged fields.
     pub(crate) flexible: bool,
+    /// From the request's header.
+    pub(crate) client_id: Bytes,
     entries_left: usize,
 }
 
 impl Reader {
     pub(crate) fn new(frame: BytesMut) -> Self {
-        Self { rest: frame, flexible: false, entries_left: MAX_ENTRIES }
+        Self { rest: frame, flexible: false, client_id: Bytes::new(), entries_left: MAX_ENTRIES }
     }
 
+    #[cfg(test)]
     pub(crate) fn rest(&mut self) -> &mut BytesMut {
         &mut self.rest
+    }
+
+    /// The rest of the frame, as one of `kafka-protocol`'s messages.
+    pub(crate) fn message<T: Decodable>(self, version: i16) -> Result<T, Hangup> {
+        let mut metered = Metered { rest: self.rest.freeze(), fields_left: MAX_FIELDS };
+        T::decode(&mut metered, version).map_err(|error| match metered.fields_left {
+            0 => Hangup::Malformed(format!("it has more than {MAX_FIELDS} fields")),
+            _ => Hangup::Malformed(error.to_string()),
+        })
     }
 
     pub(crate) fn i8(&mut self) -> Result<i8, Hangup> {
@@ -146,6 +164,37 @@ impl Reader {
     }
 }
 
+/// Bytes that seem to end after a number of reads.
+struct Metered {
+    rest: Bytes,
+    fields_left: usize,
+}
+
+impl Buf for Metered {
+    fn remaining(&self) -> usize {
+        if self.fields_left == 0 { 0 } else { self.rest.len() }
+    }
+
+    fn chunk(&self) -> &[u8] {
+        &self.rest
+    }
+
+    fn advance(&mut self, count: usize) {
+        self.fields_left = self.fields_left.saturating_sub(1);
+        self.rest.advance(count);
+    }
+}
+
+impl ByteBuf for Metered {
+    fn peek_bytes(&mut self, range: Range<usize>) -> Bytes {
+        self.rest.slice(range)
+    }
+
+    fn get_bytes(&mut self, size: usize) -> Bytes {
+        self.rest.split_to(size)
+    }
+}
+
 /// The encodings that depend on whether a version is flexible.
 #[derive(Clone, Copy)]
 pub(crate) struct Layout {
@@ -185,17 +234,29 @@ impl Layout {
     }
 }
 
-pub(crate) fn put_varint(out: &mut Vec<u8>, mut value: u64) {
+pub(crate) fn put_varint(out: &mut impl BufMut, mut value: u64) {
     while value >= 0x80 {
-        out.push(value as u8 | 0x80);
+        out.put_u8(value as u8 | 0x80);
         value >>= 7;
     }
-    out.push(value as u8);
+    out.put_u8(value as u8);
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_message_of_too_many_fields_is_refused() {
+        let decode = |count: usize| {
+            let mut frame = BytesMut::new();
+            frame.put_i32(count as i32);
+            frame.put_bytes(0, 2 * count);
+            Reader::new(frame).message::<kafka_protocol::messages::DeleteGroupsRequest>(0)
+        };
+        assert_eq!(decode(MAX_ENTRIES).unwrap().groups_names.len(), MAX_ENTRIES);
+        assert!(decode(MAX_FIELDS + 1).unwrap_err().to_string().contains("more than 262144 fields"));
+    }
 
     #[test]
     fn counts_are_checked_before_anything_is_reserved() {

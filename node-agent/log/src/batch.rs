@@ -55,6 +55,23 @@ pub struct Header {
 }
 
 impl Header {
+    /// For [`seal`]: one record for each offset from 0 on, with no producer.
+    pub fn new(records: u32, timestamp: i64) -> Self {
+        Self {
+            base_offset: Offset(0),
+            end_offset: Offset(records.into()),
+            size: HEADER_BYTES,
+            leader_epoch: 0,
+            attributes: 0,
+            base_timestamp: timestamp,
+            max_timestamp: timestamp,
+            producer_id: -1,
+            producer_epoch: -1,
+            base_sequence: -1,
+            record_count: records.cast_signed(),
+        }
+    }
+
     /// The header of the first batch, all of which must be in `bytes`. Checks magic and sizes, not the CRC.
     pub fn parse(bytes: &[u8]) -> Result<Self, BatchError> {
         let header = Self::peek(bytes)?;
@@ -132,16 +149,24 @@ pub fn begin(capacity: usize) -> BytesMut {
 
 /// Seals a batch from `begin` that takes `offsets` offsets, at least one, and has no producer.
 pub fn finish(batch: &mut [u8], offsets: u32, timestamp: i64) {
+    seal(batch, &Header::new(offsets, timestamp));
+}
+
+/// Writes all of `header` but its size, which is that of `batch`, and then the CRC.
+pub fn seal(batch: &mut [u8], header: &Header) {
     let length = i32::try_from(batch.len() - LEADER_EPOCH).expect("a batch is smaller than 2 GiB");
-    let last_delta = offsets.checked_sub(1).expect("a batch takes at least one offset");
+    let last_delta = (header.end_offset - header.base_offset).checked_sub(1).and_then(|it| i32::try_from(it).ok());
+    stamp(batch, header.base_offset, header.leader_epoch);
     put(batch, LENGTH, &length.to_be_bytes());
     batch[MAGIC_BYTE] = MAGIC;
-    put(batch, LAST_OFFSET_DELTA, &last_delta.to_be_bytes());
-    put(batch, BASE_TIMESTAMP, &timestamp.to_be_bytes());
-    put(batch, MAX_TIMESTAMP, &timestamp.to_be_bytes());
-    // -1 in the producer's id, epoch and sequence.
-    batch[PRODUCER_ID..RECORD_COUNT].fill(0xff);
-    put(batch, RECORD_COUNT, &offsets.to_be_bytes());
+    put(batch, ATTRIBUTES, &header.attributes.to_be_bytes());
+    put(batch, LAST_OFFSET_DELTA, &last_delta.expect("a batch takes 1 to 2^31 offsets").to_be_bytes());
+    put(batch, BASE_TIMESTAMP, &header.base_timestamp.to_be_bytes());
+    put(batch, MAX_TIMESTAMP, &header.max_timestamp.to_be_bytes());
+    put(batch, PRODUCER_ID, &header.producer_id.to_be_bytes());
+    put(batch, PRODUCER_EPOCH, &header.producer_epoch.to_be_bytes());
+    put(batch, BASE_SEQUENCE, &header.base_sequence.to_be_bytes());
+    put(batch, RECORD_COUNT, &header.record_count.to_be_bytes());
     reseal(batch);
 }
 

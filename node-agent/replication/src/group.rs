@@ -197,6 +197,11 @@ impl Locked<'_> {
         self.inner.replica.commit()
     }
 
+    /// The first offset that clients may read. It can lie inside a segment, or inside a batch.
+    pub fn floor(&self) -> Offset {
+        self.inner.storage.log.start()
+    }
+
     /// Trimming the log past this offset costs a follower a snapshot, or spoils the one that it is being sent.
     pub fn needed_from(&self) -> Offset {
         self.inner.replica.needed_from()

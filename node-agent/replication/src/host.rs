@@ -16,6 +16,7 @@ use ballast_log::{Disk, Recovered};
 use bytes::Bytes;
 use parking_lot::{Mutex, RwLock};
 use rustc_hash::{FxHashMap, FxHashSet};
+use serde::{Deserialize, Serialize};
 use tokio::net::TcpListener;
 use tokio::sync::{SetOnce, mpsc, watch};
 use tokio::task::{JoinSet, spawn_blocking};
@@ -51,6 +52,13 @@ pub(crate) struct Services {
     pub(crate) chores: mpsc::UnboundedSender<Chore>,
 }
 
+/// The part of another agent that a call is for.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum Callee {
+    Shards,
+    Broker,
+}
+
 type CallHandler = Box<dyn Fn(Bytes) -> Pin<Box<dyn Future<Output = Bytes> + Send>> + Send + Sync>;
 
 pub struct Host {
@@ -62,7 +70,8 @@ pub struct Host {
     groups: RwLock<FxHashMap<GroupId, Arc<Group>>>,
     /// Held while replicas are created, so that no group gets two.
     placing: Mutex<()>,
-    call_handler: SetOnce<CallHandler>,
+    /// By [`Callee`].
+    call_handlers: [SetOnce<CallHandler>; 2],
     /// Until [`Self::run`] takes it.
     chores: Mutex<Option<mpsc::UnboundedReceiver<Chore>>>,
 }
@@ -86,7 +95,7 @@ impl Host {
             catalog: watch::Sender::default(),
             groups: RwLock::default(),
             placing: Mutex::new(()),
-            call_handler: SetOnce::new(),
+            call_handlers: Default::default(),
             chores: Mutex::new(Some(chores)),
         };
         recovered.into_iter().try_for_each(|recovered| host.recover(recovered))?;
@@ -148,19 +157,20 @@ impl Host {
     }
 
     /// Has `node`'s handler answer a request. There is no timeout but the link's own.
-    pub async fn call(&self, node: NodeId, request: Bytes) -> Result<Bytes, CallError> {
-        self.services.peers.get(node).call(Service::Application, request).await
+    pub async fn call(&self, node: NodeId, callee: Callee, request: Bytes) -> Result<Bytes, CallError> {
+        self.services.peers.get(node).call(Service::Application(callee), request).await
     }
 
     pub fn serve_calls(
         &self,
+        callee: Callee,
         handler: impl Fn(Bytes) -> Pin<Box<dyn Future<Output = Bytes> + Send>> + Send + Sync + 'static,
     ) {
-        assert!(self.call_handler.set(Box::new(handler)).is_ok(), "a host has one call handler");
+        assert!(self.call_handlers[callee as usize].set(Box::new(handler)).is_ok(), "a callee has one handler");
     }
 
-    pub(crate) async fn handle_call(&self, request: Bytes) -> Bytes {
-        self.call_handler.wait().await(request).await
+    pub(crate) async fn handle_call(&self, callee: Callee, request: Bytes) -> Bytes {
+        self.call_handlers[callee as usize].wait().await(request).await
     }
 
     pub(crate) fn groups(&self) -> Vec<Arc<Group>> {

@@ -18,7 +18,7 @@ mod storage;
 mod waiters;
 
 pub use group::{Group, Locked};
-pub use host::{Host, HostOptions};
+pub use host::{Callee, Host, HostOptions};
 pub use leaders::Leader;
 pub use machine::{Machine, Machines, SnapshotSink, SnapshotSource};
 pub use peers::CallError;

@@ -15,6 +15,7 @@ use tokio::task::JoinSet;
 use tokio::time::sleep;
 use tracing::{debug, info};
 
+use crate::host::Callee;
 use crate::leaders::Advert;
 use crate::peers::Peer;
 use crate::protocol::Message;
@@ -38,7 +39,7 @@ pub(crate) enum Call {
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Service {
     /// The handler given to [`Host::serve_calls`].
-    Application,
+    Application(Callee),
     Snapshot(snapshot::Step),
 }
 
@@ -188,7 +189,7 @@ impl Link {
 
     async fn serve(self, id: u64, service: Service, request: Bytes) {
         let answer = match service {
-            Service::Application => self.host.handle_call(request).await,
+            Service::Application(callee) => self.host.handle_call(callee, request).await,
             Service::Snapshot(step) => snapshot::receive(&self.host, self.peer.clone(), step, request).await,
         };
         self.peer.calls.push(&Call::Answer(id), answer);

@@ -21,6 +21,11 @@ pub trait Machine: Any + Send {
     /// The commit offset rose. Those who wait for it wake afterwards.
     fn committed(&mut self, commit: Offset, log: &mut Log) -> io::Result<()>;
 
+    /// The log is about to lose its entries below `floor`, which is committed.
+    fn will_trim(&mut self, _floor: Offset, _log: &mut Log) -> io::Result<()> {
+        Ok(())
+    }
+
     /// How much committed state it holds outside the log. A log that ends before this is emptied to start here.
     fn applied(&self) -> Offset;
 

@@ -5,7 +5,7 @@ use std::pin::Pin;
 use ballast_control::catalog::Shard;
 use ballast_control::{NodeId, OwnerId};
 use ballast_query::{Code, Error};
-use ballast_replication::{CallError, Host};
+use ballast_replication::{CallError, Callee, Host};
 use bytes::Bytes;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -86,7 +86,7 @@ fn leader(host: &Host, shard: OwnerId) -> Result<NodeId, Failure> {
 
 /// The reply has the version of the request.
 async fn call<T: DeserializeOwned>(host: &Host, node: NodeId, call: Call<&Read, &Write>) -> Result<T, Failure> {
-    match host.call(node, encode(&(FORMAT_VERSION, call)).into()).await {
+    match host.call(node, Callee::Shards, encode(&(FORMAT_VERSION, call)).into()).await {
         Ok(reply) => decode(&reply).unwrap_or(Err(Failure::Unknown)),
         Err(CallError::NotSent) => Err(Failure::Unavailable),
         Err(CallError::Lost) => Err(Failure::Unknown),

@@ -33,7 +33,7 @@ use std::sync::{Arc, OnceLock, Weak};
 
 use ballast_control::{GroupId, ReplicaId};
 use ballast_log::Log;
-use ballast_replication::{Group, Host, Machine, Machines};
+use ballast_replication::{Callee, Group, Host, Machine, Machines};
 use parking_lot::Mutex;
 
 use crate::budget::Budget;
@@ -85,7 +85,7 @@ impl Shards {
     pub fn attach(self: &Arc<Self>, host: Arc<Host>) {
         upkeep::start(self, &host);
         let (shards, callee) = (self.clone(), host.clone());
-        host.serve_calls(move |request| {
+        host.serve_calls(Callee::Shards, move |request| {
             let (shards, host) = (shards.clone(), callee.clone());
             Box::pin(async move { shards.answer(&host, &request).await })
         });

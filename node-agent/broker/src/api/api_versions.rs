@@ -6,7 +6,7 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::api_versions_response::ApiVersion;
 use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, ApiVersionsResponse};
 
-use super::{APIS, Api, Call};
+use super::{Api, Call};
 use crate::connection::Output;
 use crate::error::Hangup;
 use crate::wire::Reader;
@@ -19,7 +19,7 @@ pub(super) fn answer(call: Call, body: Reader) -> Result<Output, Hangup> {
         return Call { version: 0, ..call }.reply(&refusal.with_api_keys(vec![advertised(own)]));
     }
     call.decode::<ApiVersionsRequest>(body)?;
-    call.reply(&ApiVersionsResponse::default().with_api_keys(APIS.iter().map(advertised).collect()))
+    call.reply(&ApiVersionsResponse::default().with_api_keys(Api::all().map(advertised).collect()))
 }
 
 fn advertised(api: &Api) -> ApiVersion {
@@ -47,7 +47,7 @@ mod tests {
         assert_eq!(ask(5, 0), (35, vec![(18, 0, 4)]));
         for version in 0..=4 {
             let (code, apis) = ask(version, version);
-            assert_eq!((code, apis[0], apis.len()), (0, (0, 0, 13), APIS.len()));
+            assert_eq!((code, apis[0], apis.len()), (0, (0, 0, 13), Api::all().count()));
         }
     }
 }

@@ -1,50 +1,61 @@
 //! FindCoordinator, v0-6.
 //!
-//! A consumer with a `group.id` reads its committed offsets before it starts, even if it assigns its own partitions,
-//! so each node names itself for every group. Joining and committing are not advertised, and clients report that by
-//! name. Any other kind of coordinator is refused with the cause. Older librdkafka uses lz4 only if v0 is advertised.
+//! The reply waits briefly for a running election. Share groups are refused, with the cause.
 
-use kafka_protocol::ResponseError;
+use ballast_control::GroupId;
+use ballast_control::catalog::Catalog;
+use ballast_control::settings::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
+use kafka_protocol::ResponseError::{CoordinatorNotAvailable, InvalidRequest};
 use kafka_protocol::messages::find_coordinator_response::Coordinator;
 use kafka_protocol::messages::{FindCoordinatorRequest, FindCoordinatorResponse};
 
-use super::{Call, NO_TRANSACTIONS};
+use super::Asked;
 use crate::Broker;
 use crate::connection::Output;
-use crate::error::Hangup;
-use crate::wire::Reader;
+use crate::error::{Failure, Hangup};
+use crate::ledger::partition_of;
 
 const GROUP: i8 = 0;
 const TRANSACTION: i8 = 1;
 
-pub(super) fn answer(broker: &Broker, call: Call, body: Reader) -> Result<Output, Hangup> {
+pub(super) async fn answer(Asked { broker, call, body, .. }: Asked<'_>) -> Result<Output, Hangup> {
     let request: FindCoordinatorRequest = call.decode(body)?;
-    let refusal = |cause: &'static str| {
-        let nobody = Coordinator::default().with_node_id((-1).into()).with_port(-1);
-        nobody.with_error_code(ResponseError::UnsupportedVersion.code()).with_error_message(Some(cause.into()))
+    let keys = if call.version >= 4 { request.coordinator_keys } else { vec![request.key] };
+    let catalog = broker.host.catalog();
+    let partition = |key: &str| match request.key_type {
+        GROUP => Ok(partition_of(&catalog, OFFSETS_TOPIC, key)?),
+        TRANSACTION => Ok(partition_of(&catalog, TRANSACTIONS_TOPIC, key)?),
+        _ => Err(Failure::new(InvalidRequest, "Ballast has coordinators for consumer groups and transactions only")),
     };
-    let found = match request.key_type {
-        GROUP => {
-            let catalog = broker.host.catalog();
-            let node = catalog.node(broker.host.node()).ok_or(Hangup::NotReady)?;
-            Coordinator::default()
-                .with_node_id((node.id.0 as i32).into())
-                .with_host(node.client_host.clone().into())
-                .with_port(node.kafka_port.into())
-        }
-        TRANSACTION => refusal(NO_TRANSACTIONS),
-        _ => refusal("Ballast does not support share groups"),
-    };
+    broker.leaders.await_elections(keys.iter().flat_map(|key| partition(key)).collect()).await;
+
+    let mut found = keys.into_iter().map(|key| {
+        let coordinator = partition(&key).and_then(|partition| leader(broker, &catalog, partition));
+        coordinator.unwrap_or_else(nobody).with_key(key)
+    });
     let response = FindCoordinatorResponse::default();
-    call.reply(&if call.version >= 4 {
-        response
-            .with_coordinators(request.coordinator_keys.into_iter().map(|key| found.clone().with_key(key)).collect())
-    } else {
-        response
-            .with_error_code(found.error_code)
-            .with_error_message(found.error_message)
-            .with_node_id(found.node_id)
-            .with_host(found.host)
-            .with_port(found.port)
+    call.reply(&match (call.version < 4).then(|| found.next()).flatten() {
+        None => response.with_coordinators(found.collect()),
+        Some(only) => response
+            .with_error_code(only.error_code)
+            .with_error_message(only.error_message)
+            .with_node_id(only.node_id)
+            .with_host(only.host)
+            .with_port(only.port),
     })
+}
+
+fn leader(broker: &Broker, catalog: &Catalog, partition: GroupId) -> Result<Coordinator, Failure> {
+    let node = broker.leaders.of(partition).ok().and_then(|leader| catalog.node(leader.node));
+    let node = node.ok_or(CoordinatorNotAvailable)?;
+    Ok(Coordinator::default()
+        .with_node_id((node.id.0 as i32).into())
+        .with_host(node.client_host.clone().into())
+        .with_port(node.kafka_port.into())
+        .with_error_message(None))
+}
+
+fn nobody(failure: Failure) -> Coordinator {
+    let nobody = Coordinator::default().with_node_id((-1).into()).with_port(-1);
+    nobody.with_error_code(failure.code.code()).with_error_message(failure.cause.map(Into::into))
 }

@@ -14,7 +14,7 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::ListOffsetsResponse;
 use kafka_protocol::messages::list_offsets_response::{ListOffsetsPartitionResponse, ListOffsetsTopicResponse};
 
-use super::{Call, as_leader};
+use super::{Asked, Call, as_leader};
 use crate::connection::Output;
 use crate::error::{Hangup, storage_error, unreadable};
 use crate::partition::epochs;
@@ -71,7 +71,7 @@ fn decode(Call { version, .. }: Call, mut body: Reader) -> Result<ByTopic<Questi
     })
 }
 
-pub(super) async fn answer(broker: &Broker, call: Call, body: Reader) -> Result<Output, Hangup> {
+pub(super) async fn answer(Asked { broker, call, body, .. }: Asked<'_>) -> Result<Output, Hangup> {
     let request = decode(call, body)?;
     let known = broker.topics()?;
     let mut mentions = HashMap::<_, u32>::new();

@@ -13,7 +13,7 @@ use kafka_protocol::messages::metadata_response::{
 };
 use kafka_protocol::messages::{BrokerId, MetadataResponse, TopicName};
 
-use super::Call;
+use super::{Asked, Call};
 use crate::Broker;
 use crate::connection::Output;
 use crate::error::Hangup;
@@ -55,7 +55,7 @@ fn decode(Call { version, .. }: Call, mut body: Reader) -> Result<Request, Hangu
     })
 }
 
-pub(super) async fn answer(broker: &Broker, call: Call, body: Reader) -> Result<Output, Hangup> {
+pub(super) async fn answer(Asked { broker, call, body, .. }: Asked<'_>) -> Result<Output, Hangup> {
     let request = decode(call, body)?;
     let known = broker.topics()?;
     let topics: Vec<_> = match &request.topics {

@@ -1,19 +1,23 @@
-//! The APIs that are served, and the way from a frame to its handler. A new API is a file, a row in [`APIS`] and an
-//! arm in [`Session::answer`].
+//! The APIs that are served, and the way from a frame to its handler. A new API is a file and a row in its area's
+//! table.
 
+mod admin;
 mod api_versions;
+mod cluster;
+mod delete_records;
 mod fetch;
 mod find_coordinator;
-mod init_producer_id;
+mod groups;
 mod list_offsets;
 mod metadata;
-mod offset_fetch;
 mod offset_for_leader_epoch;
 mod produce;
 #[cfg(test)]
 mod samples;
+mod transactions;
 
 use std::future::ready;
+use std::net::IpAddr;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
@@ -25,43 +29,64 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::ApiKey;
 use kafka_protocol::protocol::{Decodable, Encodable};
 
+pub(crate) use self::fetch::Sessions as FetchSessions;
 use crate::Broker;
 use crate::connection::{Account, Output};
 use crate::error::Hangup;
 use crate::partition::epochs;
 use crate::wire::Reader;
 
-pub(crate) const NO_TRANSACTIONS: &str = "Ballast does not support transactions";
 pub(crate) const MAX_FRAME_BYTES: usize = 100 << 20;
-/// For requests that list partitions. [`Reader`] bounds what they decode to.
+/// For every request but Produce. [`Reader`] bounds what they decode to.
 const LIST_FRAME_BYTES: usize = 2 << 20;
-/// For requests that `kafka-protocol` decodes, which may take a hundred times their size.
-const SMALL_FRAME_BYTES: usize = 64 << 10;
+
+/// What runs before it returns precedes the connection's next request, and may precede earlier replies.
+type Handler = for<'a> fn(Asked<'a>) -> Reply<'a>;
 
 pub(crate) struct Api {
     key: ApiKey,
     versions: RangeInclusive<i16>,
-    pub(crate) max_frame_bytes: usize,
+    /// `None` for Produce, which [`Session::accept`] takes itself.
+    handler: Option<Handler>,
 }
 
-static APIS: [Api; 9] = [
-    Api { key: ApiKey::Produce, versions: 3..=13, max_frame_bytes: MAX_FRAME_BYTES },
-    Api { key: ApiKey::Fetch, versions: 4..=18, max_frame_bytes: LIST_FRAME_BYTES },
-    Api { key: ApiKey::ListOffsets, versions: 1..=11, max_frame_bytes: LIST_FRAME_BYTES },
-    Api { key: ApiKey::Metadata, versions: 0..=13, max_frame_bytes: LIST_FRAME_BYTES },
-    Api { key: ApiKey::OffsetFetch, versions: 1..=9, max_frame_bytes: SMALL_FRAME_BYTES },
-    Api { key: ApiKey::FindCoordinator, versions: 0..=6, max_frame_bytes: SMALL_FRAME_BYTES },
-    Api { key: ApiKey::ApiVersions, versions: 0..=4, max_frame_bytes: SMALL_FRAME_BYTES },
-    Api { key: ApiKey::InitProducerId, versions: 0..=5, max_frame_bytes: SMALL_FRAME_BYTES },
-    Api { key: ApiKey::OffsetForLeaderEpoch, versions: 2..=4, max_frame_bytes: LIST_FRAME_BYTES },
+static DATA: &[Api] = &[
+    Api { key: ApiKey::Produce, versions: 3..=13, handler: None },
+    Api::new(ApiKey::Fetch, 4..=18, |asked| Box::pin(fetch::answer(asked))),
+    Api::new(ApiKey::ListOffsets, 1..=11, |asked| Box::pin(list_offsets::answer(asked))),
+    Api::new(ApiKey::Metadata, 0..=13, |asked| Box::pin(metadata::answer(asked))),
+    Api::new(ApiKey::FindCoordinator, 0..=6, |asked| Box::pin(find_coordinator::answer(asked))),
+    Api::new(ApiKey::ApiVersions, 0..=4, |asked| Box::pin(ready(api_versions::answer(asked.call, asked.body)))),
+    Api::new(ApiKey::OffsetForLeaderEpoch, 2..=4, |asked| Box::pin(offset_for_leader_epoch::answer(asked))),
 ];
 
 impl Api {
+    const fn new(key: ApiKey, versions: RangeInclusive<i16>, handler: Handler) -> Self {
+        Self { key, versions, handler: Some(handler) }
+    }
+
+    fn all() -> impl Iterator<Item = &'static Self> {
+        [DATA, groups::APIS, transactions::APIS, admin::APIS, cluster::APIS, delete_records::APIS].into_iter().flatten()
+    }
+
     /// ApiVersions is found at any version, since its answer is how a client learns the right one.
     pub(crate) fn find(key: i16, version: i16) -> Result<&'static Self, Hangup> {
         let serves = |api: &&Self| api.versions.contains(&version) || api.key == ApiKey::ApiVersions;
-        APIS.iter().find(|api| api.key as i16 == key).filter(serves).ok_or(Hangup::Unsupported { key, version })
+        Self::all().find(|api| api.key as i16 == key).filter(serves).ok_or(Hangup::Unsupported { key, version })
     }
+
+    pub(crate) fn max_frame_bytes(&self) -> usize {
+        if self.key == ApiKey::Produce { MAX_FRAME_BYTES } else { LIST_FRAME_BYTES }
+    }
+}
+
+/// One request. Its bytes are slices of a shared buffer, so whatever outlives the reply must be copied.
+struct Asked<'a> {
+    broker: &'a Arc<Broker>,
+    account: &'a Account,
+    address: IpAddr,
+    call: Call,
+    body: Reader,
 }
 
 /// Polled only once all earlier replies of its connection are ready.
@@ -82,7 +107,7 @@ impl Call {
         let (_key, version, correlation_id) = (reader.i16()?, reader.i16()?, reader.i32()?);
         let call = Self { key: api.key, version, correlation_id };
         if api.versions.contains(&version) {
-            let _client_id = reader.raw_string()?;
+            reader.client_id = reader.raw_string()?.unwrap_or_default().freeze();
             reader.flexible = call.is_flexible();
             reader.tags()?;
         }
@@ -93,8 +118,8 @@ impl Call {
         self.key.request_header_version(self.version) >= 2
     }
 
-    fn decode<T: Decodable>(self, mut body: Reader) -> Result<T, Hangup> {
-        T::decode(body.rest(), self.version).map_err(|error| Hangup::Malformed(error.to_string()))
+    fn decode<T: Decodable>(self, body: Reader) -> Result<T, Hangup> {
+        body.message(self.version)
     }
 
     /// A reply with the body that `write` adds.
@@ -122,40 +147,25 @@ impl Call {
 
 /// What lasts from one request of a connection to the next.
 pub(crate) struct Session<'a> {
-    broker: &'a Broker,
-    account: &'a Arc<Account>,
+    broker: &'a Arc<Broker>,
+    account: &'a Account,
+    address: IpAddr,
     refusals: produce::Refusals,
 }
 
 impl<'a> Session<'a> {
-    pub(crate) fn new(broker: &'a Broker, account: &'a Arc<Account>) -> Self {
-        Self { broker, account, refusals: Default::default() }
+    pub(crate) fn new(broker: &'a Arc<Broker>, account: &'a Account, address: IpAddr) -> Self {
+        Self { broker, account, address, refusals: Default::default() }
     }
 
-    /// Does the part of a request that must precede the next one, which is only ever appending.
+    /// Does the part of a request that must precede the next one.
     pub(crate) async fn accept(&mut self, api: &Api, frame: BytesMut) -> Result<Option<Reply<'a>>, Hangup> {
         let (call, body) = Call::read(api, frame)?;
-        match call.key {
-            ApiKey::Produce => produce::accept(self.broker, &mut self.refusals, call, body).await,
-            _ => self.answer(call, body).map(Some),
+        let Self { broker, account, address, .. } = *self;
+        match api.handler {
+            Some(handler) => Ok(Some(handler(Asked { broker, account, address, call, body }))),
+            None => produce::accept(broker, &mut self.refusals, call, body).await,
         }
-    }
-
-    fn answer(&self, call: Call, body: Reader) -> Result<Reply<'a>, Hangup> {
-        let broker = self.broker;
-        Ok(match call.key {
-            ApiKey::Fetch => Box::pin(fetch::answer(broker, self.account, call, body)),
-            ApiKey::ListOffsets => Box::pin(list_offsets::answer(broker, call, body)),
-            ApiKey::Metadata => Box::pin(metadata::answer(broker, call, body)),
-            ApiKey::OffsetFetch => Box::pin(async move { offset_fetch::answer(call, body) }),
-            ApiKey::FindCoordinator => Box::pin(async move { find_coordinator::answer(broker, call, body) }),
-            ApiKey::ApiVersions => Box::pin(ready(api_versions::answer(call, body))),
-            ApiKey::InitProducerId => Box::pin(ready(init_producer_id::answer(call, body))),
-            ApiKey::OffsetForLeaderEpoch => {
-                Box::pin(async move { offset_for_leader_epoch::answer(broker, call, body) })
-            }
-            key => return Err(Hangup::Unsupported { key: key as i16, version: call.version }),
-        })
     }
 }
 

@@ -3,8 +3,7 @@
 use kafka_protocol::messages::OffsetForLeaderEpochResponse;
 use kafka_protocol::messages::offset_for_leader_epoch_response::{EpochEndOffset, OffsetForLeaderTopicResult};
 
-use super::{Call, as_leader};
-use crate::Broker;
+use super::{Asked, Call, as_leader};
 use crate::connection::Output;
 use crate::error::Hangup;
 use crate::partition::epochs;
@@ -26,7 +25,7 @@ fn decode(call: Call, mut body: Reader) -> Result<ByTopic<Question>, Hangup> {
     })
 }
 
-pub(super) fn answer(broker: &Broker, call: Call, body: Reader) -> Result<Output, Hangup> {
+pub(super) async fn answer(Asked { broker, call, body, .. }: Asked<'_>) -> Result<Output, Hangup> {
     let known = broker.topics()?;
     let topics = decode(call, body)?.into_iter().map(|(key, questions)| {
         let partitions = questions.into_iter().map(|question| {

@@ -4,13 +4,13 @@ use bytes::{Buf, Bytes, BytesMut};
 use kafka_protocol::messages::{ApiKey, RequestHeader};
 use kafka_protocol::protocol::{Decodable, Encodable, Request};
 
-use super::{APIS, Api, Call};
+use super::{Api, Call};
 use crate::connection::Output;
 use crate::error::Hangup;
 use crate::wire::Reader;
 
 pub(super) fn versions(key: ApiKey) -> impl Iterator<Item = i16> {
-    APIS.iter().find(|api| api.key == key).unwrap().versions.clone()
+    Api::all().find(|api| api.key == key).unwrap().versions.clone()
 }
 
 fn frame<R: Request>(request: &R, version: i16) -> BytesMut {

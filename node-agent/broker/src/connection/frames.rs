@@ -53,7 +53,7 @@ impl<'a, R: AsyncRead + Unpin> Frames<'a, R> {
         self.read_prefix(PREFIX_BYTES).await?;
         let mut prefix = &self.buffer[4..];
         let api = Api::find(prefix.get_i16(), prefix.get_i16())?;
-        within(length, api.max_frame_bytes)?;
+        within(length, api.max_frame_bytes())?;
 
         let size = 4 + length;
         let mut charge = self.account.charge();

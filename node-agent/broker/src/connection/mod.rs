@@ -8,6 +8,7 @@ mod output;
 use std::collections::VecDeque;
 use std::convert::Infallible;
 use std::future::poll_fn;
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::task::Poll;
 
@@ -80,7 +81,12 @@ impl<'a> Pipeline<'a> {
     }
 }
 
-pub(crate) async fn run(mut socket: TcpStream, broker: &Broker, account: &Arc<Account>) -> Hangup {
+pub(crate) async fn run(
+    mut socket: TcpStream,
+    address: IpAddr,
+    broker: &Arc<Broker>,
+    account: &Arc<Account>,
+) -> Hangup {
     let keep_alive = rustix::net::sockopt::set_socket_keepalive(&socket, true).map_err(Into::into);
     if let Err(error) = socket.set_nodelay(true).and(keep_alive) {
         return error.into();
@@ -90,7 +96,7 @@ pub(crate) async fn run(mut socket: TcpStream, broker: &Broker, account: &Arc<Ac
     // The order matters: `reply` is polled after each turn of `read`, so a push needs no wake-up.
     let Err(hangup) = tokio::select! {
         biased;
-        ended = read(input, broker, account, &pipeline) => ended,
+        ended = read(input, Session::new(broker, account, address), account, &pipeline) => ended,
         ended = reply(output.as_ref(), account, &pipeline) => ended,
     };
     hangup
@@ -98,12 +104,11 @@ pub(crate) async fn run(mut socket: TcpStream, broker: &Broker, account: &Arc<Ac
 
 async fn read<'a>(
     socket: ReadHalf<'_>,
-    broker: &'a Broker,
+    mut session: Session<'a>,
     account: &'a Arc<Account>,
     pipeline: &Pipeline<'a>,
 ) -> Result<Infallible, Hangup> {
     let mut frames = Frames::new(socket, account);
-    let mut session = Session::new(broker, account);
     loop {
         pipeline.room(account).await;
         let frame = frames.next().await?;

@@ -5,6 +5,7 @@ mod producers;
 
 use std::any::Any;
 use std::io;
+use std::ops::Range;
 use std::sync::Weak;
 
 use ballast_control::{GroupId, Offset, ReplicaId, envelope};
@@ -31,6 +32,13 @@ impl Machines for Partitions {
     fn open(&self, id: GroupId, _: ReplicaId, log: &mut Log, _: Weak<Group>) -> io::Result<Box<dyn Machine>> {
         Ok(Box::new(Partition::load(id, log)?))
     }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Aborted {
+    pub(crate) producer_id: i64,
+    pub(crate) first: Offset,
+    pub(crate) marker: Offset,
 }
 
 pub(crate) struct Partition {
@@ -70,6 +78,21 @@ impl Partition {
         self.producers.append(header, now);
         self.since_checkpoint.batches += 1;
         self.since_checkpoint.bytes += header.size;
+    }
+
+    /// The last stable offset: below it, every transaction's outcome is committed.
+    pub(crate) fn last_stable(&self, commit: Offset) -> Offset {
+        commit
+    }
+
+    /// The aborted transactions that overlap `range`, which ends at or below the last stable offset, by first offset.
+    pub(crate) fn aborted(&mut self, _range: Range<Offset>, _log: &mut Log) -> io::Result<Vec<Aborted>> {
+        Ok(Vec::new())
+    }
+
+    /// Whether compaction must keep this batch's header, since a replica that copies the log learns a producer from it.
+    pub(crate) fn needs_header(&self, header: &Header) -> bool {
+        header.producer_id >= 0
     }
 
     /// Whether a producer's batch may be appended now.

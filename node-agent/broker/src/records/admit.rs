@@ -2,18 +2,11 @@
 
 use ballast_log::batch::{self, BatchError, Header};
 use bytes::BytesMut;
-use kafka_protocol::ResponseError::{
-    CorruptMessage, InvalidRecord, InvalidTimestamp, InvalidTxnState, MessageTooLarge,
-};
+use kafka_protocol::ResponseError::{CorruptMessage, InvalidRecord, InvalidTimestamp, MessageTooLarge};
 
-use super::{LOG_APPEND_TIME, MAX_EXPANDED_BYTES, TOO_LARGE, Times, survey};
+use super::{CONTROL, LOG_APPEND_TIME, MAX_EXPANDED_BYTES, TOO_LARGE, TRANSACTIONAL, Times, survey};
 use crate::error::Failure;
-use crate::topics::Settings;
-
-const TRANSACTIONAL: i16 = 1 << 4;
-const CONTROL: i16 = 1 << 5;
-const ATTRIBUTES_POSITION: usize = 21;
-const MAX_TIMESTAMP_POSITION: usize = 35;
+use crate::settings::Settings;
 
 /// The header of `records`, which must be exactly one batch.
 pub(crate) fn envelope(records: &[u8]) -> Result<Header, Failure> {
@@ -57,9 +50,7 @@ pub(crate) async fn admit(
     };
     if stamped != (header.attributes, header.max_timestamp) {
         (header.attributes, header.max_timestamp) = stamped;
-        batch[ATTRIBUTES_POSITION..][..2].copy_from_slice(&header.attributes.to_be_bytes());
-        batch[MAX_TIMESTAMP_POSITION..][..8].copy_from_slice(&header.max_timestamp.to_be_bytes());
-        batch::reseal(&mut batch);
+        batch::seal(&mut batch, &header);
     }
     Ok((header, batch))
 }
@@ -67,8 +58,8 @@ pub(crate) async fn admit(
 fn check_header(header: &Header) -> Result<(), Failure> {
     let (code, cause) = if header.attributes & CONTROL != 0 {
         (InvalidRecord, "clients may not write control batches")
-    } else if header.attributes & TRANSACTIONAL != 0 {
-        (InvalidTxnState, crate::api::NO_TRANSACTIONS)
+    } else if header.attributes & TRANSACTIONAL != 0 && header.producer_id < 0 {
+        (InvalidRecord, "a transactional batch needs a producer id")
     } else if header.attributes & LOG_APPEND_TIME != 0 {
         (InvalidTimestamp, "producers may not set the timestamp type LogAppendTime")
     } else if header.base_offset.0 != 0 {
@@ -152,7 +143,7 @@ mod tests {
             ("old format", |batch| batch[16] = 1, InvalidRecord),
             ("flipped bit", |batch| batch[70] ^= 1, CorruptMessage),
             ("control", |batch| patch(batch, 22, &[0x20]), InvalidRecord),
-            ("transactional", |batch| patch(batch, 22, &[0x10]), InvalidTxnState),
+            ("transactional", |batch| patch(batch, 22, &[0x10]), InvalidRecord),
             ("unknown codec", |batch| patch(batch, 22, &[5]), InvalidRecord),
             ("offset range", |batch| patch(batch, 26, &[7]), InvalidRecord),
             ("no sequence", |batch| patch(batch, 43, &[0]), InvalidRecord),

@@ -2,6 +2,7 @@
 
 mod admit;
 mod codec;
+mod plain;
 #[cfg(test)]
 pub(crate) mod samples;
 
@@ -10,6 +11,7 @@ use std::io::{self, BufRead};
 pub(crate) use admit::{admit, envelope};
 use ballast_log::batch::{HEADER_BYTES, Header};
 pub(crate) use codec::Codec;
+pub(crate) use plain::{Builder, Record, marker, plain_records};
 use tokio::sync::Semaphore;
 
 /// The most that a batch may expand to.
@@ -18,6 +20,8 @@ const MAX_EXPANDED_BYTES: usize = 100 << 20;
 const INLINE_BYTES: usize = 4 << 20;
 const TOO_LARGE: io::ErrorKind = io::ErrorKind::QuotaExceeded;
 const LOG_APPEND_TIME: i16 = 1 << 3;
+pub(crate) const TRANSACTIONAL: i16 = 1 << 4;
+pub(crate) const CONTROL: i16 = 1 << 5;
 
 /// Large batches expand one at a time, since a decoder may hold as much as it has put out.
 static LARGE_EXPANSION: Semaphore = Semaphore::const_new(1);

@@ -19,14 +19,13 @@ use response::{Fetched, Records, Response};
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout_at};
 
-use super::{Call, as_leader};
+use super::{Asked, as_leader};
 use crate::Broker;
-use crate::connection::{Account, Output};
+use crate::connection::Output;
 use crate::error::{Hangup, unreadable};
 use crate::leaders::hinted_nodes;
 use crate::partition::epochs;
 use crate::topics::Topics;
-use crate::wire::Reader;
 
 const MAX_WAIT: Duration = Duration::from_secs(30);
 /// Kafka's `fetch.max.bytes`.
@@ -37,7 +36,10 @@ const MAX_COPIED_BYTES: usize = 1 << 20;
 /// Each keeps a file open until it is sent.
 const MAX_SPANS: usize = 128;
 
-pub(super) async fn answer(broker: &Broker, account: &Account, call: Call, body: Reader) -> Result<Output, Hangup> {
+#[derive(Default)]
+pub(crate) struct Sessions {}
+
+pub(super) async fn answer(Asked { broker, account, call, body, .. }: Asked<'_>) -> Result<Output, Hangup> {
     let request = request::decode(call, body)?;
     if request.is_incremental {
         return Response { error: Some(ResponseError::FetchSessionIdNotFound), ..Default::default() }.encode(call);

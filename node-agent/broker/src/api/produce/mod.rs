@@ -19,7 +19,7 @@ use kafka_protocol::messages::produce_response::{
 pub(super) use refusals::Refusals;
 use tokio::time::{Instant, timeout_at};
 
-use super::{Call, NO_TRANSACTIONS, Reply};
+use super::{Call, Reply};
 use crate::connection::Output;
 use crate::error::{Failure, Hangup};
 use crate::leaders::{hinted_nodes, rack};
@@ -76,7 +76,7 @@ pub(super) async fn accept<'a>(
         let mut results = Vec::with_capacity(partitions.len());
         for (index, batch) in partitions {
             let result = match acks {
-                _ if is_transactional => Err(Failure::new(ResponseError::InvalidTxnState, NO_TRANSACTIONS)),
+                _ if is_transactional => Err(ResponseError::InvalidTxnState.into()),
                 ACKS_ALL..=1 => appender.take(&key, index, batch).await,
                 _ => Err(Failure::new(ResponseError::InvalidRequiredAcks, format!("acks is {acks}, not 0, 1 or -1"))),
             };

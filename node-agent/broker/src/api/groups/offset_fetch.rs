@@ -9,7 +9,7 @@ use kafka_protocol::messages::offset_fetch_response::{
 };
 use kafka_protocol::messages::{OffsetFetchRequest, OffsetFetchResponse};
 
-use super::Call;
+use crate::api::Call;
 use crate::connection::Output;
 use crate::error::Hangup;
 use crate::wire::Reader;

@@ -6,7 +6,7 @@
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{InitProducerIdRequest, InitProducerIdResponse};
 
-use super::Call;
+use crate::api::Call;
 use crate::connection::Output;
 use crate::error::Hangup;
 use crate::wire::Reader;
@@ -29,8 +29,8 @@ pub(super) fn answer(call: Call, body: Reader) -> Result<Output, Hangup> {
 mod tests {
     use kafka_protocol::messages::TransactionalId;
 
-    use super::super::samples::{handled, response};
     use super::*;
+    use crate::api::samples::{handled, response};
 
     #[test]
     fn only_idempotent_producers_get_an_id_and_each_its_own() {

@@ -1,0 +1,81 @@
+//! What the operator and an agent say to each other.
+//!
+//! Reports describe a replica's present state and orders can be repeated, so a lost connection loses nothing.
+
+mod replicas;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+pub use self::replicas::*;
+use crate::catalog::{Page, PageId};
+use crate::{ClusterId, Generation, GroupId, NodeId};
+
+/// The first message on each connection to an agent's peer port.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Hello {
+    pub cluster: ClusterId,
+    /// The StorageCluster's name. An agent with an empty disk knows only this, and Pod addresses are reused.
+    pub cluster_name: String,
+    pub to: NodeId,
+    pub from: Caller,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Caller {
+    Operator(Generation),
+    Agent(NodeId, Lane),
+}
+
+/// Two agents keep one connection for each kind of traffic, so that none waits behind another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Lane {
+    Heartbeats,
+    Replication,
+    Calls,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum ToAgent {
+    Heartbeat,
+    /// The pages that differ from the agent's.
+    Pages(Vec<(PageId, Arc<Page>)>),
+    Orders(Vec<Order>),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum ToOperator {
+    Heartbeat,
+    /// The answer to [`Hello`].
+    Welcome(Welcome),
+    /// The agent will not work for this operator.
+    Refused(Refusal),
+    /// The agents that this one is connected to.
+    Peers(BTreeSet<NodeId>),
+    /// The replicas that changed. `None` stands for one that was erased.
+    Reports(Vec<(GroupId, Option<Report>)>),
+    /// The version of each page that the agent now serves clients from.
+    Applied(BTreeMap<PageId, u64>),
+    /// The led groups whose positions changed.
+    Positions(Vec<(GroupId, Positions)>),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Welcome {
+    /// The stamp and version of each page that the agent holds.
+    pub pages: BTreeMap<PageId, (Generation, u64)>,
+    pub peers: BTreeSet<NodeId>,
+    pub reports: Vec<(GroupId, Report)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+pub enum Refusal {
+    #[error("it has obeyed a later operator, of generation {0}")]
+    Superseded(Generation),
+    #[error("its data was made under another catalog, with id {0}")]
+    OtherCatalog(ClusterId),
+    #[error("another node answers at its address")]
+    OtherNode,
+}
