@@ -199,7 +199,33 @@ impl Locked<'_> {
 
     /// The first offset that clients may read. It can lie inside a segment, or inside a batch.
     pub fn floor(&self) -> Offset {
-        self.inner.storage.log.start()
+        self.inner.storage.log.start().max(self.inner.replica.floor())
+    }
+
+    /// Raises the floor to `to`, or to the commit offset if that is lower. Resolves once no later leader can have a
+    /// lower floor. Every replica then trims its own log.
+    pub fn raise_floor(&mut self, to: Offset) -> Result<Commit, Refusal> {
+        self.drive(|replica, io| replica.raise_floor(to, io))?;
+        let (floor, id) = (self.floor(), self.group.id());
+        let (machine, log) = self.any_machine_and_log();
+        or_exit(machine.will_trim(floor, log).and_then(|()| log.trim(floor)), id, "trim the log");
+        Ok(Commit::known(Ok(())))
+    }
+
+    /// Tombstones and transaction markers may be dropped only below this offset.
+    pub fn purge_limit(&self) -> Offset {
+        self.inner.replica.needed_from()
+    }
+
+    /// Records that tombstones and markers below `below`, which is at most [`Self::purge_limit`] under the same lock,
+    /// may go. The ticket must be durable before a segment without them is swapped in.
+    pub fn will_purge(&mut self, below: Offset) -> Ticket {
+        self.drive(|replica, io| replica.will_purge(below, io))
+    }
+
+    /// The leader's Kafka epoch, while this is a sound follower that may serve reads up to [`Self::commit`].
+    pub fn following(&self) -> Option<i32> {
+        self.inner.replica.following()
     }
 
     /// Trimming the log past this offset costs a follower a snapshot, or spoils the one that it is being sent.

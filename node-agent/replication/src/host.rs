@@ -12,7 +12,7 @@ use ballast_control::envelope::OpenError;
 use ballast_control::messages::{Caller, Hello};
 use ballast_control::transport::Connection;
 use ballast_control::{ClusterId, GroupId, NodeId, ReplicaId, ids};
-use ballast_log::{Disk, Recovered};
+use ballast_log::{Disk, Recovered, Ticket};
 use bytes::Bytes;
 use parking_lot::{Mutex, RwLock};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -156,6 +156,13 @@ impl Host {
         self.services.disk.room().await;
     }
 
+    /// Waits until `ticket` is durable. After a failed sync that is never, and the agent stops.
+    pub async fn durable(&self, ticket: Ticket) {
+        if self.services.disk.durable().wait_for(|durable| *durable >= ticket).await.is_err() {
+            std::future::pending().await
+        }
+    }
+
     /// Has `node`'s handler answer a request. There is no timeout but the link's own.
     pub async fn call(&self, node: NodeId, callee: Callee, request: Bytes) -> Result<Bytes, CallError> {
         self.services.peers.get(node).call(Service::Application(callee), request).await
@@ -173,7 +180,8 @@ impl Host {
         self.call_handlers[callee as usize].wait().await(request).await
     }
 
-    pub(crate) fn groups(&self) -> Vec<Arc<Group>> {
+    /// This node's replicas.
+    pub fn groups(&self) -> Vec<Arc<Group>> {
         self.groups.read().values().cloned().collect()
     }
 
@@ -217,9 +225,7 @@ impl Host {
         let id = group.id();
         let ticket = or_exit(group.lock().log().erase(), id, "erase the log");
         // With the machine's state gone first, a crash could bring the replica back without it.
-        if self.services.disk.durable().wait_for(|durable| *durable >= ticket).await.is_err() {
-            return;
-        }
+        self.durable(ticket).await;
         let erased = spawn_blocking(move || group.lock().any_machine_and_log().0.erase()).await;
         or_exit(erased.map_err(io::Error::other).flatten(), id, "erase the replica's state");
         info!(group = %id, "erased a replica");

@@ -83,6 +83,27 @@ impl Replica {
         self.state.commit
     }
 
+    pub fn floor(&self) -> Offset {
+        self.state.stored.floor
+    }
+
+    pub fn raise_floor(&mut self, to: Offset, io: &mut impl Io) -> Result<(), Refusal> {
+        self.in_charge()?;
+        self.state.stored.floor = self.floor().max(to.min(self.commit()));
+        self.state.store(io);
+        Ok(())
+    }
+
+    pub fn will_purge(&mut self, below: Offset, io: &mut impl Io) -> Ticket {
+        self.state.stored.horizon = self.state.stored.horizon.max(below);
+        io.store(&self.state.stored)
+    }
+
+    pub fn following(&self) -> Option<i32> {
+        let is_sound = matches!(&self.role, Role::Following(follower) if follower.is_streaming());
+        (is_sound && !self.state.stored.suspect).then(|| self.history().kafka_epoch())
+    }
+
     pub fn history(&self) -> &History {
         &self.state.stored.history
     }
@@ -150,7 +171,7 @@ impl Replica {
 
     /// What the operator should know. `None` while the replica does not exist for it.
     pub fn report(&self, io: &impl Io) -> Option<Report> {
-        let Stored { promised, suspect, ref history } = self.state.stored;
+        let Stored { promised, suspect, ref history, .. } = self.state.stored;
         let standing = match &self.role {
             Role::Newborn | Role::Ended(_) => return None,
             Role::Adrift { .. } | Role::Damaged(_) => Standing::Adrift,

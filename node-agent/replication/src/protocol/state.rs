@@ -17,6 +17,8 @@ pub struct Stored {
     pub history: History,
     /// It may have lost entries that it acknowledged.
     pub suspect: bool,
+    pub floor: Offset,
+    pub horizon: Offset,
 }
 
 pub(super) struct State {
