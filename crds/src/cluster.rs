@@ -6,8 +6,10 @@ use k8s_openapi::api::core::v1::ResourceRequirements;
 use kube::{CustomResource, KubeSchema};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use crate::quantity::{cpu_schema, size_schema};
+use crate::settings::config_schema;
 use crate::{Check, Quantity, ReplicationSpec, ResourceStatus};
 
 /// The pool that `spec.nodes` describes.
@@ -69,6 +71,9 @@ pub struct StorageClusterSpec {
     /// Both counts are capped by the number of nodes.
     #[serde(default, skip_serializing_if = "ReplicationSpec::is_unset")]
     pub replication: ReplicationSpec,
+    /// How the nodes serve Kafka clients.
+    #[serde(default, skip_serializing_if = "KafkaSpec::is_unset")]
+    pub kafka: KafkaSpec,
 }
 
 impl StorageClusterSpec {
@@ -89,6 +94,20 @@ impl StorageClusterSpec {
 
     fn pool(&self, name: &str) -> Option<&Pool> {
         self.pools.iter().find(|pool| pool.name == name)
+    }
+}
+
+#[derive(JsonSchema, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct KafkaSpec {
+    /// Kafka's broker settings, such as auto.create.topics.enable. One that is not supported makes Ready false.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(schema_with = "config_schema")]
+    pub config: BTreeMap<String, Value>,
+}
+
+impl KafkaSpec {
+    fn is_unset(&self) -> bool {
+        self.config.is_empty()
     }
 }
 

@@ -20,14 +20,13 @@ mod zone;
 mod tests;
 
 pub use cluster::{
-    Amounts, DEFAULT_POOL, MAX_POOL_NODES, Pool, Resources, Storage, StorageCluster, StorageClusterSpec,
+    Amounts, DEFAULT_POOL, KafkaSpec, MAX_POOL_NODES, Pool, Resources, Storage, StorageCluster, StorageClusterSpec,
 };
 pub use collection::{Collection, CollectionSpec, ShardKeyField};
 pub use manifest::{MAX_MANIFEST_BYTES, ManifestError, parse_manifest, validate};
 pub use quantity::Quantity;
 pub use replication::{Durability, ReplicationSpec};
 pub use resource::{Kind, Resource, ResourceKey};
-pub use settings::SettingError;
 pub use status::ResourceStatus;
 pub use topic::{Topic, TopicSpec};
 pub use zone::{Bound, KeyRange, ShardZone, ShardZoneSpec};

@@ -57,7 +57,7 @@ fn parse_document((index, mut document): (usize, Value)) -> Result<Resource, Man
     Resource::deserialize(document).map_err(|error| invalid(vec![error.to_string()]))
 }
 
-/// Refuses what the API server would refuse, as a new resource or in the place of `old`, and unsupported topic settings.
+/// Refuses what the API server would refuse, as a new resource or in the place of `old`, and unsupported Kafka settings.
 pub fn validate(new: &Resource, old: Option<&Resource>) -> Result<(), ManifestError> {
     static RULES: [OnceLock<CompiledSchema>; Kind::ALL.len()] = [const { OnceLock::new() }; Kind::ALL.len()];
 
@@ -69,9 +69,13 @@ pub fn validate(new: &Resource, old: Option<&Resource>) -> Result<(), ManifestEr
         let broken = Validator::new().validate_compiled(rules, &value, old.map(|old| json!(old)).as_ref()).err();
         problems.extend(broken.into_iter().flatten().map(|error| error.to_string()));
     }
-    if let Resource::Topic(topic) = new {
-        problems.extend(topic.spec.settings().err().map(|error| format!("spec.config: {error}")));
-    }
+    problems.extend(match new {
+        Resource::Topic(topic) => topic.spec.settings().err().map(|error| format!("spec.config: {error}")),
+        Resource::StorageCluster(cluster) => {
+            cluster.spec.kafka.settings().err().map(|error| format!("spec.kafka.config: {error}"))
+        }
+        _ => None,
+    });
     if problems.is_empty() { Ok(()) } else { Err(ManifestError::Invalid { resource: new.key().to_string(), problems }) }
 }
 

@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 
 use kube::{CustomResource, KubeSchema};
-use schemars::{Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::settings::config_schema;
 use crate::{CLUSTER_IS_FIXED, Check, DATA_NAME_IS_FIXED, ReplicationSpec, ResourceStatus};
 
 const DEFAULT_NAME_FITS: Check = (
@@ -61,9 +61,7 @@ pub struct TopicSpec {
     /// How each partition is copied. What is not set here comes from the StorageCluster.
     #[serde(default, skip_serializing_if = "ReplicationSpec::is_unset")]
     pub replication: ReplicationSpec,
-    /// Kafka's topic settings. Supported: max.message.bytes, message.timestamp.type, message.timestamp.before.max.ms,
-    /// message.timestamp.after.max.ms, cleanup.policy=delete, retention.ms=-1 and retention.bytes=-1.
-    /// Any other makes Ready false.
+    /// Kafka's topic settings, such as retention.ms. One that is not supported makes Ready false.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     #[schemars(schema_with = "config_schema")]
     pub config: BTreeMap<String, Value>,
@@ -74,13 +72,4 @@ impl Topic {
     pub fn topic_name(&self) -> &str {
         self.spec.name.as_deref().or(self.metadata.name.as_deref()).unwrap_or_default()
     }
-}
-
-/// A schema cannot say "number, boolean or string", and CEL cannot see untyped values, so the operator checks them.
-fn config_schema(_: &mut SchemaGenerator) -> Schema {
-    json_schema!({
-        "type": "object",
-        "maxProperties": 64,
-        "additionalProperties": {"x-kubernetes-preserve-unknown-fields": true},
-    })
 }

@@ -30,3 +30,8 @@ def collection(name: str, key: dict[str, Any] | None, /, **spec: Any) -> str:
 def shard_zone(name: str, pool: str, ranges: list[dict[str, Any]], **spec: Any) -> str:
     placement = {"shards": 1, "nodeSelector": {"ballast.dev/pool": pool}, "ranges": ranges}
     return resource("ShardZone", name, {"cluster": CLUSTER, **placement, **spec})
+
+
+def quickstart(**spec: Any) -> str:
+    """What `ballast dev` runs by default, with `spec` added to the StorageCluster's."""
+    return storage_cluster(**spec) + topic("orders", 12) + collection("customers", {"_id": "hashed"})

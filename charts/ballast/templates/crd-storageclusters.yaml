@@ -50,6 +50,18 @@ spec:
               A set of nodes that serves Topics to Kafka clients and Collections to MongoDB
               drivers.
             properties:
+              kafka:
+                description: How the nodes serve Kafka clients.
+                properties:
+                  config:
+                    additionalProperties:
+                      x-kubernetes-preserve-unknown-fields: true
+                    description: >-
+                      Kafka's broker settings, such as auto.create.topics.enable. One that is not
+                      supported makes Ready false.
+                    maxProperties: 64
+                    type: object
+                type: object
               nodes:
                 description: >-
                   The number of nodes in the pool named "default". Each is one Pod with one

@@ -54,10 +54,9 @@ spec:
               config:
                 additionalProperties:
                   x-kubernetes-preserve-unknown-fields: true
-                description: |-
-                  Kafka's topic settings. Supported: max.message.bytes, message.timestamp.type, message.timestamp.before.max.ms,
-                  message.timestamp.after.max.ms, cleanup.policy=delete, retention.ms=-1 and retention.bytes=-1.
-                  Any other makes Ready false.
+                description: >-
+                  Kafka's topic settings, such as retention.ms. One that is not supported makes
+                  Ready false.
                 maxProperties: 64
                 type: object
               name:

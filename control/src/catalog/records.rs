@@ -5,7 +5,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::settings::Config;
+use crate::settings::{Config, INTERNAL_TOPICS};
 use crate::{ClusterId, Durability, GroupId, Membership, NodeId, OwnerId};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -45,6 +45,14 @@ pub struct Topic {
 impl Topic {
     pub fn group(&self, partition: u32) -> GroupId {
         GroupId { owner: self.id, index: partition }
+    }
+
+    pub fn groups(&self) -> impl Iterator<Item = GroupId> {
+        (0..self.partitions).map(|partition| self.group(partition))
+    }
+
+    pub fn is_internal(&self) -> bool {
+        INTERNAL_TOPICS.contains(&self.name.as_str())
     }
 }
 

@@ -12,6 +12,15 @@ from harness.dev import DevCluster
 
 numbers = itertools.count()
 
+# Kafka's defaults make a test wait for seconds or minutes.
+IMPATIENT = {
+    "group.initial.rebalance.delay.ms": 0,
+    "group.min.session.timeout.ms": 500,
+    "group.consumer.heartbeat.interval.ms": 200,
+    "log.cleaner.backoff.ms": 100,
+    "log.retention.check.interval.ms": 100,
+}
+
 
 @contextmanager
 def running(folder, manifest=None):
@@ -22,7 +31,7 @@ def running(folder, manifest=None):
 
 @pytest.fixture(scope="package")
 def shared(tmp_path_factory):
-    with running(tmp_path_factory.mktemp("shared")) as cluster:
+    with running(tmp_path_factory.mktemp("shared"), manifests.quickstart(kafka={"config": IMPATIENT})) as cluster:
         pids = cluster.node_pids()
         yield cluster
         assert cluster.node_pids() == pids, "a node of the shared cluster crashed"

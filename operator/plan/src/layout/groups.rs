@@ -17,13 +17,15 @@ impl<'a> Layout<'a> {
         let deleted = catalog.groups().filter(|group| self.tombstones.contains(&group.id.owner));
         self.edits.extend(deleted.map(|group| Edit::ForgetGroup(group.id)));
 
-        // Shards and partitions weigh differently, so each kind is balanced by itself.
-        let mut load = self.load(GroupKind::Partition);
-        for topic in catalog.topics() {
-            let groups = (0..topic.partitions).map(|partition| topic.group(partition));
-            self.plan_owner(groups, GroupKind::Partition, topic.replication, None, &mut load);
+        // Shards, users' partitions and the coordinators' weigh differently, so each kind is balanced by itself.
+        let (internal, public): (Vec<_>, Vec<_>) = catalog.topics().partition(|topic| topic.is_internal());
+        for topics in [internal, public] {
+            let mut load = Load::of(topics.iter().flat_map(|topic| topic.groups()).filter_map(|id| catalog.group(id)));
+            for topic in topics {
+                self.plan_owner(topic.groups(), GroupKind::Partition, topic.replication, None, &mut load);
+            }
         }
-        let mut load = self.load(GroupKind::Shard);
+        let mut load = Load::of(catalog.groups().filter(|group| group.kind == GroupKind::Shard));
         let zones: BTreeMap<_, _> = self.declared.zones.iter().map(|zone| (zone_name(zone), zone)).collect();
         // A zone's shards have fewer nodes to choose from, so they choose first.
         let mut shards: Vec<_> = catalog.shards().collect();
@@ -36,10 +38,6 @@ impl<'a> Layout<'a> {
                 self.plan_owner([group].into_iter(), GroupKind::Shard, shard.replication, zone, &mut load);
             }
         }
-    }
-
-    fn load(&self, kind: GroupKind) -> Load {
-        Load::of(self.catalog.groups().filter(|group| group.kind == kind && !self.tombstones.contains(&group.id.owner)))
     }
 
     fn plan_owner(

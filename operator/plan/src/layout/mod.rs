@@ -4,6 +4,7 @@
 //! is planned from the catalog alone whenever it is missing, and an owner's id follows from its name. So a lost topic
 //! or shard comes back as the one that the surviving groups and chunks refer to.
 
+mod brokers;
 mod chunks;
 mod collections;
 mod groups;
@@ -88,6 +89,7 @@ impl<'a> Layout<'a> {
         };
         layout.plan_nodes();
         layout.plan_shards();
+        layout.plan_brokers();
         layout.plan_topics();
         layout.plan_collections();
         Some(layout)

@@ -4,6 +4,7 @@ mod conditions;
 mod report;
 
 use ballast_control::catalog::{self, Catalog, Shard};
+use ballast_control::settings::INTERNAL_TOPICS;
 use ballast_control::{GroupId, NodeId};
 use bson::{Bson, Document};
 use serde::{Deserialize, Serialize};
@@ -28,6 +29,7 @@ pub struct Status {
     pub operator: Option<String>,
     pub nodes: Vec<NodeStatus>,
     pub shards: Vec<ShardStatus>,
+    /// The internal ones last.
     pub topics: Vec<TopicStatus>,
     pub collections: Vec<CollectionStatus>,
     /// The StorageCluster first.
@@ -128,7 +130,7 @@ pub fn status(declared: &Declared, observation: &Observation) -> Status {
         resources,
     };
     status.shards.sort_by_cached_key(|shard| (shard.zone.clone(), shard.name.len(), shard.name.clone()));
-    status.topics.sort_by(|a, b| a.name.cmp(&b.name));
+    status.topics.sort_by_cached_key(|topic| (INTERNAL_TOPICS.contains(&topic.name.as_str()), topic.name.clone()));
     status.collections.sort_by(|a, b| a.name.cmp(&b.name));
     status
 }

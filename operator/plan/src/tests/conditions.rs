@@ -27,7 +27,7 @@ fn objections(declared: &Declared, observation: &Observation) -> String {
 fn what_cannot_be_created_says_why() {
     let cases: [(&[&str], &str); 12] = [
         (&["Topic t partitions: 2", KEYED, PINNED], ""),
-        (&["Topic t config: {segment.ms: 5}"], "t:Ready=InvalidConfig"),
+        (&["Topic t config: {segment.ms: 0}"], "t:Ready=InvalidConfig"),
         (&["Topic t replication: {replicas: 4}"], "t:Ready=NotEnoughNodes"),
         (&["Topic t replication: {minInSync: 4}"], "t:Ready=InvalidReplication"),
         (&["Topic t partitions: 1", "Topic a name: t"], "a:Ready=NameTaken"),
@@ -57,7 +57,7 @@ fn a_change_that_needs_copying_harms_nothing_and_is_explained() {
         ),
         ("Topic t partitions: 2, replication: {durability: Replicated}", "t:Applied=DurabilityChangeUnsupported"),
         ("Topic t partitions: 1", "t:Applied=MorePartitionsExist"),
-        ("Topic t partitions: 3, config: {retention.ms: 1}", "t:Ready=InvalidConfig"),
+        ("Topic t partitions: 3, config: {retention.ms: -2}", "t:Ready=InvalidConfig"),
         ("Collection u database: shop, shardKey: [{field: k}]", "u:Applied=ShardKeyChangeUnsupported"),
         (&PINNED.replace("k: 5", "k: 6"), "demo:Balanced=MoveDue c:Applied=MoveUnsupported z:Ready=MoveUnsupported"),
         (&PINNED.replace("k: 5", "k: 4"), "demo:Balanced=MoveDue c:Applied=MoveUnsupported"),

@@ -47,6 +47,20 @@ fn partitions_are_spread_over_zones_and_nodes() {
 }
 
 #[test]
+fn every_cluster_has_the_internal_topics_and_its_broker_settings() {
+    let mut world = World::settled(&["StorageCluster demo nodes: 5, kafka: {config: {num.partitions: 4}}"]);
+    for name in ballast_control::settings::INTERNAL_TOPICS {
+        assert_eq!(world.partitions(name).iter().map(|group| group.replicas.len()).collect::<Vec<_>>(), [3; 12]);
+        assert_eq!(world.catalog.topic(name).unwrap().config["cleanup.policy"], "compact");
+    }
+    world.apply(&["StorageCluster demo nodes: 5, kafka: {config: {num.partitions: 0}}"]);
+    assert_eq!(world.catalog.broker_setting::<u32>("num.partitions"), 4);
+    assert_eq!(status(&world.declared, &world.healthy()).resources[0].conditions[0].reason, "InvalidConfig");
+    world.apply(&["StorageCluster demo nodes: 5"]);
+    assert_eq!(world.catalog.broker_setting::<u32>("num.partitions"), 1);
+}
+
+#[test]
 fn replication_is_inherited_and_capped() {
     let cases = [
         ("nodes: 1", "", (1, 1, Durability::Disk)),
@@ -174,7 +188,7 @@ fn only_an_explicit_deletion_erases_and_the_name_comes_back_as_new() {
         |world: &World| status(&world.declared, &world.healthy()).resources.iter().filter(|it| it.erased).count();
     assert_eq!(erased(&world), 0);
     world.settle();
-    assert_eq!((erased(&world), world.catalog.groups().count()), (2, 5));
+    assert_eq!((erased(&world), world.catalog.groups().count()), (2, 5 + 2 * 12));
     assert!(old.iter().all(|&id| world.catalog.is_deleted(id)));
     let halted = Observation { halted: Some("the catalog is missing".to_owned()), ..world.healthy() };
     assert!(status(&world.declared, &halted).resources.iter().all(|it| !it.erased));

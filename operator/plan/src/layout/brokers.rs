@@ -1,0 +1,42 @@
+//! Gives the brokers their settings, and the topics in which their coordinators keep state.
+
+use ballast_control::catalog::{Edit, Topic};
+use ballast_control::settings::INTERNAL_TOPICS;
+use ballast_crds::ReplicationSpec;
+
+use super::{Effect, Layout};
+
+/// A group's partition follows from this count, so a cluster keeps the one that it was made with.
+const INTERNAL_PARTITIONS: u32 = 12;
+/// A new coordinator reads its whole partition, so segments close early and tombstones go soon.
+const INTERNAL_CONFIG: [(&str, &str); 3] =
+    [("cleanup.policy", "compact"), ("delete.retention.ms", "3600000"), ("segment.bytes", "1048576")];
+
+impl Layout<'_> {
+    pub(super) fn plan_brokers(&mut self) {
+        let key = self.cluster_key();
+        match self.declared.cluster.spec.kafka.settings() {
+            Ok(config) if config == *self.catalog.broker_config() => {}
+            Ok(config) => self.edit(&key, Edit::ConfigureBrokers(config)),
+            Err(error) => self.hold(&key, Effect::Blocks.because("InvalidConfig", error.to_string())),
+        }
+        let replication = self.replication(ReplicationSpec::default());
+        for name in INTERNAL_TOPICS {
+            if let Some(current) = self.catalog.topic(name) {
+                let replication = self.changed_replication(&key, current.replication, replication);
+                if replication != current.replication {
+                    self.edit(&key, Edit::PutTopic(Topic { replication, ..current.clone() }));
+                }
+            } else if self.awaited_nodes.is_none() {
+                let topic = Topic {
+                    id: self.owner_id("topic", name),
+                    name: name.to_owned(),
+                    partitions: INTERNAL_PARTITIONS,
+                    replication,
+                    config: INTERNAL_CONFIG.map(|(name, value)| (name.to_owned(), value.to_owned())).into(),
+                };
+                self.edit(&key, Edit::PutTopic(topic));
+            }
+        }
+    }
+}
