@@ -3,13 +3,16 @@
 //! Produce is advertised from v0 though v0-2 are refused, as in Kafka 4: older librdkafka compresses only then.
 
 use kafka_protocol::ResponseError;
-use kafka_protocol::messages::api_versions_response::ApiVersion;
+use kafka_protocol::messages::api_versions_response::{ApiVersion, FinalizedFeatureKey, SupportedFeatureKey};
 use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, ApiVersionsResponse};
 
 use super::{Api, Call};
 use crate::connection::Output;
 use crate::error::Hangup;
 use crate::wire::Reader;
+
+/// Each at its one level. Clients switch to KIP-890's second part by this, and not by the ranges of versions.
+const FEATURES: [(&str, i16); 2] = [("group.version", 1), ("transaction.version", 2)];
 
 pub(super) fn answer(call: Call, body: Reader) -> Result<Output, Hangup> {
     let own = Api::find(call.key as i16, call.version)?;
@@ -19,7 +22,14 @@ pub(super) fn answer(call: Call, body: Reader) -> Result<Output, Hangup> {
         return Call { version: 0, ..call }.reply(&refusal.with_api_keys(vec![advertised(own)]));
     }
     call.decode::<ApiVersionsRequest>(body)?;
-    call.reply(&ApiVersionsResponse::default().with_api_keys(Api::all().map(advertised).collect()))
+    let mut response = ApiVersionsResponse::default().with_api_keys(Api::all().map(advertised).collect());
+    for (name, level) in FEATURES {
+        let supported = SupportedFeatureKey::default().with_name(name.into());
+        response.supported_features.push(supported.with_min_version(level).with_max_version(level));
+        let finalized = FinalizedFeatureKey::default().with_name(name.into());
+        response.finalized_features.push(finalized.with_min_version_level(level).with_max_version_level(level));
+    }
+    call.reply(&response.with_finalized_features_epoch(1))
 }
 
 fn advertised(api: &Api) -> ApiVersion {

@@ -1,168 +1,227 @@
-//! What a partition remembers of its idempotent producers, to tell a repeat from a new batch and from a gap.
+//! What a partition remembers of its producers: enough to tell a repeat from a new batch and from a gap, and which
+//! transactions are open.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use ballast_control::Offset;
 use ballast_log::batch::Header;
-use kafka_protocol::ResponseError::{InvalidProducerEpoch, OutOfOrderSequenceNumber};
+use kafka_protocol::ResponseError::{InvalidProducerEpoch, InvalidTxnState, OutOfOrderSequenceNumber};
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
+use super::Aborted;
+use super::write::{Effect, Identity, Marker, Number, Write, Written};
 use crate::error::Failure;
+use crate::records::TRANSACTIONAL;
 
 /// Clients keep at most this many batches of a partition in flight.
 const REMEMBERED_BATCHES: usize = 5;
-const EXPIRY_MS: i64 = 24 * 3_600_000;
-/// Past this, the quarter that wrote longest ago is forgotten.
+/// Of those without an open transaction. Past this, the quarter that wrote longest ago is forgotten.
 const MAX_PRODUCERS: usize = 10_000;
 
-/// Where an idempotent batch is in the log.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Written {
-    pub(crate) base: Offset,
-    pub(crate) max_timestamp: i64,
-    first_sequence: i32,
-    records: i32,
-}
-
-impl Written {
-    pub(crate) fn end(&self) -> Offset {
-        self.base + self.records as u64
-    }
-
-    /// Sequence numbers wrap to 0.
-    fn next_sequence(&self) -> i32 {
-        self.first_sequence.wrapping_add(self.records) & i32::MAX
-    }
-}
-
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-struct Producer {
-    epoch: i16,
+pub(crate) struct Producer {
+    pub(crate) epoch: i16,
+    /// The first offset of its open transaction.
+    pub(crate) open: Option<Offset>,
+    /// The last transaction that it ended here.
+    pub(crate) ended: Option<Number>,
+    pub(crate) last_timestamp: i64,
     /// Oldest first, all of `epoch`.
     batches: SmallVec<[Written; REMEMBERED_BATCHES]>,
+    /// Of its last batch or marker.
+    end: Offset,
     /// By this node's clock, since a batch's own timestamps may be anything.
     last_seen: i64,
 }
 
 impl Producer {
-    fn record(&mut self, write: &Write) {
-        if self.epoch != write.epoch {
+    fn record(&mut self, write: &Write, now: i64) {
+        let Write { producer, ref offsets, max_timestamp, effect } = *write;
+        if self.epoch != producer.epoch {
             self.batches.clear();
-        } else if self.batches.len() == REMEMBERED_BATCHES {
-            self.batches.remove(0);
         }
-        self.batches.push(write.batch);
-        (self.epoch, self.last_seen) = (write.epoch, write.seen);
+        match effect {
+            Effect::Data { first_sequence, is_in_transaction } => {
+                if let Some(first_sequence) = first_sequence {
+                    if self.batches.len() == REMEMBERED_BATCHES {
+                        self.batches.remove(0);
+                    }
+                    let records = (offsets.end - offsets.start) as i32;
+                    self.batches.push(Written { base: offsets.start, max_timestamp, first_sequence, records });
+                }
+                self.open = self.open.or(is_in_transaction.then_some(offsets.start));
+            }
+            Effect::End { number, .. } => (self.open, self.ended) = (None, number.or(self.ended)),
+        }
+        (self.epoch, self.end, self.last_timestamp, self.last_seen) = (producer.epoch, offsets.end, max_timestamp, now);
     }
 
-    fn end(&self) -> Offset {
-        self.batches.last().map_or(Offset(0), Written::end)
+    pub(crate) fn last_sequence(&self) -> Option<i32> {
+        self.batches.last().map(|batch| batch.next_sequence().wrapping_sub(1) & i32::MAX)
     }
-}
 
-struct Write {
-    producer: i64,
-    epoch: i16,
-    batch: Written,
-    seen: i64,
+    pub(crate) fn has_ended(&self, number: Number) -> bool {
+        self.ended.is_some_and(|ended| ended.has_reached(number))
+    }
+
+    pub(crate) fn fence(&self, Identity { id, epoch }: Identity) -> Result<(), Failure> {
+        if epoch >= self.epoch {
+            return Ok(());
+        }
+        let cause = format!("producer {id} sent epoch {epoch}, and its newest is {}", self.epoch);
+        Err(Failure::new(InvalidProducerEpoch, cause))
+    }
 }
 
 /// The producers as of a committed offset: what checkpoints and snapshots hold.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Settled(BTreeMap<i64, Producer>);
+pub(super) struct Settled {
+    producers: BTreeMap<i64, Producer>,
+    /// No forgotten producer wrote at or past this offset.
+    forgotten: Offset,
+}
 
 impl Settled {
     /// The part that a log which starts at `start` cannot rebuild.
     pub(super) fn below(&self, start: Offset) -> Self {
         let mut part = self.clone();
-        part.0.retain(|_, producer| {
+        part.producers.retain(|_, producer| {
             producer.batches.retain(|batch| batch.base < start);
-            !producer.batches.is_empty()
+            producer.open.take_if(|first| *first >= start);
+            producer.end <= start || producer.open.is_some() || !producer.batches.is_empty()
         });
         part
     }
 
+    /// Whether this is one of the batches that a producer is known by.
+    pub(super) fn rests_on(&self, header: &Header) -> bool {
+        self.producers.get(&header.producer_id).is_some_and(|producer| {
+            producer.end == header.end_offset || producer.batches.iter().any(|batch| batch.base == header.base_offset)
+        })
+    }
+
     /// Goes by offsets, so that replicas forget the same producers.
     fn forget_oldest(&mut self) {
-        let mut ends: Vec<_> = self.0.values().map(Producer::end).collect();
+        let idle = self.producers.values().filter(|producer| producer.open.is_none());
+        let mut ends: Vec<_> = idle.map(|producer| producer.end).collect();
         let oldest_kept = *ends.select_nth_unstable(MAX_PRODUCERS / 4).1;
-        self.0.retain(|_, producer| producer.end() >= oldest_kept);
+        self.forget(|_, producer| producer.end < oldest_kept);
+    }
+
+    fn forget(&mut self, is_due: impl Fn(i64, &Producer) -> bool) {
+        let gone = self.producers.extract_if(.., |&id, producer| producer.open.is_none() && is_due(id, producer));
+        self.forgotten = gone.map(|(_, producer)| producer.end).fold(self.forgotten, Offset::max);
     }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Verdict {
     Next,
-    /// Nothing is known of this producer, so it may start at any sequence number.
+    /// No sequence number of this producer is known, so it may start at any.
     Stranger,
     Repeat(Written),
 }
 
 /// The committed state and the uncommitted tail are apart, so that cutting the tail reads no file.
 #[derive(Default)]
-pub(super) struct Producers {
+pub(crate) struct Producers {
     settled: Settled,
-    tail: VecDeque<Write>,
+    /// The first offsets of the transactions that are open in `settled`, with their producers.
+    open: BTreeSet<(Offset, i64)>,
+    /// Each with the time when it came.
+    tail: VecDeque<(Write, i64)>,
     /// The producers that have a batch in `tail`, as of its end.
     tips: BTreeMap<i64, Producer>,
 }
 
 impl Producers {
     pub(super) fn new(settled: Settled) -> Self {
-        Self { settled, ..Self::default() }
+        let open = settled.producers.iter().filter_map(|(&id, producer)| Some((producer.open?, id))).collect();
+        Self { settled, open, ..Self::default() }
     }
 
     pub(super) fn settled(&self) -> &Settled {
         &self.settled
     }
 
-    pub(super) fn judge(&self, header: &Header) -> Result<Verdict, Failure> {
+    /// The transactions whose first batch is committed and whose marker is not, oldest first, with their producers.
+    pub(crate) fn unstable(&self) -> impl Iterator<Item = (Offset, i64)> {
+        self.open.iter().copied()
+    }
+
+    /// As of the log's end.
+    pub(crate) fn get(&self, id: i64) -> Option<&Producer> {
+        self.tips.get(&id).or_else(|| self.settled.producers.get(&id))
+    }
+
+    pub(crate) fn all(&self) -> impl Iterator<Item = (i64, &Producer)> {
+        let at_rest = self.settled.producers.iter().filter(|(id, _)| !self.tips.contains_key(id));
+        at_rest.chain(&self.tips).map(|(&id, producer)| (id, producer))
+    }
+
+    pub(crate) fn has_forgotten_since(&self, offset: Offset) -> bool {
+        self.settled.forgotten > offset
+    }
+
+    /// Whether a client's batch may be appended now.
+    pub(crate) fn judge(&self, header: &Header) -> Result<Verdict, Failure> {
         let Header { producer_id: id, producer_epoch: epoch, base_sequence: sequence, .. } = *header;
         if id < 0 {
             return Ok(Verdict::Next);
         }
-        let Some(known) = self.tips.get(&id).or_else(|| self.settled.0.get(&id)) else { return Ok(Verdict::Stranger) };
-        if epoch < known.epoch {
-            let cause = format!("producer {id} sent epoch {epoch}, and its newest is {}", known.epoch);
-            return Err(Failure::new(InvalidProducerEpoch, cause));
-        }
+        let Some(known) = self.get(id) else { return Ok(Verdict::Stranger) };
+        known.fence(Identity::of(header))?;
         let batches = if epoch == known.epoch { known.batches.as_slice() } else { &[] };
         let is_same = |batch: &&Written| (batch.first_sequence, batch.records) == (sequence, header.record_count);
         if let Some(&original) = batches.iter().find(is_same) {
             return Ok(Verdict::Repeat(original));
         }
+        if known.open.is_some() && header.attributes & TRANSACTIONAL == 0 {
+            let cause = format!("producer {id} has an open transaction here, and the batch is not transactional");
+            return Err(Failure::new(InvalidTxnState, cause));
+        }
         match batches.last().map_or(0, Written::next_sequence) {
             expected if expected == sequence => Ok(Verdict::Next),
+            _ if epoch == known.epoch && batches.is_empty() => Ok(Verdict::Stranger),
             expected => Err(out_of_order(header, expected)),
         }
     }
 
-    pub(super) fn append(&mut self, header: &Header, now: i64) {
-        if header.producer_id >= 0 {
-            let batch = Written {
-                base: header.base_offset,
-                max_timestamp: header.max_timestamp,
-                first_sequence: header.base_sequence,
-                records: (header.end_offset - header.base_offset) as i32,
-            };
-            self.push(Write { producer: header.producer_id, epoch: header.producer_epoch, batch, seen: now });
-        }
+    /// False for a marker that is here already or has been overtaken: it would end a later transaction.
+    pub(crate) fn lacks(&self, marker: &Marker) -> bool {
+        self.get(marker.producer.id).is_none_or(|known| {
+            let epoch = marker.producer.epoch;
+            epoch > known.epoch || (epoch == known.epoch && !known.has_ended(marker.number))
+        })
     }
 
-    fn push(&mut self, write: Write) {
-        let settled = || self.settled.0.get(&write.producer).cloned().unwrap_or_default();
-        self.tips.entry(write.producer).or_insert_with(settled).record(&write);
-        self.tail.push_back(write);
+    pub(crate) fn append(&mut self, write: Write, now: i64) {
+        let settled = || self.settled.producers.get(&write.producer.id).cloned().unwrap_or_default();
+        self.tips.entry(write.producer.id).or_insert_with(settled).record(&write, now);
+        self.tail.push_back((write, now));
     }
 
-    pub(super) fn commit(&mut self, commit: Offset) {
-        while let Some(write) = self.tail.pop_front_if(|write| write.batch.end() <= commit) {
-            self.settled.0.entry(write.producer).or_default().record(&write);
-            if self.tips.get(&write.producer).is_some_and(|tip| tip.end() == write.batch.end()) {
-                self.tips.remove(&write.producer);
+    pub(crate) fn commit(&mut self, commit: Offset, mut aborted: impl FnMut(Aborted)) {
+        while let Some((write, seen)) = self.tail.pop_front_if(|(write, _)| write.offsets.end <= commit) {
+            let id = write.producer.id;
+            let producer = self.settled.producers.entry(id).or_default();
+            let was_open = producer.open;
+            producer.record(&write, seen);
+            match (was_open, producer.open) {
+                (None, Some(first)) => drop(self.open.insert((first, id))),
+                (Some(first), None) => {
+                    self.open.remove(&(first, id));
+                    if matches!(write.effect, Effect::End { aborts: true, .. }) {
+                        aborted(Aborted { producer_id: id, first, marker: write.offsets.start });
+                    }
+                }
+                _ => {}
             }
-            if self.settled.0.len() > MAX_PRODUCERS {
+            if self.tips.get(&id).is_some_and(|tip| tip.end == write.offsets.end) {
+                self.tips.remove(&id);
+            }
+            if self.settled.producers.len() - self.open.len() > MAX_PRODUCERS {
                 self.settled.forget_oldest();
             }
         }
@@ -172,15 +231,18 @@ impl Producers {
         }
     }
 
-    pub(super) fn truncate(&mut self, end: Offset) {
+    pub(crate) fn truncate(&mut self, end: Offset) {
         self.tips.clear();
-        for write in std::mem::take(&mut self.tail).into_iter().take_while(|write| write.batch.end() <= end) {
-            self.push(write);
+        for (write, seen) in std::mem::take(&mut self.tail) {
+            if write.offsets.end <= end {
+                self.append(write, seen);
+            }
         }
     }
 
-    pub(super) fn expire(&mut self, now: i64) {
-        self.settled.0.retain(|id, producer| now - producer.last_seen < EXPIRY_MS || self.tips.contains_key(id));
+    /// Forgets those that were last seen at or before `time`.
+    pub(crate) fn expire(&mut self, time: i64) {
+        self.settled.forget(|id, producer| producer.last_seen <= time && !self.tips.contains_key(&id));
     }
 }
 
@@ -212,6 +274,10 @@ mod tests {
         }
     }
 
+    fn append(producers: &mut Producers, header: &Header, now: i64) {
+        producers.append(Write::of(header, &[]).unwrap(), now);
+    }
+
     fn verdict(producers: &Producers, id: i64, epoch: i16, sequence: i32, records: i32) -> String {
         match producers.judge(&batch(id, epoch, sequence, records, 0)) {
             Ok(Verdict::Repeat(written)) => format!("at {}", written.base),
@@ -224,11 +290,11 @@ mod tests {
     fn sequences_follow_kafkas_rules() {
         let mut producers = Producers::default();
         for index in 0..6 {
-            producers.append(&batch(1, 3, 2 * index, 2, 100 + 2 * index as u64), 0);
+            append(&mut producers, &batch(1, 3, 2 * index, 2, 100 + 2 * index as u64), 0);
         }
-        producers.append(&batch(2, 0, i32::MAX - 1, 3, 112), 0);
+        append(&mut producers, &batch(2, 0, i32::MAX - 1, 3, 112), 0);
         for commit in [0, 106, 115] {
-            producers.commit(Offset(commit));
+            producers.commit(Offset(commit), drop);
             for (id, epoch, sequence, records, expected) in [
                 (1, 3, 12, 1, "Next"),
                 (1, 3, 2, 2, "at 102"),
@@ -260,15 +326,15 @@ mod tests {
                 }
                 1 => {
                     commit = random.usize(commit..=log.len());
-                    producers.commit(Offset(commit as u64));
+                    producers.commit(Offset(commit as u64), drop);
                 }
                 _ => {
                     log.push(batch(random.i64(0..3), random.i16(0..9) / 8, random.i32(0..9), 1, log.len() as u64));
-                    producers.append(&log[log.len() - 1], 0);
+                    append(&mut producers, &log[log.len() - 1], 0);
                 }
             }
             let mut replay = Producers::default();
-            log.iter().for_each(|header| replay.append(header, 0));
+            log.iter().for_each(|header| append(&mut replay, header, 0));
             for probe in (0..27).map(|probe| batch(i64::from(probe / 9), 0, probe % 9, 1, 0)) {
                 assert_eq!(producers.judge(&probe), replay.judge(&probe));
             }
@@ -276,14 +342,15 @@ mod tests {
     }
 
     #[test]
-    fn idle_and_surplus_producers_are_forgotten() {
+    fn idle_and_surplus_producers_are_forgotten_unless_a_transaction_is_open() {
         let mut producers = Producers::default();
-        for id in 0..=MAX_PRODUCERS as i64 {
-            producers.append(&batch(id, 0, 0, 1, id as u64), id);
+        append(&mut producers, &Header { attributes: TRANSACTIONAL, ..batch(0, 0, 0, 1, 0) }, 0);
+        for id in 1..=MAX_PRODUCERS as i64 + 1 {
+            append(&mut producers, &batch(id, 0, 0, 1, id as u64), id);
         }
-        producers.commit(Offset(u64::MAX));
-        assert_eq!([2499, 2500].map(|id| verdict(&producers, id, 0, 0, 1)), ["Stranger", "at 2500"]);
-        producers.expire(EXPIRY_MS + 9000);
-        assert_eq!([9000, 9001].map(|id| verdict(&producers, id, 0, 0, 1)), ["Stranger", "at 9001"]);
+        producers.commit(Offset(u64::MAX), drop);
+        assert_eq!([2500, 2501].map(|id| verdict(&producers, id, 0, 0, 1)), ["Stranger", "at 2501"]);
+        producers.expire(9000);
+        assert_eq!([0, 9000, 9001].map(|id| verdict(&producers, id, 0, 0, 1)), ["at 0", "Stranger", "at 9001"]);
     }
 }

@@ -1,38 +1,65 @@
-//! The transaction coordinator.
+//! The transaction coordinator, and the partitions' side of talking to it.
+//!
+//! `transaction` and `coordinator` decide, and `desk` gives them a log and a clock. `markers` carries decisions to
+//! the partitions, `pass` keeps writes inside their transactions, and `calls` takes both to other nodes.
+
+mod calls;
+mod coordinator;
+mod desk;
+mod markers;
+mod pass;
+mod release;
+#[cfg(test)]
+mod tests;
+mod transaction;
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use ballast_replication::{Group, Locked};
-use kafka_protocol::ResponseError;
+use ballast_control::catalog::GroupKind;
+use tokio::time::{Instant, timeout_at};
 
-use crate::Broker;
-use crate::error::Failure;
+use self::desk::Desk;
+pub(crate) use self::desk::{ask, bytes_for_ids, look, survey};
+pub(crate) use self::pass::{Pass, Writer, pass, passes};
+pub(crate) use self::release::abort_open;
+pub(crate) use self::transaction::Transaction;
+use crate::ledger::Seats;
+use crate::partition::Partition;
+use crate::{Broker, wall_clock};
+
+/// The bounds on the time between two searches for idle producers. The upper one is Kafka's.
+const SWEEP_MS: (u64, u64) = (100, 600_000);
 
 #[derive(Default)]
-pub(crate) struct Transactions {}
-
-pub(crate) async fn run(_broker: Arc<Broker>) {}
-
-/// A producer that wants to write inside its transaction.
-pub(crate) struct Writer<'a> {
-    pub(crate) transactional_id: &'a str,
-    pub(crate) producer_id: i64,
-    pub(crate) epoch: i16,
-    /// The write adds its partition to the transaction (KIP-890 part 2). Otherwise it must be there already.
-    pub(crate) enrols: bool,
+pub(crate) struct Transactions {
+    seats: Seats<Desk>,
 }
 
-/// The coordinator's word that a partition is in a producer's open transaction.
-pub(crate) struct Pass {}
-
-/// Asks the coordinator, unless the partition knows the transaction already.
-pub(crate) async fn pass(_broker: &Broker, _partition: &Group, _writer: &Writer<'_>) -> Result<Pass, Failure> {
-    Err(ResponseError::InvalidTxnState.into())
+pub(crate) async fn run(broker: Arc<Broker>) {
+    calls::serve(broker.clone());
+    tokio::join!(Seats::run(broker.clone(), |broker| &broker.transactions.seats), expire_producers(&broker));
 }
 
-impl Pass {
-    /// Fails if the transaction has ended here since. Call it under the same hold of the lock as the append.
-    pub(crate) fn check(&self, _locked: &mut Locked<'_>) -> Result<(), Failure> {
-        Ok(())
+/// Random, so that nodes need not agree on it.
+pub(crate) fn new_producer_id() -> i64 {
+    (ballast_control::ids::random() >> 1) as i64
+}
+
+async fn expire_producers(broker: &Broker) {
+    let (mut catalogs, mut last) = (broker.host.catalog_changes(), Instant::now());
+    loop {
+        let catalog = catalogs.borrow_and_update().clone();
+        let expiry_ms: u64 = catalog.broker_setting("producer.id.expiration.ms");
+        let due = last + Duration::from_millis(expiry_ms.clamp(SWEEP_MS.0, SWEEP_MS.1));
+        if timeout_at(due, catalogs.changed()).await.is_ok() {
+            continue;
+        }
+        let partitions = catalog.groups().filter(|group| group.kind == GroupKind::Partition);
+        for group in partitions.filter_map(|group| broker.host.group(group.id)) {
+            group.lock().machine::<Partition>().producers.expire(wall_clock() - expiry_ms as i64);
+            tokio::task::coop::consume_budget().await;
+        }
+        last = Instant::now();
     }
 }

@@ -1,9 +1,10 @@
 //! Produce, v3-13.
 //!
 //! Batches are stored as they came, and never recompressed. `acks=all` waits for the write quorum rather than for
-//! every in-sync replica. Without a quorum, `acks=0` and `acks=1` are refused too. Transactional batches are refused.
+//! every in-sync replica. Without a quorum, `acks=0` and `acks=1` are refused too.
 
 mod refusals;
+mod transactional;
 
 use std::time::Duration;
 
@@ -16,9 +17,11 @@ use kafka_protocol::messages::ProduceResponse;
 use kafka_protocol::messages::produce_response::{
     LeaderIdAndEpoch, NodeEndpoint, PartitionProduceResponse, TopicProduceResponse,
 };
+use kafka_protocol::protocol::StrBytes;
 pub(super) use refusals::Refusals;
 use tokio::time::{Instant, timeout_at};
 
+use self::transactional::{ENROLLING_VERSION, Passes, for_producer};
 use super::{Call, Reply};
 use crate::connection::Output;
 use crate::error::{Failure, Hangup};
@@ -32,7 +35,7 @@ use crate::{Broker, wall_clock};
 const ACKS_ALL: i16 = -1;
 
 struct Request {
-    is_transactional: bool,
+    transactional_id: Option<StrBytes>,
     acks: i16,
     timeout: Duration,
     batches: ByTopic<(i32, BytesMut)>,
@@ -40,7 +43,7 @@ struct Request {
 
 fn decode(call: Call, mut body: Reader) -> Result<Request, Hangup> {
     Ok(Request {
-        is_transactional: body.raw_string()?.is_some(),
+        transactional_id: body.string()?,
         acks: body.i16()?,
         timeout: Duration::from_millis(body.i32()?.max(0) as u64),
         batches: body.topics(call.version >= 13, |reader| Ok((reader.i32()?, reader.bytes()?.unwrap_or_default())))?,
@@ -66,17 +69,21 @@ pub(super) async fn accept<'a>(
     call: Call,
     body: Reader,
 ) -> Result<Option<Reply<'a>>, Hangup> {
-    let Request { is_transactional, acks, timeout, batches } = decode(call, body)?;
+    let Request { transactional_id, acks, timeout, batches } = decode(call, body)?;
     let deadline = Instant::now() + timeout;
     broker.host.room().await;
     let topics = broker.topics()?;
-    let mut appender = Appender { broker, topics: &topics, refusals, version: call.version, acks, now: wall_clock() };
+    let version = call.version;
+    let passes = match &transactional_id {
+        Some(id) => Box::pin(Passes::fetch(broker, &topics, id, &batches, version)).await,
+        None => Passes::default(),
+    };
+    let mut appender = Appender { broker, topics: &topics, refusals, passes, version, acks, now: wall_clock() };
     let mut outcomes = Outcomes::with_capacity(batches.len());
     for (key, partitions) in batches {
         let mut results = Vec::with_capacity(partitions.len());
         for (index, batch) in partitions {
             let result = match acks {
-                _ if is_transactional => Err(ResponseError::InvalidTxnState.into()),
                 ACKS_ALL..=1 => appender.take(&key, index, batch).await,
                 _ => Err(Failure::new(ResponseError::InvalidRequiredAcks, format!("acks is {acks}, not 0, 1 or -1"))),
             };
@@ -99,6 +106,7 @@ struct Appender<'a> {
     broker: &'a Broker,
     topics: &'a Topics,
     refusals: &'a mut Refusals,
+    passes: Passes,
     version: i16,
     acks: i16,
     now: i64,
@@ -109,20 +117,32 @@ impl Appender<'_> {
         let header = records::envelope(&batch)?;
         let result = self.append(key, index, header, batch).await;
         self.refusals.note(key, index, &header, result.is_err());
-        result
+        result.map_err(|failure| for_producer(failure, self.version))
     }
 
     async fn append(&self, key: &TopicKey, index: i32, header: Header, batch: BytesMut) -> Result<Appended, Failure> {
         let (topic, id) = self.topics.partition(key, index)?;
+        if topic.is_internal {
+            return Err(Failure::new(
+                ResponseError::InvalidTopicException,
+                "clients may not write to an internal topic",
+            ));
+        }
         if self.version < 7 && matches!(Codec::of(header.attributes), Ok(Some(Codec::Zstd))) {
             return Err(Failure::new(ResponseError::UnsupportedCompressionType, "zstd needs Produce v7"));
         }
         let group = self.broker.host.group(id).ok_or(NotLeaderOrFollower)?;
         let (header, batch) = records::admit(header, batch, &topic.settings, self.now).await?;
         let mut locked = group.writable().await.map_err(|refusal| self.explain(refusal))?;
-        let verdict = locked.machine::<Partition>().judge(&header)?;
-        if let (Verdict::Stranger, Some(expected)) = (verdict, self.refusals.overtaken(key, index, &header)) {
-            return Err(out_of_order(&header, expected));
+        let pass = self.passes.of(id, &header)?;
+        pass.map_or(Ok(()), |pass| pass.check(&mut locked))?;
+        let verdict = locked.machine::<Partition>().producers.judge(&header)?;
+        if verdict == Verdict::Stranger {
+            let has_new_epoch = pass.is_some() && self.version >= ENROLLING_VERSION;
+            let expected = if has_new_epoch { Some(0) } else { self.refusals.overtaken(key, index, &header) };
+            if let Some(expected) = expected.filter(|&expected| expected != header.base_sequence) {
+                return Err(out_of_order(&header, expected));
+            }
         }
         let (offsets, max_timestamp) = match verdict {
             Verdict::Repeat(original) => (original.base..original.end(), original.max_timestamp),
@@ -237,7 +257,7 @@ mod tests {
             let request = request.with_topic_data(vec![topic.with_partition_data(partitions)]);
             let (frame, decoded) =
                 handled(&request, version, |call, mut body| Ok((body.rest().as_ptr_range(), decode(call, body)?)));
-            assert_eq!((decoded.is_transactional, decoded.acks, decoded.timeout.as_millis()), (false, -1, 1500));
+            assert_eq!((decoded.transactional_id, decoded.acks, decoded.timeout.as_millis()), (None, -1, 1500));
             assert_eq!(decoded.batches, [(key, vec![(4, BytesMut::from("batch")); 2])]);
             assert!(frame.contains(&decoded.batches[0].1[1].1.as_ptr()));
         }

@@ -1,44 +1,38 @@
-//! InitProducerId, v0-5, for idempotent producers. One with a transactional id is refused.
+//! InitProducerId, v0-5.
 //!
-//! Ids are random, so nodes need not agree on them. As in Kafka, a producer that asks again gets a new id; clients
-//! raise the epoch of an id by themselves.
+//! Producer ids are random. As in Kafka, an idempotent producer that asks again gets a new id; clients raise the epoch
+//! of an id by themselves. The abort of an open transaction is awaited, where Kafka has the client ask again.
 
-use kafka_protocol::ResponseError;
+use kafka_protocol::ResponseError::{self, InvalidRequest, InvalidTransactionTimeout};
 use kafka_protocol::messages::{InitProducerIdRequest, InitProducerIdResponse};
 
-use crate::api::Call;
+use super::error_code;
+use crate::Broker;
+use crate::api::Asked;
 use crate::connection::Output;
 use crate::error::Hangup;
-use crate::wire::Reader;
+use crate::partition::Identity;
+use crate::transactions::{ask, bytes_for_ids, new_producer_id};
 
-pub(super) fn answer(call: Call, body: Reader) -> Result<Output, Hangup> {
-    let request: InitProducerIdRequest = call.decode(body)?;
-    let (code, id, epoch) = if request.transactional_id.is_some() {
-        (ResponseError::UnsupportedVersion.code(), -1, -1)
-    } else if (request.producer_id.0 == -1) != (request.producer_epoch == -1) {
-        (ResponseError::InvalidRequest.code(), -1, -1)
-    } else {
-        (0, (ballast_control::ids::random() >> 1) as i64, 0)
-    };
-    call.reply(
-        &InitProducerIdResponse::default().with_error_code(code).with_producer_id(id.into()).with_producer_epoch(epoch),
-    )
+pub(super) async fn answer(Asked { broker, call, body, .. }: Asked<'_>) -> Result<Output, Hangup> {
+    let result = init(broker, &call.decode(body)?).await;
+    let Identity { id, epoch } = result.unwrap_or(Identity::NONE);
+    let response = InitProducerIdResponse::default().with_producer_id(id.into()).with_producer_epoch(epoch);
+    call.reply(&response.with_error_code(error_code(&result, call.version >= 4)))
 }
 
-#[cfg(test)]
-mod tests {
-    use kafka_protocol::messages::TransactionalId;
-
-    use super::*;
-    use crate::api::samples::{handled, response};
-
-    #[test]
-    fn only_idempotent_producers_get_an_id_and_each_its_own() {
-        let [first, second, transactional] = [None, None, Some(TransactionalId("t".into()))].map(|id| {
-            let request = InitProducerIdRequest::default().with_transactional_id(id);
-            response::<InitProducerIdResponse>(handled(&request, 5, answer), 1, 5)
-        });
-        assert!(first.producer_id.0 >= 0 && first.producer_id != second.producer_id);
-        assert_eq!((first.error_code, transactional.error_code, transactional.producer_id.0), (0, 35, -1));
+async fn init(broker: &Broker, request: &InitProducerIdRequest) -> Result<Identity, ResponseError> {
+    let claimed = match (Identity { id: request.producer_id.0, epoch: request.producer_epoch }) {
+        Identity::NONE => None,
+        Identity { id: -1, .. } | Identity { epoch: -1, .. } => return Err(InvalidRequest),
+        claimed => Some(claimed),
+    };
+    let Some(id) = &request.transactional_id else { return Ok(Identity { id: new_producer_id(), epoch: 0 }) };
+    let timeout_ms = request.transaction_timeout_ms;
+    if !id.is_empty() && !(1..=broker.host.catalog().broker_setting("transaction.max.timeout.ms")).contains(&timeout_ms)
+    {
+        return Err(InvalidTransactionTimeout);
     }
+    let max_bytes = bytes_for_ids(broker);
+    ask(broker, id, |coordinator, context| coordinator.init(id, claimed, timeout_ms, max_bytes, context)).await
 }

@@ -1,0 +1,156 @@
+//! A partition's aborted transactions, in bounded memory.
+//!
+//! The newest and the longest are listed. Of the rest only two things are known: the stretch of the log that holds
+//! them, and the length of the longest. That is enough to find them again by reading a little past the wanted range.
+
+use std::cmp::Reverse;
+use std::collections::VecDeque;
+use std::io;
+use std::ops::Range;
+
+use ballast_control::Offset;
+use ballast_log::{Log, batch};
+use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
+
+use super::write::{Effect, Write};
+
+/// Past this, the newer half stays, and the longer half of the rest.
+const MAX_LISTED: usize = 1024;
+/// One for each consumer that reads old records at the same time.
+const MAX_SEARCHES: usize = 4;
+const READ_BYTES: usize = 128 << 10;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Aborted {
+    pub(crate) producer_id: i64,
+    pub(crate) first: Offset,
+    pub(crate) marker: Offset,
+}
+
+impl Aborted {
+    fn length(&self) -> u64 {
+        self.marker - self.first
+    }
+
+    fn overlaps(&self, range: &Range<Offset>) -> bool {
+        self.first < range.end && self.marker >= range.start
+    }
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct Aborts {
+    /// By marker.
+    listed: Vec<Aborted>,
+    unlisted: Option<Unlisted>,
+    /// The last that were used, at the back.
+    #[serde(skip)]
+    searches: VecDeque<Search>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+struct Unlisted {
+    offsets: Range<Offset>,
+    longest: u64,
+}
+
+/// All unlisted aborts with a record in `offsets`, and perhaps some listed ones.
+struct Search {
+    offsets: Range<Offset>,
+    found: Vec<Aborted>,
+}
+
+impl Aborts {
+    pub(super) fn push(&mut self, aborted: Aborted) {
+        if self.listed.len() == MAX_LISTED {
+            self.listed[..MAX_LISTED / 2].sort_unstable_by_key(|aborted| (Reverse(aborted.length()), aborted.marker));
+            for gone in self.listed.drain(MAX_LISTED / 4..MAX_LISTED / 2) {
+                let Unlisted { offsets, longest } =
+                    self.unlisted.get_or_insert(Unlisted { offsets: gone.first..gone.marker, longest: 0 });
+                *offsets = offsets.start.min(gone.first)..offsets.end.max(gone.marker);
+                *longest = gone.length().max(*longest);
+            }
+            self.listed.sort_unstable_by_key(|aborted| aborted.marker);
+            self.searches.clear();
+        }
+        self.listed.push(aborted);
+    }
+
+    pub(super) fn trim(&mut self, start: Offset) {
+        self.listed.retain(|aborted| aborted.marker >= start);
+        self.unlisted.take_if(|unlisted| unlisted.offsets.end < start);
+        self.searches.clear();
+    }
+
+    /// `markers` are sorted.
+    pub(super) fn purge(&mut self, markers: &[Offset]) {
+        self.listed.retain(|aborted| markers.binary_search(&aborted.marker).is_err());
+        self.searches.clear();
+    }
+
+    pub(super) fn overlapping(
+        &mut self,
+        range: Range<Offset>,
+        commit: Offset,
+        log: &mut Log,
+    ) -> io::Result<Vec<Aborted>> {
+        let range = range.start.max(log.start())..range.end;
+        let later = &self.listed[self.listed.partition_point(|aborted| aborted.marker < range.start)..];
+        let mut all: Vec<_> = later.iter().filter(|aborted| aborted.overlaps(&range)).copied().collect();
+        if let Some(search) = self.search(&range, commit, log)? {
+            all.extend(search.found.iter().filter(|aborted| aborted.overlaps(&range)));
+            all.sort_unstable_by_key(|aborted| (aborted.marker, aborted.first));
+            all.dedup_by_key(|aborted| aborted.marker);
+        }
+        all.sort_unstable_by_key(|aborted| aborted.first);
+        Ok(all)
+    }
+
+    fn search(&mut self, range: &Range<Offset>, commit: Offset, log: &mut Log) -> io::Result<Option<&Search>> {
+        let Some(Unlisted { offsets, longest }) = &self.unlisted else { return Ok(None) };
+        let wanted = range.start.max(offsets.start)..range.end.min(offsets.end);
+        if wanted.is_empty() {
+            return Ok(None);
+        }
+        let covers = |search: &Search| search.offsets.start <= wanted.start && wanted.end <= search.offsets.end;
+        let search = match self.searches.iter().position(covers).and_then(|at| self.searches.remove(at)) {
+            Some(earlier) => earlier,
+            None => Search::run(wanted, *longest, commit, log)?,
+        };
+        if self.searches.len() == MAX_SEARCHES {
+            self.searches.pop_front();
+        }
+        self.searches.push_back(search);
+        Ok(self.searches.back())
+    }
+}
+
+impl Search {
+    /// Covers as much past `wanted` as it may have to look ahead, so that a consumer's small steps share that cost.
+    fn run(wanted: Range<Offset>, longest: u64, commit: Offset, log: &mut Log) -> io::Result<Self> {
+        let mut search = Self { offsets: wanted.start..wanted.start, found: Vec::new() };
+        let (mut at, mut open, mut is_growing) = (wanted.start, FxHashMap::default(), true);
+        while at < commit && (is_growing || (!open.is_empty() && at <= search.offsets.end + longest)) {
+            for (header, batch) in batch::split(&log.read(at, commit, READ_BYTES)?) {
+                at = header.end_offset;
+                let producer_id = header.producer_id;
+                match Write::of(&header, batch).map(|write| write.effect) {
+                    Some(Effect::Data { is_in_transaction: true, .. }) if is_growing => {
+                        open.entry(producer_id).or_insert(header.base_offset);
+                    }
+                    Some(Effect::End { aborts, .. }) => {
+                        let first = open.remove(&producer_id).filter(|_| aborts);
+                        let marker = header.base_offset;
+                        search.found.extend(first.map(|first| Aborted { producer_id, first, marker }));
+                    }
+                    _ => {}
+                }
+                if is_growing {
+                    search.offsets.end = at;
+                    is_growing = at < wanted.end || (at < wanted.start + longest && search.found.len() < MAX_LISTED);
+                }
+            }
+        }
+        Ok(search)
+    }
+}
