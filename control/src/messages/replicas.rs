@@ -17,7 +17,7 @@ pub enum Command {
     /// Promise `epoch`, and answer with [`Standing::Fenced`].
     Fence { epoch: Epoch },
     /// Lead `epoch`, if `rank` is still true.
-    Appoint { epoch: Epoch, rank: Rank, kafka_epoch: i32, quorum: Quorum },
+    Appoint { epoch: Epoch, rank: Rank, floor: Offset, kafka_epoch: i32, quorum: Quorum },
     /// Begin, replace or end a membership change.
     Reconfigure { epoch: Epoch, sequence: u64, quorum: Quorum },
     /// Pause appends briefly, until `heir` holds the whole log.
@@ -46,6 +46,8 @@ pub enum Standing {
     Fenced {
         rank: Rank,
         kafka_epoch: i32,
+        /// The floor that it has stored, after the epoch of the leader that it is from. The highest pair wins.
+        floor: (Epoch, Offset),
     },
     Following {
         leader: NodeId,
@@ -73,7 +75,7 @@ pub struct Leadership {
 pub enum ChangeProgress {
     /// It counts under both memberships.
     Joint,
-    /// W of the new voters also hold all that is committed, so the change may be stored.
+    /// W of the new voters also hold all that is committed and the floor, so the change may be stored.
     Proposed,
 }
 

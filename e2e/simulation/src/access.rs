@@ -76,6 +76,10 @@ impl Io for Access<'_> {
         self.truncate(from.max(self.start()))
     }
 
+    fn clear(&mut self) -> Ticket {
+        self.change(Change::Install(Vec::new()))
+    }
+
     fn install_snapshot(&mut self, _: Offset) -> Ticket {
         let entries = std::mem::take(&mut self.arrived);
         self.change(Change::Install(entries))

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::pin::Pin;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
@@ -118,6 +118,11 @@ impl Host {
 
     pub fn node(&self) -> NodeId {
         self.options.node
+    }
+
+    /// The node's data folder.
+    pub fn dir(&self) -> &Path {
+        &self.options.dir
     }
 
     pub fn catalog(&self) -> Arc<Catalog> {

@@ -23,4 +23,4 @@ pub use leaders::Leader;
 pub use machine::{Machine, Machines, SnapshotSink, SnapshotSource};
 pub use peers::CallError;
 pub use protocol::{EpochStart, History, Refusal, Term};
-pub use waiters::{Commit, Deposed};
+pub use waiters::{Commit, Deposed, Watcher};

@@ -15,13 +15,13 @@ pub trait Machine: Any + Send {
     /// Follows every append, a leader's or a follower's. The batches are not yet committed.
     fn appended(&mut self, batches: &Bytes);
 
-    /// The log was cut to `log.end()`, or replaced after [`Self::install`].
+    /// The log was cut to `log.end()`, replaced after [`Self::install`], or emptied back to offset 0 to be copied afresh.
     fn truncated(&mut self, log: &mut Log) -> io::Result<()>;
 
     /// The commit offset rose. Those who wait for it wake afterwards.
     fn committed(&mut self, commit: Offset, log: &mut Log) -> io::Result<()>;
 
-    /// The log is about to lose its entries below `floor`, which is committed.
+    /// The log is about to lose the segments, if any, that end at or below `floor`, which is committed.
     fn will_trim(&mut self, _floor: Offset, _log: &mut Log) -> io::Result<()> {
         Ok(())
     }

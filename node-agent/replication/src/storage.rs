@@ -1,13 +1,14 @@
 //! The protocol's [`Io`] on a real log, machine and network.
 
 use std::fmt::Display;
+use std::io;
 
 use ballast_control::catalog::GroupKind;
 use ballast_control::{Durability, Epoch, GroupId, Moment, NodeId, Offset, envelope};
 use ballast_log::{Log, Ticket, batch};
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
-use tracing::error;
+use tracing::{error, info};
 
 use crate::chores::Chore;
 use crate::protocol::{AppendFailed, Damaged, Io, Message, Stored};
@@ -62,9 +63,24 @@ impl Storage {
         })
     }
 
+    /// Drops the segments below the floor.
+    pub(crate) fn trim(&mut self, floor: Offset, group: GroupId) {
+        if floor > self.log.start() {
+            or_exit(self.machine.will_trim(floor, &mut self.log), group, "prepare to trim the log");
+            or_exit(self.log.trim(floor), group, "trim the log");
+        }
+    }
+
     fn reshaped(&mut self, group: GroupId) {
         or_exit(self.machine.truncated(&mut self.log), group, "follow a change of the log");
     }
+}
+
+/// Cuts at the start of the batch that holds `end`. Only after a reported loss can `end` lie inside one: a filler.
+fn cut(log: &mut Log, end: Offset) -> io::Result<Ticket> {
+    let mut boundary = end;
+    log.headers(end, |header| boundary = boundary.min(header.base_offset))?;
+    log.truncate(boundary)
 }
 
 /// One event's access to the world.
@@ -115,7 +131,7 @@ impl Io for Access<'_> {
     }
 
     fn truncate(&mut self, end: Offset) -> Ticket {
-        let ticket = or_exit(self.storage.log.truncate(end), self.group.id(), "cut the log");
+        let ticket = or_exit(cut(&mut self.storage.log, end), self.group.id(), "cut the log");
         self.storage.reshaped(self.group.id());
         ticket
     }
@@ -127,6 +143,16 @@ impl Io for Access<'_> {
             self.storage.reshaped(id);
             ticket
         })
+    }
+
+    fn clear(&mut self) -> Ticket {
+        let (id, storage) = (self.group.id(), &mut *self.storage);
+        if storage.log.end() > Offset(0) {
+            info!(group = %id, "copying the log afresh: the leader has purged tombstones that this replica lacks");
+        }
+        let ticket = or_exit(storage.log.reset(Offset(0), None), id, "empty the log");
+        storage.reshaped(id);
+        ticket
     }
 
     fn install_snapshot(&mut self, at: Offset) -> Ticket {
@@ -217,5 +243,21 @@ mod tests {
         let mut storage = Storage { log, machine, arrived: None };
         assert!(storage.skip_to_applied(GroupId { owner: OwnerId(1), index: 0 }).is_some());
         assert_eq!((storage.log.start(), storage.log.end()), (Offset(7), Offset(7)));
+    }
+
+    #[test]
+    fn a_cut_inside_a_batch_drops_all_of_it() {
+        let dir = tempfile::tempdir().unwrap();
+        let (mut log, _) = Disk::open(dir.path(), Options::default()).unwrap().0.create(ReplicaId(1), b"");
+        for offsets in [2, 10, 3, 1] {
+            let mut sealed = batch::begin(0);
+            batch::finish(&mut sealed, offsets, 0);
+            batch::stamp(&mut sealed, log.end(), 0);
+            log.append(sealed.freeze(), Durability::Disk).unwrap();
+        }
+        for (end, kept) in [(15, 15), (7, 2)] {
+            cut(&mut log, Offset(end)).unwrap();
+            assert_eq!(log.end(), Offset(kept));
+        }
     }
 }

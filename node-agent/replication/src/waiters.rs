@@ -5,7 +5,7 @@ use std::pin::Pin;
 use std::sync::{Arc, Weak};
 use std::task::{Context, Poll};
 
-use ballast_control::Offset;
+use ballast_control::{GroupId, Offset};
 use rustc_hash::FxHashMap;
 use tokio::sync::{Notify, oneshot};
 
@@ -49,15 +49,27 @@ impl Future for Commit {
     }
 }
 
+/// Is told once that a group has changed. That happens under the group's lock, so it must take no such lock itself.
+pub trait Watcher: Send + Sync + 'static {
+    fn changed(&self, group: GroupId);
+}
+
+impl Watcher for Notify {
+    fn changed(&self, _: GroupId) {
+        self.notify_one();
+    }
+}
+
 /// All but the watchers belong to the current term, and fail with it.
 #[derive(Default)]
 pub(crate) struct Waiters {
     /// Sorted by offset.
     commits: VecDeque<(Offset, oneshot::Sender<()>)>,
     copies: Vec<(Offset, usize, oneshot::Sender<()>)>,
+    floors: Vec<(Offset, oneshot::Sender<()>)>,
     rounds: VecDeque<(u64, oneshot::Sender<()>)>,
     /// By address, so that one who asks again is held once.
-    watchers: FxHashMap<usize, Weak<Notify>>,
+    watchers: FxHashMap<usize, Weak<dyn Watcher>>,
 }
 
 impl Waiters {
@@ -73,17 +85,23 @@ impl Waiters {
         commit
     }
 
+    pub(crate) fn for_floor(&mut self, floor: Offset) -> Commit {
+        let (sender, commit) = Commit::awaited();
+        self.floors.push((floor, sender));
+        commit
+    }
+
     pub(crate) fn for_round(&mut self, round: u64) -> Commit {
         let (sender, commit) = Commit::awaited();
         self.rounds.push_back((round, sender));
         commit
     }
 
-    pub(crate) fn watch(&mut self, waker: &Arc<Notify>) {
+    pub(crate) fn watch(&mut self, watcher: &Arc<impl Watcher>) {
         if self.watchers.len() == self.watchers.capacity() {
             self.watchers.retain(|_, watcher| watcher.strong_count() > 0);
         }
-        self.watchers.insert(Arc::as_ptr(waker).addr(), Arc::downgrade(waker));
+        self.watchers.insert(Arc::as_ptr(watcher).addr(), Arc::downgrade(watcher) as Weak<_>);
     }
 
     /// Answers those whom `replica`, still in their term, has satisfied.
@@ -92,6 +110,10 @@ impl Waiters {
             waiter.send(()).ok();
         }
         while let Some((_, waiter)) = self.rounds.pop_front_if(|(round, _)| *round <= replica.confirmed_round()) {
+            waiter.send(()).ok();
+        }
+        for (_, waiter) in self.floors.extract_if(.., |(floor, waiter)| waiter.is_closed() || *floor <= replica.floor())
+        {
             waiter.send(()).ok();
         }
         let is_over = |(end, copies, waiter): &mut (_, _, oneshot::Sender<()>)| {
@@ -106,9 +128,12 @@ impl Waiters {
         *self = Self { watchers: std::mem::take(&mut self.watchers), ..Self::default() };
     }
 
-    pub(crate) fn wake_watchers(&mut self) {
+    pub(crate) fn wake_watchers(&mut self, group: GroupId) {
         if !self.watchers.is_empty() {
-            self.watchers.drain().filter_map(|(_, watcher)| watcher.upgrade()).for_each(|watcher| watcher.notify_one());
+            self.watchers
+                .drain()
+                .filter_map(|(_, watcher)| watcher.upgrade())
+                .for_each(|watcher| watcher.changed(group));
         }
     }
 }

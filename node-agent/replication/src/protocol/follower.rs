@@ -5,13 +5,19 @@ use std::mem;
 use ballast_control::{NodeId, Offset};
 use bytes::Bytes;
 
+use super::horizon::Source;
 use super::state::State;
-use super::{FollowerMessage, History, Io, LEASE, Message, Round};
+use super::{FollowerMessage, History, Io, LEASE, Message, News, Purged, Round};
 
 pub(super) struct Follower {
     pub(super) leader: NodeId,
     phase: Phase,
     acknowledged: Offset,
+    acknowledged_floor: Offset,
+    /// As the leader last judged it.
+    is_caught_up: bool,
+    /// The commit offset at which it last asked to hear of the next one at once.
+    awaited: Option<Offset>,
     /// The leader's log end, as asked for by a suspect. Holding that much clears the mark.
     trusted_at: Option<Offset>,
 }
@@ -19,7 +25,10 @@ pub(super) struct Follower {
 enum Phase {
     /// The promise and the cut are on their way to the disk. With the leader's history stored first, a crash could
     /// leave entries of a dead epoch looking like the leader's.
-    Cutting(History),
+    Cutting {
+        history: History,
+        floor: Offset,
+    },
     /// The leader's history is on its way to the disk.
     Adopting,
     Streaming,
@@ -35,6 +44,8 @@ impl Follower {
     pub(super) fn join(
         leader: NodeId,
         history: History,
+        floor: Offset,
+        purged: Purged,
         state: &mut State,
         io: &mut impl Io,
     ) -> Result<Self, Diverged> {
@@ -46,7 +57,34 @@ impl Follower {
             let ticket = io.truncate(shared);
             state.reshaped(ticket, io);
         }
-        Ok(Self { leader, phase: Phase::Cutting(history), acknowledged: Offset(0), trusted_at: None })
+        if !state.source.admits(purged, io.end()) {
+            Self::start_over(purged, state, io);
+        }
+        Ok(Self {
+            leader,
+            phase: Phase::Cutting { history, floor },
+            acknowledged: Offset(0),
+            acknowledged_floor: Offset(0),
+            is_caught_up: false,
+            awaited: None,
+            trusted_at: None,
+        })
+    }
+
+    /// This makes no suspect of it. The horizon is committed and lies past this log's end, so W other voters hold
+    /// all that is dropped here, and no election relies on this copy.
+    fn start_over(purged: Purged, state: &mut State, io: &mut impl Io) {
+        let ticket = io.clear();
+        state.reshaped(ticket, io);
+        state.raise_horizon(purged.horizon, io);
+        state.source = Source::of_empty_log(purged);
+    }
+
+    /// The leader's Kafka epoch, if consumers may read here.
+    pub(super) fn serving(&self, state: &State) -> Option<i32> {
+        let term = state.stored.history.entries().last()?;
+        let is_whole = !state.stored.suspect && state.commit >= term.first.max(state.stored.horizon);
+        (self.is_caught_up && is_whole).then_some(term.kafka_epoch)
     }
 
     pub(super) fn is_streaming(&self) -> bool {
@@ -55,11 +93,12 @@ impl Follower {
 
     /// Takes each step that the disk now allows.
     pub(super) fn advance(&mut self, state: &mut State, io: &mut impl Io) {
-        if let Phase::Cutting(history) = &mut self.phase
+        if let Phase::Cutting { history, floor } = &mut self.phase
             && state.is_stored()
         {
             if state.stored.history != *history {
-                state.stored.history = mem::take(history);
+                // A higher floor of its own never settled, or the leader would have it.
+                (state.stored.history, state.stored.floor) = (mem::take(history), *floor);
                 state.store(io);
             }
             self.phase = Phase::Adopting;
@@ -72,6 +111,10 @@ impl Follower {
             self.acknowledged = state.durable_end;
             self.send(FollowerMessage::Acknowledge(state.durable_end), state, io);
         }
+        if self.is_streaming() && self.acknowledged_floor < state.durable_floor {
+            self.acknowledged_floor = state.durable_floor;
+            self.send(FollowerMessage::HoldsFloor(state.durable_floor), state, io);
+        }
         if self.trusted_at.take_if(|end| *end <= state.durable_end).is_some() {
             state.set_suspect(false, io);
         }
@@ -80,28 +123,40 @@ impl Follower {
     /// Tells the leader where to continue. Until it streams, [`Self::advance`] is yet to do so.
     pub(super) fn introduce(&mut self, state: &State, io: &mut impl Io) {
         if self.is_streaming() {
-            self.acknowledged = state.durable_end;
+            let (durable, floor) = (state.durable_end, state.durable_floor);
+            (self.acknowledged, self.acknowledged_floor) = (durable, floor);
+            (self.is_caught_up, self.awaited) = (false, None);
             let suspect = state.stored.suspect.then_some(state.incarnation);
-            self.send(FollowerMessage::Joined { end: io.end(), durable: state.durable_end, suspect }, state, io);
+            self.send(FollowerMessage::Joined { end: io.end(), durable, floor, suspect }, state, io);
         }
     }
 
     pub(super) fn append(
         &mut self,
         from: Offset,
-        commit: Offset,
+        news: News,
+        purged: Purged,
         entries: Bytes,
         state: &mut State,
         io: &mut impl Io,
     ) -> Result<(), OutOfStep> {
-        if !self.is_streaming() || from != io.end() {
+        if !self.is_streaming() || from != io.end() || !state.source.admits(purged, from) {
             return Err(OutOfStep);
         }
         if !entries.is_empty() {
             state.append(entries, io).map_err(|_| OutOfStep)?;
         }
-        state.commit = state.commit.max(commit.min(io.end()));
+        state.commit = state.commit.max(news.commit.min(io.end()));
+        state.raise_floor(news.floor, io);
+        state.settled_floor = state.settled_floor.max(news.settled_floor);
+        self.is_caught_up = news.is_caught_up;
         Ok(())
+    }
+
+    pub(super) fn await_commit(&mut self, state: &State, io: &mut impl Io) {
+        if self.is_streaming() && self.awaited.replace(state.commit) != Some(state.commit) {
+            self.send(FollowerMessage::AwaitsCommit(state.commit), state, io);
+        }
     }
 
     pub(super) fn learn_log_end(&mut self, suspect: u64, end: Offset, state: &State) {

@@ -29,6 +29,10 @@ impl History {
         self.0.last().is_some_and(|last| last.epoch == epoch)
     }
 
+    pub(super) fn last_epoch(&self) -> Epoch {
+        self.0.last().map(|last| last.epoch).unwrap_or_default()
+    }
+
     /// -1 before any leader, so that the first one gets Kafka's epoch 0.
     pub(super) fn kafka_epoch(&self) -> i32 {
         self.0.last().map_or(-1, |last| last.kafka_epoch)

@@ -24,11 +24,14 @@ pub trait Io {
     fn store(&mut self, state: &Stored) -> Ticket;
     /// No ticket means that the group's durability asks for no sync.
     fn append(&mut self, entries: Bytes) -> Result<Option<Ticket>, AppendFailed>;
-    /// Some entries from `from` on, and where they end.
+    /// Some entries from exactly `from` on, even inside a gap that compaction left, and where they end.
     fn read(&mut self, from: Offset) -> Result<(Bytes, Offset), Damaged>;
+    /// Cuts the log at `end`, or where the gap that holds `end` starts.
     fn truncate(&mut self, end: Offset) -> Ticket;
     /// Like `truncate`, but the entries may be committed, and are kept where a person can find them.
     fn set_aside(&mut self, from: Offset) -> Ticket;
+    /// Empties the log, and all that was built from it, so that it starts and ends at offset 0.
+    fn clear(&mut self) -> Ticket;
     /// Replaces the log with the snapshot that has just arrived, so that it starts and ends at `at`.
     fn install_snapshot(&mut self, at: Offset) -> Ticket;
 

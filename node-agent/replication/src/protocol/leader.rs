@@ -35,9 +35,11 @@ pub(super) struct Leader {
 }
 
 impl Leader {
-    pub(super) fn begin(kafka_epoch: i32, quorum: Quorum, state: &mut State, io: &mut impl Io) -> Self {
+    pub(super) fn begin(kafka_epoch: i32, floor: Offset, quorum: Quorum, state: &mut State, io: &mut impl Io) -> Self {
         let start = EpochStart { epoch: state.stored.promised, kafka_epoch, first: io.end() };
         state.stored.history.begin(start);
+        // Both are committed offsets, so only an election that reported loss leaves them past the end.
+        (state.stored.floor, state.stored.horizon) = (floor.min(io.end()), state.stored.horizon.min(io.end()));
         // The election has shown that this log holds all that is committed.
         state.set_suspect(false, io);
         let mut leader = Self {
@@ -124,13 +126,13 @@ impl Leader {
         let (epoch, round) = (self.start.epoch, self.round);
         let Some(follower) = self.follower_on(sender.node) else { return Ok(()) };
         match message {
-            FollowerMessage::Joined { end, durable, suspect } => {
+            FollowerMessage::Joined { end, durable, floor, suspect } => {
                 if let Some(suspect) = suspect {
                     // The log's end, since acknowledgements from before its loss may yet commit up to there.
                     follower.send(epoch, LeaderMessage::LogEnd { suspect, end: io.end() }, io);
                 }
                 if follower.flow == Flow::Probing {
-                    follower.joined(sender.replica, end, durable, io);
+                    follower.joined(sender.replica, end, durable, floor, io);
                     // Even a round that is over: the next starts only while W voters have confirmed this one.
                     if round > 0 {
                         follower.send(epoch, LeaderMessage::Confirm(Round { number: round, sent: io.now() }), io);
@@ -141,6 +143,8 @@ impl Leader {
             FollowerMessage::Superseded => follower.lose(),
             _ if follower.replica != Some(sender.replica) => {}
             FollowerMessage::Acknowledge(end) => follower.acknowledged(end, io),
+            FollowerMessage::HoldsFloor(floor) => follower.floor = follower.floor.max(floor),
+            FollowerMessage::AwaitsCommit(known) => follower.awaited = Some(known),
             FollowerMessage::Confirmed(round) => follower.confirmed = follower.confirmed.max(Some(round)),
         }
         Ok(())
@@ -159,6 +163,10 @@ impl Leader {
             self.progress_at = io.now();
             state.commit = state.commit.max(commit);
         }
+        if state.settled_floor < state.stored.floor {
+            state.settled_floor = state.settled_floor.max(self.quorum.reached(|voter| self.floor_of(voter, state)));
+        }
+        self.followers.iter_mut().for_each(|follower| follower.hurry(state, io));
         // One round at a time, so that reads share them.
         if self.wanted_round > self.round && self.confirmed_round(state) == self.round {
             self.round = self.wanted_round;
@@ -234,6 +242,10 @@ impl Leader {
         self.followers.iter().filter_map(needs).min()
     }
 
+    pub(super) fn purge_limit(&self, state: &State) -> Offset {
+        self.followers.iter().filter_map(|follower| follower.purge_limit(state)).fold(state.commit, Offset::min)
+    }
+
     pub(super) fn in_sync(&self, leadership: &Leadership) -> impl Iterator<Item = NodeId> {
         let is_voter = |member: &&Member| self.quorum.voters().any(|voter| voter == **member);
         leadership.caught_up.iter().filter(is_voter).map(|member| member.node)
@@ -249,7 +261,8 @@ impl Leader {
         let mut caught_up: Vec<_> = keeping_up.chain([state.me]).collect();
         caught_up.sort_unstable();
         let change = self.quorum.next.as_ref().map(|next| {
-            match next.reached(|voter| self.acknowledged(voter, state)) >= Some(state.commit) {
+            let holds_floor = next.reached(|voter| self.floor_of(voter, state)) >= state.settled_floor;
+            match holds_floor && next.reached(|voter| self.acknowledged(voter, state)) >= Some(state.commit) {
                 true => ChangeProgress::Proposed,
                 false => ChangeProgress::Joint,
             }
@@ -276,6 +289,15 @@ impl Leader {
 
     fn progress_of(&self, member: Member) -> Option<&Progress> {
         self.followers.iter().find(|follower| follower.member() == Some(member))
+    }
+
+    /// The floor that `member` has stored along with this epoch's history.
+    fn floor_of(&self, member: Member, state: &State) -> Offset {
+        let floor = match member == state.me {
+            true => self.announced.then_some(state.durable_floor),
+            false => self.progress_of(member).map(|follower| follower.floor),
+        };
+        floor.unwrap_or_default()
     }
 
     /// What `member` holds, once that includes this epoch's first offset. Short of it, its rank still shows an older

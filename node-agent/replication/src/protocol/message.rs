@@ -3,7 +3,7 @@
 use ballast_control::{Epoch, Moment, Offset, ReplicaId};
 use serde::{Deserialize, Serialize};
 
-use super::History;
+use super::{History, Purged};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Message {
@@ -16,9 +16,9 @@ pub enum Message {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum LeaderMessage {
     /// Follow me, and say where your log ends.
-    Lead(History),
-    /// Comes with the entries from `from` on, or with none if only `commit` is news.
-    Append { from: Offset, commit: Offset },
+    Lead { history: History, floor: Offset, purged: Purged },
+    /// Comes with the entries from `from` on, or with none if there is only news.
+    Append { from: Offset, news: News, purged: Purged },
     /// The answer to the `suspect` of [`FollowerMessage::Joined`].
     LogEnd { suspect: u64, end: Offset },
     /// Confirm that you have promised no later epoch, and answer no fence for one lease.
@@ -33,12 +33,27 @@ pub enum FollowerMessage {
     Joined {
         end: Offset,
         durable: Offset,
+        floor: Offset,
         suspect: Option<u64>,
     },
     Acknowledge(Offset),
+    /// It has stored this floor.
+    HoldsFloor(Offset),
+    /// A consumer waits on it for the commit offset to pass this one.
+    AwaitsCommit(Offset),
     Confirmed(Round),
     /// It has promised a later epoch.
     Superseded,
+}
+
+/// What a leader keeps a follower told of.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct News {
+    pub commit: Offset,
+    /// The floor to store, and the one that W voters have stored.
+    pub floor: Offset,
+    pub settled_floor: Offset,
+    pub is_caught_up: bool,
 }
 
 /// One request for confirmation, with the time on the leader's clock.

@@ -1,11 +1,12 @@
 //! The replication protocol of one group, as a state machine with no I/O of its own.
 //!
 //! The owner of a [`Replica`] passes it each event together with an [`Io`]. Afterwards it looks at what changed:
-//! [`Replica::commit`], [`Replica::report`], [`Replica::awaited_ticket`], [`Replica::needs_tick`] and
-//! [`Replica::ending`]. `docs/replication.md` gives the rules.
+//! [`Replica::commit`], [`Replica::floor`], [`Replica::report`], [`Replica::awaited_ticket`], [`Replica::needs_tick`]
+//! and [`Replica::ending`]. `docs/replication.md` gives the rules.
 
 mod follower;
 mod history;
+mod horizon;
 mod io;
 mod leader;
 mod message;
@@ -20,8 +21,9 @@ use std::time::Duration;
 use ballast_control::Epoch;
 pub use ballast_log::Ticket;
 pub use history::{EpochStart, History};
+pub use horizon::Purged;
 pub use io::{AppendFailed, Damaged, Io};
-pub use message::{FollowerMessage, LeaderMessage, Message, Round};
+pub use message::{FollowerMessage, LeaderMessage, Message, News, Round};
 pub use replica::{Ending, Found, Replica};
 pub use state::Stored;
 

@@ -6,7 +6,7 @@ use ballast_control::{Epoch, Member, Moment, NodeId, Offset, ReplicaId};
 use bytes::Bytes;
 
 use super::state::State;
-use super::{Io, LeaderMessage, Message, Round};
+use super::{Io, LeaderMessage, Message, News, Round};
 
 /// A follower keeps up if it gets to where the leader's log ended within this time.
 const LAG_LIMIT: Duration = Duration::from_secs(5);
@@ -20,11 +20,14 @@ pub(super) struct Progress {
     pub(super) flow: Flow,
     /// What it has acknowledged in this epoch.
     pub(super) matched: Option<Offset>,
+    pub(super) floor: Offset,
     pub(super) confirmed: Option<Round>,
+    /// A consumer waits on it for the commit offset to pass this one.
+    pub(super) awaited: Option<Offset>,
     pub(super) caught_up: bool,
     /// Where the leader's log ended at a recent time.
     target: (Offset, Moment),
-    sent_commit: Offset,
+    sent: News,
     probed_at: Moment,
 }
 
@@ -50,10 +53,12 @@ impl Progress {
             replica: None,
             flow: Flow::Away,
             matched: None,
+            floor: Offset(0),
             confirmed: None,
+            awaited: None,
             caught_up: false,
             target: Default::default(),
-            sent_commit: Offset(0),
+            sent: News::default(),
             probed_at: Moment(0),
         }
     }
@@ -69,7 +74,8 @@ impl Progress {
     pub(super) fn probe(&mut self, state: &State, io: &mut impl Io) {
         if io.reaches(self.node) {
             (self.flow, self.probed_at) = (Flow::Probing, io.now());
-            self.send(state.stored.promised, LeaderMessage::Lead(state.stored.history.clone()), io);
+            let (history, floor) = (state.stored.history.clone(), state.stored.floor);
+            self.send(state.stored.promised, LeaderMessage::Lead { history, floor, purged: state.purged() }, io);
         } else {
             self.lose();
         }
@@ -80,10 +86,11 @@ impl Progress {
         self.caught_up = false;
     }
 
-    pub(super) fn joined(&mut self, replica: ReplicaId, end: Offset, durable: Offset, io: &impl Io) {
+    pub(super) fn joined(&mut self, replica: ReplicaId, end: Offset, durable: Offset, floor: Offset, io: &impl Io) {
         *self = Self {
             replica: Some(replica),
             flow: Flow::Streaming { next: end },
+            floor,
             target: (io.end(), io.now()),
             ..Self::new(self.node)
         };
@@ -127,7 +134,7 @@ impl Progress {
 
     pub(super) fn needs_tick(&self, state: &State, io: &impl Io) -> bool {
         let is_chasing = self.caught_up && self.matched < Some(io.end());
-        is_chasing || self.flow == Flow::Probing || (self.is_streaming() && self.sent_commit < state.commit)
+        is_chasing || self.flow == Flow::Probing || (self.is_streaming() && self.sent != self.news(state))
     }
 
     pub(super) fn tick(&mut self, state: &State, io: &mut impl Io) {
@@ -137,22 +144,45 @@ impl Progress {
         if self.matched < Some(io.end()) && io.now().since(self.target.1) >= LAG_LIMIT {
             self.caught_up = false;
         }
-        // The commit offset rides on the next append. This sends it when none comes.
-        if let Flow::Streaming { next } = self.flow
-            && self.sent_commit < state.commit
-        {
-            self.send_entries(next, next, Bytes::new(), state, io);
+        // News rides on the next append. This sends it when none comes.
+        if self.sent != self.news(state) {
+            self.send_news(state, io);
         }
+    }
+
+    /// Sends the news that somebody waits for, without waiting for an append or a tick.
+    pub(super) fn hurry(&mut self, state: &State, io: &mut impl Io) {
+        let is_awaited = self.awaited.is_some_and(|known| (self.sent.commit..state.commit).contains(&known));
+        if is_awaited || (self.sent.floor, self.sent.settled_floor) != (state.stored.floor, state.settled_floor) {
+            self.send_news(state, io);
+        }
+    }
+
+    /// How far the leader may purge without making this follower start over. One out of reach holds nothing back.
+    pub(super) fn purge_limit(&self, state: &State) -> Option<Offset> {
+        let whole_to = self.matched.filter(|&matched| self.is_streaming() && matched >= state.stored.horizon);
+        (self.flow != Flow::Away).then(|| whole_to.unwrap_or_default())
     }
 
     pub(super) fn send(&self, epoch: Epoch, message: LeaderMessage, io: &mut impl Io) {
         io.send(self.node, Message::FromLeader(epoch, message), Bytes::new());
     }
 
+    fn news(&self, state: &State) -> News {
+        let (floor, settled_floor) = (state.stored.floor, state.settled_floor);
+        News { commit: state.commit, floor, settled_floor, is_caught_up: self.caught_up }
+    }
+
+    fn send_news(&mut self, state: &State, io: &mut impl Io) {
+        if let Flow::Streaming { next } = self.flow {
+            self.send_entries(next, next, Bytes::new(), state, io);
+        }
+    }
+
     fn send_entries(&mut self, from: Offset, end: Offset, entries: Bytes, state: &State, io: &mut impl Io) {
-        let message = LeaderMessage::Append { from, commit: state.commit };
+        self.sent = self.news(state);
+        let message = LeaderMessage::Append { from, news: self.sent, purged: state.purged() };
         io.send(self.node, Message::FromLeader(state.stored.promised, message), entries);
         self.flow = Flow::Streaming { next: end };
-        self.sent_commit = state.commit;
     }
 }

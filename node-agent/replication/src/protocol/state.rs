@@ -7,7 +7,8 @@ use ballast_log::Ticket;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::{AppendFailed, History, Io};
+use super::horizon::Source;
+use super::{AppendFailed, History, Io, Purged};
 
 /// What a replica keeps on disk beside its log.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -17,7 +18,9 @@ pub struct Stored {
     pub history: History,
     /// It may have lost entries that it acknowledged.
     pub suspect: bool,
+    /// The floor of the last leader in `history`, as far as this replica has heard. It may never settle.
     pub floor: Offset,
+    /// Below this committed offset, the log may lack tombstones and transaction markers.
     pub horizon: Offset,
 }
 
@@ -29,12 +32,20 @@ pub(super) struct State {
     pub(super) commit: Offset,
     /// How much of the log may be acknowledged.
     pub(super) durable_end: Offset,
+    /// No later leader has a lower floor.
+    pub(super) settled_floor: Offset,
+    /// The floor that may be acknowledged.
+    pub(super) durable_floor: Offset,
+    pub(super) source: Source,
+    /// See [`Purged::edition`].
+    edition: u64,
     /// Tells this spell as a suspect from earlier ones.
     pub(super) incarnation: u64,
     /// The leader of this epoch may serve reads until this time, so no fence is answered before it.
     pub(super) grant: Option<(Epoch, Moment)>,
     /// Where the log will end durably once each ticket is.
     unsynced: VecDeque<(Ticket, Offset)>,
+    unsynced_floors: VecDeque<(Ticket, Offset)>,
     /// The last change other than an append that is not yet durable.
     barrier: Option<Ticket>,
 }
@@ -44,18 +55,27 @@ impl State {
         Self {
             me,
             nodes: Vec::new(),
-            stored,
             commit,
             durable_end: io.end(),
+            settled_floor: Offset(0),
+            durable_floor: stored.floor,
+            stored,
+            source: Source::default(),
+            edition: incarnation,
             incarnation,
             grant: None,
             unsynced: VecDeque::new(),
+            unsynced_floors: VecDeque::new(),
             barrier: None,
         }
     }
 
     pub(super) fn store(&mut self, io: &mut impl Io) {
-        self.barrier = Some(io.store(&self.stored));
+        let ticket = io.store(&self.stored);
+        self.barrier = Some(ticket);
+        if self.stored.floor != self.unsynced_floors.back().map_or(self.durable_floor, |&(_, floor)| floor) {
+            self.unsynced_floors.push_back((ticket, self.stored.floor));
+        }
     }
 
     pub(super) fn promise(&mut self, epoch: Epoch, io: &mut impl Io) {
@@ -68,6 +88,31 @@ impl State {
     pub(super) fn set_suspect(&mut self, suspect: bool, io: &mut impl Io) {
         self.stored.suspect = suspect;
         self.store(io);
+    }
+
+    pub(super) fn raise_floor(&mut self, floor: Offset, io: &mut impl Io) {
+        if floor > self.stored.floor {
+            self.stored.floor = floor;
+            self.store(io);
+        }
+    }
+
+    /// Returns the ticket under which the horizon is at least this high.
+    pub(super) fn raise_horizon(&mut self, horizon: Offset, io: &mut impl Io) -> Ticket {
+        if horizon > self.stored.horizon {
+            self.stored.horizon = horizon;
+            self.store(io);
+        }
+        self.barrier.unwrap_or_default()
+    }
+
+    pub(super) fn purged(&self) -> Purged {
+        Purged { horizon: self.stored.horizon, edition: self.edition }
+    }
+
+    /// Copies that began earlier may no longer go on below the horizon.
+    pub(super) fn begin_edition(&mut self) {
+        self.edition = self.edition.wrapping_add(1);
     }
 
     pub(super) fn append(&mut self, entries: Bytes, io: &mut impl Io) -> Result<(), AppendFailed> {
@@ -86,6 +131,7 @@ impl State {
         self.unsynced.clear();
         self.unsynced.push_back((ticket, io.end()));
         self.barrier = Some(ticket);
+        self.begin_edition();
     }
 
     pub(super) fn synced(&mut self, durable: Ticket) {
@@ -93,10 +139,14 @@ impl State {
         while let Some((_, end)) = self.unsynced.pop_front_if(|(ticket, _)| *ticket <= durable) {
             self.durable_end = end;
         }
+        while let Some((_, floor)) = self.unsynced_floors.pop_front_if(|(ticket, _)| *ticket <= durable) {
+            self.durable_floor = floor;
+        }
     }
 
     pub(super) fn awaited_ticket(&self) -> Option<Ticket> {
-        self.unsynced.front().map(|&(ticket, _)| ticket).into_iter().chain(self.barrier).min()
+        let firsts = self.unsynced.front().into_iter().chain(self.unsynced_floors.front());
+        firsts.map(|&(ticket, _)| ticket).chain(self.barrier).min()
     }
 
     /// Whether a crash now would lose nothing but appends.

@@ -52,6 +52,10 @@ impl Io for World {
         unreachable!("the logs are empty")
     }
 
+    fn clear(&mut self) -> Ticket {
+        unreachable!("the logs are empty")
+    }
+
     fn install_snapshot(&mut self, _: Offset) -> Ticket {
         unreachable!("the logs are empty")
     }
@@ -93,7 +97,13 @@ impl Group {
         let (mut group, nodes) = (Self::default(), Vec::from_iter((0..voters).map(NodeId)));
         (0..voters).for_each(|node| group.create(node, &nodes));
         group.obey(Command::Fence { epoch: EPOCH });
-        group.obey(Command::Appoint { epoch: EPOCH, rank: Rank::default(), kafka_epoch: 0, quorum: quorum(voters) });
+        group.obey(Command::Appoint {
+            epoch: EPOCH,
+            rank: Rank::default(),
+            floor: Offset(0),
+            kafka_epoch: 0,
+            quorum: quorum(voters),
+        });
         group
     }
 

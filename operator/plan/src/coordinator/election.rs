@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::time::Duration;
 
 use ballast_control::messages::{Command, Standing};
-use ballast_control::{Durability, Epoch, Member, Rank};
+use ballast_control::{Durability, Epoch, Member, Offset, Rank};
 
 use super::Blocker;
 use super::view::{GroupView, Leader};
@@ -66,13 +66,14 @@ struct Answer {
     voter: Member,
     rank: Rank,
     kafka_epoch: i32,
+    floor: (Epoch, Offset),
     suspect: bool,
 }
 
 fn answer(view: &GroupView, voter: Member, epoch: Epoch) -> Option<Answer> {
     let report = view.report(voter).filter(|report| report.promised == epoch)?;
-    let Standing::Fenced { rank, kafka_epoch } = report.standing else { return None };
-    Some(Answer { voter, rank, kafka_epoch, suspect: report.suspect })
+    let Standing::Fenced { rank, kafka_epoch, floor } = report.standing else { return None };
+    Some(Answer { voter, rank, kafka_epoch, floor, suspect: report.suspect })
 }
 
 /// The voters that are up and have yet to be fenced.
@@ -109,7 +110,9 @@ pub(super) fn decide(view: &GroupView, epoch: Epoch, preference: Preference) -> 
     };
     let is_final = all_up_answered && answers.iter().all(|answer| view.could_commit(answer.voter));
     let kafka_epoch = answers.iter().map(|answer| answer.kafka_epoch).fold(-1, i32::max) + 1;
-    let appointment = Command::Appoint { epoch, rank: best.rank, kafka_epoch, quorum: view.quorum.clone() };
+    // A later leader's floor includes every one that had settled before it.
+    let (_, floor) = answers.iter().map(|answer| answer.floor).fold(best.floor, Ord::max);
+    let appointment = Command::Appoint { epoch, rank: best.rank, floor, kafka_epoch, quorum: view.quorum.clone() };
     Ok(Winner { member: best.voter, appointment, is_final, is_first: kafka_epoch == 0, possible_loss })
 }
 

@@ -92,7 +92,7 @@ fn leading(caught_up: &[u32]) -> Option<Report> {
 
 fn fenced(synced: u64, end: u64) -> Option<Report> {
     let rank = Rank { synced: Epoch { counter: synced, ..EPOCH }, end: Offset(end) };
-    report(Standing::Fenced { rank, kafka_epoch: synced as i32 - 1 })
+    report(Standing::Fenced { rank, kafka_epoch: synced as i32 - 1, floor: (rank.synced, Offset(0)) })
 }
 
 fn suspect(synced: u64, end: u64) -> Option<Report> {

@@ -1,10 +1,12 @@
 //! One replica of one group: its role, and the events that change it.
 
+mod status;
+
 use std::mem;
 use std::time::Duration;
 
-use ballast_control::messages::{Command, Leadership, Positions, Report, Standing};
-use ballast_control::{Epoch, Member, Moment, NodeId, Offset, Rank};
+use ballast_control::messages::Command;
+use ballast_control::{Epoch, Member, Moment, NodeId, Offset};
 use ballast_log::Ticket;
 use bytes::Bytes;
 
@@ -12,7 +14,7 @@ use super::follower::{Diverged, Follower, OutOfStep};
 use super::leader::Leader;
 use super::progress::{DamagedAt, Flow};
 use super::state::State;
-use super::{Confirmation, FollowerMessage, History, Io, LEASE, LeaderMessage, Message, Refusal, Stored, Term};
+use super::{Confirmation, FollowerMessage, Io, LEASE, LeaderMessage, Message, Refusal, Stored};
 
 /// Keeps a follower whose disk refuses appends from being sent them over and over.
 const REJOIN_DELAY: Duration = Duration::from_millis(200);
@@ -75,115 +77,6 @@ impl Replica {
         Self { state, role: Role::Adrift { rejoin_at: None } }
     }
 
-    pub fn member(&self) -> Member {
-        self.state.me
-    }
-
-    pub fn commit(&self) -> Offset {
-        self.state.commit
-    }
-
-    pub fn floor(&self) -> Offset {
-        self.state.stored.floor
-    }
-
-    pub fn raise_floor(&mut self, to: Offset, io: &mut impl Io) -> Result<(), Refusal> {
-        self.in_charge()?;
-        self.state.stored.floor = self.floor().max(to.min(self.commit()));
-        self.state.store(io);
-        Ok(())
-    }
-
-    pub fn will_purge(&mut self, below: Offset, io: &mut impl Io) -> Ticket {
-        self.state.stored.horizon = self.state.stored.horizon.max(below);
-        io.store(&self.state.stored)
-    }
-
-    pub fn following(&self) -> Option<i32> {
-        let is_sound = matches!(&self.role, Role::Following(follower) if follower.is_streaming());
-        (is_sound && !self.state.stored.suspect).then(|| self.history().kafka_epoch())
-    }
-
-    pub fn history(&self) -> &History {
-        &self.state.stored.history
-    }
-
-    pub fn ending(&self) -> Option<Ending> {
-        if let Role::Ended(ending) = self.role { Some(ending) } else { None }
-    }
-
-    pub fn leads(&self, epoch: Epoch) -> bool {
-        self.leader().is_some() && epoch == self.state.stored.promised
-    }
-
-    pub fn serving(&self) -> Option<Term> {
-        self.leader()?.serving()
-    }
-
-    /// The term in which it can commit writes and confirm reads.
-    pub fn in_charge(&self) -> Result<Term, Refusal> {
-        let term = self.serving().ok_or(Refusal::NotLeader)?;
-        self.leader().is_some_and(|leader| leader.has_quorum(&self.state)).then_some(term).ok_or(Refusal::NoQuorum)
-    }
-
-    /// Appends wait while a hand-over is under way.
-    pub fn is_paused(&self) -> bool {
-        self.leader().is_some_and(Leader::is_paused)
-    }
-
-    pub fn confirmed_round(&self) -> u64 {
-        self.leader().map_or(0, |leader| leader.confirmed_round(&self.state))
-    }
-
-    /// How many replicas a leader knows to hold the log up to `end`.
-    pub fn copies(&self, end: Offset) -> usize {
-        self.leader().map_or(0, |leader| leader.copies(end, &self.state))
-    }
-
-    /// Trimming the log past this offset costs a follower a snapshot.
-    pub fn needed_from(&self) -> Offset {
-        self.leader().and_then(Leader::needed_from).map_or(self.state.commit, |needed| needed.min(self.state.commit))
-    }
-
-    /// The nodes of the voters among `leadership.caught_up`.
-    pub fn in_sync(&self, leadership: &Leadership) -> Vec<NodeId> {
-        self.leader().map(|leader| leader.in_sync(leadership).collect()).unwrap_or_default()
-    }
-
-    pub fn positions(&self, io: &impl Io) -> Option<Positions> {
-        self.leader().map(|leader| leader.positions(io))
-    }
-
-    /// The ticket for which [`Self::synced`] is due next.
-    pub fn awaited_ticket(&self) -> Option<Ticket> {
-        self.state.awaited_ticket()
-    }
-
-    /// Whether [`Self::tick`] is due after [`super::TICK`]. An idle replica needs none.
-    pub fn needs_tick(&self, io: &impl Io) -> bool {
-        match &self.role {
-            Role::Adrift { rejoin_at } => rejoin_at.is_some(),
-            Role::Fenced => self.state.grant.is_some(),
-            Role::Leading(leader) => leader.needs_tick(&self.state, io),
-            _ => false,
-        }
-    }
-
-    /// What the operator should know. `None` while the replica does not exist for it.
-    pub fn report(&self, io: &impl Io) -> Option<Report> {
-        let Stored { promised, suspect, ref history, .. } = self.state.stored;
-        let standing = match &self.role {
-            Role::Newborn | Role::Ended(_) => return None,
-            Role::Adrift { .. } | Role::Damaged(_) => Standing::Adrift,
-            Role::Fenced => self
-                .answer(io)
-                .map_or(Standing::Fencing, |rank| Standing::Fenced { rank, kafka_epoch: history.kafka_epoch() }),
-            Role::Following(follower) => Standing::Following { leader: follower.leader },
-            Role::Leading(leader) => Standing::Leading(leader.leadership(&self.state, io)),
-        };
-        Some(Report { replica: self.state.me.replica, promised, suspect, standing })
-    }
-
     /// The catalog says which nodes should hold a replica.
     pub fn place_on(&mut self, nodes: &[NodeId], io: &mut impl Io) {
         self.state.nodes = nodes.to_vec();
@@ -205,10 +98,10 @@ impl Replica {
                     self.state.promise(epoch, io);
                 }
             }
-            (Command::Appoint { epoch, rank, kafka_epoch, quorum }, Role::Fenced) if epoch == promised => {
+            (Command::Appoint { epoch, rank, floor, kafka_epoch, quorum }, Role::Fenced) if epoch == promised => {
                 let is_unchanged = self.answer(io) == Some(rank);
                 if is_unchanged {
-                    self.role = Role::Leading(Leader::begin(kafka_epoch, quorum, &mut self.state, io));
+                    self.role = Role::Leading(Leader::begin(kafka_epoch, floor, quorum, &mut self.state, io));
                 }
             }
             (Command::Reconfigure { epoch, sequence, quorum }, Role::Leading(leader)) if epoch == promised => {
@@ -252,6 +145,32 @@ impl Replica {
         }
         self.advance(io);
         Ok(())
+    }
+
+    /// Begins to raise the floor to `to`, or to the commit offset if that is lower. Returns which.
+    pub fn raise_floor(&mut self, to: Offset, io: &mut impl Io) -> Result<Offset, Refusal> {
+        self.in_charge()?;
+        let floor = to.min(self.state.commit);
+        self.state.raise_floor(floor, io);
+        self.advance(io);
+        Ok(floor)
+    }
+
+    /// Tombstones and markers below `below` may go once the ticket is durable, if what they cover is gone by now.
+    pub fn will_purge(&mut self, below: Offset, io: &mut impl Io) -> Ticket {
+        // Its log is being erased, and new metadata would bring it back.
+        if self.ending().is_some() {
+            return Ticket::default();
+        }
+        self.state.begin_edition();
+        self.state.raise_horizon(below.min(self.state.commit), io)
+    }
+
+    /// A consumer waits here, so a follower asks to hear of the next commit at once.
+    pub fn await_commit(&mut self, io: &mut impl Io) {
+        if let Role::Following(follower) = &mut self.role {
+            follower.await_commit(&self.state, io);
+        }
     }
 
     /// Asks whether no later leader can have been serving at any time up to now.
@@ -352,18 +271,18 @@ impl Replica {
                 let refusal = Message::FromFollower(epoch, state.me.replica, FollowerMessage::Superseded);
                 io.send(from, refusal, Bytes::new());
             }
-            (LeaderMessage::Lead(_), Role::Following(follower)) if is_current => follower.introduce(state, io),
-            (LeaderMessage::Lead(history), _) => {
+            (LeaderMessage::Lead { .. }, Role::Following(follower)) if is_current => follower.introduce(state, io),
+            (LeaderMessage::Lead { history, floor, purged }, _) => {
                 state.promise(epoch, io);
-                let role = match Follower::join(from, history, state, io) {
+                let role = match Follower::join(from, history, floor, purged, state, io) {
                     Ok(follower) => Role::Following(follower),
                     Err(Diverged) => Role::Ended(Ending::Diverged),
                 };
                 self.change_role(role, io);
             }
             _ if !is_current => {}
-            (LeaderMessage::Append { from, commit }, Role::Following(follower)) => {
-                if let Err(OutOfStep) = follower.append(from, commit, entries, state, io) {
+            (LeaderMessage::Append { from, news, purged }, Role::Following(follower)) => {
+                if let Err(OutOfStep) = follower.append(from, news, purged, entries, state, io) {
                     self.role = Role::Adrift { rejoin_at: Some(io.now() + REJOIN_DELAY) };
                 }
             }
@@ -403,15 +322,5 @@ impl Replica {
         if let Role::Leading(leader) = mem::replace(&mut self.role, role) {
             leader.resign(io);
         }
-    }
-
-    /// The election trusts this rank, so the promise and the log must be durable and any lease over.
-    fn answer(&self, io: &impl Io) -> Option<Rank> {
-        let is_free = self.state.awaited_ticket().is_none() && !self.state.is_granting(io.now());
-        is_free.then(|| self.state.stored.history.rank(io.end()))
-    }
-
-    fn leader(&self) -> Option<&Leader> {
-        if let Role::Leading(leader) = &self.role { Some(leader) } else { None }
     }
 }
