@@ -5,13 +5,11 @@ import shutil
 import subprocess
 import sys
 import time
-from pathlib import Path
 
-from harness import tools
+from harness import apps, tools
+from harness.apps import Command
 from harness.kubernetes.installation import CHART, DEFAULT_PROVIDER, PROVIDERS
-from harness.processes import run
-
-Command = list[str | Path]
+from harness.processes import CommandError, run
 
 
 def scripts(interpreter: str) -> list[str]:
@@ -29,11 +27,23 @@ def linters() -> dict[str, Command]:
     python, config = [sys.executable, "-m"], "e2e/pyproject.toml"
     sources = ["e2e", *scripts("python3")]
     mypy = [*python, "mypy", "--config-file", config, "--scripts-are-modules", "--exclude", "^e2e/tests/"]
+    gofmt = run(tools.go(), "env", "GOROOT").strip() + "/bin/gofmt"
     return {
         "rustfmt": ["cargo", "fmt", "--all", "--check"],
         "ruff format": [*python, "ruff", "format", "--config", config, "--check", *sources],
         "ruff": [*python, "ruff", "check", "--config", config, *sources],
         "mypy": [*mypy, *sources],
+        "javac": apps.javac(tools.REPOSITORY / "target/e2e-classes"),
+        "gofmt": [gofmt, "-d", "e2e/apps/go"],
+        "go vet": [tools.go(), "vet", "-C", "e2e/apps/go"],
+        "biome": [
+            tools.biome(),
+            "ci",
+            "--error-on-warnings",
+            "--indent-style=space",
+            "--line-width=120",
+            "e2e/apps/node",
+        ],
         "shellcheck": [tools.linters() / "shellcheck", *scripts("bash")],
         "actionlint": [tools.linters() / "actionlint"],
         "helm lint": [tools.kubernetes_clients() / "helm", "lint", "--strict", CHART],
@@ -61,10 +71,10 @@ def install(provider: str) -> None:
     """Finds out before the long build what cannot be had."""
     if not shutil.which("cargo"):
         raise tools.MissingToolError("cargo must be on PATH; rustup installs it")
-    for program, package in {"cc": "build-essential", "ps": "procps", "ss": "iproute2", "kcat": "kcat"}.items():
+    for program, package in {"cc": "build-essential", "ps": "procps", "ss": "iproute2"}.items():
         tools.program(program, package)
-    tools.program("javac", "default-jdk-headless")
-    tools.kafka_clients_classpath()
+    for command in apps.CLIENTS.values():
+        command()
     PROVIDERS[provider]("ballast-e2e").install()
 
 
@@ -76,7 +86,7 @@ def main() -> str | None:
     try:
         install(options.provider)
         steps = linters() | tests([f"--provider={options.provider}", *(["--full"] if options.full else [])])
-    except tools.MissingToolError as error:
+    except (tools.MissingToolError, CommandError) as error:
         return f"./test: {error}"
     failed = []
     for name, command in steps.items():

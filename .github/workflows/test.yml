@@ -19,6 +19,13 @@ jobs:
           init-shell: none
           micromamba-binary-path: ${{ runner.temp }}/bin/micromamba
       - run: echo "$RUNNER_TEMP/bin" >>"$GITHUB_PATH"
+      - uses: actions/setup-go@v5
+        with:
+          go-version: "1.26"
+          cache-dependency-path: e2e/apps/go/go.sum
+      - uses: actions/setup-node@v4
+        with:
+          node-version: 20
       - run: rustup toolchain install 1.95 --profile minimal --component clippy,rustfmt && rustup default 1.95
       - run: ./test --provider kind
       - if: failure()

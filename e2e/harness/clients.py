@@ -6,7 +6,17 @@ from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
-from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaException, Message, Producer, TopicPartition
+from confluent_kafka import (
+    OFFSET_BEGINNING,
+    Consumer,
+    ConsumerGroupTopicPartitions,
+    KafkaError,
+    KafkaException,
+    Message,
+    Producer,
+    TopicPartition,
+)
+from confluent_kafka.admin import AdminClient
 from pymongo import MongoClient
 
 Document = dict[str, Any]
@@ -31,6 +41,11 @@ class Addresses:
     mongo_uri: str
 
 
+def dotted(settings: dict[str, Any]) -> dict[str, Any]:
+    """Keyword arguments as Kafka's settings."""
+    return {name.replace("_", "."): value for name, value in settings.items()}
+
+
 def mongo_client(uri: str, **options: Any) -> MongoClient[Document]:
     deadlines: dict[str, Any] = {"serverSelectionTimeoutMS": 20_000, "socketTimeoutMS": 40_000}
     return MongoClient(uri, **deadlines | options)
@@ -47,7 +62,7 @@ def partition_leaders(bootstrap: str, topic: str) -> dict[int, int]:
 def produce(bootstrap: str, topic: str, records: Iterable[dict[str, Any]], **settings: Any) -> list[Message]:
     """Sends records, given as arguments of `Producer.produce`, and returns their delivery reports."""
     reports: list[Message] = []
-    producer = Producer({"bootstrap.servers": bootstrap, **{k.replace("_", "."): v for k, v in settings.items()}})
+    producer = Producer({"bootstrap.servers": bootstrap, **dotted(settings)})
     for record in records:
         producer.produce(topic, on_delivery=lambda _, message: reports.append(message), **record)
     if waiting := producer.flush(60):
@@ -58,7 +73,9 @@ def produce(bootstrap: str, topic: str, records: Iterable[dict[str, Any]], **set
     return reports
 
 
-def consume(bootstrap: str, topic: str, partitions: Iterable[int], seconds: float = 60) -> dict[int, list[Message]]:
+def consume(
+    bootstrap: str, topic: str, partitions: Iterable[int], seconds: float = 60, **overrides: Any
+) -> dict[int, list[Message]]:
     """Every record of the partitions, from the beginning to the present end."""
     records: dict[int, list[Message]] = {partition: [] for partition in partitions}
     settings: dict[str, Any] = {
@@ -69,6 +86,7 @@ def consume(bootstrap: str, topic: str, partitions: Iterable[int], seconds: floa
         "auto.offset.reset": "error",
         "check.crcs": True,
         "fetch.wait.max.ms": 50,
+        **dotted(overrides),
     }
     with closing(Consumer(settings)) as consumer:
         consumer.assign([TopicPartition(topic, partition, OFFSET_BEGINNING) for partition in records])
@@ -85,3 +103,10 @@ def consume(bootstrap: str, topic: str, partitions: Iterable[int], seconds: floa
                 else:
                     raise KafkaException(error)
     return records
+
+
+def committed_offsets(bootstrap: str, group: str) -> dict[tuple[str, int], int]:
+    """The group's offset for each topic and partition."""
+    admin = AdminClient({"bootstrap.servers": bootstrap})
+    answer = admin.list_consumer_group_offsets([ConsumerGroupTopicPartitions(group)], request_timeout=30)[group]
+    return {(found.topic, found.partition): found.offset for found in answer.result(60).topic_partitions}

@@ -69,9 +69,47 @@ def maven(name: str, *artifacts: str) -> str:
     return os.pathsep.join(sorted(map(str, (_cached(name, artifacts, create) / "jars").glob("*.jar"))))
 
 
+def npm(name: str, package: str) -> Path:
+    """The node_modules folder of a `name@version` package."""
+
+    def create(folder: Path) -> None:
+        _install(package, [program("npm", "npm"), "install", "--prefix", str(folder), "--ignore-scripts", package])
+
+    return _cached(name, (package,), create) / "node_modules"
+
+
+def go() -> str:
+    """The go program. Debian's is too old for the modules that the tests build."""
+    if path := shutil.which("go"):
+        return path
+    raise MissingToolError("Go 1.26 or later must be on PATH; https://go.dev/doc/install tells how")
+
+
+def built(name: str, sources: Path, create: Callable[[Path], None]) -> Path:
+    """A folder that `create` makes once for each state of the files under `sources`."""
+    files = sorted(file for file in sources.rglob("*") if file.is_file())
+    return _cached(name, tuple(file.read_text() for file in files), create)
+
+
 def kafka_clients_classpath() -> str:
     """Kafka's Java producer and consumer."""
     return maven("kafka-clients", f"org.apache.kafka:kafka-clients:{KAFKA_VERSION}")
+
+
+def kafka_applications_classpath() -> str:
+    """Kafka's clients, Streams, Connect and command-line tools, with a logger."""
+    parts = (f"org.apache.kafka:{name}:{KAFKA_VERSION}" for name in ("kafka-streams", "connect-runtime", "kafka-tools"))
+    return maven("kafka-applications", *parts, *(f"org.slf4j:slf4j-{part}:2.0.17" for part in ("api", "simple")))
+
+
+def kafkajs() -> Path:
+    """The node_modules folder that holds kafkajs."""
+    return npm("kafkajs", "kafkajs@2.2.4")
+
+
+def biome() -> Path:
+    """The JavaScript linter."""
+    return npm("biome", "@biomejs/biome@2.6.9") / ".bin/biome"
 
 
 def kafka_classpath() -> str:
@@ -104,9 +142,7 @@ def kind() -> Path:
     """The kind program, built from its Go module."""
 
     def create(folder: Path) -> None:
-        if not shutil.which("go"):
-            raise MissingToolError(f"go must be on PATH, to build {KIND_MODULE}")
-        _install(KIND_MODULE, ["env", f"GOBIN={folder}", "go", "install", KIND_MODULE])
+        _install(KIND_MODULE, ["env", f"GOBIN={folder}", go(), "install", KIND_MODULE])
 
     return _cached("kind", (KIND_MODULE,), create) / "kind"
 

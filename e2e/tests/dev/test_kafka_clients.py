@@ -1,12 +1,11 @@
 """librdkafka, kcat and the Java clients, unchanged."""
 
 import time
-from pathlib import Path
 
 import pytest
 from confluent_kafka import KafkaError, KafkaException
 
-from harness import tools
+from harness import apps, tools
 from harness.clients import consume, produce
 from harness.processes import run
 from harness.waiting import wait_for
@@ -78,9 +77,6 @@ def test_kcat_produces_lists_queries_and_consumes(shared, new_topic, codec):
     assert stored_codecs(shared, topic) == {CODECS[codec]}
 
 
-def test_the_java_producer_and_consumer(shared, new_topic, tmp_path):
-    topic, classpath = new_topic(partitions=3), tools.kafka_clients_classpath()
-    javac, source = tools.program("javac", "default-jdk-headless"), Path(__file__).with_name("RoundTrip.java")
-    run(javac, "-Xlint:all", "-Werror", "-cp", classpath, "-d", tmp_path, source, seconds=120)
-    printed = run("java", "-cp", f"{classpath}:{tmp_path}", "RoundTrip", shared.bootstrap, topic, seconds=180)
+def test_the_java_producer_and_consumer_with_each_codec(shared, new_topic):
+    printed = run(*apps.java("RoundTrip"), shared.bootstrap, new_topic(partitions=3), seconds=180)
     assert printed == "read 1500 records from 3 partitions\n"

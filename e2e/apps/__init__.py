@@ -1,0 +1,1 @@
+"""Kafka applications in four languages, which the end-to-end tests run. harness/apps.py builds them."""
