@@ -3,7 +3,7 @@
 import socket
 import struct
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 import bson
@@ -77,10 +77,11 @@ class KafkaConnection(Connection):
     def fetch(self, topic: str, offset: int, **fields: Any) -> Any:
         return self.call(fetch_request(topic, offset, **fields)).responses[0].partitions[0]
 
-    def list_offset(self, topic: str, timestamp: int, version: int = 7) -> Any:
+    def list_offset(self, topic: str, timestamp: int, version: int = 7, read_committed: bool = False) -> Any:
         partition = ListOffsetsRequest.ListOffsetsTopic.ListOffsetsPartition(partition_index=0, timestamp=timestamp)
         topics = [ListOffsetsRequest.ListOffsetsTopic(name=topic, partitions=[partition])]
-        return self.call(ListOffsetsRequest(version=version, replica_id=-1, topics=topics)).topics[0].partitions[0]
+        request = ListOffsetsRequest(version=version, replica_id=-1, isolation_level=int(read_committed), topics=topics)
+        return self.call(request).topics[0].partitions[0]
 
     def epoch_end(self, topic: str, epoch: int, version: int = 4) -> Any:
         wanted = OffsetForLeaderEpochRequest.OffsetForLeaderTopic
@@ -93,34 +94,56 @@ class KafkaConnection(Connection):
 
 
 def produce_request(
-    topic: str, batch: bytes, *, version: int = 10, acks: int = -1, timeout_ms: int = 20_000, topic_id: Any = None
+    topic: str,
+    batch: bytes,
+    *,
+    version: int = 10,
+    acks: int = -1,
+    timeout_ms: int = 20_000,
+    topic_id: Any = None,
+    partition: int = 0,
 ) -> Any:
-    partitions = [ProduceRequest.TopicProduceData.PartitionProduceData(index=0, records=batch)]
+    partitions = [ProduceRequest.TopicProduceData.PartitionProduceData(index=partition, records=batch)]
     topics = [ProduceRequest.TopicProduceData(name=topic, topic_id=topic_id, partition_data=partitions)]
     return ProduceRequest(version=version, transactional_id=None, acks=acks, timeout_ms=timeout_ms, topic_data=topics)
 
 
 def fetch_request(
     topic: str,
-    offset: int,
+    offset: int | Mapping[int, int],
     *,
     version: int = 12,
     wait_ms: int = 0,
     max_bytes: int = 1 << 20,
     epoch: int = -1,
     topic_id: Any = None,
+    forget: Sequence[int] = (),
+    **fields: Any,
 ) -> Any:
-    partition = FetchRequest.FetchTopic.FetchPartition(
-        partition=0, current_leader_epoch=epoch, fetch_offset=offset, partition_max_bytes=max_bytes
+    """`offset` is the first partition's, or one for each partition. `max_bytes` limits each, and the whole reply."""
+    partitions = [
+        FetchRequest.FetchTopic.FetchPartition(
+            partition=index, current_leader_epoch=epoch, fetch_offset=start, partition_max_bytes=max_bytes
+        )
+        for index, start in ({0: offset} if isinstance(offset, int) else offset).items()
+    ]
+    named = {"topic": topic, "topic_id": topic_id}
+    return FetchRequest(
+        version=version,
+        max_wait_ms=wait_ms,
+        max_bytes=max_bytes,
+        topics=[FetchRequest.FetchTopic(**named, partitions=partitions)] if partitions else [],
+        forgotten_topics_data=[FetchRequest.ForgottenTopic(**named, partitions=list(forget))] if forget else [],
+        **{"min_bytes": 1, **fields},
     )
-    topics = [FetchRequest.FetchTopic(topic=topic, topic_id=topic_id, partitions=[partition])]
-    return FetchRequest(version=version, max_wait_ms=wait_ms, min_bytes=1, topics=topics, forgotten_topics_data=[])
 
 
-def record_batch(values: Sequence[bytes], producer_id: int = -1, sequence: int = -1) -> bytes:
+def record_batch(
+    values: Sequence[bytes], producer_id: int = -1, sequence: int = -1, *, times: Sequence[int] = ()
+) -> bytes:
     builder = DefaultRecordBatchBuilder(2, 0, False, producer_id, min(producer_id, 0), sequence, 1 << 30)
     for offset, value in enumerate(values):
-        builder.append(offset, time.time_ns() // 1_000_000, None, value, [])
+        builder.append(offset, times[offset] if times else time.time_ns() // 1_000_000, None, value, [])
     return bytes(builder.build())
 
 

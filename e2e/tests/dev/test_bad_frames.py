@@ -36,6 +36,7 @@ def sized(size, key=1):
 
 KAFKA_FRAMES = {
     "one byte over 100 MiB": struct.pack(">i", 100 * MIB + 1),
+    "one byte over 2 MiB, and no Produce": struct.pack(">ihh", 2 * MIB + 1, 3, 1),
     "negative size": struct.pack(">i", -1),
     "empty": struct.pack(">i", 0),
     "half a header": struct.pack(">ih", 2, 3),
@@ -43,6 +44,7 @@ KAFKA_FRAMES = {
     "unknown API": kafka_frame(9999, 0, b""),
     "unknown version": kafka_frame(3, 999, b""),
     "no body": kafka_frame(1, 11, b""),
+    "unknown isolation level": kafka_frame(1, 4, struct.pack(">iiiibi", -1, 0, 0, 0, 2, 0)),
     "two billion topics": kafka_frame(3, 1, struct.pack(">i", 2**31 - 1)),
     "two billion partitions": kafka_frame(0, 7, struct.pack(">hhiih1si", -1, 1, 0, 1, 1, b"t", 2**31 - 1)),
     "records past the end": kafka_frame(0, 7, struct.pack(">hhiih1siii", -1, 1, 0, 1, 1, b"t", 1, 0, MIB)),

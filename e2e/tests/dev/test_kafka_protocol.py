@@ -2,6 +2,7 @@
 
 import select
 import time
+from functools import partial
 
 import pytest
 from kafka.protocol.metadata import ApiVersionsRequest
@@ -13,7 +14,7 @@ from harness.wire import KafkaConnection, fetch_request, produce_request, record
 PRODUCE, FETCH, LIST_OFFSETS, METADATA, OFFSET_FOR_LEADER_EPOCH = 0, 1, 2, 3, 23
 OFFSET_OUT_OF_RANGE, CORRUPT_MESSAGE, UNKNOWN_TOPIC, NOT_LEADER, TIMED_OUT = 1, 2, 3, 6, 7
 NOT_ENOUGH_REPLICAS, NOT_ENOUGH_REPLICAS_AFTER_APPEND, UNSUPPORTED_VERSION, OUT_OF_ORDER_SEQUENCE = 19, 20, 35, 45
-FENCED_LEADER_EPOCH, UNKNOWN_LEADER_EPOCH = 74, 75
+FENCED_LEADER_EPOCH, UNKNOWN_LEADER_EPOCH, UNKNOWN_TOPIC_ID = 74, 75, 100
 EARLIEST, LATEST = -2, -1
 
 one_partition = pytest.mark.manifest(manifests.storage_cluster() + manifests.topic("events"))
@@ -150,6 +151,37 @@ def test_leader_epochs_rise_and_say_where_each_ended(own):
         assert second.fetch("events", 0, epoch=new.leader_epoch + 1).error_code == UNKNOWN_LEADER_EPOCH
         stale = second.fetch("events", 0, epoch=old, version=16, topic_id=second.metadata("events").topics[0].topic_id)
         assert (stale.error_code, stale.current_leader.leader_id) == (FENCED_LEADER_EPOCH, new.leader_id)
+
+
+@pytest.mark.slow
+@one_partition
+def test_an_epoch_never_falls_for_one_topic_id(own):
+    def seen_by(node):
+        with KafkaConnection(own.kafka_port + node) as connection:
+            (topic,) = connection.metadata("events").topics
+        is_led = topic.partitions and topic.partitions[0].leader_id >= 0
+        return (topic.topic_id, topic.partitions[0].leader_epoch) if is_led else None
+
+    def seen_by_all():
+        own.wait_until_balanced()
+        return [wait_for("a leader", partial(seen_by, node), ignore=(ConnectionError,)) for node in range(3)]
+
+    def restart_all():
+        own.kill_everything()
+        own.start()
+
+    before = seen_by_all()
+    for upset in [lambda: kill_leader(own, "events").socket.close(), restart_all] * 2:
+        upset()
+        after = seen_by_all()
+        assert {topic_id for topic_id, _ in after} == {before[0][0]}
+        assert min(after) > max(before)
+        before = after
+    own.delete(manifests.topic("events"))
+    own.apply(manifests.topic("events"))
+    assert before[0][0] not in {topic_id for topic_id, _ in seen_by_all()}
+    with own.connect_to_leader("events") as leader:
+        assert leader.fetch("events", 0, version=13, topic_id=before[0][0]).error_code == UNKNOWN_TOPIC_ID
 
 
 @one_partition

@@ -71,7 +71,7 @@ pub async fn serve(listener: TcpListener, host: Arc<Host>, memory_bytes: usize) 
         topics: Mutex::default(),
         groups: Groups::default(),
         transactions: Transactions::default(),
-        fetch_sessions: FetchSessions::default(),
+        fetch_sessions: FetchSessions::new(memory_bytes),
         memory_bytes,
     });
     tokio::spawn(groups::run(broker.clone()));

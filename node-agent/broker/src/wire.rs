@@ -151,17 +151,38 @@ impl Reader {
         by_id: bool,
         mut partition: impl FnMut(&mut Self) -> Result<T, Hangup>,
     ) -> Result<ByTopic<T>, Hangup> {
-        let null = |what| Hangup::Malformed(format!("{what} is null"));
         let topics = self.structures(|reader| {
-            let key = if by_id {
-                TopicKey::Id(reader.uuid()?)
-            } else {
-                TopicKey::Name(reader.string()?.ok_or_else(|| null("a topic's name"))?)
-            };
-            Ok((key, reader.structures(&mut partition)?.ok_or_else(|| null("a list of partitions"))?))
+            Ok((reader.topic(by_id)?, reader.structures(&mut partition)?.ok_or_else(|| null("a list of partitions"))?))
         })?;
         topics.ok_or_else(|| null("the list of topics"))
     }
+
+    pub(crate) fn topic(&mut self, by_id: bool) -> Result<TopicKey, Hangup> {
+        if by_id {
+            self.uuid().map(TopicKey::Id)
+        } else {
+            self.string()?.map(TopicKey::Name).ok_or_else(|| null("a topic's name"))
+        }
+    }
+
+    /// An array of partition numbers.
+    pub(crate) fn indexes(&mut self) -> Result<Vec<i32>, Hangup> {
+        let count = self.length(Self::i32)?.ok_or_else(|| null("a list of partitions"))?;
+        self.spend_entries(count)?;
+        (0..count).map(|_| self.i32()).collect()
+    }
+
+    /// Reads an isolation level.
+    pub(crate) fn is_read_committed(&mut self) -> Result<bool, Hangup> {
+        match self.i8()? {
+            level @ (0 | 1) => Ok(level == 1),
+            level => Err(Hangup::Malformed(format!("its isolation level is {level}, not 0 or 1"))),
+        }
+    }
+}
+
+fn null(what: &str) -> Hangup {
+    Hangup::Malformed(format!("{what} is null"))
 }
 
 /// Bytes that seem to end after a number of reads.

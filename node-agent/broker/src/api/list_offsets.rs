@@ -1,9 +1,11 @@
 //! ListOffsets, v1-11.
 //!
 //! A leader serves only once its high watermark has reached its epoch, so before that it answers "not leader" where
-//! Kafka says "offset not available". Both isolation levels see the same offsets, as there are no transactions.
+//! Kafka says "offset not available". The largest time is sought only among the records that the client may read.
 
 use std::collections::HashMap;
+use std::io;
+use std::ops::Range;
 
 use ballast_control::{GroupId, Offset};
 use ballast_log::Log;
@@ -14,7 +16,7 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::ListOffsetsResponse;
 use kafka_protocol::messages::list_offsets_response::{ListOffsetsPartitionResponse, ListOffsetsTopicResponse};
 
-use super::{Asked, Call, as_leader};
+use super::{Asked, Call, as_leader, visible_end};
 use crate::connection::Output;
 use crate::error::{Hangup, storage_error, unreadable};
 use crate::partition::epochs;
@@ -48,6 +50,7 @@ impl Target {
 struct Question {
     index: i32,
     claimed_epoch: i32,
+    is_read_committed: bool,
     target: Result<Target, ResponseError>,
 }
 
@@ -59,13 +62,12 @@ struct Found {
 
 fn decode(Call { version, .. }: Call, mut body: Reader) -> Result<ByTopic<Question>, Hangup> {
     let _replica_id = body.i32()?;
-    if version >= 2 {
-        let _isolation_level = body.i8()?;
-    }
+    let is_read_committed = version >= 2 && body.is_read_committed()?;
     body.topics(false, |reader| {
         Ok(Question {
             index: reader.i32()?,
             claimed_epoch: if version >= 4 { reader.i32()? } else { -1 },
+            is_read_committed,
             target: Target::parse(reader.i64()?, version),
         })
     })
@@ -84,7 +86,7 @@ pub(super) async fn answer(Asked { broker, call, body, .. }: Asked<'_>) -> Resul
         for question in questions {
             let found = match known.partition(key, question.index) {
                 _ if mentions[&(key, question.index)] > 1 => Err(ResponseError::InvalidRequest),
-                Ok((_, group)) => look_up(broker, group, question).await,
+                Ok((_, group)) => Lookup { broker, group, question }.run().await,
                 Err(error) => Err(error),
             };
             let none = ListOffsetsPartitionResponse::default().with_partition_index(question.index);
@@ -102,54 +104,106 @@ pub(super) async fn answer(Asked { broker, call, body, .. }: Asked<'_>) -> Resul
     call.reply(&response)
 }
 
-async fn look_up(broker: &Broker, group: GroupId, question: &Question) -> Result<Option<Found>, ResponseError> {
-    let boundary = |offset_of: fn(&mut Locked<'_>) -> Option<Offset>| {
-        as_leader(broker, group, question.claimed_epoch, |locked| {
-            let offset = offset_of(locked);
-            Ok(offset.map(|offset| Found {
-                offset,
-                timestamp: -1,
-                epoch: epochs::at(locked.history().entries(), offset),
-            }))
-        })
-    };
-    let time = match question.target? {
-        Target::Earliest => return boundary(|locked| Some(locked.log().start())),
-        Target::Latest => return boundary(|locked| Some(locked.commit())),
-        Target::Tiered => return boundary(|_| None),
-        Target::Time(time) => Some(time),
-        Target::LargestTime => None,
-    };
-    let read = |locked: &mut Locked<'_>| batch_reaching(locked, group, time);
-    let Some((time, batch)) = as_leader(broker, group, question.claimed_epoch, read)? else { return Ok(None) };
-    let header = Header::parse(&batch).map_err(|error| storage_error(group, error))?;
-    let record = records::find_time(header, batch.slice(..header.size), time).await;
-    Ok(record.map_err(|error| storage_error(group, error))?.map(|(index, timestamp)| Found {
-        offset: header.base_offset + index as u64,
-        timestamp,
-        epoch: header.leader_epoch,
-    }))
+struct Lookup<'a> {
+    broker: &'a Broker,
+    group: GroupId,
+    question: &'a Question,
 }
 
-/// The first batch that reaches `time`, or the log's largest time if none is given, provided that it is committed.
-fn batch_reaching(
-    locked: &mut Locked<'_>,
-    group: GroupId,
-    time: Option<i64>,
-) -> Result<Option<(i64, Bytes)>, ResponseError> {
-    let commit = locked.commit();
-    let log = locked.log();
-    let time = if time.is_some() { time } else { log.max_timestamp().map_err(|error| storage_error(group, error))? };
-    let Some(time) = time.filter(|&time| time >= 0) else { return Ok(None) };
-    let base = log.seek_time(time).map_err(|error| {
-        match ballast_log::is_damage(&error).then(|| first_damaged_header(locked.log())).flatten() {
-            Some(from) => unreadable(locked, group, from, error),
-            None => storage_error(group, error),
+/// A batch, and the first of its offsets that counts.
+struct Candidate {
+    header: Header,
+    batch: Bytes,
+    from: Offset,
+}
+
+impl Lookup<'_> {
+    async fn run(&self) -> Result<Option<Found>, ResponseError> {
+        let boundary = |of: fn(Range<Offset>) -> Option<Offset>| {
+            self.visible(Offset(0), |locked, range| {
+                let history = locked.history().entries();
+                Ok(of(range).map(|offset| Found { offset, timestamp: -1, epoch: epochs::at(history, offset) }))
+            })
+        };
+        match self.question.target? {
+            Target::Earliest => boundary(|range| Some(range.start)),
+            Target::Latest => boundary(|range| Some(range.end)),
+            Target::Tiered => boundary(|_| None),
+            Target::Time(time) => self.first_at(time, Offset(0)).await,
+            Target::LargestTime => self.latest_record().await,
         }
-    })?;
-    let Some(base) = base.filter(|&base| base < commit) else { return Ok(None) };
-    let batch = locked.log().read(base, commit, 1).map_err(|error| unreadable(locked, group, base, error))?;
-    Ok(Some((time, batch)))
+    }
+
+    /// Runs `read` on the offsets that the client may read, from `from` on.
+    fn visible<T>(
+        &self,
+        from: Offset,
+        read: impl FnOnce(&mut Locked<'_>, Range<Offset>) -> Result<T, ResponseError>,
+    ) -> Result<T, ResponseError> {
+        as_leader(self.broker, self.group, self.question.claimed_epoch, |locked| {
+            let range = from.max(locked.floor())..visible_end(locked, self.question.is_read_committed);
+            read(locked, range)
+        })
+    }
+
+    async fn first_at(&self, time: i64, mut from: Offset) -> Result<Option<Found>, ResponseError> {
+        // A batch can reach the time with deleted records alone.
+        while let Some(candidate) = self.batch_reaching(time, from)? {
+            from = candidate.header.end_offset;
+            if let Some(found) = self.search(candidate, Some(time)).await? {
+                return Ok(Some(found));
+            }
+        }
+        Ok(None)
+    }
+
+    async fn latest_record(&self) -> Result<Option<Found>, ResponseError> {
+        // The header of a batch that the log's start cuts through also speaks for deleted records.
+        let (from, in_cut_batch) = match self.batch_reaching(0, Offset(0))? {
+            Some(first) if first.header.base_offset < first.from => {
+                (first.header.end_offset, self.search(first, None).await?.filter(|found| found.timestamp >= 0))
+            }
+            _ => (Offset(0), None),
+        };
+        let largest = self.visible(from, |locked, range| {
+            if range.is_empty() {
+                return Ok(None);
+            }
+            locked.log().max_timestamp().map_err(|error| self.failed_search(locked, error))
+        })?;
+        match largest.filter(|&time| time > in_cut_batch.as_ref().map_or(-1, |found| found.timestamp)) {
+            Some(time) => self.first_at(time, from).await,
+            None => Ok(in_cut_batch),
+        }
+    }
+
+    fn batch_reaching(&self, time: i64, from: Offset) -> Result<Option<Candidate>, ResponseError> {
+        self.visible(from, |locked, Range { start: from, end }| {
+            if from >= end {
+                return Ok(None);
+            }
+            let base = locked.log().seek_time(time).map_err(|error| self.failed_search(locked, error))?;
+            let Some(base) = base.filter(|&base| base < end && (base >= from || from == locked.floor())) else { return Ok(None) };
+            let batch = locked.log().read(base, end, 1).map_err(|error| unreadable(locked, self.group, base, error))?;
+            let header = Header::parse(&batch).map_err(|error| storage_error(self.group, error))?;
+            Ok(Some(Candidate { header, batch: batch.slice(..header.size), from }))
+        })
+    }
+
+    async fn search(&self, candidate: Candidate, time: Option<i64>) -> Result<Option<Found>, ResponseError> {
+        let Candidate { header, batch, from } = candidate;
+        let record = records::find_time(header, batch, time.unwrap_or(header.max_timestamp)).await;
+        let record = record.map(|found| found.map(|(at, time)| (header.base_offset + at as u64, time)).filter(|found| found.0 >= from));
+        let record = record.map_err(|error| storage_error(self.group, error))?;
+        Ok(record.map(|(offset, timestamp)| Found { offset, timestamp, epoch: header.leader_epoch }))
+    }
+
+    fn failed_search(&self, locked: &mut Locked<'_>, error: io::Error) -> ResponseError {
+        match ballast_log::is_damage(&error).then(|| first_damaged_header(locked.log())).flatten() {
+            Some(from) => unreadable(locked, self.group, from, error),
+            None => storage_error(self.group, error),
+        }
+    }
 }
 
 /// A failed search by time names no offset, and a replica gives up all that follows the one that it reports.
@@ -175,6 +229,7 @@ mod tests {
             let expected = Question {
                 index: 1,
                 claimed_epoch: if version >= 4 { 2 } else { -1 },
+                is_read_committed: false,
                 target: if version >= 7 { Ok(Target::LargestTime) } else { Err(ResponseError::UnsupportedVersion) },
             };
             assert_eq!(

@@ -22,8 +22,8 @@ use crate::topics::{Topic, TopicKey, is_valid_name};
 use crate::wire::Reader;
 
 /// Every operation that applies, as bits numbered by Kafka's ACL codes.
-const TOPIC_OPERATIONS: i32 = 0b1101_1111_1000;
-const CLUSTER_OPERATIONS: i32 = 0b1_1111_1010_0000;
+pub(super) const TOPIC_OPERATIONS: i32 = 0b1101_1111_1000;
+pub(super) const CLUSTER_OPERATIONS: i32 = 0b1_1111_1010_0000;
 
 #[derive(Debug, PartialEq)]
 struct Request {
@@ -93,11 +93,11 @@ pub(super) async fn answer(Asked { broker, call, body, .. }: Asked<'_>) -> Resul
     call.reply(&response)
 }
 
-fn broker_id(node: &NodeId) -> BrokerId {
+pub(super) fn broker_id(node: &NodeId) -> BrokerId {
     BrokerId(node.0 as i32)
 }
 
-fn unknown(key: &TopicKey, error: ResponseError) -> MetadataResponseTopic {
+pub(super) fn unknown(key: &TopicKey, error: ResponseError) -> MetadataResponseTopic {
     let (name, error) = match key {
         TopicKey::Name(name) if is_valid_name(name) => (Some(key.name()), error),
         TopicKey::Name(_) => (Some(key.name()), ResponseError::InvalidTopicException),
@@ -113,7 +113,7 @@ fn describe(broker: &Broker, catalog: &Catalog, topic: &Topic) -> MetadataRespon
         .with_partitions(topic.groups().map(|group| describe_partition(broker, catalog, group)).collect())
 }
 
-fn describe_partition(broker: &Broker, catalog: &Catalog, group: GroupId) -> MetadataResponsePartition {
+pub(super) fn describe_partition(broker: &Broker, catalog: &Catalog, group: GroupId) -> MetadataResponsePartition {
     let replicas = catalog.group(group).map_or(&[][..], |group| &group.replicas);
     let partition = MetadataResponsePartition::default()
         .with_partition_index(group.index as i32)

@@ -21,7 +21,7 @@ use std::net::IpAddr;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use ballast_control::GroupId;
+use ballast_control::{GroupId, Offset};
 use ballast_replication::Locked;
 use bytes::{BufMut, BytesMut};
 use futures::future::BoxFuture;
@@ -29,11 +29,11 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::ApiKey;
 use kafka_protocol::protocol::{Decodable, Encodable};
 
-pub(crate) use self::fetch::Sessions as FetchSessions;
+pub(crate) use self::fetch::{Bookmarks, Sessions as FetchSessions};
 use crate::Broker;
 use crate::connection::{Account, Output};
 use crate::error::Hangup;
-use crate::partition::epochs;
+use crate::partition::{epochs, last_stable};
 use crate::wire::Reader;
 
 pub(crate) const MAX_FRAME_BYTES: usize = 100 << 20;
@@ -84,6 +84,7 @@ impl Api {
 struct Asked<'a> {
     broker: &'a Arc<Broker>,
     account: &'a Account,
+    bookmarks: &'a Bookmarks,
     address: IpAddr,
     call: Call,
     body: Reader,
@@ -149,21 +150,27 @@ impl Call {
 pub(crate) struct Session<'a> {
     broker: &'a Arc<Broker>,
     account: &'a Account,
+    bookmarks: &'a Bookmarks,
     address: IpAddr,
     refusals: produce::Refusals,
 }
 
 impl<'a> Session<'a> {
-    pub(crate) fn new(broker: &'a Arc<Broker>, account: &'a Account, address: IpAddr) -> Self {
-        Self { broker, account, address, refusals: Default::default() }
+    pub(crate) fn new(
+        broker: &'a Arc<Broker>,
+        account: &'a Account,
+        bookmarks: &'a Bookmarks,
+        address: IpAddr,
+    ) -> Self {
+        Self { broker, account, bookmarks, address, refusals: Default::default() }
     }
 
     /// Does the part of a request that must precede the next one.
     pub(crate) async fn accept(&mut self, api: &Api, frame: BytesMut) -> Result<Option<Reply<'a>>, Hangup> {
         let (call, body) = Call::read(api, frame)?;
-        let Self { broker, account, address, .. } = *self;
+        let Self { broker, account, bookmarks, address, .. } = *self;
         match api.handler {
-            Some(handler) => Ok(Some(handler(Asked { broker, account, address, call, body }))),
+            Some(handler) => Ok(Some(handler(Asked { broker, account, bookmarks, address, call, body }))),
             None => produce::accept(broker, &mut self.refusals, call, body).await,
         }
     }
@@ -181,4 +188,9 @@ fn as_leader<T>(
     let term = locked.serving().ok_or(ResponseError::NotLeaderOrFollower)?;
     epochs::check_fence(claimed_epoch, term.kafka_epoch)?;
     read(&mut locked)
+}
+
+/// Where a consumer's view of a partition ends.
+fn visible_end(locked: &mut Locked<'_>, is_read_committed: bool) -> Offset {
+    if is_read_committed { last_stable(locked) } else { locked.commit() }
 }

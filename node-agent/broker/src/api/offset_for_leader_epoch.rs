@@ -31,8 +31,8 @@ pub(super) async fn answer(Asked { broker, call, body, .. }: Asked<'_>) -> Resul
         let partitions = questions.into_iter().map(|question| {
             let end = known.partition(&key, question.index).and_then(|(_, group)| {
                 as_leader(broker, group, question.claimed_epoch, |locked| {
-                    let log_end = locked.log().end();
-                    Ok(epochs::end_of(locked.history().entries(), question.epoch, log_end))
+                    let log = locked.floor()..locked.log().end();
+                    Ok(epochs::end_of(locked.history().entries(), question.epoch, log))
                 })
             });
             let unknown =

@@ -23,7 +23,7 @@ use tokio::sync::Notify;
 use self::budget::Charge;
 use self::frames::Frames;
 use crate::Broker;
-use crate::api::{Reply, Session};
+use crate::api::{Bookmarks, Reply, Session};
 use crate::error::Hangup;
 
 /// The read buffer that a connection has without asking the budget.
@@ -92,11 +92,12 @@ pub(crate) async fn run(
         return error.into();
     }
     let (input, output) = socket.split();
+    let bookmarks = Bookmarks::default();
     let pipeline = Pipeline::default();
     // The order matters: `reply` is polled after each turn of `read`, so a push needs no wake-up.
     let Err(hangup) = tokio::select! {
         biased;
-        ended = read(input, Session::new(broker, account, address), account, &pipeline) => ended,
+        ended = read(input, Session::new(broker, account, &bookmarks, address), account, &pipeline) => ended,
         ended = reply(output.as_ref(), account, &pipeline) => ended,
     };
     hangup
