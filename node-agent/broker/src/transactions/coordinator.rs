@@ -245,3 +245,80 @@ fn decision(id: &Arc<str>, transaction: &Transaction) -> Option<Decision> {
 fn size(id: &str, transaction: &Transaction) -> usize {
     ID_BYTES + id.len() + PARTITION_BYTES * transaction.partitions.len()
 }
+
+#[cfg(test)]
+mod tests {
+    use ballast_control::OwnerId;
+
+    use super::*;
+
+    const PARTITION: GroupId = GroupId { owner: OwnerId(1), index: 0 };
+    const EXPIRY_MS: i64 = 100_000;
+
+    fn at(now: i64) -> Context {
+        Context { now, new_producer_id: || fastrand::i64(0..) }
+    }
+
+    fn begin(coordinator: &mut Coordinator, id: &str, now: i64) -> Result<Identity, ResponseError> {
+        let producer = coordinator.init(id, None, 5000, 2 * (ID_BYTES + 1 + PARTITION_BYTES), at(now))?;
+        coordinator.admit(id, producer, &[PARTITION], true, at(now)).map(|_| producer)
+    }
+
+    fn commit(coordinator: &mut Coordinator, id: &str, producer: Identity, now: i64) -> Identity {
+        let next = coordinator.step(id, now, |it| it.end(producer, true, true, at(now))).unwrap();
+        coordinator.take_decisions().iter().for_each(|decision| coordinator.complete(decision, now));
+        next
+    }
+
+    #[test]
+    fn a_busy_producer_costs_two_records_a_transaction() {
+        let mut coordinator = Coordinator::default();
+        let mut producer = begin(&mut coordinator, "a", 0).unwrap();
+        coordinator.take_records().for_each(drop);
+        for now in 0..10 {
+            producer = commit(&mut coordinator, "a", producer, now);
+            coordinator.tick(EXPIRY_MS, at(now));
+            coordinator.admit("a", producer, &[PARTITION], true, at(now)).unwrap();
+            coordinator.admit("a", producer, &[PARTITION], true, at(now)).unwrap();
+            assert_eq!(coordinator.take_records().len(), 2);
+        }
+    }
+
+    #[test]
+    fn an_id_is_stored_as_complete_and_later_forgotten_with_no_timer_left() {
+        let mut coordinator = Coordinator::default();
+        let producer = begin(&mut coordinator, "a", 0).unwrap();
+        commit(&mut coordinator, "a", producer, 7);
+        coordinator.take_records().for_each(drop);
+        let mut stored = Vec::new();
+        while let Some(now) = coordinator.next_chore(EXPIRY_MS) {
+            coordinator.tick(EXPIRY_MS, at(now));
+            stored.extend(coordinator.take_records().map(|(_, state)| (now, state.map(|it| it.phase.name()))));
+        }
+        assert_eq!(stored, [(7 + STORE_DELAY_MS, Some("CompleteCommit")), (7 + EXPIRY_MS, None)]);
+        assert_eq!(coordinator.bytes, 0);
+    }
+
+    #[test]
+    fn only_idle_ids_make_room_for_a_new_one() {
+        let mut coordinator = Coordinator::default();
+        let [_, second] = ["a", "b"].map(|id| begin(&mut coordinator, id, 0).unwrap());
+        assert_eq!(begin(&mut coordinator, "c", 1), Err(CoordinatorNotAvailable));
+        commit(&mut coordinator, "b", second, 2);
+        begin(&mut coordinator, "c", 3).unwrap();
+        assert_eq!(["a", "b"].map(|id| coordinator.get(id).is_some()), [true, false]);
+    }
+
+    #[test]
+    fn the_last_epoch_rolls_over_to_a_new_id_and_a_retry_learns_it() {
+        let mut coordinator = Coordinator::default();
+        let last = Identity { epoch: i16::MAX - 1, ..begin(&mut coordinator, "a", 0).unwrap() };
+        let mut transaction = coordinator.get("a").unwrap().clone();
+        transaction.producer = last;
+        let next = transaction.end(last, true, true, at(0)).unwrap();
+        assert!(next.id != last.id && next.epoch == 0);
+        let producer = Identity { epoch: i16::MAX, ..last };
+        assert_eq!(transaction.phase, Phase::Prepared(Marker { producer, commits: true, number: Number(1) }));
+        assert_eq!(transaction.end(last, true, true, at(0)), Ok(next));
+    }
+}

@@ -10,7 +10,7 @@ mod markers;
 mod pass;
 mod release;
 #[cfg(test)]
-mod tests;
+mod simulation;
 mod transaction;
 
 use std::sync::Arc;

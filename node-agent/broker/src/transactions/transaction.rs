@@ -150,8 +150,7 @@ impl Transaction {
         match (self.phase, self.phase.outcome()) {
             (Phase::Ongoing, _) => self.decide(commits, bumps, context),
             (_, outcome) if (is_retry || !bumps) && outcome == Some(commits) => {}
-            // It timed out, or its producer has moved on.
-            (_, None | Some(false)) if is_retry => return Err(ProducerFenced),
+            (Phase::Empty, _) if is_retry => return Err(ProducerFenced),
             _ if is_retry || !bumps || commits => return Err(InvalidTxnState),
             (Phase::Prepared(_), _) => return Err(ConcurrentTransactions),
             // The client cannot know whether a write that would have begun a transaction is still on its way.
