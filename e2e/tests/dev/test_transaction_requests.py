@@ -57,7 +57,9 @@ def ends(cluster, topic):
 
 
 def test_the_second_part_is_a_finalized_feature(shared):
-    answer = call_any(shared.bootstrap, ApiVersionsRequest(version=3, client_software_name="t", client_software_version="1"))
+    answer = call_any(
+        shared.bootstrap, ApiVersionsRequest(version=3, client_software_name="t", client_software_version="1")
+    )
     levels = {feature.name: feature.max_version_level for feature in answer.finalized_features}
     assert (levels["transaction.version"], answer.finalized_features_epoch >= 0) == (2, True)
 
@@ -244,7 +246,11 @@ def test_transactions_and_producers_are_described(shared, new_topic):
     write(producer, topic, b"first")
     write(producer, topic, b"second", 1)
     state = producer.describe()
-    assert (state.transaction_state, state.producer_id, state.transaction_timeout_ms) == ("Ongoing", producer.id, 60_000)
+    assert (state.transaction_state, state.producer_id, state.transaction_timeout_ms) == (
+        "Ongoing",
+        producer.id,
+        60_000,
+    )
     assert [(found.topic, found.partitions) for found in state.topics] == [(topic, [0])]
     assert (idle.describe().transaction_state, idle.describe().transaction_start_time_ms) == ("Empty", -1)
     (found,) = describe_producers(shared.bootstrap, topic)
@@ -257,7 +263,11 @@ def test_transactions_and_producers_are_described(shared, new_topic):
 
     both = {producer.name, idle.name}
     assert listed() == both
-    assert listed(state_filters=["Ongoing"]) == listed(transactional_id_pattern=f".*{producer.name[4:]}") == {producer.name}
+    assert (
+        listed(state_filters=["Ongoing"])
+        == listed(transactional_id_pattern=f".*{producer.name[4:]}")
+        == {producer.name}
+    )
     assert listed(producer_id_filters=[idle.id]) == {idle.name}
     assert listed(state_filters=["Ongoing"], duration_filter=600_000) == listed(transactional_id_pattern="txn") == set()
     assert list_transactions(shared.bootstrap, state_filters=["Odd"])[0].unknown_state_filters == ["Odd"]
@@ -325,7 +335,9 @@ def test_open_and_ended_transactions_outlast_their_coordinator_and_a_crash_of_al
 
 
 @pytest.mark.manifest(
-    manifests.storage_cluster(kafka={"config": {"transactional.id.expiration.ms": 1500, "producer.id.expiration.ms": 500}})
+    manifests.storage_cluster(
+        kafka={"config": {"transactional.id.expiration.ms": 1500, "producer.id.expiration.ms": 500}}
+    )
     + manifests.topic("events")
 )
 def test_ids_and_producers_expire_but_not_inside_a_transaction(own):

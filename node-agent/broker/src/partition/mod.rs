@@ -30,6 +30,8 @@ const FORMAT: u16 = 1;
 /// A restart reads the headers of at most about this many batches of a partition, or of this many bytes.
 const CHECKPOINT_BATCHES: usize = 16_384;
 const CHECKPOINT_BYTES: usize = 64 << 20;
+/// What a marker counts as, since it takes a read of its own.
+const MARKER_BATCHES: usize = 16;
 
 /// What a checkpoint or a snapshot holds.
 type Stored = (Settled, Aborts);
@@ -72,7 +74,7 @@ impl Checkpoint {
     }
 
     fn count(&mut self, header: &Header) {
-        self.batches_since += 1;
+        self.batches_since += if header.attributes & CONTROL == 0 { 1 } else { MARKER_BATCHES };
         self.bytes_since += header.size;
     }
 }

@@ -109,39 +109,49 @@ impl Coordinator {
     pub(crate) fn step<T>(
         &mut self,
         id: &str,
-        now: i64,
+        context: Context,
         step: impl FnOnce(&mut Transaction) -> Result<T, ResponseError>,
     ) -> Result<T, ResponseError> {
         let old = self.get(id).ok_or(InvalidProducerIdMapping)?;
         let mut new = old.clone();
         let result = step(&mut new);
         if new != *old {
-            new.updated = now;
+            if new.partitions.len() > old.partitions.len() {
+                self.make_room(size(id, &new) - size(id, old), id, context)?;
+            }
+            new.updated = context.now;
             self.store(id, Some(new));
         }
         result
     }
 
-    /// A new id makes room for itself within `max_bytes`: those that have been idle longest expire early.
     pub(crate) fn init(
         &mut self,
         id: &str,
         claimed: Option<Identity>,
         timeout_ms: i32,
-        max_bytes: usize,
         context: Context,
     ) -> Result<Identity, ResponseError> {
         if self.transactions.contains_key(id) {
-            return self.step(id, context.now, |transaction| transaction.init(claimed, timeout_ms, context));
+            return self.step(id, context, |transaction| transaction.init(claimed, timeout_ms, context));
         }
         let transaction = Transaction::new(timeout_ms, context);
-        while self.bytes + size(id, &transaction) > max_bytes {
-            let (_, oldest) = self.idle.first().cloned().ok_or(CoordinatorNotAvailable)?;
-            self.store(&oldest, None);
-        }
+        self.make_room(size(id, &transaction), id, context)?;
         let producer = transaction.producer;
         self.store(id, Some(transaction));
         Ok(producer)
+    }
+
+    /// The ids that have been idle longest expire early.
+    fn make_room(&mut self, bytes: usize, id: &str, Context { max_bytes, .. }: Context) -> Result<(), ResponseError> {
+        while self.bytes + bytes > max_bytes {
+            let Some((_, oldest)) = self.idle.iter().find(|(_, other)| **other != *id).cloned() else {
+                tracing::warn!(id, "refused a transaction: open ones fill their coordinator's {max_bytes} bytes");
+                return Err(CoordinatorNotAvailable);
+            };
+            self.store(&oldest, None);
+        }
+        Ok(())
     }
 
     /// Answers a partition's leader. With `enrols` the partitions are added, and otherwise only looked for.
@@ -154,7 +164,7 @@ impl Coordinator {
         context: Context,
     ) -> Result<Admission, ResponseError> {
         if enrols {
-            self.step(id, context.now, |transaction| transaction.enrol(claimed, partitions, context))?;
+            self.step(id, context, |transaction| transaction.enrol(claimed, partitions, context))?;
         }
         let transaction = self.get(id).ok_or(InvalidProducerIdMapping)?;
         transaction.check(claimed)?;
@@ -183,7 +193,7 @@ impl Coordinator {
         if self.holder(producer_id, partition) != Some(id) {
             return Ok(());
         }
-        self.step(id, context.now, |transaction| {
+        self.step(id, context, |transaction| {
             match transaction.phase {
                 Phase::Ongoing => transaction.abort(context),
                 Phase::Prepared(Marker { commits: true, .. }) => return Err(InvalidTxnState),
@@ -256,16 +266,16 @@ mod tests {
     const EXPIRY_MS: i64 = 100_000;
 
     fn at(now: i64) -> Context {
-        Context { now, new_producer_id: || fastrand::i64(0..) }
+        Context { now, new_producer_id: || fastrand::i64(0..), max_bytes: 2 * (ID_BYTES + 1 + PARTITION_BYTES) }
     }
 
     fn begin(coordinator: &mut Coordinator, id: &str, now: i64) -> Result<Identity, ResponseError> {
-        let producer = coordinator.init(id, None, 5000, 2 * (ID_BYTES + 1 + PARTITION_BYTES), at(now))?;
+        let producer = coordinator.init(id, None, 5000, at(now))?;
         coordinator.admit(id, producer, &[PARTITION], true, at(now)).map(|_| producer)
     }
 
     fn commit(coordinator: &mut Coordinator, id: &str, producer: Identity, now: i64) -> Identity {
-        let next = coordinator.step(id, now, |it| it.end(producer, true, true, at(now))).unwrap();
+        let next = coordinator.step(id, at(now), |it| it.end(producer, true, true, at(now))).unwrap();
         coordinator.take_decisions().iter().for_each(|decision| coordinator.complete(decision, now));
         next
     }

@@ -58,7 +58,8 @@ impl Ledger for Desk {
             (broker.host.catalog_changes(), FuturesUnordered::new(), Vec::new());
         loop {
             let expiry_ms = catalogs.borrow_and_update().broker_setting("transactional.id.expiration.ms");
-            let Ok(((decisions, alarm, wakes_at), _)) = seat.turn(|turn| chores(turn, &mut delivered, expiry_ms)).await
+            let Ok(((decisions, alarm, wakes_at), _)) =
+                seat.turn(|turn| chores(turn, &mut delivered, expiry_ms, context(broker))).await
             else {
                 sleep(PAUSE).await;
                 continue;
@@ -79,8 +80,9 @@ fn chores(
     mut turn: Turn<'_, '_, Desk>,
     delivered: &mut Vec<Decision>,
     expiry_ms: i64,
+    context: Context,
 ) -> (Vec<Decision>, Arc<Notify>, Option<i64>) {
-    let (desk, context) = (&mut *turn.state, context());
+    let desk = &mut *turn.state;
     for decision in delivered.drain(..) {
         desk.coordinator.complete(&decision, context.now);
         desk.held.remove(&decision.id);
@@ -112,14 +114,11 @@ fn write_records(turn: &mut Turn<'_, '_, Desk>) -> bool {
     count > 0
 }
 
-pub(super) fn context() -> Context {
-    Context { now: wall_clock(), new_producer_id }
-}
-
-/// What the ids of one partition may take. One node may come to lead all partitions.
-pub(crate) fn bytes_for_ids(broker: &Broker) -> usize {
+pub(super) fn context(broker: &Broker) -> Context {
+    // One node may come to lead all partitions.
     let partitions = broker.host.catalog().topic(TRANSACTIONS_TOPIC).map_or(1, |topic| topic.partitions);
-    (broker.memory_bytes / 4 / partitions as usize).max(1 << 20)
+    let max_bytes = (broker.memory_bytes / 4 / partitions as usize).max(1 << 20);
+    Context { now: wall_clock(), new_producer_id, max_bytes }
 }
 
 pub(super) async fn seat_of(broker: &Broker, id: &str) -> Result<Arc<Seat<Desk>>, ResponseError> {
@@ -138,7 +137,7 @@ pub(crate) async fn ask<T>(
     let (seat, deadline) = (seat_of(broker, id).await?, Instant::now() + HOLD);
     loop {
         let turn = seat.turn(|mut turn| {
-            let answer = request(&mut turn.state.coordinator, context());
+            let answer = request(&mut turn.state.coordinator, context(broker));
             let has_written = write_records(&mut turn);
             let desk = turn.state;
             let next = desk.coordinator.next_chore(desk.expiry_ms);

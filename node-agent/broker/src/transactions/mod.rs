@@ -20,7 +20,7 @@ use ballast_control::catalog::GroupKind;
 use tokio::time::{Instant, timeout_at};
 
 use self::desk::Desk;
-pub(crate) use self::desk::{ask, bytes_for_ids, look, survey};
+pub(crate) use self::desk::{ask, look, survey};
 pub(crate) use self::pass::{Pass, Writer, pass, passes};
 pub(crate) use self::release::abort_open;
 pub(crate) use self::transaction::Transaction;

@@ -147,7 +147,7 @@ impl Call for Admit {
         if !self.enrols {
             // A deposed coordinator's yes does no harm, so it needs no round to confirm the leader.
             let seat = seat_of(broker, &self.id).await?;
-            let answer = seat.change(|turn| admit(&mut turn.state.coordinator, context())).await?;
+            let answer = seat.change(|turn| admit(&mut turn.state.coordinator, context(broker))).await?;
             if answer.as_ref().is_ok_and(|admission| admission.missing.is_empty()) {
                 return answer;
             }

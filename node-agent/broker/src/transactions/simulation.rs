@@ -78,12 +78,14 @@ struct Partition {
 impl Partition {
     fn append(&mut self, header: Header, batch: &[u8], tag: Option<u32>) {
         let base_offset = Offset(self.log.entries.len() as u64);
-        self.producers.append(Write::of(&Header { base_offset, end_offset: base_offset + 1, ..header }, batch).unwrap(), 0);
+        self.producers
+            .append(Write::of(&Header { base_offset, end_offset: base_offset + 1, ..header }, batch).unwrap(), 0);
         self.log.entries.push(tag.map(|tag| (header.producer_id, tag)));
     }
 
     fn visible(&self) -> BTreeSet<u32> {
-        let is_aborted = |id, at| self.aborted.iter().any(|it| it.producer_id == id && (it.first..it.marker).contains(&at));
+        let is_aborted =
+            |id, at| self.aborted.iter().any(|it| it.producer_id == id && (it.first..it.marker).contains(&at));
         let records = (0..).map(Offset).zip(&self.log.entries).filter_map(|(at, entry)| entry.zip(Some(at)));
         records.filter(|&((id, _), at)| !is_aborted(id, at)).map(|((_, tag), _)| tag).collect()
     }
@@ -119,7 +121,7 @@ fn group(index: usize) -> GroupId {
 
 impl World {
     fn context(&self) -> Context {
-        Context { now: self.now, new_producer_id: || fastrand::i64(0..) }
+        Context { now: self.now, new_producer_id: || fastrand::i64(0..), max_bytes: usize::MAX }
     }
 
     fn store(&mut self) {
@@ -207,7 +209,8 @@ impl World {
             Message::Admit(request @ Request { client, producer, .. }, index, since) => {
                 let (context, enrols) = (self.context(), client == 0);
                 let admit = |coordinator: &mut Coordinator| {
-                    let admission = coordinator.admit(&client.to_string(), producer, &[group(index)], enrols, context)?;
+                    let admission =
+                        coordinator.admit(&client.to_string(), producer, &[group(index)], enrols, context)?;
                     Pass::vouched(producer, &admission, group(index), since).map_err(|failure| failure.code)
                 };
                 let stale = (!enrols && fastrand::bool()).then(|| admit(&mut self.deposed).ok()).flatten();
@@ -248,10 +251,12 @@ impl World {
         let (id, context) = (&client.to_string(), self.context());
         let claimed = Some(producer).filter(|producer| *producer != Identity::NONE);
         match action {
-            Action::Init => self.coordinator.init(id, claimed, TIMEOUT_MS, usize::MAX, context),
-            Action::End { commits } => self.coordinator.step(id, self.now, |it| it.end(producer, commits, client == 0, context)),
+            Action::Init => self.coordinator.init(id, claimed, TIMEOUT_MS, context),
+            Action::End { commits } => {
+                self.coordinator.step(id, context, |it| it.end(producer, commits, client == 0, context))
+            }
             Action::Add(index) | Action::Write(index) => {
-                self.coordinator.step(id, self.now, |it| it.enrol(producer, &[group(index)], context)).map(|()| producer)
+                self.coordinator.step(id, context, |it| it.enrol(producer, &[group(index)], context)).map(|()| producer)
             }
         }
     }
@@ -271,7 +276,11 @@ impl World {
                 intent.written.insert(index);
                 let is_last = index + 1 == PARTITIONS;
                 intent.may_commit = is_last && fastrand::u8(..3) > 0;
-                (producer, request.tag, if is_last { Action::End { commits: intent.may_commit } } else { begin(index + 1) })
+                (
+                    producer,
+                    request.tag,
+                    if is_last { Action::End { commits: intent.may_commit } } else { begin(index + 1) },
+                )
             }
             (Ok(producer), action) => {
                 intent.has_committed = action == Action::End { commits: true };

@@ -16,8 +16,10 @@ const LAST_EPOCH: i16 = i16::MAX - 1;
 /// What a step takes from the world.
 #[derive(Clone, Copy)]
 pub(crate) struct Context {
-    pub(crate) now: i64,
-    pub(crate) new_producer_id: fn() -> i64,
+    pub(super) now: i64,
+    pub(super) new_producer_id: fn() -> i64,
+    /// The memory for all ids of the coordinator.
+    pub(super) max_bytes: usize,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

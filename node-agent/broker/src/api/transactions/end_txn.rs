@@ -16,7 +16,7 @@ pub(super) async fn answer(Asked { broker, call, body, .. }: Asked<'_>) -> Resul
     let producer = Identity { id: request.producer_id.0, epoch: request.producer_epoch };
     let (id, bumps) = (&request.transactional_id, call.version >= 5);
     let ended = ask(broker, id, |coordinator, context| {
-        coordinator.step(id, context.now, |transaction| transaction.end(producer, request.committed, bumps, context))
+        coordinator.step(id, context, |transaction| transaction.end(producer, request.committed, bumps, context))
     })
     .await;
     let next = ended.ok().filter(|_| bumps).unwrap_or(Identity::NONE);

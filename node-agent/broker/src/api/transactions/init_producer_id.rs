@@ -12,7 +12,7 @@ use crate::api::Asked;
 use crate::connection::Output;
 use crate::error::Hangup;
 use crate::partition::Identity;
-use crate::transactions::{ask, bytes_for_ids, new_producer_id};
+use crate::transactions::{ask, new_producer_id};
 
 pub(super) async fn answer(Asked { broker, call, body, .. }: Asked<'_>) -> Result<Output, Hangup> {
     let result = init(broker, &call.decode(body)?).await;
@@ -33,6 +33,5 @@ async fn init(broker: &Broker, request: &InitProducerIdRequest) -> Result<Identi
     {
         return Err(InvalidTransactionTimeout);
     }
-    let max_bytes = bytes_for_ids(broker);
-    ask(broker, id, |coordinator, context| coordinator.init(id, claimed, timeout_ms, max_bytes, context)).await
+    ask(broker, id, |coordinator, context| coordinator.init(id, claimed, timeout_ms, context)).await
 }

@@ -39,7 +39,7 @@ fn error_code<T>(result: &Result<T, ResponseError>, knows_fenced: bool) -> i16 {
 
 async fn enrol(broker: &Broker, id: &str, producer: Identity, partitions: &[GroupId]) -> Result<(), ResponseError> {
     transactions::ask(broker, id, |coordinator, context| {
-        coordinator.step(id, context.now, |transaction| transaction.enrol(producer, partitions, context))
+        coordinator.step(id, context, |transaction| transaction.enrol(producer, partitions, context))
     })
     .await
 }
