@@ -183,7 +183,9 @@ impl Lookup<'_> {
                 return Ok(None);
             }
             let base = locked.log().seek_time(time).map_err(|error| self.failed_search(locked, error))?;
-            let Some(base) = base.filter(|&base| base < end && (base >= from || from == locked.floor())) else { return Ok(None) };
+            let Some(base) = base.filter(|&base| base < end && (base >= from || from == locked.floor())) else {
+                return Ok(None);
+            };
             let batch = locked.log().read(base, end, 1).map_err(|error| unreadable(locked, self.group, base, error))?;
             let header = Header::parse(&batch).map_err(|error| storage_error(self.group, error))?;
             Ok(Some(Candidate { header, batch: batch.slice(..header.size), from }))
@@ -193,7 +195,9 @@ impl Lookup<'_> {
     async fn search(&self, candidate: Candidate, time: Option<i64>) -> Result<Option<Found>, ResponseError> {
         let Candidate { header, batch, from } = candidate;
         let record = records::find_time(header, batch, time.unwrap_or(header.max_timestamp)).await;
-        let record = record.map(|found| found.map(|(at, time)| (header.base_offset + at as u64, time)).filter(|found| found.0 >= from));
+        let record = record.map(|found| {
+            found.map(|(at, time)| (header.base_offset + at as u64, time)).filter(|found| found.0 >= from)
+        });
         let record = record.map_err(|error| storage_error(self.group, error))?;
         Ok(record.map(|(offset, timestamp)| Found { offset, timestamp, epoch: header.leader_epoch }))
     }
