@@ -1,11 +1,15 @@
 //! The unit of every log: Kafka's 61-byte magic-2 batch header, then a body that this crate never looks into.
 
 use std::iter;
+use std::ops::Range;
 
 use ballast_control::Offset;
 use bytes::BytesMut;
 
 pub const HEADER_BYTES: usize = 61;
+
+/// The most offsets that one batch can take.
+pub(crate) const MAX_OFFSETS: u64 = i32::MAX as u64;
 
 const MAGIC: u8 = 2;
 
@@ -70,6 +74,11 @@ impl Header {
             base_sequence: -1,
             record_count: records.cast_signed(),
         }
+    }
+
+    /// Whether the batch only stands for offsets whose batches a rewrite has dropped.
+    pub fn is_filler(&self) -> bool {
+        self.size == HEADER_BYTES && self.record_count == 0 && self.producer_id < 0
     }
 
     /// The header of the first batch, all of which must be in `bytes`. Checks magic and sizes, not the CRC.
@@ -168,6 +177,14 @@ pub fn seal(batch: &mut [u8], header: &Header) {
     put(batch, BASE_SEQUENCE, &header.base_sequence.to_be_bytes());
     put(batch, RECORD_COUNT, &header.record_count.to_be_bytes());
     reseal(batch);
+}
+
+/// A batch with no records, no producer and no timestamp.
+pub fn filler(offsets: Range<Offset>, leader_epoch: i32) -> [u8; HEADER_BYTES] {
+    let header = Header { base_offset: offsets.start, end_offset: offsets.end, leader_epoch, ..Header::new(0, -1) };
+    let mut batch = [0; HEADER_BYTES];
+    seal(&mut batch, &header);
+    batch
 }
 
 /// The batches in `bytes`, up to the first that is not whole. CRCs are not checked.

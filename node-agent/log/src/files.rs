@@ -20,17 +20,26 @@ const MANY_FILES: usize = 256;
 pub(crate) struct SegmentKey {
     pub(crate) replica: ReplicaId,
     pub(crate) segment: u64,
+    /// 0 for a file that appends made.
+    pub(crate) revision: u64,
 }
 
 impl SegmentKey {
+    pub(crate) fn appended(replica: ReplicaId, segment: u64) -> Self {
+        Self { replica, segment, revision: 0 }
+    }
+
     fn file_name(self) -> String {
-        format!("{}-{:016x}.log", self.replica, self.segment)
+        match self.revision {
+            0 => format!("{}-{:016x}.log", self.replica, self.segment),
+            revision => format!("{}-{:016x}-{revision:016x}.log", self.replica, self.segment),
+        }
     }
 
     fn parse(file_name: &str) -> Option<Self> {
-        let (replica, segment) = file_name.strip_suffix(".log")?.split_once('-')?;
-        let number = |digits| u64::from_str_radix(digits, 16).ok();
-        Some(Self { replica: ReplicaId(number(replica)?), segment: number(segment)? })
+        let mut numbers = file_name.strip_suffix(".log")?.split('-').map(|digits| u64::from_str_radix(digits, 16).ok());
+        let (replica, segment) = (ReplicaId(numbers.next()??), numbers.next()??);
+        Some(Self { replica, segment, revision: numbers.next().unwrap_or(Some(0))? })
             .filter(|key| key.file_name() == file_name)
     }
 }
@@ -116,6 +125,12 @@ impl Files {
         let path = self.path(key);
         let file = OpenOptions::new().read(true).write(true).open(&path).map_err(|error| at(&path, error))?;
         Ok(self.keep(key, file))
+    }
+
+    /// For use without the log's lock. In the cache, the file could stay open after it is deleted.
+    pub(crate) fn open_uncached(&self, key: SegmentKey) -> Result<File> {
+        let path = self.path(key);
+        File::open(&path).map_err(|error| at(&path, error))
     }
 
     pub(crate) fn create(&self, key: SegmentKey) -> Result<Arc<File>> {

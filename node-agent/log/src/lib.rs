@@ -14,6 +14,7 @@ mod housekeeper;
 mod journal;
 mod log;
 mod recovery;
+mod rewrite;
 mod round;
 mod segment;
 mod shared;
@@ -29,6 +30,9 @@ use rustix::process::{Resource, getrlimit};
 
 pub use crate::disk::{Disk, Recovered};
 pub use crate::log::{Log, Span};
+pub use crate::rewrite::{Closed, Reader, Rewrite, Rewritten};
+pub use crate::segment::{Summary, Times};
+pub use crate::state::Cleaned;
 pub use crate::walker::is_damage;
 
 /// A place in the node's one order of writes. When a ticket is durable, so is every earlier one.
@@ -37,7 +41,7 @@ pub struct Ticket(pub u64);
 
 #[derive(Clone, Debug)]
 pub struct Options {
-    /// A segment is closed before it passes this size, unless one append alone does.
+    /// A segment is closed before it passes this size, unless one append alone does. A log may set a lower limit.
     pub segment_bytes: u64,
     /// A segment that gets this much in one round is synced itself, and its bytes skip the journal.
     pub direct_bytes: usize,

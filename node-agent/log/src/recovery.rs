@@ -10,7 +10,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::files::{self, Files, SegmentKey};
 use crate::journal;
-use crate::segment::{COARSE_SPACING, Extent, FIRST_POSITION, Mark, Segment};
+use crate::segment::{COARSE_SPACING, Extent, FIRST_POSITION, Mark, Segment, Times, wall_clock};
 use crate::state::{self, Change, Content, Edit, Replica, State};
 use crate::table::{self, Loaded};
 use crate::walker::{self, Walker};
@@ -37,7 +37,7 @@ pub(crate) fn recover(files: &Files) -> Result<State> {
             state = stored;
             journal::replay(files, origin, |record, data| {
                 if let (Change::Content(Edit::Extend(extent)), false) = (&record.change, data.is_empty()) {
-                    let key = SegmentKey { replica: record.replica, segment: extent.segment };
+                    let key = SegmentKey::appended(record.replica, extent.segment);
                     writes.entry(key).or_default().push((extent.tip.position - data.len() as u64, data));
                 }
                 state.apply(record);
@@ -85,29 +85,34 @@ impl Recovery<'_> {
 
     fn repair(&mut self, id: ReplicaId, replica: &mut Replica) -> Result<()> {
         let content = &mut replica.content;
-        if let Some((segment, tip)) = self.first_damage(id, content, &mem::take(&mut replica.damaged))? {
+        if let Some((key, tip)) = self.first_damage(id, content, &mem::take(&mut replica.damaged))? {
             tracing::error!(replica = %id, offset = %tip.offset, "a log is damaged; setting its tail aside");
-            content.apply(content.cut_at(segment, tip));
-            self.set_aside(SegmentKey { replica: id, segment })?;
+            content.apply(content.cut_at(key.segment, tip));
+            self.set_aside(key)?;
             replica.lost_tail = true;
         } else if replica.replicated {
             self.adopt_tail(id, content)?;
         }
         replica.lost_tail |= mem::take(&mut replica.replicated);
-        content.forget_checkpoint_past(content.end());
+        content.forget_past(content.end());
         Ok(())
     }
 
     /// Reads only segments that are too short, or in which a read met damage.
-    fn first_damage(&self, id: ReplicaId, content: &Content, reported: &BTreeSet<u64>) -> Result<Option<(u64, Mark)>> {
+    fn first_damage(
+        &self,
+        id: ReplicaId,
+        content: &Content,
+        reported: &BTreeSet<u64>,
+    ) -> Result<Option<(SegmentKey, Mark)>> {
         for segment in &content.segments {
-            let key = SegmentKey { replica: id, segment: segment.id };
+            let key = segment.key(id);
             let length = self.lengths.get(&key).copied().unwrap_or(0);
             if length < segment.tip.position || reported.contains(&segment.id) {
                 let mut tip = Mark::first(segment.base);
                 self.scan(key, tip, length.min(segment.tip.position), |mark| tip = mark)?;
                 if tip != segment.tip {
-                    return Ok(Some((segment.id, tip)));
+                    return Ok(Some((key, tip)));
                 }
             }
         }
@@ -125,13 +130,15 @@ impl Recovery<'_> {
 
     /// Takes in the Replicated appends that survived: in the active segment, then in those with the next ids.
     fn adopt_tail(&mut self, id: ReplicaId, content: &mut Content) -> Result<()> {
-        let successor = |content: &Content| Segment::new(content.next_segment, content.end());
+        // When they were written is not known, and now is the time that deletes nothing early.
+        let times = Times { opened: wall_clock(), newest: wall_clock() };
+        let successor = |content: &Content| Segment::new(content.next_segment, content.end(), times);
         let mut segment = content.active().cloned().unwrap_or_else(|| successor(content));
         loop {
-            let key = SegmentKey { replica: id, segment: segment.id };
+            let key = segment.key(id);
             let Some(&length) = self.lengths.get(&key) else { return Ok(()) };
             self.scan(key, segment.tip, length, |tip| {
-                content.extend(Extent { segment: segment.id, base: segment.base, tip }, COARSE_SPACING);
+                content.extend(Extent { tip, times, ..segment.extent() }, COARSE_SPACING);
             })?;
             if content.end() > segment.tip.offset {
                 self.unsynced.insert(key);

@@ -1,9 +1,13 @@
 //! What is known of one segment without reading it: its bounds, and a sparse index by offset and time.
 
-use ballast_control::Offset;
+use std::ops::Range;
+use std::time::SystemTime;
+
+use ballast_control::{Offset, ReplicaId};
 use serde::{Deserialize, Serialize};
 
 use crate::batch::Header;
+use crate::files::SegmentKey;
 
 /// Starts every segment file. The last byte is the format version.
 pub(crate) const PREAMBLE: &[u8; 8] = b"ballast\x01";
@@ -38,25 +42,80 @@ impl Mark {
     }
 }
 
+/// A segment's age, in milliseconds since 1970.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Times {
+    /// When this node wrote its first batch.
+    pub opened: i64,
+    /// Its newest timestamp. One that was unset or in the future counts as the time at which this node wrote it.
+    pub newest: i64,
+}
+
+impl Times {
+    pub(crate) fn starting(now: i64) -> Self {
+        Self { opened: now, newest: 0 }
+    }
+
+    pub(crate) fn note(&mut self, batch: &Header, now: i64) {
+        if batch.record_count > 0 {
+            let is_plausible = (0..now).contains(&batch.max_timestamp);
+            self.newest = self.newest.max(if is_plausible { batch.max_timestamp } else { now });
+        }
+    }
+
+    pub(crate) fn join(self, other: Self) -> Self {
+        Self { opened: self.opened.min(other.opened), newest: self.newest.max(other.newest) }
+    }
+}
+
+pub(crate) fn wall_clock() -> i64 {
+    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |elapsed| elapsed.as_millis() as i64)
+}
+
+/// What retention and compaction decide by.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Summary {
+    pub offsets: Range<Offset>,
+    pub size: u64,
+    pub times: Times,
+}
+
 /// How far a segment reaches.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Extent {
     pub(crate) segment: u64,
     pub(crate) base: Offset,
     pub(crate) tip: Mark,
+    pub(crate) times: Times,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Segment {
+    /// Rises along a log. A rewritten run of segments keeps the id of its first.
     pub(crate) id: u64,
+    /// Random for each rewrite, and 0 before any.
+    pub(crate) revision: u64,
     pub(crate) base: Offset,
     pub(crate) tip: Mark,
+    pub(crate) times: Times,
     marks: Vec<Mark>,
 }
 
 impl Segment {
-    pub(crate) fn new(id: u64, base: Offset) -> Self {
-        Self { id, base, tip: Mark::first(base), marks: Vec::new() }
+    pub(crate) fn new(id: u64, base: Offset, times: Times) -> Self {
+        Self { id, revision: 0, base, tip: Mark::first(base), times, marks: Vec::new() }
+    }
+
+    pub(crate) fn key(&self, replica: ReplicaId) -> SegmentKey {
+        SegmentKey { replica, segment: self.id, revision: self.revision }
+    }
+
+    pub(crate) fn extent(&self) -> Extent {
+        Extent { segment: self.id, base: self.base, tip: self.tip, times: self.times }
+    }
+
+    pub(crate) fn summary(&self) -> Summary {
+        Summary { offsets: self.base..self.tip.offset, size: self.size(), times: self.times }
     }
 
     pub(crate) fn size(&self) -> u64 {

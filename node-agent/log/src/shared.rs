@@ -54,7 +54,7 @@ pub(crate) struct Shared {
 }
 
 fn stretches_of(replica: ReplicaId) -> RangeInclusive<Stretch> {
-    (SegmentKey { replica, segment: 0 }, 0)..=(SegmentKey { replica, segment: u64::MAX }, u64::MAX)
+    (SegmentKey::appended(replica, 0), 0)..=(SegmentKey::appended(replica, u64::MAX), u64::MAX)
 }
 
 impl Shared {
@@ -150,6 +150,15 @@ impl Shared {
                 self.push(queue, Work::Append { key, extent, bytes: None }, 0);
             }
         });
+    }
+
+    /// Does most of the work of a later `secure` on the caller's thread, where it holds up no commit.
+    pub(crate) fn prepare_to_secure(&self, replica: ReplicaId) -> Result<()> {
+        let mut keys: Vec<_> = self.queue.lock().loose.range(stretches_of(replica)).map(|((key, _), _)| *key).collect();
+        keys.dedup();
+        // A file that is gone by now needs no sync.
+        let mut files = keys.into_iter().filter_map(|key| Some((key, self.files.open_uncached(key).ok()?)));
+        files.try_for_each(|(key, file)| self.files.sync(&file, &self.files.path(key)))
     }
 
     /// Syncs the Replicated appends so far, and returns them in order.

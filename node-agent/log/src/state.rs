@@ -49,15 +49,48 @@ impl Change {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum Edit {
     Extend(Extent),
-    Cut { segment: u64, tip: Mark, next_segment: u64 },
-    Trim { start: Offset, first_kept: u64 },
-    Reset { start: Offset, next_segment: u64, checkpoint: Option<Bytes> },
-    Checkpoint { at: Offset, state: Bytes },
+    Cut {
+        segment: u64,
+        tip: Mark,
+        next_segment: u64,
+    },
+    Trim {
+        start: Offset,
+        first_kept: u64,
+    },
+    Reset {
+        start: Offset,
+        next_segment: u64,
+        checkpoint: Option<Bytes>,
+    },
+    Checkpoint {
+        at: Offset,
+        state: Bytes,
+    },
+    /// `segment` takes the place of those with the ids from its own to `last`.
+    Replace {
+        segment: Box<Segment>,
+        last: u64,
+    },
+    Cleaned(Cleaned),
+}
+
+/// How far compaction has come. The log only keeps it, and takes it back with a cut.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Cleaned {
+    /// Nothing is left that an entry below this offset has replaced.
+    pub to: Offset,
+    /// The last pass ran out of memory before its goal.
+    pub is_partial: bool,
+    /// More can go at this time.
+    pub revisit_at: Option<i64>,
+    /// More can go once purging up to this offset is allowed.
+    pub revisit_from: Option<Offset>,
 }
 
 /// One log's segments, none of them empty.
 ///
-/// No byte of a segment is written twice and no id is used twice, so replaying a write can undo nothing later.
+/// No byte of a file is written twice and no name is used twice, so replaying a write can undo nothing later.
 /// A cut or reset skips an id, which closes the last segment and breaks the chain that recovery follows.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Content {
@@ -65,11 +98,12 @@ pub(crate) struct Content {
     pub(crate) segments: Vec<Segment>,
     pub(crate) next_segment: u64,
     pub(crate) checkpoint: Option<(Offset, Bytes)>,
+    pub(crate) cleaned: Cleaned,
 }
 
 impl Content {
     pub(crate) fn new(next_segment: u64) -> Self {
-        Self { start: Offset(0), segments: Vec::new(), next_segment, checkpoint: None }
+        Self { start: Offset(0), segments: Vec::new(), next_segment, checkpoint: None, cleaned: Cleaned::default() }
     }
 
     pub(crate) fn end(&self) -> Offset {
@@ -78,7 +112,7 @@ impl Content {
 
     /// The segment that may still grow.
     pub(crate) fn active(&self) -> Option<&Segment> {
-        self.segments.last().filter(|segment| segment.id + 1 == self.next_segment)
+        self.segments.last().filter(|segment| segment.id + 1 == self.next_segment && segment.revision == 0)
     }
 
     pub(crate) fn index_of(&self, segment: u64) -> Option<usize> {
@@ -91,11 +125,12 @@ impl Content {
 
     pub(crate) fn extend(&mut self, extent: Extent, spacing: u64) {
         if extent.segment >= self.next_segment {
-            self.segments.push(Segment::new(extent.segment, extent.base));
+            self.segments.push(Segment::new(extent.segment, extent.base, extent.times));
             self.next_segment = extent.segment + 1;
         }
         if let Some(last) = self.segments.last_mut().filter(|last| last.id == extent.segment) {
             last.advance(extent.tip, spacing);
+            last.times = last.times.join(extent.times);
         }
     }
 
@@ -111,7 +146,7 @@ impl Content {
                     self.segments[index].cut(tip);
                 }
                 self.next_segment = next_segment;
-                self.forget_checkpoint_past(tip.offset);
+                self.forget_past(tip.offset);
                 self.segments.extract_if(.., |each| each.id > segment || each.size() == 0).collect()
             }
             Edit::Trim { start, first_kept } => {
@@ -121,17 +156,27 @@ impl Content {
             }
             Edit::Reset { start, next_segment, checkpoint } => {
                 let checkpoint = checkpoint.map(|state| (start, state));
-                std::mem::replace(self, Self { start, segments: Vec::new(), next_segment, checkpoint }).segments
+                std::mem::replace(self, Self { start, checkpoint, ..Self::new(next_segment) }).segments
             }
             Edit::Checkpoint { at, state } => {
                 self.checkpoint = Some((at, state));
                 Vec::new()
             }
+            Edit::Replace { segment, last } => {
+                let from = self.segments.partition_point(|each| each.id < segment.id);
+                let to = self.segments.partition_point(|each| each.id <= last);
+                self.segments.splice(from..to, [*segment]).collect()
+            }
+            Edit::Cleaned(cleaned) => {
+                self.cleaned = cleaned;
+                Vec::new()
+            }
         }
     }
 
-    pub(crate) fn forget_checkpoint_past(&mut self, end: Offset) {
+    pub(crate) fn forget_past(&mut self, end: Offset) {
         self.checkpoint.take_if(|(at, _)| *at > end);
+        self.cleaned.to = self.cleaned.to.min(end);
     }
 }
 
@@ -176,7 +221,7 @@ impl State {
 
     pub(crate) fn segment(&self, key: SegmentKey) -> Option<&Segment> {
         let content = &self.replicas.get(&key.replica)?.content;
-        Some(&content.segments[content.index_of(key.segment)?])
+        Some(&content.segments[content.index_of(key.segment)?]).filter(|segment| segment.revision == key.revision)
     }
 }
 

@@ -1,5 +1,6 @@
-//! One replica's log: the calls that change it. Those that read it are in `read`.
+//! One replica's log: the calls that change it. Those that read it are in `read`, and those that clean it in `clean`.
 
+mod clean;
 mod read;
 
 use std::collections::VecDeque;
@@ -11,7 +12,7 @@ use bytes::Bytes;
 
 pub use self::read::Span;
 use crate::files::{self, SegmentKey};
-use crate::segment::{Extent, FINE_SPACING, FIRST_POSITION, Mark, Segment};
+use crate::segment::{Extent, FINE_SPACING, FIRST_POSITION, Mark, Segment, Times, wall_clock};
 use crate::state::{Change, Content, Edit, Record};
 use crate::{Disk, Ticket, batch};
 
@@ -45,6 +46,12 @@ pub struct Log {
     cursor: Option<(u64, Mark)>,
     /// The last segment that was reported as damaged.
     reported: Option<u64>,
+    /// What closes a segment: its size, and its age in milliseconds.
+    limits: (u64, i64),
+    /// The last segment that was closed on demand. A restart may open it again, unless it was rewritten.
+    closed: Option<u64>,
+    /// Counts the calls that took entries back, since offsets may mean other entries after each.
+    cuts: u64,
 }
 
 fn invalid(message: String) -> Error {
@@ -54,6 +61,7 @@ fn invalid(message: String) -> Error {
 impl Log {
     pub(crate) fn new(disk: Disk, replica: ReplicaId, content: Content) -> Self {
         Self {
+            limits: (disk.shared.options.segment_bytes, i64::MAX),
             disk,
             replica,
             content,
@@ -62,6 +70,8 @@ impl Log {
             detailed: VecDeque::new(),
             cursor: None,
             reported: None,
+            closed: None,
+            cuts: 0,
         }
     }
 
@@ -84,9 +94,10 @@ impl Log {
     /// ticket too: none may be acknowledged unsynced before a restart would know to report `lost_tail`.
     pub fn append(&mut self, batches: Bytes, durability: Durability) -> Result<Option<Ticket>> {
         self.writable()?;
-        let mut extent = self.next_extent(batches.len());
+        let now = wall_clock();
+        let mut extent = self.next_extent(batches.len(), now);
         self.check_batches(extent.tip, &batches)?;
-        let key = self.key(extent.segment);
+        let key = SegmentKey::appended(self.replica, extent.segment);
         let shared = &self.disk.shared;
         let fresh = extent.tip.position == FIRST_POSITION;
         let file = if fresh { shared.files.create(key) } else { shared.files.get(key) }?;
@@ -103,6 +114,7 @@ impl Log {
         }
         for (header, _) in batch::split(&batches) {
             extent.tip = extent.tip.after(&header).expect("the batches were checked");
+            extent.times.note(&header, now);
             self.content.extend(extent, FINE_SPACING);
             if self.recent.len() == RECENT_MARKS {
                 self.recent.pop_front();
@@ -117,13 +129,18 @@ impl Log {
     }
 
     /// The segment that takes `length` more bytes, as it is now.
-    fn next_extent(&self, length: usize) -> Extent {
-        match self.content.active() {
-            Some(active) if active.size() + length as u64 <= self.disk.shared.options.segment_bytes => {
-                Extent { segment: active.id, base: active.base, tip: active.tip }
+    fn next_extent(&self, length: usize, now: i64) -> Extent {
+        let (bytes, age) = self.limits;
+        match self.active() {
+            Some(active) if active.size() + length as u64 <= bytes && now - active.times.opened < age => {
+                active.extent()
             }
-            _ => Extent { segment: self.content.next_segment, base: self.end(), tip: Mark::first(self.end()) },
+            _ => Segment::new(self.content.next_segment, self.end(), Times::starting(now)).extent(),
         }
+    }
+
+    fn active(&self) -> Option<&Segment> {
+        self.content.active().filter(|active| self.closed != Some(active.id))
     }
 
     fn check_batches(&self, from: Mark, batches: &[u8]) -> Result<()> {
@@ -158,15 +175,21 @@ impl Log {
         self.record(Change::Meta(Bytes::copy_from_slice(meta)))
     }
 
-    /// Cuts the log at `end`, a batch boundary in `start()..=end()`.
+    /// Cuts the log at `end`, which lies in `start()..=end()`, between batches or inside a filler. Until the ticket
+    /// is durable, a crash may take all of that filler.
     pub fn truncate(&mut self, end: Offset) -> Result<Ticket> {
         self.writable()?;
         let Some(index) = self.segment_holding(end)? else { return Ok(self.disk.shared.last_ticket()) };
         let tip = self.boundary_at(index, end)?;
-        if tip.offset != end {
-            return Err(invalid(format!("offset {end} is inside the batch that starts at {}", tip.offset)));
+        if tip.offset == end {
+            return Ok(self.cut(index, tip));
         }
-        Ok(self.cut(index, tip))
+        let Some(filler) = self.header_at(index, tip)?.filter(batch::Header::is_filler) else {
+            return Err(invalid(format!("offset {end} is inside the batch that starts at {}", tip.offset)));
+        };
+        let cut = self.cut(index, tip);
+        let shorter = Bytes::copy_from_slice(&batch::filler(tip.offset..end, filler.leader_epoch));
+        Ok(self.append(shorter, Durability::Disk)?.unwrap_or(cut))
     }
 
     /// Like `truncate`, after a read from `from` met damage, and keeps the files in the folder `damaged`.
@@ -177,7 +200,7 @@ impl Log {
         let tip = self.reachable_boundary(index, from)?;
         let files = &self.disk.shared.files;
         for (later, segment) in self.content.segments[index..].iter().enumerate() {
-            let key = self.key(segment.id);
+            let key = segment.key(self.replica);
             // A missing file or a full disk must not keep the replica from healing.
             if let Err(error) = if later == 0 { files.copy_aside(key) } else { files.link_aside(key) } {
                 tracing::warn!(%error, "part of a damaged log could not be kept");
@@ -187,19 +210,25 @@ impl Log {
     }
 
     fn cut(&mut self, index: usize, tip: Mark) -> Ticket {
-        // The record vouches for all that it keeps.
+        self.cuts += 1;
+        self.reshape(self.content.cut_at(self.content.segments[index].id, tip))
+    }
+
+    /// Makes an edit that vouches for all that it keeps, and after which remembered boundaries may be wrong.
+    fn reshape(&mut self, edit: Edit) -> Ticket {
         if self.mode == Mode::Replicated {
             self.disk.shared.secure(self.replica);
         }
         self.recent.clear();
         self.cursor = None;
-        self.edit(self.content.cut_at(self.content.segments[index].id, tip))
+        self.edit(edit)
     }
 
     /// Atomically makes this an empty log at `start`, with `checkpoint` as its state there.
     pub fn reset(&mut self, start: Offset, checkpoint: Option<&[u8]>) -> Result<Ticket> {
         self.writable()?;
         self.recent.clear();
+        self.cuts += 1;
         let checkpoint = checkpoint.map(Bytes::copy_from_slice);
         Ok(self.edit(Edit::Reset { start, next_segment: self.content.next_segment + 1, checkpoint }))
     }
@@ -236,6 +265,7 @@ impl Log {
     pub fn erase(&mut self) -> Result<Ticket> {
         self.disk.shared.running()?;
         self.mode = Mode::Erased;
+        self.cuts += 1;
         let content = std::mem::replace(&mut self.content, Content::new(0));
         Ok(self.record_dropping(Change::Erase, &content.segments))
     }
@@ -245,10 +275,6 @@ impl Log {
             return Err(Error::new(ErrorKind::NotFound, format!("replica {} was erased", self.replica)));
         }
         self.disk.shared.running()
-    }
-
-    fn key(&self, segment: u64) -> SegmentKey {
-        SegmentKey { replica: self.replica, segment }
     }
 
     fn edit(&mut self, edit: Edit) -> Ticket {
@@ -261,7 +287,7 @@ impl Log {
     }
 
     fn record_dropping(&self, change: Change, dropped: &[Segment]) -> Ticket {
-        let garbage = dropped.iter().map(|segment| self.key(segment.id)).collect();
+        let garbage = dropped.iter().map(|segment| segment.key(self.replica)).collect();
         self.disk.shared.record(Record { replica: self.replica, change }, garbage)
     }
 

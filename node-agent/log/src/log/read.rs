@@ -2,13 +2,14 @@
 
 use std::fs::File;
 use std::io::{Error, ErrorKind, Result};
+use std::ops::Range;
 use std::sync::Arc;
 
 use ballast_control::Offset;
 use bytes::Bytes;
 
 use super::{Log, invalid};
-use crate::batch::Header;
+use crate::batch::{self, HEADER_BYTES, Header};
 use crate::files;
 use crate::segment::{FINE_SPACING, Mark};
 use crate::state::Change;
@@ -20,6 +21,8 @@ pub struct Span {
     pub file: Arc<File>,
     pub position: u64,
     pub length: usize,
+    /// Where the last batch ends.
+    pub end: Offset,
 }
 
 /// A run of batches in the segment with this index.
@@ -38,6 +41,8 @@ impl Run {
 impl Log {
     /// Whole batches, from the one that holds `from`, that end at or before `to` and fit in `max_bytes`; but at least
     /// one if `from` is below `to` and `end()`. May stop at a segment's end. CRCs are checked.
+    ///
+    /// A filler that holds `from` is shortened to start there, so that a log which ends inside it can append it.
     pub fn read(&mut self, from: Offset, to: Offset, max_bytes: usize) -> Result<Bytes> {
         let Some(run) = self.find(from, to, max_bytes)? else { return Ok(Bytes::new()) };
         self.with_file(run.index, |file| {
@@ -47,15 +52,20 @@ impl Log {
             while mark.position < run.last.position {
                 mark = walker::check(mark, &bytes[(mark.position - run.first.position) as usize..])?;
             }
+            if run.first.offset < from
+                && let Some(filler) = Header::peek(&bytes).ok().filter(Header::is_filler)
+            {
+                bytes[..HEADER_BYTES].copy_from_slice(&batch::filler(from..filler.end_offset, filler.leader_epoch));
+            }
             Ok(bytes.into())
         })
     }
 
-    /// The batches that `read` would return, unread and unchecked, for `sendfile`.
+    /// The batches that `read` would return, unread, unchecked and as they are stored, for `sendfile`.
     pub fn locate(&mut self, from: Offset, to: Offset, max_bytes: usize) -> Result<Option<Span>> {
         let Some(run) = self.find(from, to, max_bytes)? else { return Ok(None) };
-        let span = |file: &Arc<File>| Span { file: file.clone(), position: run.first.position, length: run.length() };
-        self.with_file(run.index, |file| Ok(Some(span(file))))
+        let (position, length, end) = (run.first.position, run.length(), run.last.offset);
+        self.with_file(run.index, |file| Ok(Some(Span { file: file.clone(), position, length, end })))
     }
 
     /// The base offset of the first batch whose `max_timestamp` is at least `timestamp`.
@@ -69,6 +79,67 @@ impl Log {
 
     pub fn max_timestamp(&mut self) -> Result<Option<i64>> {
         Ok(self.content.segments.iter().map(|segment| segment.tip.max_timestamp).max())
+    }
+
+    /// The first batch that overlaps `range`, has a `max_timestamp` of at least `timestamp`, and is `wanted`.
+    pub fn seek(
+        &mut self,
+        range: Range<Offset>,
+        timestamp: i64,
+        wanted: impl Fn(&Header) -> bool,
+    ) -> Result<Option<Header>> {
+        for index in self.overlapping(&range) {
+            if self.content.segments[index].tip.max_timestamp < timestamp {
+                continue;
+            }
+            let mut mark = self.boundary_at(index, range.start.max(self.content.segments[index].base))?;
+            if mark.max_timestamp < timestamp {
+                mark = self.last_boundary(index, |mark| mark.max_timestamp < timestamp)?;
+            }
+            let found = self.walk(index, mark, |walker| {
+                while let Some(header) = walker.step()?.filter(|header| header.base_offset < range.end) {
+                    if header.max_timestamp >= timestamp && wanted(&header) {
+                        return Ok(Some(header));
+                    }
+                }
+                Ok(None)
+            })?;
+            if found.is_some() {
+                return Ok(found);
+            }
+        }
+        Ok(None)
+    }
+
+    /// The largest `max_timestamp` of the batches that overlap `range`.
+    pub fn max_timestamp_in(&mut self, range: Range<Offset>) -> Result<Option<i64>> {
+        let mut largest = None;
+        for index in self.overlapping(&range) {
+            let first = self.boundary_at(index, range.start.max(self.content.segments[index].base))?;
+            let mut last = self.boundary_at(index, range.end.min(self.content.segments[index].tip.offset))?;
+            if last.offset < range.end && last != self.content.segments[index].tip {
+                last = self.boundary_after(index, last)?;
+            }
+            if last.max_timestamp > first.max_timestamp {
+                largest = largest.max(Some(last.max_timestamp));
+                continue;
+            }
+            // The index tells only of a batch before the range.
+            self.walk(index, first, |walker| {
+                while let Some(header) = walker.step()?.filter(|header| header.base_offset < range.end) {
+                    largest = largest.max(Some(header.max_timestamp));
+                }
+                Ok(())
+            })?;
+        }
+        Ok(largest)
+    }
+
+    /// The indices of the segments that hold some of `range`.
+    fn overlapping(&self, range: &Range<Offset>) -> Range<usize> {
+        let segments = if range.is_empty() { &[] } else { &self.content.segments[..] };
+        segments.partition_point(|each| each.tip.offset <= range.start)
+            ..segments.partition_point(|each| each.base < range.end)
     }
 
     /// Visits the header of each batch that ends after `from`, without reading large bodies or checking CRCs.
@@ -137,6 +208,11 @@ impl Log {
         }
     }
 
+    /// Of the batch that starts at `mark`, whose CRC is checked.
+    pub(super) fn header_at(&mut self, index: usize, mark: Mark) -> Result<Option<Header>> {
+        self.walk(index, mark, |walker| walker.step_checked())
+    }
+
     fn boundary_after(&mut self, index: usize, mark: Mark) -> Result<Mark> {
         match self.recent_around(index, |other| other.position <= mark.position) {
             Some((_, next)) => Ok(next),
@@ -196,7 +272,7 @@ impl Log {
 
     /// Damage goes to the journal too, so that a restart repairs the log even if the caller does not.
     fn with_file<T>(&mut self, index: usize, read: impl FnOnce(&Arc<File>) -> Result<T>) -> Result<T> {
-        let key = self.key(self.content.segments[index].id);
+        let key = self.content.segments[index].key(self.replica);
         let files = &self.disk.shared.files;
         let outcome = match files.get(key) {
             Ok(file) => read(&file).map_err(|error| files::at(&files.path(key), error)),

@@ -152,7 +152,8 @@ fn any_offset_or_time_is_found_in_large_segments_before_and_after_a_restart() {
             let header = Header::parse(&batch).unwrap();
             assert_eq!((header.base_offset, header.size), (Offset(2 * index), batch.len()));
             let time = rng.u64(..BATCHES);
-            assert_eq!(log.seek_time(time.cast_signed()).unwrap(), Some(Offset(2 * time)));
+            let found = log.seek(log.start()..log.end(), time.cast_signed(), |_| true).unwrap();
+            assert_eq!(found.unwrap().base_offset, Offset(2 * time));
         }
     }
 }

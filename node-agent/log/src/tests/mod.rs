@@ -1,6 +1,7 @@
 //! Tests of the whole crate through its public calls, on real files.
 
 mod behaviour;
+mod cleaning;
 mod damage;
 mod measure;
 mod model;

@@ -9,10 +9,10 @@ use bytes::Bytes;
 use fastrand::Rng;
 
 use super::platter::{Crash, Platter};
-use super::{all_batches, batch_of, wait};
+use super::{all_batches, batch_of, files_in, wait};
 use crate::batch::{self, Header};
 use crate::segment::FIRST_POSITION;
-use crate::{Disk, Log, Options, Recovered, Ticket};
+use crate::{Cleaned, Disk, Log, Options, Recovered, Rewrite, Rewritten, Ticket};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 struct Model {
@@ -21,6 +21,7 @@ struct Model {
     /// Trimmed ones too.
     batches: Vec<(Header, Bytes)>,
     checkpoint: Option<(Offset, Vec<u8>)>,
+    cleaned: Offset,
     /// Up to here, appends had tickets.
     promised: Offset,
     lost_tail: bool,
@@ -35,12 +36,30 @@ impl Model {
         self.batches.iter().filter(move |(header, _)| header.end_offset > start)
     }
 
+    fn cut(&mut self, end: Offset) {
+        self.batches.retain(|(header, _)| header.end_offset <= end);
+        self.checkpoint.take_if(|(checkpoint, _)| *checkpoint > end);
+        (self.promised, self.cleaned) = (end, self.cleaned.min(end));
+    }
+
     fn bytes_from(&self, start: Offset) -> Vec<Bytes> {
         self.from(start).map(|(_, bytes)| bytes.clone()).collect()
     }
 }
 
+fn parsed(batch: &[u8]) -> (Header, Bytes) {
+    (Header::parse(batch).unwrap(), Bytes::copy_from_slice(batch))
+}
+
+/// A rewrite that the log has yet to be given.
+struct Pending {
+    rewritten: Rewritten,
+    batches: Vec<(Header, Bytes)>,
+    is_stale: bool,
+}
+
 struct Subject {
+    pending: Option<Pending>,
     log: Log,
     now: Model,
     durability: Durability,
@@ -88,6 +107,87 @@ impl Subject {
         bases.get(rng.usize(..=bases.len())).copied().unwrap_or(self.log.end())
     }
 
+    /// Keeps, shrinks or drops each batch of some closed segments.
+    fn rewrite(&mut self, rng: &mut Rng) {
+        let closed: Vec<_> = self.log.closed_segments().collect();
+        if closed.is_empty() {
+            return;
+        }
+        let first = rng.usize(..closed.len());
+        let run = &closed[first..=rng.usize(first..closed.len())];
+        let offsets = run[0].summary.offsets.clone();
+        let unchanged_to = Offset(rng.u64(offsets.start.0..=offsets.end.0));
+        let mut rewrite = Rewrite::begin(&run[0], unchanged_to).unwrap();
+        let mut expected = self.now.from(offsets.start);
+        let mut batches: Vec<(Header, Bytes)> = Vec::new();
+        for (index, segment) in run.iter().enumerate() {
+            if index > 0 {
+                rewrite.extend(segment).unwrap();
+            }
+            let mut reader = segment.reader().unwrap();
+            while let Some(read) = reader.next_batches().unwrap() {
+                for (header, batch) in batch::split(read) {
+                    assert_eq!(batch, expected.next().unwrap().1);
+                    let mut batch = batch.to_vec();
+                    match rng.u8(..4) {
+                        _ if header.end_offset <= unchanged_to => {}
+                        0 => rewrite.keep(&batch).unwrap(),
+                        1 => {
+                            batch.truncate(rng.usize(batch::HEADER_BYTES..=batch.len()));
+                            batch::seal(&mut batch, &Header { max_timestamp: rng.i64(0..1_000), ..header });
+                            rewrite.keep(&batch).unwrap();
+                            if header.is_filler() {
+                                batch = batch::filler(header.base_offset..header.end_offset, 1).into();
+                            }
+                        }
+                        _ => {
+                            rewrite.skip(&header).unwrap();
+                            batch = batch::filler(header.base_offset..header.end_offset, 1).into();
+                        }
+                    }
+                    let is_filler = parsed(&batch).0.is_filler();
+                    if let Some((earlier, _)) = batches.pop_if(|(earlier, _)| is_filler && earlier.is_filler()) {
+                        batch = batch::filler(earlier.base_offset..header.end_offset, 1).into();
+                    }
+                    batches.push(parsed(&batch));
+                }
+            }
+        }
+        self.pending = Some(Pending { rewritten: rewrite.finish().unwrap(), batches, is_stale: false });
+    }
+
+    fn replace(&mut self, Pending { rewritten, batches, is_stale }: Pending) {
+        let offsets = batches[0].0.base_offset..batches[batches.len() - 1].0.end_offset;
+        let is_replaced = self.log.replace(rewritten).unwrap();
+        assert_eq!(is_replaced, !is_stale && self.now.start <= offsets.start);
+        if is_replaced {
+            let position = |offset| self.now.batches.partition_point(|(header, _)| header.base_offset < offset);
+            let replaced = position(offsets.start)..position(offsets.end);
+            self.now.batches.splice(replaced, batches);
+            // What made the dropped batches needless must not be lost.
+            self.now.promised = self.log.end();
+        }
+    }
+
+    fn spoil_rewrite(&mut self) {
+        self.pending.iter_mut().for_each(|pending| pending.is_stale = true);
+    }
+
+    /// At `at`, or inside the filler that starts there.
+    fn truncate(&mut self, at: Offset, rng: &mut Rng) -> Ticket {
+        let cut = self.now.from(at).next().unwrap().0;
+        let end = if cut.is_filler() { Offset(rng.u64(at.0..cut.end_offset.0)) } else { at };
+        self.spoil_rewrite();
+        self.now.cut(at);
+        let ticket = self.log.truncate(end).unwrap();
+        if end > at {
+            self.history.push((ticket, Some(self.now.clone())));
+            self.now.batches.push(parsed(&batch::filler(at..end, 1)));
+            (self.now.promised, self.now.loose, self.now.replicated) = (end, false, false);
+        }
+        ticket
+    }
+
     fn change(&mut self, rng: &mut Rng, disk: &Disk) {
         let value = rng.u64(..).to_be_bytes().to_vec();
         let at = self.boundary(rng);
@@ -96,14 +196,11 @@ impl Subject {
                 (self.now.meta, self.now.lost_tail) = (value, false);
                 self.log.store_meta(&self.now.meta)
             }
-            6..11 if at < self.log.end() => {
-                self.now.batches.retain(|(header, _)| header.end_offset <= at);
-                self.now.checkpoint.take_if(|(checkpoint, _)| *checkpoint > at);
-                self.now.promised = at;
-                self.log.truncate(at).unwrap()
-            }
+            6..11 if at < self.log.end() => self.truncate(at, rng),
             11..13 => {
                 let start = at + rng.u64(..3);
+                self.spoil_rewrite();
+                self.now.cleaned = Offset(0);
                 (self.now.start, self.now.promised, self.now.batches) = (start, start, Vec::new());
                 self.now.checkpoint = rng.bool().then_some((start, value));
                 self.log.reset(start, self.now.checkpoint.as_ref().map(|(_, state)| &state[..])).unwrap()
@@ -119,8 +216,24 @@ impl Subject {
                 self.now.checkpoint = Some((at, value));
                 disk.shared.last_ticket()
             }
-            20 => return self.history.push((self.log.erase().unwrap(), None)),
+            20 => {
+                self.history.push((self.log.erase().unwrap(), None));
+                self.spoil_rewrite();
+                return self.pending.take().into_iter().for_each(|pending| self.replace(pending));
+            }
             21..25 => return self.durability = [Durability::Disk, Durability::Replicated][rng.usize(..2)],
+            25..29 => return self.log.close_segment(),
+            29..31 => return self.log.limit_segments(rng.u64(..50_000), [0, i64::MAX][rng.usize(..2)]),
+            31..34 => {
+                self.log.store_cleaned(Cleaned { to: at, ..Cleaned::default() }).unwrap();
+                self.now.cleaned = at;
+                disk.shared.last_ticket()
+            }
+            34..56 => {
+                let Some(pending) = self.pending.take() else { return self.rewrite(rng) };
+                self.replace(pending);
+                disk.shared.last_ticket()
+            }
             _ => self.append(rng),
         };
         self.history.push((ticket, Some(self.now.clone())));
@@ -131,13 +244,16 @@ impl Subject {
         assert_eq!(log.end(), now.from(now.start).last().map_or(now.start, |(header, _)| header.end_offset));
         assert_eq!(log.size(), now.from(now.start).map(|(header, _)| header.size as u64).sum::<u64>());
         assert_eq!(log.checkpoint().unwrap(), now.checkpoint);
-        assert_eq!(log.max_timestamp().unwrap(), now.from(now.start).map(|(header, _)| header.max_timestamp).max());
-        let time = rng.i64(800..1_001);
-        let first = now.from(now.start).find(|(header, _)| header.max_timestamp >= time);
-        assert_eq!(log.seek_time(time).unwrap(), first.map(|(header, _)| header.base_offset));
+        assert_eq!(log.cleaned().to, now.cleaned);
 
         let from = Offset(rng.u64(now.start.0..=log.end().0));
         let (to, max_bytes) = (from + rng.u64(..30), rng.usize(..30_000));
+        let overlapping = || now.from(from).map(|(header, _)| *header).filter(|it| from.max(it.base_offset) < to);
+        assert_eq!(log.max_timestamp_in(from..to).unwrap(), overlapping().map(|header| header.max_timestamp).max());
+        let (time, wanted) = (rng.i64(-100..1_001), |header: &Header| !header.size.is_multiple_of(4));
+        let first = overlapping().find(|header| header.max_timestamp >= time && wanted(header));
+        assert_eq!(log.seek(from..to, time, wanted).unwrap(), first);
+
         let mut headers = Vec::new();
         log.headers(from, |header| headers.push(*header)).unwrap();
         assert!(headers.iter().eq(now.from(from).map(|(header, _)| header)));
@@ -150,13 +266,17 @@ impl Subject {
             most.extend_from_slice(bytes);
         }
         let read = log.read(from, to, max_bytes).unwrap();
+        let stored = most.clone();
+        if let Some(filler) = Header::peek(&most).ok().filter(Header::is_filler) {
+            most.splice(..filler.size, batch::filler(from..filler.end_offset, 1));
+        }
         assert!(most.starts_with(&read) && read.is_empty() == most.is_empty());
         if let Some(span) = log.locate(from, to, max_bytes).unwrap() {
             let mut located = vec![0; span.length];
             span.file.read_exact_at(&mut located, span.position).unwrap();
-            assert_eq!(located, read);
+            let next = batch::split(&read).last().unwrap().0.end_offset;
+            assert_eq!((&located[..], span.end), (&stored[..read.len()], next));
             if read.len() < most.len() {
-                let next = batch::split(&read).last().unwrap().0.end_offset;
                 let following = log.locate(next, next + 1, 1).unwrap().unwrap();
                 assert_eq!(following.position, FIRST_POSITION, "only a segment's end may stop a read early");
             }
@@ -172,10 +292,11 @@ fn check_recovered(found: &mut Recovered, allowed: &[&Model], crash: Option<Cras
     let (start, end) = (found.log.start(), found.log.end());
     let meta = found.meta.clone().expect("a crash is not damage");
     let checkpoint = found.log.checkpoint().unwrap();
+    let cleaned = found.log.cleaned().to;
     let exact = |model: &&Model| {
         let suspect = model.lost_tail || (crash.is_some() && model.loose);
         (&model.meta, model.start, &model.checkpoint, suspect) == (&meta, start, &checkpoint, found.lost_tail)
-            && model.bytes_from(start) == batches
+            && (model.cleaned, model.bytes_from(start)) == (cleaned, batches.clone())
     };
     // What lies between two allowed states may be half there, so only the older one's promise binds.
     let promised = allowed.iter().map(|model| model.promised).min().unwrap_or_default();
@@ -191,9 +312,9 @@ fn check_recovered(found: &mut Recovered, allowed: &[&Model], crash: Option<Cras
         found.replica,
         found.lost_tail
     );
-    assert!(checkpoint.as_ref().is_none_or(|(at, _)| *at <= end));
+    assert!(checkpoint.as_ref().is_none_or(|(at, _)| *at <= end) && cleaned <= end);
     let batches = batches.into_iter().map(|batch| (Header::parse(&batch).unwrap(), batch)).collect();
-    Model { meta, start, batches, checkpoint, promised: end, lost_tail: found.lost_tail, ..Model::default() }
+    Model { meta, start, batches, checkpoint, cleaned, promised: end, lost_tail: found.lost_tail, ..Model::default() }
 }
 
 impl World {
@@ -225,7 +346,8 @@ impl World {
                 let id = ReplicaId(self.rng.u64(..));
                 let (log, ticket) = self.disk.create(id, b"");
                 let history = vec![(Ticket(0), None), (ticket, Some(Model::default()))];
-                self.subjects.insert(id, Subject { log, now: Model::default(), durability: Durability::Disk, history });
+                let (now, durability) = (Model::default(), Durability::Disk);
+                self.subjects.insert(id, Subject { pending: None, log, now, durability, history });
             }
         }
     }
@@ -253,9 +375,11 @@ impl World {
             let allowed: Vec<_> = allowed.iter().filter_map(|(_, model)| model.as_ref()).collect();
             let now = check_recovered(&mut found, &allowed, crash);
             let history = vec![(Ticket(0), Some(now.clone()))];
-            self.subjects.insert(id, Subject { log: found.log, now, history, ..subject });
+            self.subjects.insert(id, Subject { pending: None, log: found.log, now, history, ..subject });
         }
         assert!(recovered.is_empty(), "an erased replica is back");
+        let segments: usize = self.subjects.values().map(|subject| subject.log.segments().count()).sum();
+        assert_eq!(files_in(&self.dir.join("segments")).len(), segments, "a stray file is left");
     }
 }
 

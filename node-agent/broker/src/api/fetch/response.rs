@@ -179,7 +179,7 @@ mod tests {
     fn partitions(version: i16, stored: &Bytes) -> (Vec<Fetched>, Vec<PartitionData>) {
         let mut file = tempfile::tempfile().unwrap();
         file.write_all(stored).unwrap();
-        let span = Span { file: Arc::new(file), position: 3, length: stored.len() - 5 };
+        let span = Span { file: Arc::new(file), position: 3, length: stored.len() - 5, end: Offset(9) };
         let bounds = Some(Bounds { log_start: Offset(2), last_stable: Offset(8), high_watermark: Offset(9) });
         let aborted = Some(vec![Aborted { producer_id: 7, first: Offset(3), marker: Offset(5) }; 2]);
         let (diverging, preferred) = ((version >= 12).then_some((3, Offset(4))), (version >= 11).then_some(NodeId(1)));
