@@ -1,12 +1,51 @@
 //! What a producer's batch must be to enter a log, and the header fields that the broker sets.
 
+use std::io;
+
 use ballast_log::batch::{self, BatchError, Header};
 use bytes::BytesMut;
 use kafka_protocol::ResponseError::{CorruptMessage, InvalidRecord, InvalidTimestamp, MessageTooLarge};
 
-use super::{CONTROL, LOG_APPEND_TIME, MAX_EXPANDED_BYTES, TOO_LARGE, TRANSACTIONAL, Times, survey};
+use super::parse::Records;
+use super::{
+    CONTROL, Codec, LOG_APPEND_TIME, MAX_EXPANDED_BYTES, TOO_LARGE, TRANSACTIONAL, charge, elsewhere, inspect, repack,
+};
 use crate::error::Failure;
-use crate::settings::Settings;
+use crate::settings::{Compression, Settings};
+
+/// The most that is compressed on a network thread.
+const INLINE_COMPRESSION_BYTES: usize = 128 << 10;
+
+/// What a producer's records hold.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Survey {
+    /// Among the records that have a timestamp.
+    earliest: Option<i64>,
+    pub(super) latest: i64,
+    /// The index of a record that has no key.
+    keyless: Option<i32>,
+    pub(super) expanded: usize,
+}
+
+/// Checks every record.
+pub(super) fn survey(header: &Header, records: &mut Records<'_>) -> io::Result<Survey> {
+    let (mut earliest, mut latest, mut keyless) = (None, -1, None);
+    for index in 0..header.record_count {
+        let record = records.record(|_| {})?;
+        if record.head.offset_delta != index.cast_unsigned() {
+            return Err(io::Error::other(format!("record {index} has the offset delta {}", record.head.offset_delta)));
+        }
+        let timestamp = header.base_timestamp.wrapping_add(record.head.timestamp_delta);
+        if timestamp != -1 {
+            earliest = Some(timestamp.min(earliest.unwrap_or(timestamp)));
+        }
+        latest = timestamp.max(latest);
+        if record.key.is_none() {
+            keyless = Some(index);
+        }
+    }
+    records.end().map(|()| Survey { earliest, latest, keyless, expanded: records.position() })
+}
 
 /// The header of `records`, which must be exactly one batch.
 pub(crate) fn envelope(records: &[u8]) -> Result<Header, Failure> {
@@ -37,22 +76,55 @@ pub(crate) async fn admit(
     }
     batch::verify(&batch).map_err(|error| Failure::new(CorruptMessage, error.to_string()))?;
     check_header(&header)?;
-    let (mut batch, times) = survey(header, batch, i64::MAX).await.map_err(|error| match error.kind() {
+    let surveyed = inspect(header, batch, MAX_EXPANDED_BYTES, move |records| survey(&header, records)).await;
+    let (mut batch, survey) = surveyed.map_err(|error| match error.kind() {
         TOO_LARGE => Failure::new(MessageTooLarge, format!("the records are over {MAX_EXPANDED_BYTES} bytes")),
         _ => Failure::new(InvalidRecord, error.to_string()),
     })?;
+    if let Some(index) = survey.keyless.filter(|_| settings.compacts) {
+        return Err(Failure::new(InvalidRecord, format!("record {index} has no key, which a compacted topic needs")));
+    }
     let stamped = if settings.log_append_time {
         (header.attributes | LOG_APPEND_TIME, now)
     } else {
-        check_times(times, settings, now)?;
+        check_times(survey, settings, now)?;
         // Some producers leave the max timestamp unset, and lookups by time rely on it.
-        (header.attributes, times.latest)
+        (header.attributes, survey.latest)
     };
     if stamped != (header.attributes, header.max_timestamp) {
         (header.attributes, header.max_timestamp) = stamped;
         batch::seal(&mut batch, &header);
     }
-    Ok((header, batch))
+    match settings.compression {
+        Compression::Fixed(codec) if Codec::of(header.attributes).ok() != Some(codec) => {
+            recompress(header, batch, survey.expanded, codec, settings.max_message_bytes).await
+        }
+        _ => Ok((header, batch)),
+    }
+}
+
+async fn recompress(
+    header: Header,
+    batch: BytesMut,
+    expanded: usize,
+    codec: Option<Codec>,
+    limit: usize,
+) -> Result<(Header, BytesMut), Failure> {
+    let work = move || repack::recompress(&header, &batch, expanded, codec, limit);
+    let repacked = if expanded <= INLINE_COMPRESSION_BYTES {
+        charge(expanded >> 12).await;
+        work()
+    } else {
+        elsewhere(work).await
+    };
+    let batch = repacked.map_err(|error| match error.kind() {
+        io::ErrorKind::WriteZero => Failure::new(
+            MessageTooLarge,
+            format!("in the topic's compression.type, the batch is over max.message.bytes ({limit})"),
+        ),
+        _ => Failure::new(InvalidRecord, error.to_string()),
+    })?;
+    Ok((envelope(&batch)?, batch))
 }
 
 fn check_header(header: &Header) -> Result<(), Failure> {
@@ -74,7 +146,7 @@ fn check_header(header: &Header) -> Result<(), Failure> {
     Err(Failure::new(code, cause))
 }
 
-fn check_times(times: Times, settings: &Settings, now: i64) -> Result<(), Failure> {
+fn check_times(times: Survey, settings: &Settings, now: i64) -> Result<(), Failure> {
     let (timestamp, side) = match times.earliest {
         Some(earliest) if now.saturating_sub(earliest) > settings.timestamp_before_max_ms => (earliest, "before"),
         Some(_) if times.latest.saturating_sub(now) > settings.timestamp_after_max_ms => (times.latest, "after"),
@@ -134,6 +206,27 @@ mod tests {
     }
 
     #[tokio::test]
+    async fn a_topics_codec_replaces_the_producers_within_the_size_limit() {
+        let names = ["uncompressed", "gzip", "snappy", "lz4", "zstd"];
+        for (packing, (bits, name)) in PACKINGS.into_iter().flat_map(|it| (0..).zip(names).map(move |to| (it, to))) {
+            let mut settings = Settings::parse(&[("compression.type".into(), name.into())].into());
+            let sent = samples::batch(packing, &[5, 9, 7], if bits % 2 == 0 { 50_000 } else { 500 });
+            let header = envelope(&sent).unwrap();
+            let (stored, batch) = admit(header, sent.clone(), &settings, NOW).await.unwrap();
+            batch::verify(&batch).unwrap();
+            let expanded = |header, batch| super::super::tests::walk(header, batch, usize::MAX).unwrap().expanded;
+            assert_eq!((stored.attributes, stored.max_timestamp), (bits, 9));
+            assert_eq!(expanded(&stored, &batch), expanded(&header, &sent));
+            settings.max_message_bytes = stored.size - 1;
+            assert_eq!(
+                admit(header, sent, &settings, NOW).await.unwrap_err().code,
+                MessageTooLarge,
+                "{packing:?} {name}"
+            );
+        }
+    }
+
+    #[tokio::test]
     async fn each_flaw_gets_kafkas_code() {
         type Flaw = fn(&mut BytesMut);
         let flaws: [(&str, Flaw, ResponseError); 10] = [
@@ -154,6 +247,7 @@ mod tests {
             flaw(&mut batch);
             assert_eq!(admitted(batch, &[]).await.err(), Some(code), "{name}");
         }
+        assert_eq!(admitted(sound.clone(), &[("cleanup.policy", "delete,compact")]).await.err(), Some(InvalidRecord));
         assert_eq!(admitted(sound, &[("max.message.bytes", "80")]).await.err(), Some(MessageTooLarge));
     }
 }

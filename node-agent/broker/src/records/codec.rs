@@ -1,21 +1,26 @@
 //! Kafka's four compression formats, as streams.
 
 use std::cell::RefCell;
-use std::io::{self, BufRead, BufReader, Read};
+use std::io::{self, BufRead, BufWriter, Read, Write};
 
-use bytes::Buf;
-use zstd::zstd_safe::{DCtx, ResetDirective};
+use bytes::{Buf, BufMut, BytesMut};
+use lz4_flex::frame::{BlockSize, FrameEncoder, FrameInfo};
+use zstd::zstd_safe::{CCtx, DCtx, ResetDirective};
 
+pub(super) const CODEC_BITS: i16 = 0b111;
 const XERIAL_MAGIC: &[u8] = b"\x82SNAPPY\0";
 /// The magic and two version numbers.
-const XERIAL_HEADER_BYTES: usize = 16;
+const XERIAL_HEADER: &[u8] = b"\x82SNAPPY\0\0\0\0\x01\0\0\0\x01";
 /// The densest element of snappy gives 64 bytes for 3.
 const MAX_SNAPPY_RATIO: usize = 22;
-const BUFFER_BYTES: usize = 32 << 10;
+/// Within a few percent of the default level's size, for much less work.
+const GZIP_LEVEL: u32 = 3;
+pub(super) const BUFFER_BYTES: usize = 32 << 10;
 
 thread_local! {
     /// Making a context costs more than decoding a small batch.
     static ZSTD: RefCell<DCtx<'static>> = RefCell::new(DCtx::create());
+    static ZSTD_ENCODER: RefCell<CCtx<'static>> = RefCell::new(CCtx::create());
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,7 +34,7 @@ pub(crate) enum Codec {
 impl Codec {
     /// `None` is no compression.
     pub(crate) fn of(attributes: i16) -> io::Result<Option<Self>> {
-        match attributes & 0b111 {
+        match attributes & CODEC_BITS {
             0 => Ok(None),
             1 => Ok(Some(Self::Gzip)),
             2 => Ok(Some(Self::Snappy)),
@@ -44,19 +49,69 @@ impl Codec {
         self,
         compressed: &[u8],
         limit: usize,
-        read: impl FnOnce(BufReader<&mut dyn Read>) -> io::Result<T>,
+        read: impl FnOnce(&mut dyn Read) -> io::Result<T>,
     ) -> io::Result<T> {
-        // One concrete reader type keeps dynamic calls out of the loop over records.
-        let buffered = |stream: &mut dyn Read| read(BufReader::with_capacity(BUFFER_BYTES, stream));
         match self {
-            Self::Gzip => buffered(&mut flate2::bufread::MultiGzDecoder::new(compressed)),
-            Self::Snappy => buffered(&mut Snappy::new(compressed, limit)),
-            Self::Lz4 => buffered(&mut lz4_flex::frame::FrameDecoder::new(compressed)),
+            Self::Gzip => read(&mut flate2::bufread::MultiGzDecoder::new(compressed)),
+            Self::Snappy => read(&mut Snappy::new(compressed, limit)),
+            Self::Lz4 => read(&mut lz4_flex::frame::FrameDecoder::new(compressed)),
             Self::Zstd => ZSTD.with_borrow_mut(|context| {
                 context.reset(ResetDirective::SessionOnly).map_err(|_| io::Error::other("cannot reset zstd"))?;
-                buffered(&mut zstd::stream::read::Decoder::with_context(compressed, context))
+                read(&mut zstd::stream::read::Decoder::with_context(compressed, context))
             }),
         }
+    }
+}
+
+/// Adds what `write` writes to `out`, in `codec`. More than `limit` bytes is an error of kind `WriteZero`.
+pub(super) fn compress(
+    codec: Option<Codec>,
+    out: &mut BytesMut,
+    limit: usize,
+    write: impl FnOnce(&mut BufWriter<&mut dyn Write>) -> io::Result<()>,
+) -> io::Result<()> {
+    let mut out = out.limit(limit).writer();
+    let fill = |encoder: &mut dyn Write| {
+        let mut buffered = BufWriter::with_capacity(BUFFER_BYTES, encoder);
+        write(&mut buffered)?;
+        // Unlike a flush, this ends no block of the encoder.
+        buffered.into_inner().map(drop).map_err(io::IntoInnerError::into_error)
+    };
+    match codec {
+        None => fill(&mut out),
+        Some(Codec::Gzip) => {
+            let mut encoder = flate2::write::GzEncoder::new(out, flate2::Compression::new(GZIP_LEVEL));
+            fill(&mut encoder).and_then(|()| encoder.try_finish())
+        }
+        Some(Codec::Snappy) => {
+            out.write_all(XERIAL_HEADER)?;
+            fill(&mut SnappyBlocks(out, snap::raw::Encoder::new()))
+        }
+        Some(Codec::Lz4) => {
+            let mut encoder = FrameEncoder::with_frame_info(FrameInfo::new().block_size(BlockSize::Max64KB), out);
+            fill(&mut encoder).and_then(|()| Ok(encoder.try_finish()?))
+        }
+        Some(Codec::Zstd) => ZSTD_ENCODER.with_borrow_mut(|context| {
+            context.reset(ResetDirective::SessionOnly).map_err(|_| io::Error::other("cannot reset zstd"))?;
+            let mut encoder = zstd::stream::write::Encoder::with_context(out, context);
+            fill(&mut encoder).and_then(|()| encoder.do_finish())
+        }),
+    }
+}
+
+/// Each write makes one block, with its length.
+struct SnappyBlocks<W>(W, snap::raw::Encoder);
+
+impl<W: Write> Write for SnappyBlocks<W> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let bytes = &bytes[..bytes.len().min(BUFFER_BYTES)];
+        let block = self.1.compress_vec(bytes)?;
+        self.0.write_all(&(block.len() as u32).to_be_bytes())?;
+        self.0.write_all(&block).map(|()| bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.0.flush()
     }
 }
 
@@ -80,7 +135,7 @@ impl<'a> Snappy<'a> {
     fn expand_block(&mut self) -> io::Result<()> {
         // Joined streams repeat the header.
         if self.rest.starts_with(XERIAL_MAGIC) {
-            return self.take(XERIAL_HEADER_BYTES).map(drop);
+            return self.take(XERIAL_HEADER.len()).map(drop);
         }
         let length = if self.is_framed { self.take(4)?.get_u32() as usize } else { self.rest.len() };
         let compressed = self.take(length)?;

@@ -5,17 +5,15 @@ use std::io;
 use ballast_log::batch::{self, Header};
 use bytes::{BufMut, BytesMut};
 
+use super::parse::{Parsed, Records};
 use super::{CONTROL, TRANSACTIONAL};
 use crate::wire::put_varint;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Record<'a> {
     pub(crate) offset_delta: u32,
-    pub(crate) timestamp_delta: i64,
     pub(crate) key: Option<&'a [u8]>,
     pub(crate) value: Option<&'a [u8]>,
-    /// All of the record, its length included.
-    pub(crate) bytes: &'a [u8],
 }
 
 impl Record<'_> {
@@ -26,47 +24,25 @@ impl Record<'_> {
 }
 
 /// The records in the uncompressed body of a batch that has been admitted.
-pub(crate) fn plain_records(mut body: &[u8]) -> impl Iterator<Item = io::Result<Record<'_>>> {
+pub(crate) fn plain_records(body: &[u8]) -> impl Iterator<Item = io::Result<Record<'_>>> {
+    let mut records = Some(Records::plain(body));
     std::iter::from_fn(move || {
-        let start = std::mem::take(&mut body);
-        (!start.is_empty()).then(|| {
-            let record = first_record(start).ok_or_else(|| io::Error::other("a stored record is malformed"))?;
-            body = &start[record.bytes.len()..];
-            Ok(record)
-        })
+        let parsed = records.as_mut().filter(|records| records.position() < body.len())?.record(|_| {});
+        records.take_if(|_| parsed.is_err());
+        Some(parsed.map(|Parsed { head, key, value }| Record {
+            offset_delta: head.offset_delta,
+            key: key.map(|place| &body[place]),
+            value: value.map(|place| &body[place]),
+        }))
     })
 }
 
-fn first_record(start: &[u8]) -> Option<Record<'_>> {
-    let mut rest = start;
-    let fields = &mut field(&mut rest)??.get(1..)?;
-    Some(Record {
-        timestamp_delta: varlong(fields)?,
-        offset_delta: varlong(fields)?.try_into().ok()?,
-        key: field(fields)?,
-        value: field(fields)?,
-        bytes: &start[..start.len() - rest.len()],
-    })
+pub(super) fn zigzag(number: i64) -> u64 {
+    ((number << 1) ^ (number >> 63)) as u64
 }
 
-/// A length and that many bytes, or null.
-fn field<'a>(rest: &mut &'a [u8]) -> Option<Option<&'a [u8]>> {
-    match varlong(rest)? {
-        -1 => Some(None),
-        length => rest.split_off(..usize::try_from(length).ok()?).map(Some),
-    }
-}
-
-fn varlong(rest: &mut &[u8]) -> Option<i64> {
-    let mut zigzag = 0;
-    for shift in (0..70).step_by(7) {
-        let byte = *rest.split_off_first()?;
-        zigzag |= u64::from(byte & 0x7f) << shift;
-        if byte < 0x80 {
-            return Some((zigzag >> 1) as i64 ^ -((zigzag & 1) as i64));
-        }
-    }
-    None
+pub(super) fn varint_bytes(number: u64) -> usize {
+    number.max(1).ilog2() as usize / 7 + 1
 }
 
 /// One batch. Its records have the batch's timestamp, and no headers.
@@ -87,8 +63,12 @@ impl Builder {
         let numbers = [u64::from(self.records), key.len() as u64].map(|number| 2 * number);
         let value_length = value.map_or(1, |value| 2 * value.len() as u64);
         let value = value.unwrap_or_default();
-        let width = |number: u64| number.max(1).ilog2() as usize / 7 + 1;
-        let length = 3 + width(numbers[0]) + width(numbers[1]) + key.len() + width(value_length) + value.len();
+        let length = 3
+            + varint_bytes(numbers[0])
+            + varint_bytes(numbers[1])
+            + key.len()
+            + varint_bytes(value_length)
+            + value.len();
         put_varint(&mut self.batch, 2 * length as u64);
         // No attributes, and a timestamp delta of 0.
         self.batch.put_u16(0);
@@ -143,7 +123,7 @@ mod tests {
         pairs.iter().for_each(|(key, value)| builder.push(key, value.as_deref()));
         let batch = builder.finish(5).unwrap();
         batch::verify(&batch).unwrap();
-        assert_eq!(super::super::walk(&Header::parse(&batch).unwrap(), &batch, 0, usize::MAX).unwrap().0.latest, 5);
+        assert_eq!(super::super::tests::walk(&Header::parse(&batch).unwrap(), &batch, usize::MAX).unwrap().latest, 5);
         let read = plain_records(&batch[HEADER_BYTES..]).map(Result::unwrap);
         assert!(read.map(|record| (record.key.unwrap().to_vec(), record.value.map(<[u8]>::to_vec))).eq(pairs));
     }

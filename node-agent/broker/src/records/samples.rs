@@ -21,7 +21,7 @@ pub(crate) const PACKINGS: [Packing; 6] =
     [Packing::Plain, Packing::Gzip, Packing::RawSnappy, Packing::XerialSnappy, Packing::Lz4, Packing::Zstd];
 
 fn put_signed(out: &mut Vec<u8>, value: i64) {
-    put_varint(out, ((value << 1) ^ (value >> 63)) as u64);
+    put_varint(out, super::plain::zigzag(value));
 }
 
 /// One record for each timestamp, with no producer id and the batch's max timestamp unset.
