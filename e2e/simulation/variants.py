@@ -1,8 +1,10 @@
 """Shows that the simulation catches broken variants of the protocol.
 
 It copies the workspace, plants every variant behind a switch, builds once, and runs the simulation with each switch on.
+Arguments choose the variants whose names hold one of them.
 """
 
+import json
 import os
 import re
 import shutil
@@ -12,8 +14,11 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 PROTOCOL = "node-agent/replication/src/protocol/"
+REPLICA = PROTOCOL + "replica/mod.rs"
 COORDINATOR = "operator/plan/src/coordinator/"
 SEEDS = "0..20000"
+# Only these are optimized, so the other crates of a debug build are reused.
+HOT_CRATES = ["ballast-control", "ballast-plan", "ballast-replication", "ballast-simulation"]
 
 SWITCH = """
 /// Whether this variant is the one under test.
@@ -32,9 +37,9 @@ VARIANTS: dict[str, list[tuple[str, str, str]]] = {
     "rank by log end only": [(PROTOCOL + "history.rs", "entry.first <= end", "&&& && !ON")],
     "commit before the epoch's first offset": [(PROTOCOL + "leader.rs", "end >= self.start.first", "&&& || ON")],
     "appoint without checking the rank": [
-        (PROTOCOL + "replica.rs", "self.answer(io) == Some(rank)", "&&& || ON"),
+        (REPLICA, "self.answer(io) == Some(rank)", "&&& || ON"),
         (
-            PROTOCOL + "replica.rs",
+            REPLICA,
             "kafka_epoch, quorum }, Role::Fenced) if epoch == promised",
             "kafka_epoch, quorum }, role @ (Role::Fenced | Role::Adrift { .. })) "
             "if epoch == promised && (ON || matches!(role, Role::Fenced))",
@@ -45,12 +50,12 @@ VARIANTS: dict[str, list[tuple[str, str, str]]] = {
         (
             PROTOCOL + "follower.rs",
             "if shared < io.end() {",
-            "if ON { state.stored.history = history.clone(); state.store(io); } &&&",
+            "if ON { (state.stored.history, state.stored.floor) = (history.clone(), floor); state.store(io); } &&&",
         )
     ],
     "a follower does not store its promise": [
         (
-            PROTOCOL + "replica.rs",
+            REPLICA,
             "if found.lost_tail {",
             "if ON && state.stored.history.ends_with(state.stored.promised) "
             "{ state.stored.promised = Epoch::default(); } &&&",
@@ -158,12 +163,8 @@ VARIANTS: dict[str, list[tuple[str, str, str]]] = {
         ("e2e/simulation/src/faults.rs", "agent.wipe();", "if !ON { &&& }"),
     ],
     "a suspect counts toward E": [(COORDINATOR + "election.rs", "!answer.suspect", "(&&& || ON)")],
-    "damage goes unmarked": [
-        (PROTOCOL + "replica.rs", "self.state.set_suspect(true, io);", "self.state.set_suspect(!ON, io);")
-    ],
-    "the mark is lost at restart": [
-        (PROTOCOL + "replica.rs", "if found.lost_tail {", "state.stored.suspect &= !ON; &&&")
-    ],
+    "damage goes unmarked": [(REPLICA, "self.state.set_suspect(true, io);", "self.state.set_suspect(!ON, io);")],
+    "the mark is lost at restart": [(REPLICA, "if found.lost_tail {", "state.stored.suspect &= !ON; &&&")],
     "the mark is cleared by an old message": [
         (PROTOCOL + "follower.rs", "suspect == state.incarnation", "(&&& || ON)")
     ],
@@ -187,7 +188,7 @@ VARIANTS: dict[str, list[tuple[str, str, str]]] = {
     ],
     "a lease is renewed after a fence": [
         (
-            PROTOCOL + "replica.rs",
+            REPLICA,
             "_ if epoch < state.stored.promised => {",
             "(LeaderMessage::Confirm(round), Role::Fenced) if ON => io.send(from, "
             "Message::FromFollower(epoch, state.me.replica, FollowerMessage::Confirmed(round)), Bytes::new()), &&&",
@@ -195,10 +196,60 @@ VARIANTS: dict[str, list[tuple[str, str, str]]] = {
     ],
     "a fence is answered during a lease": [
         (
-            PROTOCOL + "replica.rs",
+            PROTOCOL + "replica/status.rs",
             "&& !self.state.is_granting(io.now());",
             "&& (ON || !self.state.is_granting(io.now()));",
         )
+    ],
+    "the floor settles on the leader alone": [
+        (
+            PROTOCOL + "leader.rs",
+            "if self.serving && state.settled_floor < state.stored.floor {",
+            "&&& if ON { state.settled_floor = state.durable_floor; }",
+        )
+    ],
+    "the floor is acknowledged before the sync": [
+        (
+            PROTOCOL + "state.rs",
+            "self.unsynced_floors.push_back((ticket, self.stored.floor));",
+            "&&& if ON { self.durable_floor = self.stored.floor; }",
+        )
+    ],
+    "a leader keeps its own floor": [
+        (COORDINATOR + "election.rs", "map(|answer| answer.floor)", "&&&.filter(|_| !ON)")
+    ],
+    "a follower adopts the history without the floor": [
+        (
+            PROTOCOL + "follower.rs",
+            "(mem::take(history), *floor)",
+            "if ON { (mem::take(history), Offset(0)) } else { &&& }",
+        )
+    ],
+    "a new voter counts without the floor": [
+        (PROTOCOL + "leader.rs", "match holds_floor", "match (holds_floor || ON)")
+    ],
+    "a follower trims to an unsettled floor": [
+        (PROTOCOL + "follower.rs", ".max(news.settled_floor)", ".max(if ON { news.floor } else { news.settled_floor })")
+    ],
+    "a follower below the horizon is not rebuilt": [(PROTOCOL + "horizon.rs", "end >= leader.horizon ||", "ON || &&&")],
+    "the horizon is not inherited": [
+        (PROTOCOL + "follower.rs", "state.raise_horizon(purged.horizon, io);", "if !ON { &&& }")
+    ],
+    "a purge does not wait for the horizon's sync": [
+        (PROTOCOL + "state.rs", "self.stored.horizon = horizon;", "&&& if ON { return Ticket::default(); }")
+    ],
+    "a rebuild goes on after a purge": [(REPLICA, "self.state.begin_edition();", "if !ON { &&& }")],
+    "a rebuild goes on under another leader": [
+        (PROTOCOL + "state.rs", "edition: incarnation,", "edition: if ON { 0 } else { incarnation },")
+    ],
+    "a rebuild begins again at each election": [
+        (PROTOCOL + "leader.rs", "state.stored.history.begin(start);", "&&& if ON { state.begin_edition(); }")
+    ],
+    "a rebuild makes a suspect": [
+        (PROTOCOL + "follower.rs", "let ticket = io.clear();", "if ON { state.set_suspect(true, io); } &&&")
+    ],
+    "purging does not wait for a rebuild": [
+        (PROTOCOL + "progress.rs", "(self.flow != Flow::Away).then(", "(self.flow != Flow::Away && !ON).then(")
     ],
 }
 
@@ -216,32 +267,52 @@ def plant(tree: Path) -> None:
         library.write(SWITCH)
 
 
-def violation(tree: Path, variant: str, seeds: str) -> str | None:
-    """The first check that fails under this variant."""
-    command = ["cargo", "test", "--quiet", "--release", "--package", "ballast-simulation"]
-    environment = os.environ | {"VARIANT": variant, "BALLAST_SEEDS": seeds, "CARGO_TARGET_DIR": str(tree / "target")}
-    run = subprocess.run(command, cwd=tree, env=environment, capture_output=True, text=True, check=False)
-    found = re.search(r"^seed \d+: [^:\n]+", run.stdout, re.MULTILINE)
-    if run.returncode != 0 and not found:
-        sys.exit(f"{variant}: the simulation failed without a verdict\n{run.stdout}{run.stderr}")
-    return found and found[0]
+def build(tree: Path) -> str:
+    """Returns the path of the simulation's test program."""
+    options = [f"--config=profile.dev.package.{crate}.opt-level=2" for crate in HOT_CRATES]
+    command = ["cargo", "test", "--quiet", "--no-run", "--message-format=json-render-diagnostics", *options]
+    environment = {"CARGO_TARGET_DIR": str(ROOT / "target")} | os.environ
+    output = subprocess.check_output([*command, "--package=ballast-simulation"], cwd=tree, env=environment)
+    return str(next(filter(None, (json.loads(line).get("executable") for line in output.splitlines()))))
 
 
-def main() -> int:
+def violation(program: str, variant: str, seeds: str) -> str | None:
+    """The first check that fails under this variant, in any test."""
+    environment = os.environ | {"VARIANT": variant, "BALLAST_SEEDS": seeds}
+    command = [program, "--nocapture", "--test-threads=8"]
+    with subprocess.Popen(
+        command, env=environment, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
+    ) as run:
+        complaints = ""
+        for line in run.stderr or ():
+            if found := re.match(r"seed \d+: [^:\n]+", line):
+                run.kill()
+                return found[0]
+            complaints += line
+    if run.returncode != 0:
+        sys.exit(f"{variant}: the simulation failed without a verdict\n{complaints}")
+    return None
+
+
+def main(filters: list[str]) -> int:
+    chosen = [variant for variant in VARIANTS if not filters or any(part in variant for part in filters)]
+    if not chosen:
+        sys.exit(f"no variant's name holds any of {filters}")
     tree = ROOT / "target/variants"
-    skipped = shutil.ignore_patterns("target", ".*")
-    shutil.copytree(ROOT, tree, ignore=skipped, dirs_exist_ok=True)
+    shutil.rmtree(tree, ignore_errors=True)
+    shutil.copytree(ROOT, tree, ignore=shutil.ignore_patterns("target", ".*"))
     plant(tree)
-    if unprovoked := violation(tree, "none", "0..100"):
+    program = build(tree)
+    if unprovoked := violation(program, "none", "0..100"):
         sys.exit(f"with no variant on: {unprovoked}")
     missed = 0
-    for variant in VARIANTS:
-        found = violation(tree, variant, SEEDS)
+    for variant in chosen:
+        found = violation(program, variant, os.environ.get("BALLAST_SEEDS", SEEDS))
         missed += found is None
         print(f"| {variant} | {found or 'NOT CAUGHT'} |", flush=True)
-    print(f"{len(VARIANTS) - missed} passed, {missed} failed")
+    print(f"{len(chosen) - missed} passed, {missed} failed")
     return 1 if missed else 0
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(main(sys.argv[1:]))

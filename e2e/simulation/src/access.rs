@@ -5,7 +5,8 @@ use ballast_replication::protocol::{AppendFailed, Damaged, FollowerMessage, Io, 
 use bytes::Bytes;
 
 use crate::agent::Machine;
-use crate::disk::{Change, Disk, Entry};
+use crate::disk::{Change, Disk};
+use crate::entries::Entry;
 use crate::network::{Event, Network, Packet};
 
 pub(crate) struct Access<'a> {
@@ -16,6 +17,8 @@ pub(crate) struct Access<'a> {
     pub(crate) network: &'a mut Network,
     /// The snapshot that has just arrived.
     pub(crate) arrived: Vec<Entry>,
+    /// It has read from the log, which tends to fill the link.
+    pub(crate) has_read: bool,
 }
 
 pub(crate) fn encode(entries: &[Entry]) -> Bytes {
@@ -62,6 +65,7 @@ impl Io for Access<'_> {
     }
 
     fn read(&mut self, from: Offset) -> Result<(Bytes, Offset), Damaged> {
+        self.has_read = true;
         let (image, from) = (&self.disk.cached, from.0 as usize);
         let end = image.entries.len().min(from + self.network.rng.usize(1..20));
         let end = image.rot.filter(|rot| (from..end).contains(rot)).unwrap_or(end);
@@ -69,7 +73,7 @@ impl Io for Access<'_> {
     }
 
     fn truncate(&mut self, end: Offset) -> Ticket {
-        self.change(Change::Truncate(end.0 as usize))
+        self.change(Change::Truncate(self.disk.cached.boundary(end.0 as usize)))
     }
 
     fn set_aside(&mut self, from: Offset) -> Ticket {
@@ -77,6 +81,9 @@ impl Io for Access<'_> {
     }
 
     fn clear(&mut self) -> Ticket {
+        self.disk.rebuilds += u32::from(self.end() > Offset(0));
+        // It may forget this much. That no committed entry is lost by it is checked like any other loss.
+        self.disk.acknowledged.1 = Offset(0);
         self.change(Change::Install(Vec::new()))
     }
 
@@ -90,7 +97,7 @@ impl Io for Access<'_> {
     }
 
     fn has_room(&mut self, node: NodeId) -> bool {
-        let is_full = self.network.chance(100);
+        let is_full = self.network.chance(if self.has_read { self.network.congestion } else { 100 });
         if is_full {
             self.network.soon(self.machine.process(), Event::Room(self.group, node));
         }

@@ -9,7 +9,9 @@ use ballast_replication::protocol::{Confirmation, Found, Io, Replica, TICK, Term
 
 use crate::access::{Access, encode};
 use crate::checker::Checker;
-use crate::disk::{Change, Disk, Entry};
+use crate::cleaner;
+use crate::disk::{Change, Disk};
+use crate::entries::Entry;
 use crate::network::{Event, Network, Packet, Process, Wire};
 
 /// What lies outside an agent.
@@ -194,6 +196,13 @@ impl Agent {
         self.drive(group, outside, |_, _| {})
     }
 
+    pub(crate) fn compact(&mut self, group: GroupId, outside: &mut Outside) {
+        // The checker looks at the whole log again.
+        self.running(group).into_iter().for_each(|running| running.checked = 0);
+        self.drive(group, outside, cleaner::pass);
+    }
+
+    /// As a shard does, with no floor.
     pub(crate) fn trim(&mut self, group: GroupId, outside: &mut Outside) {
         self.drive(group, outside, |replica, io| io.change(Change::Trim(replica.commit().0 as usize)));
     }
@@ -268,7 +277,7 @@ impl Agent {
         }
     }
 
-    fn drive<T>(
+    pub(crate) fn drive<T>(
         &mut self,
         group: GroupId,
         outside: &mut Outside,
@@ -277,8 +286,17 @@ impl Agent {
         let Holding { durability, disk, running, .. } = self.copies.get_mut(&group)?;
         let Running { replica, report, is_ticking, checked, reads } = running.as_mut()?;
         let (machine, network) = (&mut self.machine, &mut *outside.network);
-        let io = &mut Access { group, durability: *durability, disk, machine, network, arrived: Vec::new() };
+        let io = &mut Access {
+            group,
+            durability: *durability,
+            disk,
+            machine,
+            network,
+            arrived: Vec::new(),
+            has_read: false,
+        };
         let result = event(replica, io);
+        cleaner::trim(replica, io);
 
         let (process, latest) = (io.machine.process(), replica.report(io));
         outside.checker.replica(group, process, replica, latest.as_ref(), io.disk, checked);
@@ -309,7 +327,7 @@ impl Holding {
     fn start(&mut self, group: GroupId, found: Option<Found>, machine: &mut Machine, network: &mut Network) {
         let (me, incarnation) = (Member { node: machine.node, replica: self.id }, network.rng.u64(..));
         let (durability, disk) = (self.durability, &mut self.disk);
-        let io = &mut Access { group, durability, disk, machine, network, arrived: Vec::new() };
+        let io = &mut Access { group, durability, disk, machine, network, arrived: Vec::new(), has_read: false };
         let replica = match found {
             Some(found) => Replica::recover(me, found, incarnation, io),
             None => Replica::create(me, incarnation, io),

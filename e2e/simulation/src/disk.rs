@@ -6,7 +6,7 @@ use ballast_control::{Durability, Epoch, Offset};
 use ballast_replication::protocol::{Stored, Ticket};
 use fastrand::Rng;
 
-pub(crate) type Entry = u64;
+use crate::entries::{Entry, FILLER};
 
 #[derive(Clone, Default)]
 pub(crate) struct Image {
@@ -26,6 +26,7 @@ pub(crate) enum Change {
     Append(Vec<Entry>),
     Truncate(usize),
     Trim(usize),
+    Compact(Vec<usize>),
     Install(Vec<Entry>),
 }
 
@@ -34,12 +35,23 @@ impl Image {
         Offset(self.entries.len() as u64)
     }
 
+    pub(crate) fn horizon(&self) -> usize {
+        self.stored.as_ref().map_or(0, |stored| stored.horizon.0 as usize)
+    }
+
+    /// Where the batch that holds `offset` starts.
+    pub(crate) fn boundary(&self, offset: usize) -> usize {
+        let is_gap = |&at: &usize| self.entries.get(at) == Some(&FILLER);
+        (self.start..=offset).rev().take_while(is_gap).last().unwrap_or(offset)
+    }
+
     fn apply(&mut self, change: Change) {
         match change {
             Change::Store(stored) => (self.stored, self.lost_tail) = (Some(stored), false),
             Change::Append(entries) => self.entries.extend(entries),
             Change::Truncate(end) => self.entries.truncate(end),
             Change::Trim(start) => self.start = start,
+            Change::Compact(dropped) => dropped.into_iter().for_each(|offset| self.entries[offset] = FILLER),
             Change::Install(entries) => (self.start, self.entries) = (entries.len(), entries),
         }
         self.rot.take_if(|rot| !(self.start..self.entries.len()).contains(rot));
@@ -52,12 +64,17 @@ pub(crate) struct Disk {
     pub(crate) cached: Image,
     /// The most that it has acknowledged, in the last epoch in which it did. Only the checker knows this.
     pub(crate) acknowledged: (Epoch, Offset),
+    /// The tombstones that the cleaner will drop once the ticket is durable.
+    pub(crate) announced_purge: Option<(Ticket, Vec<usize>)>,
+    /// How often a log that held something was emptied to be copied afresh.
+    pub(crate) rebuilds: u32,
     durable: Image,
     unsynced: VecDeque<(Ticket, Change)>,
 }
 
 impl Disk {
     pub(crate) fn change(&mut self, ticket: Ticket, change: Change) {
+        self.announced_purge.take_if(|_| matches!(change, Change::Truncate(_) | Change::Install(_)));
         self.cached.apply(change.clone());
         self.unsynced.push_back((ticket, change));
     }
@@ -66,6 +83,10 @@ impl Disk {
         while let Some((_, change)) = self.unsynced.pop_front_if(|(ticket, _)| *ticket <= durable) {
             self.durable.apply(change);
         }
+    }
+
+    pub(crate) fn is_durable(&self, ticket: Ticket) -> bool {
+        self.unsynced.front().is_none_or(|&(first, _)| first > ticket)
     }
 
     pub(crate) fn rot(&mut self, rng: &mut Rng) {
@@ -88,6 +109,6 @@ impl Disk {
             image.apply(Change::Truncate(cut.max(image.start)));
             image.lost_tail = true;
         }
-        self.cached = image.clone();
+        (self.cached, self.announced_purge) = (image.clone(), None);
     }
 }

@@ -6,8 +6,9 @@ use ballast_control::messages::{Report, Standing, ToOperator};
 use ballast_control::{Epoch, GroupId, Moment, NodeId};
 
 use crate::agent::Agent;
+use crate::cleaner;
 use crate::network::Process;
-use crate::world::World;
+use crate::world::{PARTITION, SHARD, World};
 
 /// A process's place in the network, which outlasts its restarts.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -36,6 +37,7 @@ enum Fault {
     Eclipse,
     Wipe,
     Rot,
+    /// A shard trims its log, or a partition raises its floor.
     Trim,
     Move,
     /// A second operator starts while the first runs.
@@ -67,6 +69,8 @@ impl World {
         let mix: Vec<_> = FAULTS.iter().flat_map(weight).chain([Fault::Crash, Fault::Cut]).collect();
         let (per_beat, per_change) = (rng.u32(10..150), [0, 20, 100][rng.usize(..3)]);
         self.write_rate = [30, 300, 800][rng.usize(..3)];
+        (self.floor_rate, self.compaction_rate) = ([0, 0, 5, 50][rng.usize(..4)], [0, 10, 60][rng.usize(..3)]);
+        self.network.congestion = [100, 1000][rng.usize(..2)];
         (self.network.slowness, self.network.strays) = ([0, 20, 200][rng.usize(..3)], [0, 10, 200][rng.usize(..3)]);
 
         let end = self.network.now + duration;
@@ -115,13 +119,12 @@ impl World {
         let group = self.setting.groups[index].id;
         match (fault, victim) {
             (Fault::Crash | Fault::Wipe, Process::Agent(node, _)) => {
+                self.crash(node, until);
                 let (agent, outside) = self.agent(node);
-                agent.crash(outside.network);
                 if matches!(fault, Fault::Wipe) && outside.network.chance(300) {
                     agent.wipe();
                     self.has_lost_data = true;
                 }
-                self.outages.insert(node, until);
             }
             (Fault::Crash, Process::Operator(_)) => {
                 self.operators.remove(&victim);
@@ -141,7 +144,10 @@ impl World {
             }
             (Fault::Trim, Process::Agent(node, _)) => {
                 let (agent, mut outside) = self.agent(node);
-                agent.trim(group, &mut outside);
+                match group {
+                    SHARD => agent.trim(SHARD, &mut outside),
+                    _ => _ = agent.drive(PARTITION, &mut outside, cleaner::raise_floor),
+                }
             }
             (Fault::Move, _) => self.move_group(index),
             (Fault::Takeover, _) if self.operators.len() < 3 => self.start_operator(),
@@ -149,6 +155,12 @@ impl World {
             (Fault::StoreTrouble, _) => self.setting.store_failures = [0, 300, 700, 1000][self.network.rng.usize(..4)],
             _ => {}
         }
+    }
+
+    pub(crate) fn crash(&mut self, node: NodeId, until: Moment) {
+        let (agent, outside) = self.agent(node);
+        agent.crash(outside.network);
+        self.outages.insert(node, until);
     }
 
     pub(crate) fn eclipse(&mut self, group: GroupId, until: Moment) {

@@ -9,10 +9,13 @@
 mod access;
 mod agent;
 mod checker;
+mod cleaner;
 mod disk;
+mod entries;
 mod faults;
 mod network;
 mod operator;
+mod scenarios;
 mod store;
 mod world;
 
@@ -20,7 +23,6 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::time::Duration;
 
-use ballast_plan::coordinator::Stop;
 use world::World;
 
 const SEEDS: Range<u64> = 0..1000;
@@ -44,47 +46,5 @@ fn no_committed_entry_is_lost_and_every_group_recovers() {
     if seeds() == SEEDS {
         let missed: Vec<_> = checker::STATES.iter().filter(|state| !reached.contains_key(*state)).collect();
         assert!(missed.is_empty(), "no seed reached {missed:?}");
-    }
-}
-
-#[test]
-fn a_leader_that_is_cut_off_as_its_group_grows_serves_no_stale_read() {
-    for seed in 0..20 {
-        let mut world = World::new(seed);
-        let shard = &mut world.setting.groups[1];
-        let (id, replicas) = (shard.id, shard.replicas.split_off(1));
-        shard.min_in_sync = 1;
-        world.recover();
-
-        world.setting.groups[1].replicas.extend(replicas);
-        world.write_rate = 500;
-        let (mut is_cut_off, end) = (false, world.network.now + Duration::from_secs(5));
-        while world.network.now < end {
-            world.beat(|world, _| {
-                let mut intended = world.operators.values().filter_map(|operator| operator.coordinator.intended());
-                let voters = intended.find_map(|catalog| Some(catalog.group(id)?.membership.as_ref()?.voters.len()));
-                if voters == Some(3) && !std::mem::replace(&mut is_cut_off, true) {
-                    world.eclipse(id, end);
-                }
-            });
-        }
-        assert!(is_cut_off, "seed {seed}: the group never grew");
-        world.recover();
-    }
-}
-
-#[test]
-fn an_operator_refuses_a_restored_catalog() {
-    for seed in 0..20 {
-        let mut world = World::new(seed);
-        world.recover();
-        let backup = world.store.clone();
-        world.move_every_group();
-        world.recover();
-
-        world.restore_catalog(backup);
-        world.run_for(Duration::from_secs(5));
-        let stops: Vec<_> = world.operators.values().map(|operator| operator.coordinator.stop()).collect();
-        assert!(matches!(stops[..], [Some(Stop::RolledBack(_))]), "seed {seed}: a restored catalog was trusted");
     }
 }

@@ -11,7 +11,7 @@ use ballast_replication::protocol::{LeaderMessage, Message, Ticket};
 use bytes::Bytes;
 use fastrand::Rng;
 
-use crate::disk::Entry;
+use crate::entries::Entry;
 use crate::faults::Place;
 
 /// One run of an agent or an operator. A restart makes a new one.
@@ -65,6 +65,8 @@ pub(crate) struct Network {
     /// How many in a thousand delays are long, and how many packets stray.
     pub(crate) slowness: u32,
     pub(crate) strays: u32,
+    /// How many in a thousand reads from a log fill the link that they are for.
+    pub(crate) congestion: u32,
     /// The last event sent an order or a report.
     pub(crate) is_eventful: bool,
     agenda: BTreeMap<(Moment, u64), Due>,
@@ -82,6 +84,7 @@ impl Network {
             now: Moment(1 << 40),
             slowness: 0,
             strays: 0,
+            congestion: 100,
             is_eventful: false,
             agenda,
             scheduled: 0,

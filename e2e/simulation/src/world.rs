@@ -5,12 +5,14 @@ use std::time::Duration;
 
 use ballast_control::catalog::{Group, GroupKind, Node};
 use ballast_control::messages::ToOperator;
-use ballast_control::{Durability, GroupId, Moment, NodeId, OwnerId};
+use ballast_control::{Durability, GroupId, Moment, NodeId, Offset, OwnerId};
 use ballast_plan::coordinator::{Blocker, Patience, Stop};
+use ballast_replication::protocol::Replica;
 use fastrand::Rng;
 
 use crate::agent::{Agent, Outside};
 use crate::checker::Checker;
+use crate::cleaner;
 use crate::faults::Place;
 use crate::network::{Due, Event, Network, Packet, Process};
 use crate::operator::{Operator, Setting};
@@ -20,6 +22,8 @@ use crate::store::Store;
 const BEAT: Duration = Duration::from_millis(40);
 const PATIENCE: Patience = Patience { return_leader: Duration::from_secs(2), drop_voter: Duration::from_secs(3) };
 const RECOVERY_LIMIT: Duration = Duration::from_secs(60);
+pub(crate) const PARTITION: GroupId = GroupId { owner: OwnerId(1), index: 0 };
+pub(crate) const SHARD: GroupId = GroupId { owner: OwnerId(2), index: 0 };
 
 pub(crate) struct World {
     pub(crate) network: Network,
@@ -34,11 +38,18 @@ pub(crate) struct World {
     pub(crate) outages: BTreeMap<NodeId, Moment>,
     /// A disk has been wiped or has rotted, so a group may be past what it can repair by itself.
     pub(crate) has_lost_data: bool,
-    /// How many in a thousand beats bring a write.
+    /// How many in a thousand beats bring a write, a new floor, and a pass of each agent's cleaner.
     pub(crate) write_rate: u32,
+    pub(crate) floor_rate: u32,
+    pub(crate) compaction_rate: u32,
     is_restored: bool,
     operators_started: u32,
     entries_written: u64,
+}
+
+/// Whether a consumer may read here.
+pub(crate) fn serves(replica: &Replica) -> bool {
+    replica.serving().is_some() || replica.following().is_some()
 }
 
 impl World {
@@ -56,15 +67,15 @@ impl World {
             kafka_port: 0,
             mongo_port: 0,
         };
-        let group = |(owner, kind)| Group {
-            id: GroupId { owner: OwnerId(owner), index: 0 },
+        let group = |(id, kind)| Group {
+            id,
             kind,
             durability: if network.chance(300) { Durability::Replicated } else { Durability::Disk },
             replicas: ids.clone().take(3).collect(),
             min_in_sync: [1, 2, 2, 3][network.rng.usize(..4)],
             membership: None,
         };
-        let groups = [(1, GroupKind::Partition), (2, GroupKind::Shard)].map(group).into();
+        let groups = [(PARTITION, GroupKind::Partition), (SHARD, GroupKind::Shard)].map(group).into();
         Self {
             setting: Setting { nodes: ids.map(node).collect(), groups, store_failures: 0 },
             network,
@@ -77,6 +88,8 @@ impl World {
             outages: BTreeMap::new(),
             has_lost_data: false,
             write_rate: 500,
+            floor_rate: 0,
+            compaction_rate: 0,
             is_restored: false,
             operators_started: 0,
             entries_written: 0,
@@ -96,6 +109,7 @@ impl World {
         self.connect_agents();
         self.connect_operators();
         self.call_as_clients();
+        self.clean();
         let end = self.network.now + BEAT;
         while let Some(due) = self.network.next(end) {
             match due {
@@ -111,9 +125,10 @@ impl World {
         }
     }
 
-    /// Ends all faults, and requires every group to become whole, take a write and confirm a read.
+    /// Ends all faults, and requires every group to become whole, take a write and a floor, and confirm a read.
     pub(crate) fn recover(&mut self) {
         (self.network.slowness, self.network.strays, self.setting.store_failures, self.write_rate) = (0, 0, 0, 0);
+        (self.floor_rate, self.compaction_rate) = (0, 0);
         self.run_for(Duration::from_secs(4));
         // Stray packets and false alarms, which real connections never deliver, last until the next connection.
         self.network.sever(|_, _| true);
@@ -163,15 +178,24 @@ impl World {
         let entry = self.entries_written;
         let (leader, mut outside) = self.agent(wanted.replicas[0]);
         let end = leader.write(wanted.id, entry, &mut outside).ok_or("the leader refuses a write")?;
+        let floor = match wanted.id == PARTITION {
+            true => {
+                leader.drive(PARTITION, &mut outside, |replica, io| replica.raise_floor(Offset(end.0 / 2), io).ok())
+            }
+            false => Some(Some(Offset(0))),
+        };
+        let floor = floor.flatten().ok_or("the leader refuses a floor")?;
         leader.read(wanted.id, false, &mut outside).ok_or("the leader refuses a read")?;
         self.run_for(Duration::from_millis(200));
         if self.agents.iter().any(|agent| agent.has_waiting_reads(wanted.id)) {
             return Err("a read is not confirmed".into());
         }
         let knows = |node: &NodeId| {
-            self.agents[node.0 as usize].replica(wanted.id).is_some_and(|replica| replica.commit() >= end)
+            self.agents[node.0 as usize]
+                .replica(wanted.id)
+                .is_some_and(|replica| serves(replica) && replica.commit() >= end && replica.floor() >= floor)
         };
-        if nodes.iter().all(knows) { Ok(()) } else { Err("a write does not reach every replica".into()) }
+        if nodes.iter().all(knows) { Ok(()) } else { Err("not every replica serves a new write and floor".into()) }
     }
 
     fn deliver(&mut self, process: Process, event: Event) {
@@ -265,11 +289,26 @@ impl World {
         }
     }
 
+    fn clean(&mut self) {
+        let outside = &mut Outside { network: &mut self.network, checker: &mut self.checker };
+        for agent in self.agents.iter_mut().filter(|agent| !self.pauses.contains_key(&agent.machine.process())) {
+            if outside.network.chance(self.floor_rate) {
+                agent.drive(PARTITION, outside, cleaner::raise_floor);
+            }
+            if outside.network.chance(self.compaction_rate) {
+                agent.compact(PARTITION, outside);
+            }
+        }
+    }
+
     /// Clients call every agent, so that a stale leader is called too.
     fn call_as_clients(&mut self) {
         let outside = &mut Outside { network: &mut self.network, checker: &mut self.checker };
         for agent in self.agents.iter_mut().filter(|agent| !self.pauses.contains_key(&agent.machine.process())) {
             for group in self.setting.groups.iter().map(|group| group.id) {
+                if group == PARTITION && outside.network.chance(self.write_rate / 50) {
+                    agent.drive(group, outside, |replica, io| replica.await_commit(io));
+                }
                 if agent.replica(group).is_none_or(|replica| replica.serving().is_none()) {
                     continue;
                 }

@@ -163,7 +163,7 @@ impl Leader {
             self.progress_at = io.now();
             state.commit = state.commit.max(commit);
         }
-        if state.settled_floor < state.stored.floor {
+        if self.serving && state.settled_floor < state.stored.floor {
             state.settled_floor = state.settled_floor.max(self.quorum.reached(|voter| self.floor_of(voter, state)));
         }
         self.followers.iter_mut().for_each(|follower| follower.hurry(state, io));

@@ -143,6 +143,22 @@ fn the_winner_ranks_as_high_as_an_election_quorum() {
 }
 
 #[test]
+fn the_winner_is_given_the_highest_floor_of_the_latest_leader() {
+    let with_floor = |(counter, floor)| {
+        let (rank, floor) = (Rank::default(), (Epoch { counter, ..EPOCH }, Offset(floor)));
+        report(Standing::Fenced { rank, kafka_epoch: 0, floor })
+    };
+    for (floors, expected) in [([(2, 3), (2, 7), (2, 5)], 7), ([(2, 3), (1, 7), (2, 5)], 5)] {
+        let scene = Scene::new(&floors.map(with_floor));
+        let winner = election::decide(&scene.view(0), EPOCH, Preference::default()).unwrap();
+        assert!(
+            matches!(winner.appointment, Command::Appoint { floor, .. } if floor == Offset(expected)),
+            "{floors:?}"
+        );
+    }
+}
+
+#[test]
 fn only_a_first_election_waits_long_for_the_preferred_leader() {
     for (synced, decided_after) in [(0, 2), (1, 1)] {
         let scene = Scene::new(&[report(Standing::Fencing), fenced(synced, 0), fenced(synced, 0)]);

@@ -1,0 +1,108 @@
+//! Stories that random faults tell too seldom.
+
+use std::time::Duration;
+
+use ballast_control::{Durability, NodeId};
+use ballast_plan::coordinator::Stop;
+
+use crate::world::{PARTITION, World, serves};
+
+#[test]
+fn a_leader_that_is_cut_off_as_its_group_grows_serves_no_stale_read() {
+    for seed in 0..20 {
+        let mut world = World::new(seed);
+        let shard = &mut world.setting.groups[1];
+        let (id, replicas) = (shard.id, shard.replicas.split_off(1));
+        shard.min_in_sync = 1;
+        world.recover();
+
+        world.setting.groups[1].replicas.extend(replicas);
+        world.write_rate = 500;
+        let (mut is_cut_off, end) = (false, world.network.now + Duration::from_secs(5));
+        while world.network.now < end {
+            world.beat(|world, _| {
+                let mut intended = world.operators.values().filter_map(|operator| operator.coordinator.intended());
+                let voters = intended.find_map(|catalog| Some(catalog.group(id)?.membership.as_ref()?.voters.len()));
+                if voters == Some(3) && !std::mem::replace(&mut is_cut_off, true) {
+                    world.eclipse(id, end);
+                }
+            });
+        }
+        assert!(is_cut_off, "seed {seed}: the group never grew");
+        world.recover();
+    }
+}
+
+#[test]
+fn an_operator_refuses_a_restored_catalog() {
+    for seed in 0..20 {
+        let mut world = World::new(seed);
+        world.recover();
+        let backup = world.store.clone();
+        world.move_every_group();
+        world.recover();
+
+        world.restore_catalog(backup);
+        world.run_for(Duration::from_secs(5));
+        let stops: Vec<_> = world.operators.values().map(|operator| operator.coordinator.stop()).collect();
+        assert!(matches!(stops[..], [Some(Stop::RolledBack(_))]), "seed {seed}: a restored catalog was trusted");
+    }
+}
+
+/// Node 2 is about to return, and lacks tombstones that the others have purged. They go on purging.
+fn with_a_follower_below_the_horizon(seed: u64) -> World {
+    let mut world = World::new(seed);
+    let partition = &mut world.setting.groups[0];
+    (partition.durability, partition.min_in_sync) = (Durability::Disk, 2);
+    world.recover();
+    world.write_rate = 1000;
+    world.run_for(Duration::from_secs(8));
+    world.crash(NodeId(2), world.network.now + Duration::from_secs(2));
+    (world.compaction_rate, world.network.congestion) = (1000, 1000);
+    world.run_for(Duration::from_millis(1900));
+    world
+}
+
+fn require_one_rebuild(world: &mut World) {
+    let deadline = world.network.now + Duration::from_secs(120);
+    while !world.agents[2].replica(PARTITION).is_some_and(serves) {
+        world.checker.require(world.network.now < deadline, "a rebuild did not end");
+        world.beat(|_, _| {});
+    }
+    let rebuilds = world.agents[2].copies[&PARTITION].disk.rebuilds;
+    world.checker.require(rebuilds > 0, "a follower below the horizon was not rebuilt");
+    world.checker.require(rebuilds == 1, "a rebuild had to begin again");
+}
+
+#[test]
+fn purging_waits_for_a_rebuild() {
+    for seed in 0..5 {
+        require_one_rebuild(&mut with_a_follower_below_the_horizon(seed));
+    }
+}
+
+/// The new leader commits nothing until the slow copy ends, so the operator keeps electing, and needs both votes.
+#[test]
+fn a_rebuild_keeps_its_vote_and_its_progress_through_elections() {
+    for seed in 0..5 {
+        let mut world = with_a_follower_below_the_horizon(seed);
+        world.crash(NodeId(0), world.network.now + Duration::from_secs(600));
+        world.network.slowness = 1000;
+        require_one_rebuild(&mut world);
+    }
+}
+
+#[test]
+fn only_a_follower_with_a_waiting_consumer_hears_of_a_commit_before_the_tick() {
+    for seed in 0..20 {
+        let mut world = World::new(seed);
+        world.recover();
+        let (awaited, mut outside) = world.agent(NodeId(1));
+        awaited.drive(PARTITION, &mut outside, |replica, io| replica.await_commit(io));
+        let (leader, mut outside) = world.agent(NodeId(0));
+        let end = leader.write(PARTITION, u64::MAX, &mut outside).unwrap();
+        world.beat(|_, _| {});
+        let knows = [0, 1, 2].map(|node| world.agents[node].replica(PARTITION).unwrap().commit() == end);
+        assert_eq!(knows, [true, true, false], "seed {seed}");
+    }
+}
