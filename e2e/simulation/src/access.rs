@@ -73,7 +73,7 @@ impl Io for Access<'_> {
     }
 
     fn truncate(&mut self, end: Offset) -> Ticket {
-        self.change(Change::Truncate(self.disk.cached.boundary(end.0 as usize)))
+        self.change(Change::Truncate(end.0 as usize))
     }
 
     fn set_aside(&mut self, from: Offset) -> Ticket {

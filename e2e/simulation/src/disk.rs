@@ -39,12 +39,6 @@ impl Image {
         self.stored.as_ref().map_or(0, |stored| stored.horizon.0 as usize)
     }
 
-    /// Where the batch that holds `offset` starts.
-    pub(crate) fn boundary(&self, offset: usize) -> usize {
-        let is_gap = |&at: &usize| self.entries.get(at) == Some(&FILLER);
-        (self.start..=offset).rev().take_while(is_gap).last().unwrap_or(offset)
-    }
-
     fn apply(&mut self, change: Change) {
         match change {
             Change::Store(stored) => (self.stored, self.lost_tail) = (Some(stored), false),

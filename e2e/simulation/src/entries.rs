@@ -5,7 +5,7 @@ use std::ops::Range;
 /// A number that no other write has. Its key, and whether it is a tombstone, follow from it.
 pub(crate) type Entry = u64;
 
-/// Stands where compaction dropped an entry. A run of them is one batch.
+/// Stands where compaction dropped an entry.
 pub(crate) const FILLER: Entry = 0;
 const KEYS: usize = 32;
 

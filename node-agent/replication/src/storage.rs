@@ -1,7 +1,6 @@
 //! The protocol's [`Io`] on a real log, machine and network.
 
 use std::fmt::Display;
-use std::io;
 
 use ballast_control::catalog::GroupKind;
 use ballast_control::{Durability, Epoch, GroupId, Moment, NodeId, Offset, envelope};
@@ -76,13 +75,6 @@ impl Storage {
     }
 }
 
-/// Cuts at the start of the batch that holds `end`. Only after a reported loss can `end` lie inside one: a filler.
-fn cut(log: &mut Log, end: Offset) -> io::Result<Ticket> {
-    let mut boundary = end;
-    log.headers(end, |header| boundary = boundary.min(header.base_offset))?;
-    log.truncate(boundary)
-}
-
 /// One event's access to the world.
 pub(crate) struct Access<'a> {
     pub(crate) group: &'a Group,
@@ -131,7 +123,7 @@ impl Io for Access<'_> {
     }
 
     fn truncate(&mut self, end: Offset) -> Ticket {
-        let ticket = or_exit(cut(&mut self.storage.log, end), self.group.id(), "cut the log");
+        let ticket = or_exit(self.storage.log.truncate(end), self.group.id(), "cut the log");
         self.storage.reshaped(self.group.id());
         ticket
     }
@@ -148,7 +140,7 @@ impl Io for Access<'_> {
     fn clear(&mut self) -> Ticket {
         let (id, storage) = (self.group.id(), &mut *self.storage);
         if storage.log.end() > Offset(0) {
-            info!(group = %id, "copying the log afresh: the leader has purged tombstones that this replica lacks");
+            info!(group = %id, "copying the log afresh: it ends before tombstones that have been purged");
         }
         let ticket = or_exit(storage.log.reset(Offset(0), None), id, "empty the log");
         storage.reshaped(id);
@@ -243,21 +235,5 @@ mod tests {
         let mut storage = Storage { log, machine, arrived: None };
         assert!(storage.skip_to_applied(GroupId { owner: OwnerId(1), index: 0 }).is_some());
         assert_eq!((storage.log.start(), storage.log.end()), (Offset(7), Offset(7)));
-    }
-
-    #[test]
-    fn a_cut_inside_a_batch_drops_all_of_it() {
-        let dir = tempfile::tempdir().unwrap();
-        let (mut log, _) = Disk::open(dir.path(), Options::default()).unwrap().0.create(ReplicaId(1), b"");
-        for offsets in [2, 10, 3, 1] {
-            let mut sealed = batch::begin(0);
-            batch::finish(&mut sealed, offsets, 0);
-            batch::stamp(&mut sealed, log.end(), 0);
-            log.append(sealed.freeze(), Durability::Disk).unwrap();
-        }
-        for (end, kept) in [(15, 15), (7, 2)] {
-            cut(&mut log, Offset(end)).unwrap();
-            assert_eq!(log.end(), Offset(kept));
-        }
     }
 }

@@ -5,7 +5,6 @@ use std::mem;
 use ballast_control::{NodeId, Offset};
 use bytes::Bytes;
 
-use super::horizon::Source;
 use super::state::State;
 use super::{FollowerMessage, History, Io, LEASE, Message, News, Purged, Round};
 
@@ -57,7 +56,7 @@ impl Follower {
             let ticket = io.truncate(shared);
             state.reshaped(ticket, io);
         }
-        if !state.source.admits(purged, io.end()) {
+        if !state.may_copy(purged, io) {
             Self::start_over(purged, state, io);
         }
         Ok(Self {
@@ -71,13 +70,13 @@ impl Follower {
         })
     }
 
-    /// This makes no suspect of it. The horizon is committed and lies past this log's end, so W other voters hold
+    /// This makes no suspect of it. A horizon is committed, and one lies past this log's end, so W other voters hold
     /// all that is dropped here, and no election relies on this copy.
     fn start_over(purged: Purged, state: &mut State, io: &mut impl Io) {
         let ticket = io.clear();
         state.reshaped(ticket, io);
-        state.raise_horizon(purged.horizon, io);
-        state.source = Source::of_empty_log(purged);
+        (state.stored.horizon, state.copied_edition) = (purged.horizon, Some(purged.edition));
+        state.store(io);
     }
 
     /// The leader's Kafka epoch, if consumers may read here.
@@ -140,7 +139,7 @@ impl Follower {
         state: &mut State,
         io: &mut impl Io,
     ) -> Result<(), OutOfStep> {
-        if !self.is_streaming() || from != io.end() || !state.source.admits(purged, from) {
+        if !self.is_streaming() || from != io.end() || !state.may_copy(purged, io) {
             return Err(OutOfStep);
         }
         if !entries.is_empty() {

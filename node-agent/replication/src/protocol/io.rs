@@ -26,7 +26,6 @@ pub trait Io {
     fn append(&mut self, entries: Bytes) -> Result<Option<Ticket>, AppendFailed>;
     /// Some entries from exactly `from` on, even inside a gap that compaction left, and where they end.
     fn read(&mut self, from: Offset) -> Result<(Bytes, Offset), Damaged>;
-    /// Cuts the log at `end`, or where the gap that holds `end` starts.
     fn truncate(&mut self, end: Offset) -> Ticket;
     /// Like `truncate`, but the entries may be committed, and are kept where a person can find them.
     fn set_aside(&mut self, from: Offset) -> Ticket;

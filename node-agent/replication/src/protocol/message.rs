@@ -3,7 +3,7 @@
 use ballast_control::{Epoch, Moment, Offset, ReplicaId};
 use serde::{Deserialize, Serialize};
 
-use super::{History, Purged};
+use super::History;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Message {
@@ -54,6 +54,15 @@ pub struct News {
     pub floor: Offset,
     pub settled_floor: Offset,
     pub is_caught_up: bool,
+}
+
+/// What a leader's log may lack.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Purged {
+    pub horizon: Offset,
+    /// Differs between replicas, and changes with each purge, cut and restart. An election leaves it alone, so a long
+    /// copy survives those that its own slowness causes.
+    pub edition: u64,
 }
 
 /// One request for confirmation, with the time on the leader's clock.

@@ -6,7 +6,6 @@
 
 mod follower;
 mod history;
-mod horizon;
 mod io;
 mod leader;
 mod message;
@@ -21,9 +20,8 @@ use std::time::Duration;
 use ballast_control::Epoch;
 pub use ballast_log::Ticket;
 pub use history::{EpochStart, History};
-pub use horizon::Purged;
 pub use io::{AppendFailed, Damaged, Io};
-pub use message::{FollowerMessage, LeaderMessage, Message, News, Round};
+pub use message::{FollowerMessage, LeaderMessage, Message, News, Purged, Round};
 pub use replica::{Ending, Found, Replica};
 pub use state::Stored;
 

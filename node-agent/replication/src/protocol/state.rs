@@ -7,7 +7,6 @@ use ballast_log::Ticket;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::horizon::Source;
 use super::{AppendFailed, History, Io, Purged};
 
 /// What a replica keeps on disk beside its log.
@@ -36,7 +35,8 @@ pub(super) struct State {
     pub(super) settled_floor: Offset,
     /// The floor that may be acknowledged.
     pub(super) durable_floor: Offset,
-    pub(super) source: Source,
+    /// The edition that it last began to copy into an empty log.
+    pub(super) copied_edition: Option<u64>,
     /// See [`Purged::edition`].
     edition: u64,
     /// Tells this spell as a suspect from earlier ones.
@@ -60,7 +60,7 @@ impl State {
             settled_floor: Offset(0),
             durable_floor: stored.floor,
             stored,
-            source: Source::default(),
+            copied_edition: None,
             edition: incarnation,
             incarnation,
             grant: None,
@@ -108,6 +108,12 @@ impl State {
 
     pub(super) fn purged(&self) -> Purged {
         Purged { horizon: self.stored.horizon, edition: self.edition }
+    }
+
+    /// Whether this log may go on with that leader's entries. Below a horizon it could get the gap of a tombstone whose
+    /// value it holds, and keep that value for ever, unless all of it came from one edition.
+    pub(super) fn may_copy(&self, leader: Purged, io: &impl Io) -> bool {
+        io.end() >= leader.horizon.max(self.stored.horizon) || self.copied_edition == Some(leader.edition)
     }
 
     /// Copies that began earlier may no longer go on below the horizon.
