@@ -118,7 +118,11 @@ def test_a_log_start_inside_a_batch_hides_what_lies_before_it(shared, leader, to
     for start, largest, after_300 in ((2, (2, 500), (2, 500)), (3, (5, 400), (5, 400)), (7, (-1, -1), (-1, -1))):
         for deleted in admin.delete_records([TopicPartition(topic, 0, start)]).values():
             deleted.result(30)
-        assert [found_at(leader, topic, wanted) for wanted in (LARGEST_TIME, 300, 600)] == [largest, after_300, (-1, -1)]
+        assert [found_at(leader, topic, wanted) for wanted in (LARGEST_TIME, 300, 600)] == [
+            largest,
+            after_300,
+            (-1, -1),
+        ]
         assert found_at(leader, topic, EARLIEST)[0] == leader.fetch(topic, start).log_start_offset == start
         assert leader.fetch(topic, start - 1).error_code == OFFSET_OUT_OF_RANGE
 
@@ -217,6 +221,32 @@ def test_a_follower_serves_its_zone_and_leaves_doubtful_offsets_to_the_leader(sh
             leader.produce(topic, record_batch([value]))
         assert values(partitions(follower.receive(ahead))[0]) == [b"new"]
 
+        session = Session(follower, topic, {0: 3}, rack_id=zone(there))
+        leader.produce(topic, record_batch([b"newer"]))
+        assert values(partitions(session.fetch(wait_ms=600_000))[0]) == [b"newer"]
+
+
+@pytest.mark.manifest(manifests.storage_cluster() + manifests.topic("events"))
+def test_no_client_is_sent_to_a_lost_follower_or_kept_by_a_lone_one(own):
+    with own.connect_to_leader("events") as leader:
+        here = leader.partition("events").leader_id
+        there, other = (here + 1) % 3, (here + 2) % 3
+
+        def preferred():
+            return leader.fetch("events", 0, rack_id=zone(there)).preferred_read_replica
+
+        with own.frozen(there):
+            wait_for("the leader to serve that zone", lambda: preferred() == -1)
+        wait_for("the follower to be named again", lambda: preferred() == there)
+    with KafkaConnection(own.kafka_port + there) as follower:
+        wait_for("the follower to serve", lambda: follower.fetch("events", 0, rack_id=zone(there)).high_watermark == 0)
+        session = Session(follower, "events", {0: 0}, rack_id=zone(there))
+        with own.frozen(here, other):
+            wait_for(
+                "the idle session to hear of it",
+                lambda: [found.error_code for found in partitions(session.fetch()).values()] == [NOT_LEADER],
+            )
+
 
 @pytest.mark.manifest(manifests.storage_cluster() + manifests.topic("events"))
 def test_a_consumer_reads_in_its_zone_and_outlives_that_follower(own):
@@ -225,7 +255,8 @@ def test_a_consumer_reads_in_its_zone_and_outlives_that_follower(own):
         sources, received = [], []
 
         def note(statistics):
-            sources.append(json.loads(statistics)["topics"].get("events", {}).get("partitions", {}).get("0", {}))
+            for found in json.loads(statistics)["topics"].values():
+                sources.append(found["partitions"].get("0", {}).get("broker"))
 
         settings = {"bootstrap.servers": own.bootstrap, "group.id": "unused", "enable.auto.commit": False}
         settings |= {"client.rack": zone(near), "auto.offset.reset": "error", "topic.metadata.refresh.interval.ms": 500}
@@ -241,8 +272,12 @@ def test_a_consumer_reads_in_its_zone_and_outlives_that_follower(own):
 
                 wait_for(f"{value} to arrive", has_arrived, 60, interval=0)
 
+            def reads_nearby():
+                assert consumer.poll(0.05) is None
+                return near in sources[-1:]
+
             relay(b"first")
-            wait_for("the follower", lambda: not consumer.poll(0.05) and sources and sources[-1].get("broker") == near or None)
+            wait_for("the consumer to move to the follower", reads_nearby)
             relay(b"second")
             own.kill_node(near)
             relay(b"third")

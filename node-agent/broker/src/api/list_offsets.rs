@@ -166,10 +166,7 @@ impl Lookup<'_> {
             _ => (Offset(0), None),
         };
         let largest = self.visible(from, |locked, range| {
-            if range.is_empty() {
-                return Ok(None);
-            }
-            locked.log().max_timestamp().map_err(|error| self.failed_search(locked, error))
+            locked.log().max_timestamp_in(range).map_err(|error| self.failed_search(locked, error))
         })?;
         match largest.filter(|&time| time > in_cut_batch.as_ref().map_or(-1, |found| found.timestamp)) {
             Some(time) => self.first_at(time, from).await,
@@ -179,25 +176,17 @@ impl Lookup<'_> {
 
     fn batch_reaching(&self, time: i64, from: Offset) -> Result<Option<Candidate>, ResponseError> {
         self.visible(from, |locked, Range { start: from, end }| {
-            if from >= end {
-                return Ok(None);
-            }
-            let base = locked.log().seek_time(time).map_err(|error| self.failed_search(locked, error))?;
-            let Some(base) = base.filter(|&base| base < end && (base >= from || from == locked.floor())) else {
-                return Ok(None);
-            };
+            let header = locked.log().seek(from..end, time, |header| header.record_count > 0);
+            let Some(header) = header.map_err(|error| self.failed_search(locked, error))? else { return Ok(None) };
+            let base = header.base_offset;
             let batch = locked.log().read(base, end, 1).map_err(|error| unreadable(locked, self.group, base, error))?;
-            let header = Header::parse(&batch).map_err(|error| storage_error(self.group, error))?;
-            Ok(Some(Candidate { header, batch: batch.slice(..header.size), from }))
+            Ok(Some(Candidate { header, batch, from }))
         })
     }
 
     async fn search(&self, candidate: Candidate, time: Option<i64>) -> Result<Option<Found>, ResponseError> {
         let Candidate { header, batch, from } = candidate;
-        let record = records::find_time(header, batch, time.unwrap_or(header.max_timestamp)).await;
-        let record = record.map(|found| {
-            found.map(|(at, time)| (header.base_offset + at as u64, time)).filter(|found| found.0 >= from)
-        });
+        let record = records::find_record(header, batch, from, time).await;
         let record = record.map_err(|error| storage_error(self.group, error))?;
         Ok(record.map(|(offset, timestamp)| Found { offset, timestamp, epoch: header.leader_epoch }))
     }

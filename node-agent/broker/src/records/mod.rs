@@ -34,12 +34,6 @@ const DELETE_HORIZON: i16 = 1 << 6;
 /// Large batches expand one at a time, since a decoder may hold as much as it has put out.
 static LARGE_EXPANSION: Semaphore = Semaphore::const_new(1);
 
-/// The index and timestamp of the first record in `batch` whose timestamp is at least `wanted`.
-pub(crate) async fn find_time(header: Header, batch: Bytes, wanted: i64) -> io::Result<Option<(i32, i64)>> {
-    let found = find_record(header, batch, header.base_offset, Some(wanted)).await?;
-    Ok(found.map(|(offset, timestamp)| ((offset - header.base_offset) as i32, timestamp)))
-}
-
 /// The offset and timestamp of a stored batch's first record from `from` on whose timestamp is at least `wanted`,
 /// or else the largest.
 pub(crate) async fn find_record(

@@ -68,19 +68,6 @@ impl Log {
         self.with_file(run.index, |file| Ok(Some(Span { file: file.clone(), position, length, end })))
     }
 
-    /// The base offset of the first batch whose `max_timestamp` is at least `timestamp`.
-    pub fn seek_time(&mut self, timestamp: i64) -> Result<Option<Offset>> {
-        let Some(index) = self.content.segments.iter().position(|segment| segment.tip.max_timestamp >= timestamp)
-        else {
-            return Ok(None);
-        };
-        Ok(Some(self.last_boundary(index, |mark| mark.max_timestamp < timestamp)?.offset))
-    }
-
-    pub fn max_timestamp(&mut self) -> Result<Option<i64>> {
-        Ok(self.content.segments.iter().map(|segment| segment.tip.max_timestamp).max())
-    }
-
     /// The first batch that overlaps `range`, has a `max_timestamp` of at least `timestamp`, and is `wanted`.
     pub fn seek(
         &mut self,

@@ -42,13 +42,18 @@ impl Room {
         if self.spans == 0 || (limit < HEADER_BYTES && !self.is_empty) {
             return Ok(None);
         }
-        // A reply of nothing but the empty batches that compaction leaves stops kafkajs for good, and a few in a row
-        // make librdkafka report a record that is too large.
-        let from = wanted.start;
-        let span = log.locate(from, wanted.end, limit)?;
+        let (mut from, mut span) = (wanted.start, log.locate(wanted.start, wanted.end, limit)?);
+        // Compaction leaves batches that are only a header. A reply of nothing else stops kafkajs for good, and a few
+        // in a row make librdkafka report a record that is too large. The length rules that out for most replies.
+        if let Some(end) = span.as_ref().filter(|span| span.length % HEADER_BYTES == 0).map(|span| span.end)
+            && let Some(filled) = log.seek(wanted.clone(), i64::MIN, |header| header.record_count > 0)?
+            && filled.base_offset >= end
+        {
+            (from, span) = (filled.base_offset, log.locate(filled.base_offset, wanted.end, limit)?);
+        }
         let Some(span) = span.filter(|span| span.length <= limit || self.is_empty) else { return Ok(None) };
         (self.bytes, self.is_empty) = (self.bytes.saturating_sub(span.length), false);
-        let offsets = from..wanted.end;
+        let offsets = from..span.end;
         let records = if span.length < SENDFILE_BYTES.min(self.copied_bytes) {
             self.copied_bytes -= span.length;
             Records::Copied(log.read(from, wanted.end, span.length)?)
@@ -63,8 +68,7 @@ impl Room {
 #[cfg(test)]
 mod tests {
     use ballast_control::{Durability, ReplicaId};
-    use ballast_log::batch::{self, Header};
-    use ballast_log::{Disk, Options};
+    use ballast_log::{Disk, Options, batch};
     use bytes::BytesMut;
 
     use super::*;
@@ -103,10 +107,9 @@ mod tests {
     }
 
     #[test]
-    #[ignore = "needs Log::skip_empty"]
     fn empty_batches_are_sent_alone_only_where_no_record_follows() {
-        let (filled, mut empty) = (samples::batch(Packing::Plain, &[1, 2], 5000), batch::begin(0));
-        batch::seal(&mut empty, &Header { record_count: 0, ..Header::new(10, -1) });
+        let filled = samples::batch(Packing::Plain, &[1, 2], 5000);
+        let empty = BytesMut::from(&batch::filler(Offset(0)..Offset(10), 0)[..]);
         with_log(&[&empty, &empty, &filled, &empty], |log| {
             for (wanted, limit, sent) in
                 [(3..32, 1, 20..22), (3..32, 1000, 20..22), (0..20, 1000, 0..20), (22..32, 1, 22..32)]

@@ -102,7 +102,7 @@ impl Source<'_> {
         }
         let span = locked.log().locate(from, to, max_bytes).map_err(|error| unreadable(locked, group, from, error))?;
         // No wait lengthens a run that ends at the limit or with its segment.
-        Ok(span.map_or(0, |span| span.length))
+        Ok(span.map_or(0, |span| if span.end < to { span.length.max(max_bytes) } else { span.length }))
     }
 
     pub(super) fn read<'p>(
