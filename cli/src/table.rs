@@ -18,7 +18,10 @@ pub(crate) fn render(status: &Status) -> String {
         summary(status),
         table(["NODE", "NAME", "POOL", "ZONE", "STATE", "LEADS", "KAFKA", "MONGODB"], nodes),
         table(["SHARD", "ZONE", "LEADER", "REPLICAS", "IN SYNC", "LAG"], status.shards.iter().map(shard_row)),
-        table(["TOPIC", "PARTITIONS", "WITH LEADER", "FULLY IN SYNC", "MAX LAG"], status.topics.iter().map(topic_row)),
+        table(
+            ["TOPIC", "PARTITIONS", "WITH LEADER", "FULLY IN SYNC", "MAX LAG", "RESOURCE"],
+            status.topics.iter().map(topic_row),
+        ),
         table(["COLLECTION", "SHARD KEY", "CHUNKS", "SHARDS"], status.collections.iter().map(collection_row)),
         problems(status),
     ];
@@ -43,7 +46,7 @@ fn shard_row(shard: &ShardStatus) -> [String; 6] {
     [shard.name.clone(), shard.zone.clone().unwrap_or_default(), leader, replicas, in_sync, lag.to_string()]
 }
 
-fn topic_row(topic: &TopicStatus) -> [String; 5] {
+fn topic_row(topic: &TopicStatus) -> [String; 6] {
     let groups = || topic.partitions.iter().map(|partition| &partition.group);
     let in_sync = |group: &&GroupStatus| group.leader.is_some() && group.in_sync.len() >= group.replicas.len();
     [
@@ -52,6 +55,7 @@ fn topic_row(topic: &TopicStatus) -> [String; 5] {
         groups().filter(|group| group.leader.is_some()).count().to_string(),
         groups().filter(in_sync).count().to_string(),
         groups().map(|group| group.lag).max().unwrap_or(0).to_string(),
+        topic.resource.clone().unwrap_or_default(),
     ]
 }
 

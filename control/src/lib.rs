@@ -13,3 +13,6 @@ pub mod transport;
 pub use clock::Moment;
 pub use ids::{ClusterId, Epoch, Generation, GroupId, NodeId, Offset, OwnerId, Rank, ReplicaId};
 pub use membership::{Durability, Member, Membership, Quorum};
+
+/// The bytes that an agent sizes itself for when its node has no memory limit.
+pub const DEFAULT_NODE_MEMORY: u64 = 512 << 20;

@@ -25,7 +25,7 @@ pub use cluster::{
 pub use collection::{Collection, CollectionSpec, ShardKeyField};
 pub use manifest::{MAX_MANIFEST_BYTES, ManifestError, parse_manifest, validate};
 pub use quantity::Quantity;
-pub use replication::{Durability, ReplicationSpec};
+pub use replication::{Durability, MAX_REPLICAS, ReplicationSpec};
 pub use resource::{Kind, Resource, ResourceKey};
 pub use status::ResourceStatus;
 pub use topic::{Topic, TopicSpec};

@@ -6,6 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::Check;
 
+pub const MAX_REPLICAS: u8 = 9;
+
 const MIN_IN_SYNC_FITS: Check = (
     "!has(self.replicas) || !has(self.minInSync) || self.minInSync <= self.replicas",
     "minInSync cannot be above replicas",
@@ -17,11 +19,11 @@ const MIN_IN_SYNC_FITS: Check = (
 pub struct ReplicationSpec {
     /// The number of copies, each on another node.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[schemars(range(min = 1, max = 9))]
+    #[schemars(range(min = 1, max = MAX_REPLICAS))]
     pub replicas: Option<u8>,
     /// The fewest copies that hold a write before it is acknowledged. A majority of the voters always does.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[schemars(range(min = 1, max = 9))]
+    #[schemars(range(min = 1, max = MAX_REPLICAS))]
     pub min_in_sync: Option<u8>,
     /// When a copy counts: Disk, once it is synced; Replicated, once it is in the page cache.
     #[serde(default, skip_serializing_if = "Option::is_none")]

@@ -2,16 +2,22 @@
 
 use std::collections::BTreeMap;
 
-use ballast_control::settings::{BROKER, Config, SettingError, TOPIC, Table};
+use ballast_control::settings::{BROKER, Config, MIN_IN_SYNC, SettingError, TOPIC, Table};
 use schemars::{Schema, SchemaGenerator, json_schema};
 use serde_json::Value;
 
 use crate::{KafkaSpec, TopicSpec};
 
 impl TopicSpec {
-    /// `config` as Kafka writes it.
+    /// `config` as Kafka writes it, with `replication.minInSync` under Kafka's name.
     pub fn settings(&self) -> Result<Config, SettingError> {
-        checked(TOPIC, &self.config)
+        let mut config = checked(TOPIC, &self.config)?;
+        if let Some(count) = self.replication.min_in_sync.map(|count| count.to_string())
+            && config.insert(MIN_IN_SYNC.to_owned(), count.clone()).is_some_and(|other| other != count)
+        {
+            return Err(SettingError::Conflict(format!("the setting {MIN_IN_SYNC:?} contradicts minInSync")));
+        }
+        Ok(config)
     }
 }
 

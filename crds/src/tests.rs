@@ -75,6 +75,7 @@ fn new_data_resources_are_checked() {
         ("Topic", "name: '..'", "must be a Kafka topic name"),
         ("Topic", "name: __consumer_offsets", "internal topics"),
         ("Topic", "partitions: 10001", "spec.partitions: must be at most 10000"),
+        ("Topic", "config: {min.insync.replicas: 1}, replication: {minInSync: 2}", "contradicts minInSync"),
         ("Topic", "config: {no.such: true}", r#""no.such" is not supported"#),
         ("Topic", "config: {cleanup.policy: keep}", r#""cleanup.policy" must be a list out of"#),
         ("Topic", "config: {retention.ms: -2}", r#""retention.ms" must be an integer of at least -1"#),

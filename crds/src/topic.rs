@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use ballast_control::settings::MAX_TOPIC_PARTITIONS;
 use kube::{CustomResource, KubeSchema};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -56,12 +57,13 @@ pub struct TopicSpec {
     pub name: Option<String>,
     /// The number of partitions. It can grow but not shrink.
     #[serde(default = "crate::one")]
-    #[schemars(range(min = 1, max = 10_000))]
+    #[schemars(range(min = 1, max = MAX_TOPIC_PARTITIONS))]
     pub partitions: u32,
     /// How each partition is copied. What is not set here comes from the StorageCluster.
     #[serde(default, skip_serializing_if = "ReplicationSpec::is_unset")]
     pub replication: ReplicationSpec,
     /// Kafka's topic settings, such as retention.ms. One that is not supported makes Ready false.
+    /// Kafka clients may change those that are not listed.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     #[schemars(schema_with = "config_schema")]
     pub config: BTreeMap<String, Value>,

@@ -46,7 +46,7 @@ pub struct Options {
     #[arg(long, default_value_t = 7400)]
     pub peer_port: u16,
     /// The memory limit in bytes, from which caches and buffers size themselves
-    #[arg(long, default_value_t = 512 << 20)]
+    #[arg(long, default_value_t = ballast_control::DEFAULT_NODE_MEMORY as usize)]
     pub memory: usize,
     /// Stop when standard input closes
     #[arg(long)]

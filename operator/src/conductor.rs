@@ -13,7 +13,7 @@ pub use ballast_plan::coordinator::Token;
 use ballast_plan::coordinator::{
     Action, Coordinator, Observation, Patience, STEP_INTERVAL, Stop, StoreReply, StoreRequest,
 };
-use ballast_plan::{Declared, catalog_edits};
+use ballast_plan::{Declared, Reception, catalog_edits};
 use tokio::sync::{mpsc, watch};
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{sleep, timeout};
@@ -58,6 +58,7 @@ impl Conductor {
         let span = info_span!("cluster", name = cluster_name);
         let shell = Shell {
             coordinator: Coordinator::new(ClusterId(ids::random()), Patience::default()),
+            reception: Reception::default(),
             cluster_name,
             store: Arc::new(store),
             events,
@@ -95,6 +96,7 @@ impl Drop for Conductor {
 
 enum Event {
     Store(StoreReply),
+    Probed(Result<(), String>),
     /// From the node that was dialed at this address.
     Agent(NodeId, Arc<str>, AgentEvent),
 }
@@ -113,6 +115,7 @@ struct Dial {
 
 struct Shell<S> {
     coordinator: Coordinator,
+    reception: Reception,
     cluster_name: String,
     store: Arc<S>,
     events: mpsc::Sender<Event>,
@@ -136,9 +139,13 @@ impl<S: PageStore> Shell<S> {
                 must_plan |= matches!(event, Event::Store(_));
                 self.take(event, now);
             }
-            if must_plan {
-                self.dial_nodes(now);
-                wishes.borrow().iter().for_each(|declared| self.plan(declared));
+            {
+                let declared = wishes.borrow_and_update();
+                if must_plan || declared.has_changed() {
+                    self.dial_nodes(now);
+                    declared.iter().for_each(|declared| self.plan(declared));
+                }
+                self.receive(declared.as_ref(), now);
             }
             self.coordinator.step(now).into_iter().for_each(|action| self.act(action, now));
             self.publisher.publish(&self.coordinator, now);
@@ -157,13 +164,40 @@ impl<S: PageStore> Shell<S> {
         self.publisher.changed_at.get_or_insert(now);
         let (node, address, event) = match event {
             Event::Store(reply) => return self.coordinator.store_replied(reply, now),
+            Event::Probed(result) => return self.reception.probed(result),
             Event::Agent(node, address, event) => (node, address, event),
         };
         let Some(dial) = self.dials.get_mut(&node).filter(|dial| Arc::ptr_eq(&dial.address, &address)) else { return };
         match event {
             AgentEvent::Connected(outbox) => dial.outbox = Some(outbox),
-            AgentEvent::Heard(message) => self.coordinator.heard(node, message, now),
-            AgentEvent::Lost => self.coordinator.lost(node, now),
+            AgentEvent::Heard(message) => {
+                self.reception.heard(node, &message, now);
+                self.coordinator.heard(node, message, now);
+            }
+            AgentEvent::Lost => self.lose(node, now),
+        }
+    }
+
+    fn lose(&mut self, node: NodeId, now: Moment) {
+        self.reception.lost(node);
+        self.coordinator.lost(node, now);
+    }
+
+    /// Moves clients' requests on.
+    fn receive(&mut self, declared: Option<&Declared>, now: Moment) {
+        let turn = self.reception.step(declared, self.coordinator.stored(), self.coordinator.intended(), now);
+        if let Some(declared) = declared.filter(|_| !turn.edits.is_empty()) {
+            self.coordinator.edit(turn.edits);
+            self.plan(declared);
+        }
+        turn.answers.into_iter().for_each(|(node, answer)| self.act(Action::Send(node, answer), now));
+        if turn.must_probe {
+            let (store, events) = (self.store.clone(), self.events.clone());
+            self.tasks.spawn(async move {
+                let read = store.read(PageId::Root).await;
+                let result = read.map(drop).map_err(|error| format!("the operator cannot reach its catalog: {error}"));
+                _ = events.send(Event::Probed(result)).await;
+            });
         }
     }
 
@@ -189,7 +223,7 @@ impl<S: PageStore> Shell<S> {
             let task = self.tasks.spawn(keep_connected(address.clone(), hello, self.events.clone()).in_current_span());
             if let Some(moved) = self.dials.insert(node.id, Dial { address, task, outbox: None }) {
                 moved.task.abort();
-                self.coordinator.lost(node.id, now);
+                self.lose(node.id, now);
             }
         }
     }

@@ -54,9 +54,9 @@ spec:
               config:
                 additionalProperties:
                   x-kubernetes-preserve-unknown-fields: true
-                description: >-
-                  Kafka's topic settings, such as retention.ms. One that is not supported makes
-                  Ready false.
+                description: |-
+                  Kafka's topic settings, such as retention.ms. One that is not supported makes Ready false.
+                  Kafka clients may change those that are not listed.
                 maxProperties: 64
                 type: object
               name:

@@ -23,6 +23,10 @@ rules:
   - apiGroups: [ballast.dev]
     resources: [topics, collections]
     verbs: [patch]
+  # Mirrors of the topics that clients make.
+  - apiGroups: [ballast.dev]
+    resources: [topics]
+    verbs: [create, delete]
   - apiGroups: [ballast.dev]
     resources: [storageclusters/status, topics/status, collections/status, shardzones/status]
     verbs: [patch]

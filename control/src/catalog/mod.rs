@@ -8,7 +8,10 @@ use std::str::FromStr;
 use std::sync::Arc;
 
 pub use page::{Page, PageId, UnknownPage};
-pub use records::{Chunk, Collection, Edit, Group, GroupKind, KeyField, Namespace, Node, Replication, Shard, Topic};
+pub use records::{
+    Chunk, Collection, Edit, Group, GroupKind, KeyField, Namespace, Node, Origin, Replication, Shard, Topic,
+    is_valid_topic_name,
+};
 
 use crate::settings::{self, Config};
 use crate::{ClusterId, GroupId, NodeId, OwnerId};

@@ -1,6 +1,6 @@
 //! What the catalog says about each thing in a cluster.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
@@ -38,8 +38,21 @@ pub struct Topic {
     pub name: String,
     pub partitions: u32,
     pub replication: Replication,
-    /// Kafka's topic settings that differ from their defaults.
+    /// Kafka's topic settings that a resource or a client has set.
     pub config: Config,
+    pub origin: Origin,
+}
+
+/// The settings that a resource last listed. One that it drops is reset, and the rest are left to clients.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Origin {
+    pub resource: String,
+    pub settings: BTreeSet<String>,
+}
+
+pub fn is_valid_topic_name(name: &str) -> bool {
+    let is_legal = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
+    !["", ".", ".."].contains(&name) && name.len() <= 249 && name.bytes().all(is_legal)
 }
 
 impl Topic {

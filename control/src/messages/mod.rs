@@ -1,8 +1,10 @@
 //! What the operator and an agent say to each other.
 //!
-//! Reports describe a replica's present state and orders can be repeated, so a lost connection loses nothing.
+//! Reports describe a replica's present state and orders can be repeated, so a lost connection loses nothing
+//! but the answers to clients' requests.
 
 mod replicas;
+mod requests;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -10,6 +12,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 pub use self::replicas::*;
+pub use self::requests::*;
 use crate::catalog::{Page, PageId};
 use crate::{ClusterId, Generation, GroupId, NodeId};
 
@@ -43,6 +46,8 @@ pub enum ToAgent {
     /// The pages that differ from the agent's.
     Pages(Vec<(PageId, Arc<Page>)>),
     Orders(Vec<Order>),
+    /// An [`Answer`].
+    Answer(Parcel),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -60,6 +65,8 @@ pub enum ToOperator {
     Applied(BTreeMap<PageId, u64>),
     /// The led groups whose positions changed.
     Positions(Vec<(GroupId, Positions)>),
+    /// A [`Request`].
+    Request(Parcel),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

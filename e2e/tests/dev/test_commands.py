@@ -5,9 +5,9 @@ import socket
 from pathlib import Path
 
 import pytest
-from confluent_kafka import KafkaException
 
 from harness import manifests
+from harness.admin import Admin
 from harness.clients import consume, partition_leaders, produce
 from harness.dev import DevCluster, ballast_binary, is_running
 from harness.processes import CommandError, run
@@ -87,8 +87,7 @@ def test_a_bad_manifest_is_refused_whole_with_its_cause(shared, manifest, cause)
     with pytest.raises(CommandError, match=cause):
         shared.apply(manifests.topic("innocent") + "---\n" + manifest)
     assert len(partition_leaders(shared.bootstrap, "orders")) == 12
-    with pytest.raises(KafkaException, match="UNKNOWN_TOPIC"):
-        partition_leaders(shared.bootstrap, "innocent")
+    assert "innocent" not in Admin(shared.bootstrap).partitions()
 
 
 def test_what_is_deleted_and_applied_again_starts_empty(shared, database):
@@ -97,8 +96,7 @@ def test_what_is_deleted_and_applied_again_starts_empty(shared, database):
     produce(shared.bootstrap, "brief", [{"value": b"old"}])
     database.brief.insert_many([{"_id": number} for number in range(20)])
     shared.delete(both)
-    with pytest.raises(KafkaException, match="UNKNOWN_TOPIC"):
-        partition_leaders(shared.bootstrap, "brief")
+    assert "brief" not in Admin(shared.bootstrap).partitions()
     assert list(database.brief.find()) == []
     shared.apply(both)
     assert consume(shared.bootstrap, "brief", [0]) == {0: []}

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use ballast_control::catalog::Catalog;
-use ballast_control::settings::INTERNAL_TOPICS;
+pub(crate) use ballast_control::catalog::is_valid_topic_name as is_valid_name;
 use ballast_control::{GroupId, OwnerId};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::TopicName;
@@ -63,14 +63,13 @@ pub(crate) struct Topics {
 
 impl Topics {
     pub(crate) fn new(catalog: Arc<Catalog>) -> Self {
-        let cluster = catalog.cluster().unwrap_or_default();
         let all: Vec<_> = catalog
             .topics()
             .map(|topic| Topic {
                 name: topic.name.clone().into(),
-                id: Uuid::from_u64_pair(topic.id.0, cluster.0),
+                id: topic_id(&catalog, topic.id),
                 settings: Settings::parse(&topic.config),
-                is_internal: INTERNAL_TOPICS.contains(&topic.name.as_str()),
+                is_internal: topic.is_internal(),
                 owner: topic.id,
                 partitions: topic.partitions,
             })
@@ -103,9 +102,9 @@ impl Topics {
     }
 }
 
-pub(crate) fn is_valid_name(name: &str) -> bool {
-    let is_legal = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
-    !["", ".", ".."].contains(&name) && name.len() <= 249 && name.bytes().all(is_legal)
+/// The id that clients see, which differs among clusters.
+pub(crate) fn topic_id(catalog: &Catalog, owner: OwnerId) -> Uuid {
+    Uuid::from_u64_pair(owner.0, catalog.cluster().unwrap_or_default().0)
 }
 
 #[cfg(test)]
@@ -124,6 +123,7 @@ mod tests {
             partitions: 2,
             replication: Replication { replicas: 3, min_in_sync: 2, durability: Durability::Disk },
             config: [("max.message.bytes".into(), "100".into())].into(),
+            origin: Default::default(),
         }));
         Topics::new(Arc::new(catalog))
     }

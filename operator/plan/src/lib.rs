@@ -3,6 +3,8 @@
 pub mod coordinator;
 mod declared;
 mod layout;
+mod mirrors;
+mod reception;
 mod slots;
 pub mod status;
 mod wording;
@@ -12,6 +14,8 @@ mod tests;
 
 pub use declared::Declared;
 pub use layout::catalog_edits;
+pub use mirrors::{GENERATION_LABEL, MirrorStep, mirror_steps, mirrored};
+pub use reception::{Reception, Turn};
 pub use slots::{Numbering, ORDINAL_LABEL, POOL_LABEL, Slot, node_slots};
 pub use status::{Event, ResourceReport, Status, events, status};
 pub use wording::listed;

@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use ballast_control::NodeId;
 use ballast_crds::{Resource, StorageCluster};
-use ballast_plan::{ORDINAL_LABEL, POOL_LABEL, Slot};
+use ballast_plan::{GENERATION_LABEL, ORDINAL_LABEL, POOL_LABEL, Slot};
 use futures::future::select_all;
 use k8s_openapi::api::core::v1::{Node, Pod, Service};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ManagedFieldsEntry, ObjectMeta};
 use kube::core::{DeserializeGuard, PartialObjectMeta};
 use kube::{Client, ResourceExt};
 
@@ -164,7 +165,21 @@ fn readable<K: kube::Resource<DynamicType = ()>>(
 ) -> Option<Resource> {
     let name = format!("{} {}/{}", K::kind(&()), object.namespace().unwrap_or_default(), object.name_any());
     let mut resource = wrap(object.0.inspect_err(|error| tracing::warn!("cannot read {name}: {error}")).ok()?);
-    // These are most of a resource's size, and nothing reads them.
-    (resource.metadata_mut().managed_fields, resource.metadata_mut().annotations) = (None, None);
+    let metadata = resource.metadata_mut();
+    if is_applied(metadata) {
+        // A mirror that a user has applied is theirs, even if that changed nothing.
+        metadata.labels.iter_mut().for_each(|labels| drop(labels.remove(GENERATION_LABEL)));
+    }
+    // These are most of a resource's size, and nothing else reads them.
+    (metadata.managed_fields, metadata.annotations) = (None, None);
     Some(resource)
+}
+
+/// Whether `kubectl apply` or a server-side apply has stated the spec.
+fn is_applied(metadata: &ObjectMeta) -> bool {
+    let states_spec = |entry: &ManagedFieldsEntry| {
+        entry.operation.as_deref() == Some("Apply") && entry.fields_v1.iter().any(|it| it.0.get("f:spec").is_some())
+    };
+    metadata.annotations.iter().any(|all| all.contains_key("kubectl.kubernetes.io/last-applied-configuration"))
+        || metadata.managed_fields.iter().flatten().any(states_spec)
 }

@@ -1,4 +1,4 @@
-//! The resources that users have applied: what the API server holds under Kubernetes.
+//! The resources that users have applied, and the mirrors: what the API server holds under Kubernetes.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
@@ -8,7 +8,7 @@ use std::path::Path;
 use anyhow::{Context, ensure};
 use ballast_control::envelope;
 use ballast_crds::{Kind, Resource, ResourceKey, validate};
-use ballast_plan::Declared;
+use ballast_plan::{Declared, GENERATION_LABEL, MirrorStep, mirrored};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::{Deserialize, Serialize};
 
@@ -76,7 +76,9 @@ impl Applied {
         self.check_cluster(&new)?;
         ensure!(!self.deletions.contains(&key), "{key} is still being deleted");
 
-        let ObjectMeta { name, labels, annotations, .. } = std::mem::take(new.metadata_mut());
+        let ObjectMeta { name, mut labels, annotations, .. } = std::mem::take(new.metadata_mut());
+        // What a user applies is no mirror.
+        labels.iter_mut().for_each(|labels| drop(labels.remove(GENERATION_LABEL)));
         let generation = old.map_or(Some(1), |old| old.metadata().generation);
         *new.metadata_mut() = ObjectMeta { name, labels, annotations, generation, ..ObjectMeta::default() };
         match old {
@@ -116,6 +118,26 @@ impl Applied {
             }
         }
         Ok(next)
+    }
+
+    /// The state after the operator's own changes to mirrors.
+    pub(super) fn mirroring(&self, steps: Vec<MirrorStep>) -> Self {
+        let (mut written, mut removed) = (BTreeMap::new(), BTreeSet::new());
+        for step in steps {
+            match step {
+                MirrorStep::Create(mirror) | MirrorStep::Update(mirror) => drop(written.insert(mirror.key(), mirror)),
+                MirrorStep::Remove(mirror) => drop(removed.insert(mirror.key())),
+            }
+        }
+        let mut next = self.without(&removed);
+        for resource in &mut next.resources {
+            // A user's resource that took a mirror's name stays as it is.
+            if let Some(mirror) = written.remove(&resource.key()).filter(|_| mirrored(resource.metadata()).is_some()) {
+                *resource = mirror;
+            }
+        }
+        next.resources.extend(written.into_values());
+        next
     }
 
     pub(super) fn without(&self, keys: &BTreeSet<ResourceKey>) -> Self {

@@ -7,8 +7,10 @@ use std::sync::Arc;
 use anyhow::{Context, ensure};
 use ballast_control::NodeId;
 use ballast_control::catalog::{Catalog, Edit, Node};
-use ballast_plan::{Declared, Numbering, Status, node_slots};
+use ballast_plan::coordinator::Observation;
+use ballast_plan::{Declared, Numbering, Status, mirror_steps, node_slots};
 use futures::future::join_all;
+use tokio::sync::watch;
 
 use super::addresses::{self, BasePorts};
 use super::applied::Applied;
@@ -90,8 +92,21 @@ impl Cluster {
         join_all(self.processes.drain(..).map(Process::stop)).await;
     }
 
-    /// Also forgets the resources that the status shows as erased.
+    pub(super) fn observations(&self) -> Option<watch::Receiver<Arc<Observation>>> {
+        self.operator.as_ref().map(|(conductor, _)| conductor.observations())
+    }
+
+    /// Brings the mirrors in line with the catalog.
+    pub(super) fn reflect(&mut self) -> anyhow::Result<()> {
+        let Some((conductor, declared)) = &self.operator else { return Ok(()) };
+        let observation = conductor.observations().borrow().clone();
+        let steps = mirror_steps(declared, &observation);
+        if steps.is_empty() { Ok(()) } else { self.adopt(self.applied.mirroring(steps)).map(drop) }
+    }
+
+    /// Also updates the mirrors, and forgets the resources that the status shows as erased.
     pub(super) fn status(&mut self) -> anyhow::Result<Status> {
+        self.reflect()?;
         let (conductor, declared) = self.operator.as_ref().with_context(|| self.absence())?;
         let observation = conductor.observations().borrow().clone();
         let mut status = ballast_plan::status(declared, &observation);

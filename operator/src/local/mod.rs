@@ -56,6 +56,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     let outcome = tokio::select! {
         failure = socket::serve(listener, &service) => failure,
         failure = announce(&service) => failure,
+        () = service.keep_mirrors() => Ok(()),
         _ = interrupt.recv() => Ok(()),
         _ = terminate.recv() => Ok(()),
     };

@@ -19,6 +19,7 @@ use super::progress::Goal;
 pub(super) const WAIT_LIMIT: Duration = Duration::from_secs(30);
 /// A change reaches the catalog in rounds, and may look stuck between two of them.
 const STUCK_LIMIT: Duration = Duration::from_secs(1);
+const MIRROR_INTERVAL: Duration = Duration::from_millis(500);
 const POLL_INTERVAL: Duration = Duration::from_millis(10);
 
 /// The cluster's lock is never held while waiting for a goal. Work under it runs in `block_in_place`, because it syncs
@@ -40,6 +41,22 @@ impl Service {
 
     pub(super) async fn stop(&self) {
         self.cluster.lock().await.stop().await;
+    }
+
+    /// Stores the mirrors of what clients make. Never returns.
+    pub(super) async fn keep_mirrors(&self) {
+        loop {
+            let mut observations = self.locked(|cluster| cluster.observations()).await;
+            observations.iter_mut().for_each(|observations| observations.mark_unchanged());
+            if let Err(error) = self.locked(Cluster::reflect).await {
+                tracing::warn!("cannot store the mirror resources: {error:#}");
+                observations = None;
+            }
+            tokio::time::sleep(MIRROR_INTERVAL).await;
+            if let Some(mut observations) = observations {
+                _ = observations.changed().await;
+            }
+        }
     }
 
     pub(super) async fn status(&self) -> anyhow::Result<Status> {

@@ -1,6 +1,6 @@
 //! Metadata, v0-13.
 //!
-//! Topics are never created. The reply waits briefly for a running election. It lists the brokers that this node
+//! The reply waits briefly for a topic that it creates, and for a running election. It lists the brokers that this node
 //! reaches or has just lost, and the in-sync replicas are the voters that are caught up.
 
 use std::collections::HashSet;
@@ -13,12 +13,13 @@ use kafka_protocol::messages::metadata_response::{
 };
 use kafka_protocol::messages::{BrokerId, MetadataResponse, TopicName};
 
+use super::admin::create_on_demand;
 use super::{Asked, Call};
 use crate::Broker;
 use crate::connection::Output;
 use crate::error::Hangup;
 use crate::leaders::rack;
-use crate::topics::{Topic, TopicKey, is_valid_name};
+use crate::topics::{Topic, TopicKey, Topics, is_valid_name};
 use crate::wire::Reader;
 
 /// Every operation that applies, as bits numbered by Kafka's ACL codes.
@@ -29,6 +30,7 @@ pub(super) const CLUSTER_OPERATIONS: i32 = 0b1_1111_1010_0000;
 struct Request {
     /// `None` asks for all.
     topics: Option<Vec<TopicKey>>,
+    allows_creation: bool,
     cluster_operations: bool,
     topic_operations: bool,
 }
@@ -47,9 +49,9 @@ fn decode(Call { version, .. }: Call, mut body: Reader) -> Result<Request, Hangu
         let mut seen = HashSet::new();
         topics.retain(|key| seen.insert(key.clone()));
     }
-    let _allow_creation = version >= 4 && body.i8()? != 0;
     Ok(Request {
         topics: topics.filter(|topics| version > 0 || !topics.is_empty()),
+        allows_creation: version < 4 || body.i8()? != 0,
         cluster_operations: (8..=10).contains(&version) && body.i8()? != 0,
         topic_operations: version >= 8 && body.i8()? != 0,
     })
@@ -57,6 +59,10 @@ fn decode(Call { version, .. }: Call, mut body: Reader) -> Result<Request, Hangu
 
 pub(super) async fn answer(Asked { broker, call, body, .. }: Asked<'_>) -> Result<Output, Hangup> {
     let request = decode(call, body)?;
+    let missing = to_create(&request, &*broker.topics()?);
+    if !missing.is_empty() {
+        create_on_demand(broker, missing).await;
+    }
     let known = broker.topics()?;
     let topics: Vec<_> = match &request.topics {
         None => known.all().iter().map(Ok).collect(),
@@ -93,6 +99,12 @@ pub(super) async fn answer(Asked { broker, call, body, .. }: Asked<'_>) -> Resul
     call.reply(&response)
 }
 
+fn to_create(request: &Request, known: &Topics) -> Vec<String> {
+    let unknown = request.topics.iter().flatten().filter(|key| request.allows_creation && known.get(key).is_err());
+    let names = unknown.map(|key| key.name().to_string()).filter(|name| is_valid_name(name));
+    names.take_while(|_| known.catalog.broker_setting("auto.create.topics.enable")).collect()
+}
+
 pub(super) fn broker_id(node: &NodeId) -> BrokerId {
     BrokerId(node.0 as i32)
 }
@@ -110,6 +122,7 @@ fn describe(broker: &Broker, catalog: &Catalog, topic: &Topic) -> MetadataRespon
     MetadataResponseTopic::default()
         .with_name(Some(TopicName(topic.name.clone())))
         .with_topic_id(topic.id)
+        .with_is_internal(topic.is_internal)
         .with_partitions(topic.groups().map(|group| describe_partition(broker, catalog, group)).collect())
 }
 
@@ -150,6 +163,7 @@ mod tests {
             };
             let expected = Request {
                 topics: Some(vec![orders.clone()]),
+                allows_creation: true,
                 cluster_operations: false,
                 topic_operations: version >= 8,
             };

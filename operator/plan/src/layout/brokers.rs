@@ -1,7 +1,7 @@
 //! Gives the brokers their settings, and the topics in which their coordinators keep state.
 
-use ballast_control::catalog::{Edit, Topic};
-use ballast_control::settings::INTERNAL_TOPICS;
+use ballast_control::catalog::{Edit, Origin, Topic};
+use ballast_control::settings::{Config, DEFAULT_REPLICAS, INTERNAL_TOPICS, MIN_IN_SYNC};
 use ballast_crds::ReplicationSpec;
 
 use super::{Effect, Layout};
@@ -15,12 +15,14 @@ const INTERNAL_CONFIG: [(&str, &str); 3] =
 impl Layout<'_> {
     pub(super) fn plan_brokers(&mut self) {
         let key = self.cluster_key();
-        match self.declared.cluster.spec.kafka.settings() {
+        let replication = self.replication(ReplicationSpec::default());
+        let derived = [(DEFAULT_REPLICAS, replication.replicas), (MIN_IN_SYNC, replication.min_in_sync)];
+        let derived = derived.map(|(name, count)| (name.to_owned(), count.to_string()));
+        match self.declared.cluster.spec.kafka.settings().map(|own| Config::from_iter(own.into_iter().chain(derived))) {
             Ok(config) if config == *self.catalog.broker_config() => {}
             Ok(config) => self.edit(&key, Edit::ConfigureBrokers(config)),
             Err(error) => self.hold(&key, Effect::Blocks.because("InvalidConfig", error.to_string())),
         }
-        let replication = self.replication(ReplicationSpec::default());
         for name in INTERNAL_TOPICS {
             if let Some(current) = self.catalog.topic(name) {
                 let replication = self.changed_replication(&key, current.replication, replication);
@@ -34,6 +36,7 @@ impl Layout<'_> {
                     partitions: INTERNAL_PARTITIONS,
                     replication,
                     config: INTERNAL_CONFIG.map(|(name, value)| (name.to_owned(), value.to_owned())).into(),
+                    origin: Origin::default(),
                 };
                 self.edit(&key, Edit::PutTopic(topic));
             }

@@ -5,11 +5,13 @@
 //! or shard comes back as the one that the surviving groups and chunks refer to.
 
 mod brokers;
+mod changes;
 mod chunks;
 mod collections;
 mod groups;
 mod placement;
 mod replication;
+mod room;
 mod shards;
 mod topics;
 
@@ -21,8 +23,11 @@ use ballast_crds::{Kind, ResourceKey};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use md5::{Digest, Md5};
 
+pub(crate) use changes::Clerk;
 pub(crate) use collections::namespace_of;
+use room::Room;
 
+use crate::mirrors::made_for;
 use crate::wording::listed;
 use crate::{Declared, Numbering, Slot, node_slots};
 
@@ -65,6 +70,9 @@ pub(crate) struct Layout<'a> {
     cluster: ClusterId,
     tombstones: BTreeSet<OwnerId>,
     shards: BTreeMap<&'a str, &'a Shard>,
+    /// The resource that a user applied for each topic name.
+    claims: BTreeMap<&'a str, &'a ballast_crds::Topic>,
+    room: Room,
     edits: Vec<Edit>,
     /// Set while a declared node is not in the catalog. Nothing is placed meanwhile, or that node would stay empty.
     pub awaited_nodes: Option<Hold>,
@@ -82,6 +90,8 @@ impl<'a> Layout<'a> {
             cluster: catalog.cluster()?,
             tombstones: catalog.tombstones().collect(),
             shards: catalog.shards().map(|shard| (shard.name.as_str(), shard)).collect(),
+            claims: BTreeMap::new(),
+            room: Room::of(&declared.cluster.spec, catalog),
             edits: Vec::new(),
             awaited_nodes: None,
             holds: BTreeMap::new(),
@@ -151,20 +161,17 @@ impl<'a> Layout<'a> {
     fn owners<T>(
         &mut self,
         kind: Kind,
-        resources: &'a [T],
+        resources: impl IntoIterator<Item = &'a T>,
         claim: impl Fn(&'a T) -> (&'a ObjectMeta, String),
     ) -> Vec<(ResourceKey, &'a T)> {
-        let mut claims: Vec<_> = resources.iter().map(|resource| (claim(resource), resource)).collect();
-        // Creation times are whole seconds, so the name settles a tie the same way for every operator.
-        claims.sort_by_key(|&((metadata, _), _)| {
-            metadata.creation_timestamp.as_ref().map(|time| (time.0, &metadata.name))
-        });
+        let mut claims: Vec<_> = resources.into_iter().map(|resource| (claim(resource), resource)).collect();
+        claims.sort_by_key(|&((metadata, _), _)| precedence(metadata));
         let mut taken = BTreeMap::new();
         let mut owners = Vec::new();
         for ((metadata, name), resource) in claims {
             let key = kind.key(metadata);
             if let Some(owner) = taken.get(&name) {
-                self.hold(&key, Effect::Blocks.because("NameTaken", format!("{name:?} belongs to the older {owner}")));
+                self.hold(&key, Effect::Blocks.because("NameTaken", format!("{name:?} belongs to {owner}")));
             } else {
                 taken.insert(name, key.clone());
                 owners.push((key, resource));
@@ -172,4 +179,10 @@ impl<'a> Layout<'a> {
         }
         owners
     }
+}
+
+/// Orders the claims to one data name: a mirror, even an edited one, comes after manifests, and they go by age.
+pub(crate) fn precedence(metadata: &ObjectMeta) -> impl Ord {
+    // Creation times are whole seconds, so the name settles a tie the same way for every operator.
+    (made_for(metadata).is_some(), metadata.creation_timestamp.as_ref().map(|time| (time.0, &metadata.name)))
 }

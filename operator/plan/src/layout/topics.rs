@@ -1,17 +1,23 @@
-//! Creates, changes and deletes topics.
+//! Creates, changes and deletes topics as their resources say.
 
-use ballast_control::catalog::{Edit, Topic};
-use ballast_crds::{Kind, ResourceKey};
+use std::collections::{BTreeMap, BTreeSet};
+
+use ballast_control::catalog::{Edit, Origin, Replication, Topic};
+use ballast_control::settings::{self, Config, MIN_IN_SYNC};
+use ballast_crds::{Kind, ReplicationSpec, ResourceKey};
 
 use super::replication::{check_min_in_sync, check_node_count};
 use super::{Effect, Hold, Layout};
+use crate::mirrors::mirrored;
 
 impl Layout<'_> {
     pub(super) fn plan_topics(&mut self) {
-        let topics = &self.declared.topics;
+        let (mirrors, applied): (Vec<_>, Vec<_>) =
+            self.declared.topics.iter().partition(|topic| mirrored(&topic.metadata).is_some());
         for (key, resource) in
-            self.owners(Kind::Topic, topics, |topic| (&topic.metadata, topic.topic_name().to_owned()))
+            self.owners(Kind::Topic, applied, |topic| (&topic.metadata, topic.topic_name().to_owned()))
         {
+            self.claims.insert(resource.topic_name(), resource);
             let current = self.catalog.topic(resource.topic_name());
             if self.declared.deletions.contains(&key) {
                 if let Some(current) = current {
@@ -25,6 +31,26 @@ impl Layout<'_> {
                 Err(hold) => self.hold(&key, hold),
             }
         }
+        let mirrors: BTreeMap<_, _> = mirrors.into_iter().map(|mirror| (mirrored(&mirror.metadata), mirror)).collect();
+        for topic in self.catalog.topics() {
+            if !topic.is_internal() && !self.claims.contains_key(topic.name.as_str()) {
+                self.plan_unclaimed(topic, mirrors.get(&Some(topic.id)).copied());
+            }
+        }
+    }
+
+    fn plan_unclaimed(&mut self, current: &Topic, mirror: Option<&ballast_crds::Topic>) {
+        if let Some(key) = mirror.map(|mirror| Kind::Topic.key(&mirror.metadata))
+            && self.declared.deletions.contains(&key)
+        {
+            return self.edit(&key, Edit::DeleteTopic(current.name.clone(), current.id));
+        }
+        let replication = self.configured(current.replication, &current.config);
+        // Noted so that a user who takes a setting out of the mirror resets it.
+        let origin = mirror.map_or_else(|| current.origin.clone(), |mirror| origin(mirror, mirror.spec.config.keys()));
+        if (replication, &origin) != (current.replication, &current.origin) {
+            self.edits.push(Edit::PutTopic(Topic { replication, origin, ..current.clone() }));
+        }
     }
 
     fn wanted_topic(
@@ -34,25 +60,58 @@ impl Layout<'_> {
         current: Option<&Topic>,
     ) -> Result<Topic, Hold> {
         let (name, mut partitions) = (resource.topic_name().to_owned(), resource.spec.partitions);
-        let config =
-            resource.spec.settings().map_err(|error| Effect::Blocks.because("InvalidConfig", error.to_string()))?;
+        let invalid = |error: settings::SettingError| Effect::Blocks.because("InvalidConfig", error.to_string());
+        let listed = resource.spec.settings().map_err(invalid)?;
+        let origin = origin(resource, listed.keys());
+        let mut config = current.map(|current| set_by_others(current, key)).unwrap_or_default();
+        config.extend(listed);
         let replication = self.replication(resource.spec.replication);
         check_min_in_sync(replication)?;
+        let replication = self.configured(replication, &config);
+        let durability = current.map_or(replication, |current| current.replication).durability;
+        settings::check_together(&config, durability).map_err(invalid)?;
+
         let Some(current) = current else {
             check_node_count(replication, self.declared_node_count(), "the cluster has")?;
-            self.nodes_are_known()?;
-            return Ok(Topic { id: self.owner_id("topic", &name), name, partitions, replication, config });
+            self.make_room(partitions, replication.replicas)?;
+            return Ok(Topic { id: self.owner_id("topic", &name), name, partitions, replication, config, origin });
         };
         if partitions < current.partitions {
             let message = format!("the topic already has {} partitions, which cannot be reduced", current.partitions);
             self.hold(key, Effect::Harmless.because("MorePartitionsExist", message));
             partitions = current.partitions;
-        }
-        if let Some(hold) = self.awaited_nodes.clone().filter(|_| partitions > current.partitions) {
+        } else if partitions > current.partitions
+            && let Err(hold) = self.make_room(partitions - current.partitions, current.replication.replicas)
+        {
             self.hold(key, hold);
             partitions = current.partitions;
         }
         let replication = self.changed_replication(key, current.replication, replication);
-        Ok(Topic { id: current.id, name, partitions, replication, config })
+        Ok(Topic { id: current.id, name, partitions, replication, config, origin })
     }
+
+    fn make_room(&mut self, partitions: u32, replicas: u8) -> Result<(), Hold> {
+        self.nodes_are_known()?;
+        self.room.take(partitions, replicas).map_err(|full| Effect::Blocks.because("TooManyPartitions", full))
+    }
+
+    /// `replication` with the minInSync of `config`, or else the cluster's. Like Kafka, it caps both.
+    pub(super) fn configured(&self, replication: Replication, config: &Config) -> Replication {
+        let own = config.get(MIN_IN_SYNC).map(|count| count.parse().unwrap_or(u8::MAX).min(replication.replicas));
+        let spec = ReplicationSpec { replicas: Some(replication.replicas), min_in_sync: own, durability: None };
+        Replication { min_in_sync: self.replication(spec).min_in_sync, ..replication }
+    }
+}
+
+fn origin<'a>(resource: &ballast_crds::Topic, settings: impl Iterator<Item = &'a String>) -> Origin {
+    let settings: BTreeSet<_> = settings.cloned().collect();
+    let resource = resource.metadata.name.clone().filter(|_| !settings.is_empty()).unwrap_or_default();
+    Origin { resource, settings }
+}
+
+/// A resource resets only what it has listed itself. Dropping a client's retention or compaction could erase records.
+fn set_by_others(topic: &Topic, resource: &ResourceKey) -> Config {
+    let mut config = topic.config.clone();
+    config.retain(|name, _| topic.origin.resource != resource.name || !topic.origin.settings.contains(name));
+    config
 }

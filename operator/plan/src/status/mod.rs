@@ -3,6 +3,8 @@
 mod conditions;
 mod report;
 
+use std::collections::BTreeMap;
+
 use ballast_control::catalog::{self, Catalog, Shard};
 use ballast_control::settings::INTERNAL_TOPICS;
 use ballast_control::{GroupId, NodeId};
@@ -12,6 +14,7 @@ use serde::{Deserialize, Serialize};
 pub use report::{APPLIED, BALANCED, Event, Finding, POSSIBLE_LOSS, READY, ResourceReport, events};
 
 use crate::coordinator::Observation;
+use crate::layout::precedence;
 use crate::{Declared, Slot};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -87,6 +90,9 @@ pub struct ShardStatus {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct TopicStatus {
     pub name: String,
+    /// The Topic resource that declares or mirrors it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub resource: Option<String>,
     pub partitions: Vec<PartitionStatus>,
 }
 
@@ -117,6 +123,10 @@ pub fn status(declared: &Declared, observation: &Observation) -> Status {
     let catalog = &observation.catalog;
     let cluster = declared.cluster.metadata.name.clone().unwrap_or_default();
     let resources = conditions::reports(declared, observation);
+    let mut topics: Vec<_> = declared.topics.iter().collect();
+    topics.sort_by_key(|topic| precedence(&topic.metadata));
+    let names: BTreeMap<_, _> =
+        topics.iter().rev().filter_map(|topic| Some((topic.topic_name(), topic.metadata.name.as_deref()?))).collect();
     let mut status = Status {
         ready: resources.iter().all(|report| report.is(READY) || declared.deletions.contains(&report.key)),
         balanced: resources.iter().any(|report| report.is(BALANCED)),
@@ -124,7 +134,10 @@ pub fn status(declared: &Declared, observation: &Observation) -> Status {
         operator: None,
         nodes: catalog.nodes().map(|node| node_status(&cluster, node, observation)).collect(),
         shards: catalog.shards().map(|shard| shard_status(shard, observation)).collect(),
-        topics: catalog.topics().map(|topic| topic_status(topic, observation)).collect(),
+        topics: catalog
+            .topics()
+            .map(|topic| topic_status(topic, names.get(topic.name.as_str()).copied(), observation))
+            .collect(),
         collections: catalog.collections().map(|collection| collection_status(collection, catalog)).collect(),
         cluster,
         resources,
@@ -168,9 +181,13 @@ fn shard_status(shard: &Shard, observation: &Observation) -> ShardStatus {
     ShardStatus { name: shard.name.clone(), zone: shard.zone.clone(), group }
 }
 
-fn topic_status(topic: &catalog::Topic, observation: &Observation) -> TopicStatus {
+fn topic_status(topic: &catalog::Topic, resource: Option<&str>, observation: &Observation) -> TopicStatus {
     let partition = |partition| PartitionStatus { partition, group: group_status(topic.group(partition), observation) };
-    TopicStatus { name: topic.name.clone(), partitions: (0..topic.partitions).map(partition).collect() }
+    TopicStatus {
+        name: topic.name.clone(),
+        resource: resource.map(str::to_owned),
+        partitions: (0..topic.partitions).map(partition).collect(),
+    }
 }
 
 fn collection_status(collection: &catalog::Collection, catalog: &Catalog) -> CollectionStatus {

@@ -76,7 +76,10 @@ fn a_change_that_needs_copying_harms_nothing_and_is_explained() {
     for (change, expected) in cases {
         let mut world = before.clone();
         world.apply(&[change]);
-        assert!(world.catalog == before.catalog, "{change} changed the catalog");
+        // The defaults that brokers describe follow the spec.
+        let mut catalog = world.catalog.clone();
+        catalog.apply(Edit::ConfigureBrokers(before.catalog.broker_config().clone()));
+        assert!(catalog == before.catalog, "{change} changed the catalog");
         assert_eq!(objections(&world.declared, &world.healthy()), expected, "given {change}");
     }
 }

@@ -1,14 +1,22 @@
 //! Layout and status, driven by manifests as a user writes them.
 
+mod changes;
 mod conditions;
 mod layout;
+mod mirrors;
+mod reception;
 mod slots;
 
+use std::time::Duration;
+
 use ballast_control::catalog::{self, Catalog, Edit, Namespace, Node};
-use ballast_control::{ClusterId, Member, Membership, ReplicaId};
+use ballast_control::messages::{Alteration, Change, Outcome, Request, TopicChange};
+use ballast_control::settings::Config;
+use ballast_control::{ClusterId, Member, Membership, OwnerId, ReplicaId};
 use ballast_crds::{Kind, Resource, ResourceKey, parse_manifest};
 
 use crate::coordinator::{GroupHealth, NodeHealth, Observation};
+use crate::layout::Clerk;
 use crate::{Declared, Numbering, Slot, catalog_edits, node_slots};
 
 const WITH_EU: &str = "StorageCluster demo nodes: 3, pools: [{name: eu, nodes: 3}]";
@@ -36,6 +44,19 @@ fn node(slot: &Slot) -> Node {
         kafka_port: 9092,
         mongo_port: 27017,
     }
+}
+
+fn create(config: &[(&str, &str)]) -> TopicChange {
+    let config = config.iter().map(|&(name, value)| (name.to_owned(), value.to_owned())).collect();
+    TopicChange::Create { partitions: None, replicas: None, config }
+}
+
+fn set(name: &str, value: &str) -> TopicChange {
+    TopicChange::AlterConfig(vec![(name.to_owned(), Alteration::Set(value.to_owned()))])
+}
+
+fn request(changes: Vec<Change>) -> Request {
+    Request { changes, is_trial: false, patience: Duration::from_secs(30) }
 }
 
 #[derive(Clone)]
@@ -82,6 +103,24 @@ impl World {
             catalog_edits(&self.declared, &self.catalog).into_iter().for_each(|edit| self.catalog.apply(edit));
         }
         assert_eq!(catalog_edits(&self.declared, &self.catalog), []);
+    }
+
+    fn decide(&mut self, request: &Request) -> Vec<Outcome> {
+        let mut clerk = Clerk::new(&self.declared, &self.catalog).unwrap();
+        let outcomes = clerk.decide(request).unwrap();
+        clerk.into_edits().into_iter().for_each(|edit| self.catalog.apply(edit));
+        self.settle();
+        outcomes
+    }
+
+    /// As a client would.
+    fn change(&mut self, topic: &str, change: TopicChange) -> Outcome {
+        self.decide(&request(vec![Change::Topic(topic.to_owned(), change)])).remove(0)
+    }
+
+    fn settings(&self, topic: &str) -> String {
+        let config = self.catalog.topic(topic).unwrap().config.iter();
+        config.map(|(name, value)| format!("{name}={value}")).collect::<Vec<_>>().join(" ")
     }
 
     fn partitions(&self, topic: &str) -> Vec<&catalog::Group> {

@@ -1,6 +1,9 @@
 //! Holds a deleted Topic or Collection until its data has a tombstone, unless something larger is being deleted.
 
+use std::collections::BTreeSet;
+
 use ballast_crds::{Kind, Resource};
+use ballast_plan::MirrorStep;
 use futures::StreamExt;
 use k8s_openapi::api::core::v1::Namespace;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
@@ -71,8 +74,12 @@ pub(super) async fn keep(work: &Work, board: &Board) {
             *doomed = resources.iter().filter_map(|resource| doomed.take(uid(resource))).collect();
             false
         });
-        let mut due = Vec::new();
-        for resource in resources {
+        let leaving = judgement.mirrors.iter().filter_map(|step| match step {
+            MirrorStep::Remove(mirror) => Some(uid(mirror)),
+            _ => None,
+        });
+        let (leaving, mut due) = (BTreeSet::from_iter(leaving), Vec::new());
+        for resource in resources.iter().filter(|resource| !leaving.contains(uid(resource))) {
             let erasure = match judgement.reports.get(&resource.key()) {
                 Some(report) if report.erased => Erasure::Stored,
                 _ if board.doomed.borrow().contains(uid(resource)) => Erasure::Ordered,
@@ -88,7 +95,7 @@ pub(super) async fn keep(work: &Work, board: &Board) {
 
 async fn take(work: &Work, board: &Board, resource: &Resource, step: Step, erasure: Erasure) -> anyhow::Result<()> {
     if step != Step::Confirm {
-        return set_finalizer(work, resource, step == Step::Hold).await;
+        return set_finalizer(work, resource, step == Step::Hold).await.map(drop);
     }
     // The watch may be far behind, and a new resource of this name may own the data by now.
     let current = call(work.api(resource.kind()).get_metadata_opt(&resource.key().name)).await?;
@@ -141,14 +148,14 @@ fn predates_deletion(cluster: &ObjectMeta, resource: &Resource) -> bool {
 }
 
 /// Fails if the resource has changed, so that nobody else's finalizer is lost.
-async fn set_finalizer(work: &Work, resource: &Resource, held: bool) -> anyhow::Result<()> {
+pub(super) async fn set_finalizer(work: &Work, resource: &Resource, held: bool) -> anyhow::Result<ObjectMeta> {
     let metadata = resource.metadata();
     let others = metadata.finalizers.iter().flatten().map(String::as_str).filter(|&finalizer| finalizer != FINALIZER);
     let finalizers: Vec<_> = others.chain(held.then_some(FINALIZER)).collect();
     let patch =
         Patch::Merge(json!({"metadata": {"resourceVersion": metadata.resource_version, "finalizers": finalizers}}));
     let params = PatchParams { field_manager: Some(MANAGER.to_owned()), ..PatchParams::default() };
-    call(work.api(resource.kind()).patch_metadata(&resource.key().name, &params, &patch)).await.map(drop)
+    Ok(call(work.api(resource.kind()).patch_metadata(&resource.key().name, &params, &patch)).await?.metadata)
 }
 
 #[cfg(test)]

@@ -1,10 +1,11 @@
 //! Looks after one cluster while this operator is active.
 //!
-//! One loop, which never waits for the API server, feeds the conductor and judges what it observes. Three others
+//! One loop, which never waits for the API server, feeds the conductor and judges what it observes. Four others
 //! carry that judgement out, each at its own pace, so that a slow status write never delays a Pod.
 
 mod finalizers;
 mod judge;
+mod mirrors;
 mod notices;
 mod statuses;
 mod workload;
@@ -15,7 +16,7 @@ use std::time::Duration;
 
 use ballast_control::Moment;
 use ballast_crds::{Collection, Kind, Resource, ShardZone, StorageCluster, Topic};
-use ballast_plan::{ResourceReport, Slot, Status};
+use ballast_plan::{MirrorStep, ResourceReport, Slot, Status, mirror_steps, mirrored};
 use k8s_openapi::api::core::v1::ObjectReference;
 use kube::api::{ApiResource, DynamicObject};
 use kube::{Api, Client};
@@ -97,11 +98,18 @@ struct Judgement {
     slots: Vec<Slot>,
     /// By kind and name.
     reports: BTreeMap<ballast_crds::ResourceKey, ResourceReport>,
+    mirrors: Vec<MirrorStep>,
 }
 
 impl Judgement {
-    fn new(snapshot: Arc<Snapshot>, slots: Vec<Slot>, reports: Vec<ResourceReport>) -> Option<Arc<Self>> {
-        Some(Arc::new(Self { snapshot, slots, reports: reports.into_iter().map(|it| (it.key.clone(), it)).collect() }))
+    fn new(
+        snapshot: Arc<Snapshot>,
+        slots: Vec<Slot>,
+        reports: Vec<ResourceReport>,
+        mirrors: Vec<MirrorStep>,
+    ) -> Option<Arc<Self>> {
+        let reports = reports.into_iter().map(|it| (it.key.clone(), it)).collect();
+        Some(Arc::new(Self { snapshot, slots, reports, mirrors }))
     }
 }
 
@@ -158,6 +166,7 @@ impl Work {
                 () = self.report_missing(&board), if !exists => {}
                 () = workload::keep(&self, &board) => {}
                 () = finalizers::keep(&self, &board) => {}
+                () = mirrors::keep(&self, &board) => {}
                 () = statuses::keep(&self, &board) => {}
             }
             self.summary.send_replace(None);
@@ -203,8 +212,10 @@ impl Work {
                 self.context.events.publish(reference(&snapshot.resources[0]), notice);
             }
             let is_timed = !declared.fresh.is_empty() || notices.are_pending();
+            let stays = snapshot.staying_cluster().is_some();
+            let mirrors = if stays { mirror_steps(&declared, &observation) } else { Vec::new() };
             conductor.declare(declared);
-            set(&board.judgement, Judgement::new(snapshot.clone(), slots, status.resources.clone()));
+            set(&board.judgement, Judgement::new(snapshot.clone(), slots, status.resources.clone(), mirrors));
             self.summary.send_replace(Some(Summary { status, reach: facts.reach() }));
             sleep(JUDGE_INTERVAL).await;
             tokio::select! {
@@ -225,7 +236,12 @@ impl Work {
         loop {
             let snapshot = snapshots.borrow_and_update().clone();
             let reports = snapshot.resources.iter().map(|resource| judge::cluster_missing(resource)).collect();
-            set(&board.judgement, Judgement::new(snapshot, Vec::new(), reports));
+            // They come back with the StorageCluster.
+            let mirrors = snapshot.resources.iter().filter(|resource| {
+                mirrored(resource.metadata()).is_some() && resource.metadata().deletion_timestamp.is_none()
+            });
+            let removals = mirrors.map(|mirror| MirrorStep::Remove(Resource::clone(mirror))).collect();
+            set(&board.judgement, Judgement::new(snapshot, Vec::new(), reports, removals));
             if snapshots.changed().await.is_err() {
                 return std::future::pending().await;
             }

@@ -1,5 +1,94 @@
 //! The requests that create, change and delete topics, and those about settings.
+//!
+//! Any node takes them. It checks their form, and the operator decides the rest.
 
-use super::Api;
+mod alter_configs;
+mod create_partitions;
+mod create_topics;
+mod delete_topics;
+mod describe_configs;
+mod entries;
+mod incremental_alter_configs;
+mod list_config_resources;
+mod submit;
 
-pub(super) static APIS: &[Api] = &[];
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+use std::hash::Hash;
+
+use bytes::BufMut;
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::ApiKey;
+use kafka_protocol::protocol::{Encodable, StrBytes};
+
+pub(super) use self::submit::create_on_demand;
+use super::{Api, Call};
+use crate::connection::Output;
+use crate::error::{Failure, Hangup};
+use crate::wire::Layout;
+
+pub(super) static APIS: &[Api] = &[
+    Api::new(ApiKey::CreateTopics, 2..=7, |asked| Box::pin(create_topics::answer(asked))),
+    Api::new(ApiKey::DeleteTopics, 1..=6, |asked| Box::pin(delete_topics::answer(asked))),
+    Api::new(ApiKey::CreatePartitions, 0..=3, |asked| Box::pin(create_partitions::answer(asked))),
+    Api::new(ApiKey::DescribeConfigs, 1..=4, |asked| Box::pin(describe_configs::answer(asked))),
+    Api::new(ApiKey::AlterConfigs, 0..=2, |asked| Box::pin(alter_configs::answer(asked))),
+    Api::new(ApiKey::IncrementalAlterConfigs, 0..=1, |asked| Box::pin(incremental_alter_configs::answer(asked))),
+    Api::new(ApiKey::ListConfigResources, 0..=1, |asked| Box::pin(list_config_resources::answer(asked))),
+];
+
+/// Kafka's numbers for what has settings.
+mod resource {
+    pub(super) const TOPIC: i8 = 2;
+    pub(super) const BROKER: i8 = 4;
+    pub(super) const BROKER_LOGGER: i8 = 8;
+    pub(super) const CLIENT_METRICS: i8 = 16;
+    pub(super) const GROUP: i8 = 32;
+}
+
+/// The first item for each key, with a failure if there are more.
+fn distinct<T, K: Eq + Hash>(items: Vec<T>, key: impl Fn(&T) -> K) -> Vec<(T, Result<(), Failure>)> {
+    let (mut places, mut firsts) = (HashMap::new(), Vec::new());
+    for item in items {
+        match places.entry(key(&item)) {
+            Entry::Vacant(place) => {
+                place.insert(firsts.len());
+                firsts.push((item, Ok(())));
+            }
+            Entry::Occupied(place) => firsts[*place.get()].1 = Err(invalid("the request names it twice")),
+        }
+    }
+    firsts
+}
+
+fn invalid(cause: impl Into<String>) -> Failure {
+    Failure::new(ResponseError::InvalidRequest, cause)
+}
+
+fn manual_assignment() -> Failure {
+    let cause = "manual replica assignments are not supported: leave them out, and the operator spreads the replicas";
+    Failure::new(ResponseError::InvalidReplicaAssignment, cause)
+}
+
+fn code_and_message<T>(outcome: &Result<T, Failure>) -> (i16, Option<StrBytes>) {
+    outcome.as_ref().err().map_or((0, None), |failure| (failure.code.code(), Some(failure.to_string().into())))
+}
+
+/// A reply of a throttle time and a list. Thousands of topics have a million settings, so each result is made only
+/// when it is written, and off the network's thread.
+async fn reply_with_list<T: Encodable>(
+    call: Call,
+    results: impl ExactSizeIterator<Item = T> + Send + 'static,
+) -> Result<Output, Hangup> {
+    let layout = Layout { flexible: call.is_flexible() };
+    let write = move |output: &mut Output| {
+        output.bytes.put_i32(0);
+        layout.put_length(&mut output.bytes, Some(results.len()));
+        for result in results {
+            result.encode(&mut output.bytes, call.version).map_err(|error| Hangup::Unencodable(error.to_string()))?;
+        }
+        layout.put_tags(&mut output.bytes, &[]);
+        Ok(())
+    };
+    tokio::task::spawn_blocking(move || call.frame(write)).await.map_err(std::io::Error::other)?
+}

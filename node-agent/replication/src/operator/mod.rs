@@ -1,5 +1,7 @@
 //! The agent's side of the control connection: it obeys the latest operator, and reports to it.
 
+mod requests;
+
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 use std::{io, mem};
@@ -15,6 +17,7 @@ use tokio::task::{JoinSet, spawn_blocking};
 use tokio::time::{MissedTickBehavior, interval};
 use tracing::{info, warn};
 
+use self::requests::{Askers, Line};
 use crate::node_files::Allegiance;
 use crate::{Group, Host};
 
@@ -26,6 +29,7 @@ pub(crate) struct Reports {
     changed: Mutex<FxHashMap<GroupId, Option<Report>>>,
     moved: Mutex<Vec<Weak<Group>>>,
     news: Notify,
+    line: Line,
 }
 
 impl Reports {
@@ -71,17 +75,19 @@ pub(crate) async fn admit(host: Arc<Host>, mut arrivals: mpsc::Receiver<(Hello, 
 }
 
 async fn converse(host: Arc<Host>, connection: Connection) {
-    let outcome = tokio::try_join!(obey(&host, connection.reader), report(&host, connection.writer));
+    let askers = Askers::default();
+    let outcome = tokio::try_join!(obey(&host, &askers, connection.reader), report(&host, &askers, connection.writer));
     if let Err(error) = outcome {
         info!("lost the operator: {error}");
     }
 }
 
-async fn obey(host: &Arc<Host>, mut reader: FrameReader) -> io::Result<()> {
+async fn obey(host: &Arc<Host>, askers: &Askers, mut reader: FrameReader) -> io::Result<()> {
     loop {
         match reader.next_or_silence().await? {
             ToAgent::Heartbeat => {}
             ToAgent::Pages(pages) => host.adopt(pages),
+            ToAgent::Answer(answer) => askers.tell(answer),
             ToAgent::Orders(orders) => {
                 for order in orders {
                     let Some(group) = host.group(order.group) else { continue };
@@ -96,7 +102,7 @@ async fn obey(host: &Arc<Host>, mut reader: FrameReader) -> io::Result<()> {
     }
 }
 
-async fn report(host: &Host, mut socket: OwnedWriteHalf) -> io::Result<()> {
+async fn report(host: &Host, askers: &Askers, mut socket: OwnedWriteHalf) -> io::Result<()> {
     let reports = &host.services.reports;
     let (mut catalog, mut peers) = (host.catalog_changes(), host.services.peers.reached.subscribe());
     // Cleared first, so that whatever changes while the welcome is gathered is sent after it.
@@ -110,6 +116,7 @@ async fn report(host: &Host, mut socket: OwnedWriteHalf) -> io::Result<()> {
     };
     transport::send(&mut socket, &ToOperator::Welcome(welcome)).await?;
     catalog.mark_changed();
+    let mut questions = reports.line.open();
 
     let [mut heartbeats, mut positions] = [HEARTBEAT_INTERVAL, POSITIONS_INTERVAL].map(|period| {
         let mut timer = interval(period);
@@ -134,6 +141,7 @@ async fn report(host: &Host, mut socket: OwnedWriteHalf) -> io::Result<()> {
                 let groups = moved.iter().filter_map(Weak::upgrade);
                 ToOperator::Positions(groups.filter_map(|group| Some((group.id(), group.take_positions()?))).collect())
             }
+            Some(question) = questions.recv() => ToOperator::Request(askers.add(question)),
         };
         transport::send(&mut socket, &message).await?;
     }

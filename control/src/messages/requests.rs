@@ -1,0 +1,121 @@
+//! Changes to the catalog that clients ask for. An agent passes them on, and the active operator decides.
+
+use std::time::Duration;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::OwnerId;
+use crate::catalog::Topic;
+use crate::envelope::{self, OpenError};
+use crate::settings::Config;
+
+const FORMAT: u16 = 1;
+
+/// A [`Request`] or an [`Answer`] with a version of its own, so that one from a newer build fails alone, and the
+/// connection that elections need stays up.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Parcel {
+    /// An answer has that of its request.
+    pub number: u64,
+    pub sealed: Vec<u8>,
+}
+
+impl Parcel {
+    pub fn new(number: u64, content: &impl Serialize) -> Self {
+        Self { number, sealed: envelope::seal(FORMAT, content) }
+    }
+
+    pub fn open<T: DeserializeOwned>(&self) -> Result<T, OpenError> {
+        envelope::open(FORMAT, &self.sealed)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Request {
+    /// Each succeeds or fails by itself.
+    pub changes: Vec<Change>,
+    /// Asks only what the outcomes would be.
+    pub is_trial: bool,
+    /// After this long the operator forgets the request, though not the changes that it has begun.
+    pub patience: Duration,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Change {
+    /// To the topic of this name.
+    Topic(String, TopicChange),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum TopicChange {
+    /// A count that is `None` takes the cluster's default.
+    Create {
+        partitions: Option<i32>,
+        replicas: Option<i16>,
+        config: Config,
+    },
+    Grow {
+        partitions: i32,
+    },
+    /// Every other setting returns to its default.
+    ReplaceConfig(Config),
+    AlterConfig(Vec<(String, Alteration)>),
+    /// With an id, it spares a newer topic of the same name.
+    Delete(Option<OwnerId>),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Alteration {
+    Set(String),
+    Reset,
+    /// Adds to a list.
+    Append(String),
+    Subtract(String),
+}
+
+/// An outcome for each change. It comes once they are stored and every node that is up has them.
+pub type Answer = Result<Vec<Outcome>, Undecided>;
+
+/// The record as the change left it, or as it was before its deletion.
+pub type Outcome = Result<Record, Denial>;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Record {
+    Topic(Topic),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Denial {
+    pub ground: Ground,
+    pub message: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Ground {
+    Exists,
+    Missing,
+    BadName,
+    BadPartitions,
+    BadReplicas,
+    BadConfig,
+    /// It contradicts a resource that a user applied, or touches what only the operator may.
+    Forbidden,
+    /// The cluster cannot hold more.
+    Full,
+}
+
+impl Ground {
+    pub fn because(self, message: impl ToString) -> Denial {
+        Denial { ground: self, message: message.to_string() }
+    }
+}
+
+/// Why a request has no outcomes. Both pass.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+pub enum Undecided {
+    #[error("nothing was changed, because {0}")]
+    Unavailable(String),
+    #[error("the operator did not confirm the change, which may yet take effect")]
+    Unconfirmed,
+}

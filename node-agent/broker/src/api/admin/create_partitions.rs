@@ -1,0 +1,34 @@
+//! CreatePartitions, v0-3.
+//!
+//! Manual assignments are refused. An internal topic, or one that a user's Topic resource declares, gets
+//! POLICY_VIOLATION. A timeout of 0 or less counts as 25 s.
+
+use ballast_control::messages::{Change, TopicChange};
+use kafka_protocol::messages::create_partitions_request::CreatePartitionsTopic;
+use kafka_protocol::messages::create_partitions_response::CreatePartitionsTopicResult;
+use kafka_protocol::messages::{CreatePartitionsRequest, CreatePartitionsResponse};
+
+use super::submit::submit;
+use super::{code_and_message, distinct, manual_assignment};
+use crate::api::Asked;
+use crate::connection::Output;
+use crate::error::{Failure, Hangup};
+
+pub(super) async fn answer(Asked { broker, call, body, .. }: Asked<'_>) -> Result<Output, Hangup> {
+    let request: CreatePartitionsRequest = call.decode(body)?;
+    let topics = distinct(request.topics, |topic| topic.name.clone());
+    let changes = topics.iter().map(|(topic, once)| once.clone().and_then(|()| change(topic))).collect();
+    let outcomes = submit(broker, changes, request.validate_only, request.timeout_ms).await;
+    let results = topics.into_iter().zip(outcomes).map(|((topic, _), outcome)| {
+        let (code, message) = code_and_message(&outcome);
+        CreatePartitionsTopicResult::default().with_name(topic.name).with_error_code(code).with_error_message(message)
+    });
+    call.reply(&CreatePartitionsResponse::default().with_results(results.collect()))
+}
+
+fn change(topic: &CreatePartitionsTopic) -> Result<Change, Failure> {
+    if topic.assignments.iter().any(|assignments| !assignments.is_empty()) {
+        return Err(manual_assignment());
+    }
+    Ok(Change::Topic(topic.name.to_string(), TopicChange::Grow { partitions: topic.count }))
+}

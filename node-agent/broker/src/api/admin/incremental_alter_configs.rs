@@ -1,0 +1,49 @@
+//! IncrementalAlterConfigs, v0-1.
+//!
+//! Only topics can be altered. Changing a setting that a user's Topic resource lists gets POLICY_VIOLATION.
+
+use ballast_control::messages::{Alteration, Change, TopicChange};
+use kafka_protocol::messages::incremental_alter_configs_request::{AlterConfigsResource, AlterableConfig};
+use kafka_protocol::messages::incremental_alter_configs_response::AlterConfigsResourceResponse;
+use kafka_protocol::messages::{IncrementalAlterConfigsRequest, IncrementalAlterConfigsResponse};
+
+use super::alter_configs::{check_alterable, required};
+use super::submit::submit;
+use super::{code_and_message, distinct, invalid};
+use crate::api::Asked;
+use crate::connection::Output;
+use crate::error::{Failure, Hangup};
+
+pub(super) async fn answer(Asked { broker, call, body, .. }: Asked<'_>) -> Result<Output, Hangup> {
+    let request: IncrementalAlterConfigsRequest = call.decode(body)?;
+    let resources = distinct(request.resources, |it| (it.resource_type, it.resource_name.clone()));
+    let changes = resources.iter().map(|(resource, once)| once.clone().and_then(|()| change(resource))).collect();
+    let outcomes = submit(broker, changes, request.validate_only, 0).await;
+    let results = resources.into_iter().zip(outcomes).map(|((resource, _), outcome)| {
+        let (code, message) = code_and_message(&outcome);
+        AlterConfigsResourceResponse::default()
+            .with_resource_type(resource.resource_type)
+            .with_resource_name(resource.resource_name)
+            .with_error_code(code)
+            .with_error_message(message)
+    });
+    call.reply(&IncrementalAlterConfigsResponse::default().with_responses(results.collect()))
+}
+
+fn change(resource: &AlterConfigsResource) -> Result<Change, Failure> {
+    check_alterable(resource.resource_type, resource.configs.iter().map(|setting| &setting.name))?;
+    let alterations = resource.configs.iter().map(alteration).collect::<Result<_, _>>()?;
+    Ok(Change::Topic(resource.resource_name.to_string(), TopicChange::AlterConfig(alterations)))
+}
+
+fn alteration(setting: &AlterableConfig) -> Result<(String, Alteration), Failure> {
+    let value = || required(&setting.name, setting.value.as_ref());
+    let alteration = match setting.config_operation {
+        0 => Alteration::Set(value()?),
+        1 => Alteration::Reset,
+        2 => Alteration::Append(value()?),
+        3 => Alteration::Subtract(value()?),
+        other => return Err(invalid(format!("there is no operation {other} on a setting"))),
+    };
+    Ok((setting.name.to_string(), alteration))
+}

@@ -1,0 +1,88 @@
+//! Has the operator change topics, and turns its answers into Kafka's errors.
+
+use std::time::Duration;
+
+use ballast_control::GroupId;
+use ballast_control::catalog::Topic;
+use ballast_control::messages::{Change, Denial, Ground, Record, Request, TopicChange};
+use ballast_control::settings::Config;
+use kafka_protocol::ResponseError;
+use tokio::time::{Instant, timeout, timeout_at};
+
+use crate::Broker;
+use crate::error::Failure;
+
+/// For a request with no timeout. Clients give up after 30 s.
+const DEFAULT_WAIT: Duration = Duration::from_secs(25);
+const LONGEST_WAIT: Duration = Duration::from_secs(300);
+/// How long Metadata waits for a topic that it has asked for. Its connection's other replies wait too.
+const DEMAND_WAIT: Duration = Duration::from_millis(700);
+
+/// One outcome for each entry. Those that have already failed keep their failure.
+pub(super) async fn submit(
+    broker: &Broker,
+    entries: Vec<Result<Change, Failure>>,
+    is_trial: bool,
+    timeout_ms: i32,
+) -> Vec<Result<Topic, Failure>> {
+    // The client gives up at its timeout too, and should learn the cause before.
+    let wait = u64::try_from(timeout_ms).ok().filter(|&ms| ms > 0).map(|ms| Duration::from_millis(ms - ms / 10));
+    let deadline = Instant::now() + wait.unwrap_or(DEFAULT_WAIT).min(LONGEST_WAIT);
+    let before = broker.host.catalog();
+    let changes: Vec<_> = entries.iter().flatten().cloned().collect();
+    let answer =
+        if changes.is_empty() { Ok(Vec::new()) } else { broker.host.change_catalog(changes, is_trial, deadline).await };
+    let mut answer = answer.map(Vec::into_iter);
+
+    let mut outcomes = Vec::with_capacity(entries.len());
+    for entry in entries {
+        let outcome = async {
+            let Change::Topic(_, change) = entry?;
+            let outcome = answer.as_mut().map_err(|cause| timed_out(&cause.to_string()))?.next();
+            let Record::Topic(topic) = outcome.ok_or(ResponseError::UnknownServerError)?.map_err(failure)?;
+            if !is_trial && matches!(change, TopicChange::Create { .. } | TopicChange::Grow { .. }) {
+                let new = topic.groups().filter(|&group| before.group(group).is_none());
+                let late = |_| timed_out("the change is stored, but not every new partition has a leader yet");
+                timeout_at(deadline, await_leaders(broker, new)).await.map_err(late)?;
+            }
+            Ok(topic)
+        };
+        outcomes.push(outcome.await);
+    }
+    outcomes
+}
+
+/// Asks for topics with the cluster's defaults. Whether they came about shows in the catalog.
+pub(in crate::api) async fn create_on_demand(broker: &Broker, names: Vec<String>) {
+    let create = TopicChange::Create { partitions: None, replicas: None, config: Config::new() };
+    let changes = names.into_iter().map(|name| Change::Topic(name, create.clone())).collect();
+    let request = Request { changes, is_trial: false, patience: DEFAULT_WAIT };
+    if let Ok(answer) = timeout(DEMAND_WAIT, broker.host.ask_operator(&request)).await {
+        let denial = answer.as_ref().map(|outcomes| outcomes.iter().find_map(|outcome| outcome.as_ref().err()));
+        tracing::debug!(?denial, "asked for topics that a client named");
+    }
+}
+
+async fn await_leaders(broker: &Broker, groups: impl Iterator<Item = GroupId>) {
+    let mut changes = broker.host.leader_changes();
+    for group in groups {
+        while broker.host.leader(group).is_none() && changes.changed().await.is_ok() {}
+    }
+}
+
+fn timed_out(cause: &str) -> Failure {
+    Failure::new(ResponseError::RequestTimedOut, cause)
+}
+
+fn failure(Denial { ground, message }: Denial) -> Failure {
+    let code = match ground {
+        Ground::Exists => ResponseError::TopicAlreadyExists,
+        Ground::Missing => ResponseError::UnknownTopicOrPartition,
+        Ground::BadName => ResponseError::InvalidTopicException,
+        Ground::BadPartitions => ResponseError::InvalidPartitions,
+        Ground::BadReplicas => ResponseError::InvalidReplicationFactor,
+        Ground::BadConfig => ResponseError::InvalidConfig,
+        Ground::Forbidden | Ground::Full => ResponseError::PolicyViolation,
+    };
+    Failure::new(code, message)
+}

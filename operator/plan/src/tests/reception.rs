@@ -1,0 +1,100 @@
+use ballast_control::messages::{Answer, Ground, Parcel, ToAgent, ToOperator, Undecided};
+use ballast_control::{Moment, NodeId};
+
+use super::*;
+use crate::Reception;
+
+/// The world's catalog is the intended one.
+struct Operator {
+    world: World,
+    stored: Catalog,
+    reception: Reception,
+    now: Moment,
+}
+
+impl Operator {
+    fn new() -> Self {
+        let world = World::settled(&["StorageCluster demo nodes: 3"]);
+        let mut it = Self { world, stored: Catalog::default(), reception: Reception::default(), now: Moment(0) };
+        it.store();
+        it.spread(0..3);
+        it
+    }
+
+    fn ask(&mut self, change: TopicChange, probe: Result<(), String>) {
+        let parcel = Parcel::new(1, &request(vec![Change::Topic("t".into(), change)]));
+        self.reception.heard(NodeId(0), &ToOperator::Request(parcel), self.now);
+        assert!(self.reception.step(None, &self.stored, None, self.now).must_probe);
+        self.reception.probed(probe);
+    }
+
+    fn step(&mut self) -> Vec<Answer> {
+        let turn = self.reception.step(Some(&self.world.declared), &self.stored, Some(&self.world.catalog), self.now);
+        turn.edits.into_iter().for_each(|edit| self.world.catalog.apply(edit));
+        self.world.settle();
+        let open = |(_, message)| if let ToAgent::Answer(parcel) = message { parcel.open().ok() } else { None };
+        turn.answers.into_iter().filter_map(open).collect()
+    }
+
+    fn store(&mut self) {
+        self.world.catalog = self.world.healthy().catalog;
+        self.world.catalog.pages.values_mut().for_each(|page| std::sync::Arc::make_mut(page).version += 1);
+        self.stored = self.world.catalog.clone();
+    }
+
+    fn spread(&mut self, nodes: std::ops::Range<u32>) {
+        let applied = ToOperator::Applied(self.stored.pages.iter().map(|(&id, page)| (id, page.version)).collect());
+        nodes.for_each(|node| self.reception.heard(NodeId(node), &applied, self.now));
+    }
+}
+
+#[test]
+fn an_answer_waits_for_the_store_the_voters_and_every_node_that_is_up() {
+    let mut operator = Operator::new();
+    operator.ask(create(&[]), Ok(()));
+    assert_eq!([operator.step(), operator.step()], [[], []]);
+    operator.stored = operator.world.catalog.clone();
+    operator.spread(0..3);
+    assert_eq!(operator.step(), []);
+    operator.store();
+    operator.spread(0..2);
+    assert_eq!(operator.step(), []);
+    operator.reception.lost(NodeId(2));
+    assert!(matches!(&operator.step()[..], [Ok(outcomes)] if outcomes[0].is_ok()));
+}
+
+#[test]
+fn a_topic_takes_one_change_at_a_time() {
+    let mut operator = Operator::new();
+    operator.ask(create(&[]), Ok(()));
+    operator.ask(create(&[]), Ok(()));
+    operator.ask(TopicChange::Delete(None), Ok(()));
+    let mut grounds = Vec::new();
+    for exists in [true, false, false] {
+        let outcomes = operator.step().into_iter().flatten().flatten();
+        grounds.extend(outcomes.map(|outcome| outcome.err().map(|denial| denial.ground)));
+        assert_eq!(operator.world.catalog.topic("t").is_some(), exists);
+        operator.store();
+        operator.spread(0..3);
+    }
+    assert_eq!(grounds, [None, Some(Ground::Exists), None]);
+}
+
+#[test]
+fn nothing_is_queued_without_the_store_or_for_a_client_that_gave_up() {
+    let mut operator = Operator::new();
+    operator.ask(create(&[]), Err("it is down".into()));
+    assert_eq!(operator.step(), [Err(Undecided::Unavailable("it is down".into()))]);
+    operator.ask(create(&[]), Ok(()));
+    operator.now = operator.now + Duration::from_secs(60);
+    assert_eq!(operator.step(), []);
+    assert_eq!(operator.world.catalog.topic("t"), None);
+}
+
+#[test]
+fn a_request_from_a_newer_build_fails_alone() {
+    let mut operator = Operator::new();
+    let parcel = Parcel { number: 1, sealed: ballast_control::envelope::seal(99, "news") };
+    operator.reception.heard(NodeId(0), &ToOperator::Request(parcel), operator.now);
+    assert!(matches!(&operator.step()[..], [Err(Undecided::Unavailable(cause))] if cause.contains("version 99")));
+}
