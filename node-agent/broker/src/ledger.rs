@@ -14,9 +14,9 @@ use ballast_replication::{Commit, Group, Locked, Refusal, Term};
 use kafka_protocol::ResponseError::{self, CoordinatorLoadInProgress, CoordinatorNotAvailable, NotCoordinator};
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 use tokio::task::{JoinSet, yield_now};
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 use crate::error::unreadable;
 use crate::records::{Builder, CONTROL, Record, TRANSACTIONAL, plain_records};
@@ -25,6 +25,7 @@ use crate::{Broker, wall_clock};
 const READ_BYTES: usize = 256 << 10;
 /// Most loads take milliseconds, and a client that is refused backs off for much longer.
 const LOAD_PATIENCE: Duration = Duration::from_secs(2);
+const RELOAD_PAUSE: Duration = Duration::from_secs(1);
 /// Kafka's `offsets.commit.timeout.ms`.
 const COMMIT_PATIENCE: Duration = Duration::from_secs(5);
 
@@ -143,20 +144,21 @@ impl<L: Ledger> Seats<L> {
         }
     }
 
+    /// A view that cannot be read, or that got ahead of the log, is built again.
     async fn hold(&self, broker: &Arc<Broker>, group: Arc<Group>, term: Term) {
-        let mut view = View { state: L::default(), end: group.lock().floor() };
         loop {
-            match view.read_some(group.id(), &mut group.lock()) {
-                Ok(true) => break,
-                Ok(false) => {}
-                Err(_logged) => return,
+            if let Ok(mut view) = View::<L>::load(&group).await {
+                view.state.loaded(&broker.host.catalog());
+                let seat = Seat { group: group.clone(), term, view: Mutex::new(Some(view)), spoiled: Notify::new() };
+                let Tenure { seat, .. } = &Tenure { seats: self, seat: Arc::new(seat) };
+                self.0.send_modify(|seats| drop(seats.insert(group.id(), seat.clone())));
+                tokio::select! {
+                    () = L::tend(seat, broker) => {}
+                    () = seat.spoiled.notified() => {}
+                }
             }
-            yield_now().await;
+            sleep(RELOAD_PAUSE).await;
         }
-        view.state.loaded(&broker.host.catalog());
-        let tenure = Tenure { seats: self, seat: Arc::new(Seat { group, term, view: Mutex::new(Some(view)) }) };
-        self.0.send_modify(|seats| drop(seats.insert(tenure.seat.group.id(), tenure.seat.clone())));
-        L::tend(&tenure.seat, broker).await;
     }
 }
 
@@ -178,6 +180,7 @@ pub(crate) struct Seat<L> {
     pub(crate) group: Arc<Group>,
     pub(crate) term: Term,
     view: Mutex<Option<View<L>>>,
+    spoiled: Notify,
 }
 
 struct View<L> {
@@ -208,6 +211,7 @@ impl<L: Ledger> Seat<L> {
                 Err(refusal) => {
                     // The view is ahead of the log now.
                     *held = None;
+                    self.spoiled.notify_one();
                     return Err(refused(refusal));
                 }
             }
@@ -241,34 +245,41 @@ fn refused(refusal: Refusal) -> ResponseError {
 }
 
 impl<L: Ledger> View<L> {
+    async fn load(group: &Group) -> Result<Self, ResponseError> {
+        let mut view = Self { state: L::default(), end: group.lock().floor() };
+        while !view.read_some(group.id(), &mut group.lock())? {
+            yield_now().await;
+        }
+        Ok(view)
+    }
+
     /// Tells whether the view has reached the log's end.
     fn read_some(&mut self, id: GroupId, locked: &mut Locked<'_>) -> Result<bool, ResponseError> {
         let (from, end) = (self.end, locked.log().end());
         if from < end {
-            let replayed = locked.log().read(from, end, READ_BYTES).and_then(|batches| self.replay(&batches));
-            replayed.map_err(|error| unreadable(locked, id, from, error))?;
+            let batches = locked.log().read(from, end, READ_BYTES);
+            let replayed = batches.and_then(|batches| replay(&batches, |entry| self.state.replay(entry)));
+            self.end = self.end.max(replayed.map_err(|error| unreadable(locked, id, from, error))?);
         }
         Ok(self.end >= end)
     }
+}
 
-    fn replay(&mut self, batches: &[u8]) -> io::Result<()> {
-        for (header, batch) in batch::split(batches) {
-            let transaction = (header.attributes & TRANSACTIONAL != 0).then_some(header.producer_id);
-            for record in plain_records(&batch[HEADER_BYTES..]) {
-                let record = record?;
-                self.state.replay(match header.attributes & CONTROL {
-                    0 => Entry::Record(
-                        Offset(header.base_offset.0 + u64::from(record.offset_delta)),
-                        record,
-                        transaction,
-                    ),
-                    _ => Entry::Marker { producer_id: header.producer_id, commits: record.is_commit() },
-                })?;
-            }
-            self.end = header.end_offset;
+/// Passes on the entries of whole batches, and returns the offset after them.
+pub(crate) fn replay(batches: &[u8], mut take: impl FnMut(Entry<'_>) -> io::Result<()>) -> io::Result<Offset> {
+    let mut end = Offset(0);
+    for (header, batch) in batch::split(batches) {
+        let transaction = (header.attributes & TRANSACTIONAL != 0).then_some(header.producer_id);
+        for record in plain_records(&batch[HEADER_BYTES..]) {
+            let record = record?;
+            take(match header.attributes & CONTROL {
+                0 => Entry::Record(header.base_offset + record.offset_delta.into(), record, transaction),
+                _ => Entry::Marker { producer_id: header.producer_id, commits: record.is_commit() },
+            })?;
         }
-        Ok(())
+        end = header.end_offset;
     }
+    Ok(end)
 }
 
 #[cfg(test)]

@@ -1,11 +1,73 @@
 //! The requests of consumer groups and their offsets.
 
+mod consumer_group_describe;
+mod consumer_group_heartbeat;
+mod delete_groups;
+mod describe_groups;
+mod heartbeat;
+mod join_group;
+mod leave_group;
+mod list_groups;
+mod offset_commit;
+mod offset_delete;
 mod offset_fetch;
+mod sync_group;
+mod txn_offset_commit;
 
+use std::net::IpAddr;
+
+use kafka_protocol::ResponseError;
 use kafka_protocol::messages::ApiKey;
+use kafka_protocol::protocol::Encodable;
+use rustc_hash::FxHashSet;
 
-use super::Api;
+use super::{Api, Call, MAX_FRAME_BYTES};
+use crate::connection::Output;
+use crate::error::Hangup;
+use crate::groups::Origin;
 
-pub(super) static APIS: &[Api] = &[Api::new(ApiKey::OffsetFetch, 1..=9, |asked| {
-    Box::pin(async move { offset_fetch::answer(asked.call, asked.body) })
-})];
+pub(super) static APIS: &[Api] = &[
+    Api::new(ApiKey::OffsetCommit, 2..=10, |asked| Box::pin(offset_commit::answer(asked))),
+    Api::new(ApiKey::OffsetFetch, 1..=10, |asked| Box::pin(offset_fetch::answer(asked))),
+    Api::new(ApiKey::JoinGroup, 0..=9, |asked| Box::pin(join_group::answer(asked))),
+    Api::new(ApiKey::Heartbeat, 0..=4, |asked| Box::pin(heartbeat::answer(asked))),
+    Api::new(ApiKey::LeaveGroup, 0..=5, |asked| Box::pin(leave_group::answer(asked))),
+    Api::new(ApiKey::SyncGroup, 0..=5, |asked| Box::pin(sync_group::answer(asked))),
+    Api::new(ApiKey::DescribeGroups, 0..=6, |asked| Box::pin(describe_groups::answer(asked))),
+    Api::new(ApiKey::ListGroups, 0..=5, |asked| Box::pin(list_groups::answer(asked))),
+    Api::new(ApiKey::TxnOffsetCommit, 0..=5, |asked| Box::pin(txn_offset_commit::answer(asked))),
+    Api::new(ApiKey::DeleteGroups, 0..=2, |asked| Box::pin(delete_groups::answer(asked))),
+    Api::new(ApiKey::OffsetDelete, 0..=0, |asked| Box::pin(offset_delete::answer(asked))),
+    Api::new(ApiKey::ConsumerGroupHeartbeat, 0..=1, |asked| Box::pin(consumer_group_heartbeat::answer(asked))),
+    Api::new(ApiKey::ConsumerGroupDescribe, 0..=1, |asked| Box::pin(consumer_group_describe::answer(asked))),
+];
+
+/// Read, Delete, Describe, DescribeConfigs and AlterConfigs: all that can be done to a group.
+const ALL_OPERATIONS: i32 = 1 << 3 | 1 << 6 | 1 << 8 | 1 << 10 | 1 << 11;
+
+fn operations(are_wanted: bool) -> i32 {
+    if are_wanted { ALL_OPERATIONS } else { i32::MIN }
+}
+
+fn code<T>(outcome: Result<T, ResponseError>) -> i16 {
+    outcome.err().map_or(0, |error| error.code())
+}
+
+fn origin(client_id: &[u8], address: IpAddr, call: Call) -> Origin<'_> {
+    Origin { client_id: str::from_utf8(client_id).unwrap_or_default(), address, version: call.version }
+}
+
+/// Drops the repeats of a group, each of which could make a small request's reply larger by a whole group.
+fn distinct<T, K: Eq + std::hash::Hash>(mut groups: Vec<T>, key: impl Fn(&T) -> K) -> Vec<T> {
+    let mut seen = FxHashSet::default();
+    groups.retain(|group| seen.insert(key(group)));
+    groups
+}
+
+/// For replies whose parts share their bytes with the groups, and are far larger once encoded.
+fn bounded_reply(call: Call, response: &impl Encodable) -> Result<Output, Hangup> {
+    match response.compute_size(call.version) {
+        Ok(size) if size > MAX_FRAME_BYTES => Err(Hangup::Unencodable(format!("it would have {size} bytes"))),
+        _ => call.reply(response),
+    }
+}
