@@ -53,7 +53,8 @@ def mongo_client(uri: str, **options: Any) -> MongoClient[Document]:
 
 def partition_leaders(bootstrap: str, topic: str) -> dict[int, int]:
     """Each partition's leader, as librdkafka learns it; -1 where there is none."""
-    found = Producer({"bootstrap.servers": bootstrap, **IMPATIENT_KAFKA}).list_topics(topic, timeout=20).topics[topic]
+    client = Producer({"bootstrap.servers": bootstrap, "allow.auto.create.topics": False, **IMPATIENT_KAFKA})
+    found = client.list_topics(topic, timeout=20).topics[topic]
     if found.error:
         raise KafkaException(found.error)
     return {number: partition.leader for number, partition in found.partitions.items()}
