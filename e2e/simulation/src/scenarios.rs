@@ -49,6 +49,35 @@ fn an_operator_refuses_a_restored_catalog() {
     }
 }
 
+/// Two replicas catch up and stand still. The lone voter then settles a floor, is told to count them, and dies.
+#[test]
+fn a_floor_that_settles_as_its_group_grows_survives_the_leader() {
+    for seed in 0..20 {
+        let mut world = World::new(seed);
+        let partition = &mut world.setting.groups[0];
+        let newcomers = partition.replicas.split_off(1);
+        (partition.durability, partition.min_in_sync) = (Durability::Disk, 1);
+        world.recover();
+
+        world.setting.groups[0].replicas.extend(newcomers);
+        let (end, deadline) = (world.checker.committed(PARTITION), world.network.now + Duration::from_secs(5));
+        while world.pauses.is_empty() {
+            world.checker.require(world.network.now < deadline, "the new replicas never caught up");
+            world.beat(|world, _| {
+                if world.pauses.is_empty() && world.agents[0].replica(PARTITION).unwrap().copies(end) == 3 {
+                    let until = world.network.now + Duration::from_secs(1);
+                    world.pauses.extend([1, 2].map(|node| (world.agents[node].machine.process(), until)));
+                    let (leader, mut outside) = world.agent(NodeId(0));
+                    leader.drive(PARTITION, &mut outside, |replica, io| replica.raise_floor(end, io).unwrap());
+                }
+            });
+        }
+        world.run_for(Duration::from_millis(800));
+        world.crash(NodeId(0), world.network.now + Duration::from_secs(3));
+        world.recover();
+    }
+}
+
 /// Node 2 is about to return, and lacks tombstones that the others have purged. They go on purging.
 fn with_a_follower_below_the_horizon(seed: u64) -> World {
     let mut world = World::new(seed);
