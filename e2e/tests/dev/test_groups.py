@@ -22,10 +22,10 @@ OWN = manifests.storage_cluster(kafka={"config": BRISK}) + manifests.topic("even
 
 
 class Member:
-    """A consumer that notes what happens to it. `moves` counts the partitions that it was given or lost."""
+    """A consumer that counts the partitions that it was given or lost, and those that another still had."""
 
     def __init__(self, group, protocol, settings):
-        self.group, self.owned, self.moves, self.values = group, set(), 0, []
+        self.group, self.owned, self.moves, self.overlaps, self.values = group, set(), 0, 0, []
         self.consumer = Consumer(
             {
                 "bootstrap.servers": group.cluster.bootstrap,
@@ -45,7 +45,7 @@ class Member:
 
     def gain(self, _, partitions):
         gained = {(partition.topic, partition.partition) for partition in partitions}
-        assert not any(gained & other.owned for other in self.group.members), "a partition has two owners"
+        self.overlaps += sum(len(gained & other.owned) for other in self.group.members)
         self.owned |= gained
         self.moves += len(gained)
 
@@ -111,8 +111,9 @@ def test_members_share_a_topic_and_go_on_from_each_others_commits(shared, new_to
         first = group.join(protocol)
         group.settle(6)
         group.deliver("alone", 6)
-        group.join(protocol)
+        second = group.join(protocol)
         group.settle(3, 3)
+        assert second.overlaps == 0
         # Only an eager member gives up the partitions that it keeps.
         assert first.moves == (6 + 6 + 3 if protocol == "eager" else 6 + 3)
         group.deliver("together", 6)

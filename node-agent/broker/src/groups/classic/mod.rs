@@ -40,7 +40,7 @@ pub(super) struct Head {
     phase: Phase,
     pub(super) generation: i32,
     pub(super) protocol_type: Name,
-    protocol: Option<Name>,
+    pub(super) protocol: Option<Name>,
     leader: Name,
     empty_since: Option<i64>,
 }

@@ -30,6 +30,8 @@ impl Consumer {
             Failure::new(GroupIdNotFound, format!("a classic group has this id, and cannot change protocol: {why}"))
         };
         let epoch = classic.head.generation;
+        // librdkafka's sticky assignor sends its own state back in assignments, and members can do without it.
+        let is_built_in = classic.head.protocol.as_deref() == Some("cooperative-sticky");
         let mut group = Self { head: Head { epoch, target_epoch: epoch, ..Head::default() }, ..Self::default() };
         for (id, old) in classic.members.iter() {
             let read = (*classic.head.protocol_type == *CONSUMER_TYPE).then(|| {
@@ -40,7 +42,7 @@ impl Consumer {
             });
             let ((mut member, _), assignment) =
                 read.flatten().ok_or_else(|| refusal("its members are not consumers"))?;
-            if assignment.user_data.is_some_and(|data| !data.is_empty()) {
+            if !is_built_in && assignment.user_data.is_some_and(|data| !data.is_empty()) {
                 return Err(refusal("it uses a custom assignor"));
             }
             let topics = assignment.assigned_partitions.iter().map(|topic| (&**topic.topic, &*topic.partitions));
