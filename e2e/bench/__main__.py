@@ -3,6 +3,7 @@
 import argparse
 import fnmatch
 import os
+import resource
 import shutil
 import signal
 import subprocess
@@ -11,7 +12,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from bench import documents, report, setting, topics
+from bench import compaction, documents, groups, report, setting, topics, transactions
 from bench.measure import FULL, QUICK
 from bench.results import Results, has_passed
 from bench.run import Run
@@ -21,7 +22,7 @@ from harness.tools import REPOSITORY
 
 SYSTEMS = ("ballast", "kafka", "mongodb")
 APIS: tuple[Api, ...] = ("Kafka", "MongoDB")
-WORKLOADS = [*topics.WORKLOADS, *documents.WORKLOADS]
+WORKLOADS = [workload for area in (topics, groups, transactions, compaction, documents) for workload in area.WORKLOADS]
 FAILOVERS = [*topics.FAILOVERS, *documents.FAILOVERS]
 NAMES = ["ready", *(workload.name for workload in WORKLOADS), *(failover.name for failover in FAILOVERS)]
 PAGE = REPOSITORY / "docs/benchmark.md"
@@ -78,6 +79,9 @@ def main() -> int:
     options = parse_options()
     # Unwinds, so that the servers are stopped.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # The rebalance workloads keep 150 consumers in one process.
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     is_prebuilt = bool(os.environ.get("BALLAST_BINARY"))
     if "ballast" in options.system and not is_prebuilt:
         build_release()

@@ -6,13 +6,13 @@ from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
 from typing import Self
 
-from bench.workload import Driver, Share, Target
+from bench.workload import Driver, PreparedRound, Share, Target
 
 ROUND_LIMIT_SECONDS = 300
 
 # A plain fork would copy a process in which client libraries have threads running.
 CONTEXT = multiprocessing.get_context("forkserver")
-CONTEXT.set_forkserver_preload(["bench.documents", "bench.topics"])
+CONTEXT.set_forkserver_preload(["bench.compaction", "bench.documents", "bench.transactions"])
 
 
 class ClientError(Exception):
@@ -49,7 +49,14 @@ class Clients:
     def pids(self) -> list[int]:
         return [process.pid for process in self._processes if process.pid]
 
+    def prepare_round(self) -> None:
+        self._step()
+
     def run_round(self) -> list[float]:
+        """Follows `prepare_round`."""
+        return self._step()
+
+    def _step(self) -> list[float]:
         for pipe in self._pipes:
             pipe.send(None)
         return self._collect()
@@ -71,6 +78,10 @@ def _serve(pipe: Connection, driver: Driver, target: Target, share: Share) -> No
         run_round = driver.connect(target, share)
         pipe.send([])
         while True:
+            pipe.recv()
+            if isinstance(run_round, PreparedRound):
+                run_round.prepare()
+            pipe.send([])
             pipe.recv()
             pipe.send(run_round())
     except (EOFError, KeyboardInterrupt):

@@ -34,7 +34,7 @@ class Size:
     most_jit_seconds: float
 
 
-FULL = Size(divisor=1, rounds=3, most_warm_up_rounds=4, most_jit_seconds=180)
+FULL = Size(divisor=1, rounds=3, most_warm_up_rounds=4, most_jit_seconds=300)
 QUICK = Size(divisor=5, rounds=1, most_warm_up_rounds=1, most_jit_seconds=5)
 
 
@@ -46,6 +46,7 @@ def warm_up_jit(system: System, workloads: Sequence[Workload], size: Size) -> Wa
         while jit_share > JIT_AT_REST and time.monotonic() - began < size.most_jit_seconds:
             jit_before, all_before = usage.jit_seconds(servers), usage.cpu_seconds(servers)
             for clients in connected:
+                clients.prepare_round()
                 clients.run_round()
             # A spare compiler thread exits once it is idle, and takes its count along.
             if (compiling := usage.jit_seconds(servers) - jit_before) >= 0:
@@ -135,14 +136,17 @@ def _warm_free_pages(folder: Path, size: int) -> None:
 
 def _sample(system: System, clients: Clients, stored_bytes: int) -> Sample:
     servers = system.pids()
+    clients.prepare_round()
     # Otherwise this round's syncs would wait for the pages that earlier rounds left dirty.
     os.sync()
     usage.wait_until_quiet(servers)
     _warm_free_pages(system.folder, stored_bytes)
     server_before, client_before = usage.cpu_seconds(servers), usage.cpu_seconds(clients.pids())
-    began = time.perf_counter()
+    jit_before, began = usage.jit_seconds(servers), time.perf_counter()
     latencies = clients.run_round()
     seconds = time.perf_counter() - began
     client_cpu = usage.cpu_seconds(clients.pids()) - client_before
     usage.wait_until_quiet(servers)
-    return Sample(clients.operations, seconds, usage.cpu_seconds(servers) - server_before, client_cpu, latencies)
+    # A rare path, such as a rebalance, is still being compiled after the warm-up. An old broker is past that.
+    server_cpu = usage.cpu_seconds(servers) - server_before - max(0, usage.jit_seconds(servers) - jit_before)
+    return Sample(clients.operations, seconds, server_cpu, client_cpu, latencies)

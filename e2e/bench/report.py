@@ -25,6 +25,7 @@ def render(results: Results, setting: str) -> str:
         _table("Topics: `Replicated` against Kafka's default", COLUMNS, _like_for_like(results, Topic("Replicated"))),
         _table("Topics: `Disk` against Kafka with `flush.messages=1`", COLUMNS, _like_for_like(results, Topic("Disk"))),
         _table("Topics: Ballast's default, `Disk`, against Kafka's, which does not sync", COLUMNS, _defaults(results)),
+        *(_table(title, COLUMNS, _titled(results, title)) for title in _titles(results)),
         _table("Collections", COLUMNS, _like_for_like(results, Collection())),
         _table(
             "Write gap after SIGKILL of a leader", ("client", "system", "kills", "median s", "worst s"), _gaps(results)
@@ -95,6 +96,16 @@ def _like_for_like(results: Results, kind: Topic | Collection) -> Iterator[Row]:
             yield from _pair(results, workload, workload)
 
 
+def _titles(results: Results) -> Iterable[str]:
+    return dict.fromkeys(workload.table for workload in results.workloads if workload.table)
+
+
+def _titled(results: Results, title: str) -> Iterator[Row]:
+    for workload in results.workloads:
+        if workload.table == title:
+            yield from _pair(results, workload, workload)
+
+
 def _defaults(results: Results) -> Iterator[Row]:
     unsynced = {
         workload.title: workload for workload in results.workloads if _is_of_kind(workload, Topic("Replicated"))
@@ -106,6 +117,8 @@ def _defaults(results: Results) -> Iterator[Row]:
 
 
 def _is_of_kind(workload: Workload, kind: Topic | Collection) -> bool:
+    if workload.table:
+        return False
     if isinstance(workload.data, Topic) and isinstance(kind, Topic):
         return workload.data.durability == kind.durability
     return type(workload.data) is type(kind)

@@ -8,10 +8,10 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
-from bench import measure, report, topics, usage
+from bench import compaction, groups, measure, report, topics, transactions, usage
 from bench.results import BALLAST, Footprint, Results
 from bench.systems import System, start_ballast, start_peer
-from bench.workload import Api, api_of
+from bench.workload import Api, Workload, api_of
 from harness.dev import DevCluster
 from harness.kubernetes.installation import PROVIDERS, Operator
 from harness.kubernetes.scenarios import leader_and_operator_gap
@@ -76,7 +76,7 @@ class Run:
         usage.wait_until_quiet(system.pids())
         empty = peak = usage.memory(system.pids())
         if name == "Kafka":
-            self._results.kafka_warm_up = measure.warm_up_jit(system, topics.JIT_WARM_UP, self._size)
+            self._results.kafka_warm_up = measure.warm_up_jit(system, self._warm_up_mix(), self._size)
         for workload in self._results.workloads:
             if api_of(workload.data) == api:
                 with self._attempt(f"{name}: {workload.name}"):
@@ -90,6 +90,13 @@ class Run:
         pids = system.pids()
         idle = usage.cores_used(pids, self._size.rounds)
         self._results.footprints.append(Footprint(name, api, len(pids), empty, peak, idle))
+
+    def _warm_up_mix(self) -> list[Workload]:
+        mix = list(topics.JIT_WARM_UP)
+        for area in (groups, transactions, compaction):
+            if any(workload in self._results.workloads for workload in area.WORKLOADS):
+                mix += area.JIT_WARM_UP
+        return mix
 
     @contextmanager
     def _attempt(self, what: str) -> Iterator[None]:

@@ -2,9 +2,11 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Protocol
 
+from bench import compaction, groups
 from bench.topics import leaders
 from bench.workload import NODES, Api, Collection, Target, Topic
 from harness import manifests
@@ -12,8 +14,18 @@ from harness.dev import DevCluster
 from harness.kafka_peer import KafkaPeer
 from harness.manifests import DATABASE
 from harness.mongo_peer import MongoPeer
+from harness.waiting import wait_for
+from harness.wire import KafkaConnection
 
 SHARD_KEY = {"_id": "hashed"}
+BROKER_SETTINGS = groups.SERVER_SETTINGS | compaction.SERVER_SETTINGS
+KAFKA_SETTINGS = groups.KAFKA_SETTINGS | {
+    # By default a topic's files are erased a minute later, in the middle of another workload.
+    "log.segment.delete.delay.ms": "100",
+    # As many as Ballast has.
+    "offsets.topic.num.partitions": "12",
+    "transaction.state.log.num.partitions": "12",
+}
 
 
 class System(Protocol):
@@ -67,11 +79,19 @@ class Kafka:
 
     def create(self, name: str, data: Topic | Collection) -> Target:
         assert isinstance(data, Topic)
-        self._peer.create_topic(name, data.partitions, {"flush.messages": "1"} if data.durability == "Disk" else {})
+        flush = {"flush.messages": "1"} if data.durability == "Disk" else {}
+        for topic in data.names(name):
+            self._peer.create_topic(topic, data.partitions, {**data.config, **flush})
+            # A consumer that asks a broker too early reports the topic as missing.
+            for address in self._peer.bootstrap.split(","):
+                with KafkaConnection(int(address.split(":")[1])) as broker:
+                    wait_for(f"{address} to know {topic}", partial(_knows, broker, topic))
         return Target(self._peer.bootstrap, name)
 
     def drop(self, name: str, data: Topic | Collection) -> None:
-        self._peer.delete_topic(name)
+        assert isinstance(data, Topic)
+        for topic in data.names(name):
+            self._peer.delete_topic(topic)
 
     def kill_leader(self, target: Target, data: Topic | Collection) -> None:
         self._peer.kill_node(leaders(target)[0])
@@ -106,7 +126,9 @@ class MongoDB:
 
 @contextmanager
 def start_ballast(folder: Path) -> Iterator[System]:
-    manifest = manifests.storage_cluster(NODES, shards=NODES, storage={"size": "100Gi"})
+    manifest = manifests.storage_cluster(
+        NODES, shards=NODES, storage={"size": "100Gi"}, kafka={"config": BROKER_SETTINGS}
+    )
     with DevCluster(folder, manifest) as cluster:
         yield Ballast(cluster)
 
@@ -114,16 +136,20 @@ def start_ballast(folder: Path) -> Iterator[System]:
 @contextmanager
 def start_peer(folder: Path, api: Api) -> Iterator[System]:
     if api == "Kafka":
-        # By default a topic's files are erased a minute later, in the middle of another workload.
-        with KafkaPeer(folder, NODES, {"log.segment.delete.delay.ms": "100"}) as kafka:
+        with KafkaPeer(folder, NODES, BROKER_SETTINGS | KAFKA_SETTINGS) as kafka:
             yield Kafka(kafka)
     else:
         with MongoPeer(folder, shards=NODES, copies=NODES) as mongo:
             yield MongoDB(mongo)
 
 
+def _knows(broker: KafkaConnection, topic: str) -> bool:
+    return not broker.metadata(topic).topics[0].error_code
+
+
 def _manifest(name: str, data: Topic | Collection) -> str:
     if isinstance(data, Topic):
         replication = {"replicas": NODES, "minInSync": 2, "durability": data.durability}
-        return manifests.topic(name, data.partitions, replication=replication)
+        spec = {"replication": replication, "config": data.config}
+        return "".join(manifests.topic(topic, data.partitions, **spec) for topic in data.names(name))
     return manifests.collection(name, SHARD_KEY)

@@ -4,7 +4,7 @@ import itertools
 import json
 import random
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
@@ -75,11 +75,11 @@ class Sender:
         self._in_flight = 0
         self._latencies: list[float] = []
 
-    def send(self, partition: int, batch: list[bytes]) -> None:
-        produce, topic = self.producer.produce, self.target.name
-        for value in batch[:-1]:
-            produce(topic, value, None, partition)
-        produce(topic, batch[-1], None, partition, on_delivery=self._delivered)
+    def send(self, partition: int, batch: list[bytes], keys: Iterable[bytes | None] = ()) -> None:
+        produce, topic, keys = self.producer.produce, self.target.name, itertools.chain(keys, itertools.repeat(None))
+        for value, key in zip(batch[:-1], keys, strict=False):
+            produce(topic, value, key, partition)
+        produce(topic, batch[-1], next(keys), partition, on_delivery=self._delivered)
         self._in_flight += 1
         self.producer.poll(0)
 
@@ -121,8 +121,8 @@ class Produce:
         return produce
 
     def verify(self, target: Target, operations: int) -> None:
-        with closing(_consumer(target)) as consumer:
-            ends = _end_offsets(consumer, target)
+        with closing(new_consumer(target)) as consumer:
+            ends = end_offsets(consumer, target)
             expect("records in the topic", sum(ends.values()), operations)
             tails = {partition: max(0, end - self.records.per_batch) for partition, end in ends.items()}
             sent = self.records.values()
@@ -138,8 +138,8 @@ class Consume:
 
     def connect(self, target: Target, share: Share) -> Round:
         Produce(self.records).connect(target, share)()
-        consumer, sent = _consumer(target), self.records.values()
-        ends = _end_offsets(consumer, target)
+        consumer, sent = new_consumer(target), self.records.values()
+        ends = end_offsets(consumer, target)
 
         def consume() -> list[float]:
             for messages in _read(consumer, target, dict.fromkeys(ends, 0), share.operations):
@@ -159,7 +159,7 @@ class ProduceToConsume:
     size: int
 
     def connect(self, target: Target, share: Share) -> Round:
-        sender, consumer = Sender(target, {"linger.ms": 0}), _consumer(target)
+        sender, consumer = Sender(target, {"linger.ms": 0}), new_consumer(target)
         consumer.assign([TopicPartition(target.name, partition, 0) for partition in range(sender.partitions)])
         numbers = itertools.count()
 
@@ -175,8 +175,8 @@ class ProduceToConsume:
         return lambda: [relay(next(numbers)) for _ in range(share.operations)]
 
     def verify(self, target: Target, operations: int) -> None:
-        with closing(_consumer(target)) as consumer:
-            expect("records in the topic", sum(_end_offsets(consumer, target).values()), operations)
+        with closing(new_consumer(target)) as consumer:
+            expect("records in the topic", sum(end_offsets(consumer, target).values()), operations)
 
 
 class PartitionWriter:
@@ -189,8 +189,8 @@ class PartitionWriter:
 
     def read_back(self) -> list[int]:
         target = self._sender.target
-        with closing(_consumer(target)) as consumer:
-            parts = _read(consumer, target, {0: 0}, _end_offsets(consumer, target)[0])
+        with closing(new_consumer(target)) as consumer:
+            parts = _read(consumer, target, {0: 0}, end_offsets(consumer, target)[0])
             return [int(message.value() or b"") for messages in parts for message in messages]
 
     def close(self) -> None:
@@ -211,11 +211,11 @@ def leaders(target: Target) -> dict[int, int]:
         return wait_for(f"the leaders of {target.name}", known, PATIENCE_SECONDS, ignore=(KafkaException,))
 
 
-def _consumer(target: Target) -> Consumer:
+def new_consumer(target: Target) -> Consumer:
     return Consumer({"bootstrap.servers": target.address, **CLIENT, **CONSUMER})
 
 
-def _end_offsets(consumer: Consumer, target: Target) -> dict[int, int]:
+def end_offsets(consumer: Consumer, target: Target) -> dict[int, int]:
     def end(partition: int) -> int:
         return consumer.get_watermark_offsets(TopicPartition(target.name, partition), PATIENCE_SECONDS)[1]
 

@@ -2,7 +2,7 @@
 
 import random
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from typing import Literal, Protocol
 
@@ -11,6 +11,7 @@ Api = Literal["Kafka", "MongoDB"]
 Durability = Literal["Replicated", "Disk"]
 
 NODES = 3
+OUTPUT_SUFFIX = "-output"
 NOISE_BYTES = 16 << 20
 
 
@@ -22,6 +23,12 @@ class WrongResultError(Exception):
 class Topic:
     durability: Durability
     partitions: int = 12
+    config: Mapping[str, str] = field(default_factory=dict)
+    # Whether there is a second topic like it, `Target.output`.
+    has_output: bool = False
+
+    def names(self, name: str) -> list[str]:
+        return [name, name + OUTPUT_SUFFIX] if self.has_output else [name]
 
 
 @dataclass(frozen=True)
@@ -36,6 +43,10 @@ class Target:
     address: str
     name: str
 
+    @property
+    def output(self) -> "Target":
+        return Target(self.address, self.name + OUTPUT_SUFFIX)
+
 
 @dataclass(frozen=True)
 class Share:
@@ -47,6 +58,17 @@ class Share:
 
 # Runs one client's share once, and returns the seconds that each timed request took.
 Round = Callable[[], list[float]]
+
+
+@dataclass(frozen=True)
+class PreparedRound:
+    """A round with a step before it that is not measured."""
+
+    prepare: Callable[[], None]
+    run: Round
+
+    def __call__(self) -> list[float]:
+        return self.run()
 
 
 class Driver(Protocol):
@@ -72,6 +94,8 @@ class Workload:
     operation_bytes: int | None = None
     # Whether Ballast must cost less server CPU than the peer.
     has_bar: bool = True
+    # The title of its table in the report, unless its data decides that.
+    table: str | None = None
 
 
 class Writer(Protocol):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from bench import report, topics
+from bench import compaction, report, topics
 from bench.results import BALLAST, Results, Sample, WarmUp, bars, has_passed, percentile
 
 LARGE = next(workload for workload in topics.WORKLOADS if workload.name == "produce-large-replicated")
@@ -37,6 +37,15 @@ def test_one_slow_failover_or_one_failure_fails_the_run():
 
 def test_figures_are_for_each_gigabyte_of_payload():
     assert report.figures(LARGE, rounds(3, 4, 5)) == ["500 MB/s", "1.00", "2.00", "4.00 s/GB", "50%", "0.500 s/GB"]
+
+
+def test_a_workload_with_a_table_of_its_own_is_listed_only_there():
+    workloads = [LARGE, compaction.COMPACT]
+    results = Results(workloads, [], {(workload.name, BALLAST): rounds(1) for workload in workloads})
+    tables = report.render(results, "").split("### ")
+    (table,) = (table for table in tables if compaction.COMPACT.title in table)
+    assert table.startswith(compaction.COMPACT.table)
+    assert LARGE.title not in table
 
 
 def test_percentiles_go_by_nearest_rank():
