@@ -5,9 +5,9 @@ import re
 
 import pytest
 from confluent_kafka import KafkaException, Producer
-from confluent_kafka.admin import AdminClient
 
 from harness import apps
+from harness.admin import Admin
 from harness.clients import committed_offsets, consume, partition_leaders, produce
 from harness.processes import CommandError, run
 from harness.waiting import wait_for
@@ -56,12 +56,12 @@ def test_topics(shared, tool):
     assert re.search(r"PartitionCount: 4\tReplicationFactor: 3\tConfigs: .*retention.ms=3600000", summary)
     assert [re.search(r"Partition: (\d)\tLeader: \d\tReplicas: \d,\d,\d\t", row)[1] for row in partitions] == [*"0123"]
     topics("--delete")
-    admin = AdminClient({"bootstrap.servers": shared.bootstrap})
-    wait_for("the topic to go", lambda: "from-the-tool" not in admin.list_topics(timeout=10).topics)
+    wait_for("the topic to go", lambda: "from-the-tool" not in Admin(shared.bootstrap).partitions())
 
 
-def test_configs(new_topic, tool):
-    topic = new_topic(config={"retention.ms": 3_600_000})
+def test_configs(shared, tool):
+    topic = "configured-by-the-tool"
+    Admin(shared.bootstrap).create(topic, config={"retention.ms": "3600000"})
 
     def configs(arguments):
         return dict(re.findall(r"^  (\S+?)=(\S*) sensitive=false", tool("ConfigCommand", arguments), re.MULTILINE))
@@ -160,5 +160,5 @@ def test_transactions(shared, new_topic, tool):
 
 
 def test_the_cluster_id(shared, tool):
-    cluster_id = AdminClient({"bootstrap.servers": shared.bootstrap}).list_topics(timeout=10).cluster_id
+    cluster_id = Admin(shared.bootstrap).client.list_topics(timeout=10).cluster_id
     assert tool("ClusterTool", "cluster-id") == f"Cluster ID: {cluster_id}\n"
