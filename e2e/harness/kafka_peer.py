@@ -11,6 +11,7 @@ from confluent_kafka import KafkaException
 from confluent_kafka.admin import AdminClient, NewTopic  # type: ignore[attr-defined]
 
 from harness import tools
+from harness.apps import properties
 from harness.peer import Peer
 from harness.processes import free_ports, run
 
@@ -82,7 +83,7 @@ class KafkaPeer(Peer):
         cluster_id = base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
         files = [self.folder / f"kafka-{node}.properties" for node in range(self.nodes)]
         for node, file in enumerate(files):
-            file.write_text("".join(f"{name}={value}\n" for name, value in self._properties(node).items()))
+            properties(file, self._properties(node))
             storage = ["kafka.tools.StorageTool", "format", f"--cluster-id={cluster_id}", "--config", str(file)]
             run(*java, "-XX:TieredStopAtLevel=1", *storage, seconds=180)
         for file in files:

@@ -91,11 +91,6 @@ def built(name: str, sources: Path, create: Callable[[Path], None]) -> Path:
     return _cached(name, tuple(file.read_text() for file in files), create)
 
 
-def kafka_clients_classpath() -> str:
-    """Kafka's Java producer and consumer."""
-    return maven("kafka-clients", f"org.apache.kafka:kafka-clients:{KAFKA_VERSION}")
-
-
 def kafka_applications_classpath() -> str:
     """Kafka's clients, Streams, Connect and command-line tools, with a logger."""
     parts = (f"org.apache.kafka:{name}:{KAFKA_VERSION}" for name in ("kafka-streams", "connect-runtime", "kafka-tools"))

@@ -1,9 +1,12 @@
 """A topic is deleted and made again under a live Java producer and consumer, so its leader epoch goes down."""
 
+from contextlib import closing
+
 import pytest
+from confluent_kafka import Consumer, TopicPartition
 
 from harness import apps, manifests
-from harness.clients import committed_offsets, partition_leaders
+from harness.clients import committed_offsets, partition_leaders, produce
 from harness.processes import run
 from harness.waiting import wait_for
 
@@ -57,3 +60,12 @@ def test_live_clients_recover(own, tmp_path, client):
         wait_for("the old commit to go", lambda: committed_offsets(own.bootstrap, "idle") == {})
         consumer.wait_for("a new commit", lambda: committed_offsets(own.bootstrap, "live") == {("orders", 0): 10})
         assert producer.finish() == 0, producer.log()
+
+
+def test_a_commit_from_a_deleted_topic_does_not_stall_the_next_consumer(shared, new_topic):
+    """A live consumer retries its commit until the name exists again. Above, that is a race."""
+    topic = group = new_topic()
+    produce(shared.bootstrap, topic, [{"key": "key", "value": "new"}])
+    with closing(Consumer({"bootstrap.servers": shared.bootstrap, "group.id": group})) as late:
+        late.commit(offsets=[TopicPartition(topic, 0, 60, leader_epoch=5)], asynchronous=False)
+    assert run(*apps.CLIENTS["java"](), shared.bootstrap, "consume", topic, group, "1") == "key:new\n"
