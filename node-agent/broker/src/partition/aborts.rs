@@ -48,10 +48,18 @@ pub(super) struct Aborts {
     searches: VecDeque<Search>,
 }
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Serialize, Deserialize)]
 struct Unlisted {
     offsets: Range<Offset>,
     longest: u64,
+}
+
+impl Unlisted {
+    fn widen(unlisted: Option<Self>, aborted: Aborted) -> Option<Self> {
+        let Self { offsets, longest } = unlisted.unwrap_or(Self { offsets: aborted.first..aborted.marker, longest: 0 });
+        let offsets = offsets.start.min(aborted.first)..offsets.end.max(aborted.marker);
+        Some(Self { offsets, longest: longest.max(aborted.length()) })
+    }
 }
 
 /// All unlisted aborts with a record in `offsets`, and perhaps some listed ones.
@@ -64,12 +72,8 @@ impl Aborts {
     pub(super) fn push(&mut self, aborted: Aborted) {
         if self.listed.len() == MAX_LISTED {
             self.listed[..MAX_LISTED / 2].sort_unstable_by_key(|aborted| (Reverse(aborted.length()), aborted.marker));
-            for gone in self.listed.drain(MAX_LISTED / 4..MAX_LISTED / 2) {
-                let Unlisted { offsets, longest } =
-                    self.unlisted.get_or_insert(Unlisted { offsets: gone.first..gone.marker, longest: 0 });
-                *offsets = offsets.start.min(gone.first)..offsets.end.max(gone.marker);
-                *longest = gone.length().max(*longest);
-            }
+            self.unlisted =
+                self.listed.drain(MAX_LISTED / 4..MAX_LISTED / 2).fold(self.unlisted.take(), Unlisted::widen);
             self.listed.sort_unstable_by_key(|aborted| aborted.marker);
             self.searches.clear();
         }
@@ -82,9 +86,10 @@ impl Aborts {
         self.searches.clear();
     }
 
-    /// `markers` are sorted.
+    /// Leaves it to the log to say whether these markers, which are sorted, still exist: their purge may yet fail.
     pub(super) fn purge(&mut self, markers: &[Offset]) {
-        self.listed.retain(|aborted| markers.binary_search(&aborted.marker).is_err());
+        let gone = self.listed.extract_if(.., |aborted| markers.binary_search(&aborted.marker).is_ok());
+        self.unlisted = gone.fold(self.unlisted.take(), Unlisted::widen);
         self.searches.clear();
     }
 

@@ -141,7 +141,7 @@ impl Partition {
         self.producers.settled().rests_on(header)
     }
 
-    /// Compaction is about to drop these markers, whose records are gone. A client that is told of an abort hides the
+    /// Compaction is about to drop these markers and their records. A client that is told of an abort hides the
     /// producer's records until it meets the marker, and a restart must not wait for one either.
     pub(crate) fn will_purge(&mut self, markers: &[Offset], log: &mut Log) -> io::Result<()> {
         self.aborts.purge(markers);

@@ -209,14 +209,14 @@ fn what_compaction_leaves_opens_no_transaction() {
 }
 
 #[test]
-fn an_abort_goes_with_its_marker_for_good() {
+fn an_abort_goes_with_its_marker_and_stays_if_the_purge_fails() {
     let mut replica = Replica::new();
-    for _ in 0..2 {
-        replica.write_in_transaction(7);
-        replica.end(7, false);
-    }
+    (0..2).for_each(|_| replica.write_header(-1, 0));
+    replica.partition.aborts.push(Aborted { producer_id: 7, first: Offset(0), marker: Offset(1) });
+    replica.write_in_transaction(7);
+    replica.end(7, false);
     replica.commit();
-    replica.partition.will_purge(&[Offset(1)], &mut replica.log).unwrap();
+    replica.partition.will_purge(&[Offset(1), Offset(3)], &mut replica.log).unwrap();
     assert_eq!(replica.aborted(0, 4), [(7, 2, 3)]);
     assert_eq!(replica.restart().aborted(0, 4), [(7, 2, 3)]);
 }

@@ -42,7 +42,7 @@ impl Ledger for Desk {
     const TOPIC: &'static str = TRANSACTIONS_TOPIC;
 
     fn replay(&mut self, entry: Entry<'_>) -> io::Result<()> {
-        let Entry::Record(_, record, _) = entry else { return Ok(()) };
+        let Entry::Record(.., record, _) = entry else { return Ok(()) };
         let id = envelope::open::<String>(FORMAT, record.key.unwrap_or_default()).map_err(io::Error::other)?;
         let transaction = record.value.map(|value| envelope::open(FORMAT, value)).transpose();
         self.coordinator.put(&id, transaction.map_err(io::Error::other)?);

@@ -1,6 +1,6 @@
 //! Produce, v3-13.
 //!
-//! Batches are stored as they came, and never recompressed. `acks=all` waits for the write quorum rather than for
+//! Batches are stored as they came, unless their topic names a codec. `acks=all` waits for the write quorum, not for
 //! every in-sync replica. Without a quorum, `acks=0` and `acks=1` are refused too.
 
 mod refusals;
