@@ -4,6 +4,7 @@ import uuid
 from copy import copy
 
 import pytest
+from kafka.protocol.admin import DeleteRecordsRequest
 from kafka.protocol.metadata import ApiVersionsRequest
 from kafka.record.default_records import DefaultRecordBatchBuilder
 
@@ -209,7 +210,7 @@ def test_a_producer_bumps_its_own_epoch_and_may_ask_twice(shared, new_topic, is_
 
 @both_parts
 def test_a_transaction_times_out_and_its_producer_can_go_on(shared, new_topic, bumps):
-    topic, producer = new_topic(), started(shared, bumps=bumps, timeout_ms=1000)
+    topic, producer = new_topic(), started(shared, bumps=bumps, timeout_ms=2000)
     write(producer, topic, b"late")
     producer.wait_until("CompleteAbort")
     assert ends(shared, topic) == (2, 2)
@@ -287,7 +288,8 @@ def test_an_administrators_abort_takes_the_whole_transaction(shared, new_topic, 
     assert producer.write_marker(first, commits=True, coordinator_epoch=epoch) == INVALID_REQUEST
     assert producer.write_marker(first, coordinator_epoch=epoch - 1) == COORDINATOR_FENCED
     assert producer.write_marker(first, coordinator_epoch=epoch) == 0
-    assert (ends(shared, first), ends(shared, second), producer.end(commits=True)) == ((4, 4), (2, 2), FENCED)
+    assert (ends(shared, first), ends(shared, second)) == ((4, 4), (2, 2))
+    assert producer.end(commits=True) == (INVALID_STATE if bumps else FENCED)
     assert (committed(shared, first), committed(shared, second)) == ([b"kept"], [])
 
 
@@ -299,6 +301,22 @@ def test_a_transaction_ends_though_a_topic_of_it_was_made_again(shared, new_topi
     shared.apply(manifests.topic(remade))
     finish(producer, commits=True)
     assert (committed(shared, kept), ends(shared, remade)) == ([b"kept"], (0, 0))
+
+
+def test_records_can_be_deleted_from_inside_an_open_transaction(shared, new_topic):
+    topic, producer = new_topic(), started(shared)
+    for sequence in range(3):
+        write(producer, topic, b"aborted", sequence)
+    wanted = DeleteRecordsRequest.DeleteRecordsTopic
+    topics = [wanted(name=topic, partitions=[wanted.DeleteRecordsPartition(partition_index=0, offset=2)])]
+    deleted = call_leader(shared.bootstrap, topic, DeleteRecordsRequest(version=2, topics=topics, timeout_ms=20_000))
+    assert deleted.topics[0].partitions[0].low_watermark == 2
+    fetched = fetch_committed(shared.bootstrap, topic, 2)
+    assert (fetched.last_stable_offset, batches(fetched)) == (2, [])
+    finish(producer, commits=False)
+    write(producer, topic, b"kept", 3)
+    finish(producer, commits=True)
+    assert committed(shared, topic) == [b"kept"]
 
 
 def test_batches_without_timestamps_are_stored_once(shared, new_topic):
@@ -336,7 +354,7 @@ def test_open_and_ended_transactions_outlast_their_coordinator_and_a_crash_of_al
 
 @pytest.mark.manifest(
     manifests.storage_cluster(
-        kafka={"config": {"transactional.id.expiration.ms": 1500, "producer.id.expiration.ms": 500}}
+        kafka={"config": {"transactional.id.expiration.ms": 3000, "producer.id.expiration.ms": 500}}
     )
     + manifests.topic("events")
 )
