@@ -1,5 +1,7 @@
 //! Runs one cluster's coordinator: the I/O between it, the page store and the agents. Both shells use it.
 
+mod publisher;
+
 use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
@@ -10,20 +12,17 @@ use ballast_control::messages::{Caller, Hello, ToAgent, ToOperator};
 use ballast_control::transport::{self, Connection, HEARTBEAT_INTERVAL};
 use ballast_control::{ClusterId, Moment, NodeId, ids};
 pub use ballast_plan::coordinator::Token;
-use ballast_plan::coordinator::{
-    Action, Coordinator, Observation, Patience, STEP_INTERVAL, Stop, StoreReply, StoreRequest,
-};
+use ballast_plan::coordinator::{Action, Coordinator, Observation, Patience, Stop, StoreReply, StoreRequest};
 use ballast_plan::{Declared, Reception, catalog_edits};
 use tokio::sync::{mpsc, watch};
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{sleep, timeout};
 use tracing::{Instrument, debug, error, info, info_span, warn};
 
+use self::publisher::Publisher;
+
 const REDIAL_DELAY: Duration = Duration::from_millis(50);
 const REFUSED_DELAY: Duration = Duration::from_secs(1);
-/// How long a state that is about to pass, such as agents yet to be heard, is kept out of status.
-const SETTLING_LIMIT: Duration = Duration::from_secs(2);
-const PUBLISH_INTERVAL: Duration = Duration::from_millis(50);
 const QUEUED_EVENTS: usize = 256;
 
 /// Where a catalog's pages are kept. Every call must end in bounded time.
@@ -64,7 +63,7 @@ impl Conductor {
             events,
             tasks: JoinSet::new(),
             dials: BTreeMap::new(),
-            publisher: Publisher { sender: publisher, changed_at: None, published_at: Moment(0) },
+            publisher: Publisher::new(publisher),
         };
         Self { declared, observations, task: tokio::spawn(shell.run(inbox, wishes).instrument(span)).abort_handle() }
     }
@@ -240,37 +239,6 @@ impl<S: PageStore> Shell<S> {
                 let task = async move { _ = events.send(Event::Store(ask(&*store, request).await)).await };
                 self.tasks.spawn(task.in_current_span());
             }
-        }
-    }
-}
-
-struct Publisher {
-    sender: watch::Sender<Arc<Observation>>,
-    /// Since when there may be something new to publish.
-    changed_at: Option<Moment>,
-    published_at: Moment,
-}
-
-impl Publisher {
-    fn pause(&self) -> Duration {
-        if self.changed_at.is_some() { PUBLISH_INTERVAL } else { STEP_INTERVAL }
-    }
-
-    fn publish(&mut self, coordinator: &Coordinator, now: Moment) {
-        let Some(changed_at) = self.changed_at else { return };
-        if now.since(self.published_at) < PUBLISH_INTERVAL || coordinator.intended().is_none() {
-            return;
-        }
-        self.published_at = now;
-        let observation = coordinator.observe();
-        let is_first = self.sender.borrow().catalog.cluster().is_none();
-        let is_settling = observation.nodes.values().any(|node| if node.up { !node.current } else { is_first });
-        if is_settling && now.since(changed_at) < SETTLING_LIMIT {
-            return;
-        }
-        self.changed_at = None;
-        if **self.sender.borrow() != observation {
-            self.sender.send_replace(Arc::new(observation));
         }
     }
 }

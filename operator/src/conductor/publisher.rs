@@ -1,0 +1,47 @@
+//! Decides when the shells see a new observation.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use ballast_control::Moment;
+use ballast_plan::coordinator::{Coordinator, Observation, STEP_INTERVAL};
+use tokio::sync::watch;
+
+/// How long a state that is about to pass, such as agents yet to be heard, is kept out of status.
+const SETTLING_LIMIT: Duration = Duration::from_secs(2);
+const PUBLISH_INTERVAL: Duration = Duration::from_millis(50);
+
+pub(super) struct Publisher {
+    pub(super) sender: watch::Sender<Arc<Observation>>,
+    /// Since when there may be something new to publish.
+    pub(super) changed_at: Option<Moment>,
+    published_at: Moment,
+}
+
+impl Publisher {
+    pub(super) fn new(sender: watch::Sender<Arc<Observation>>) -> Self {
+        Self { sender, changed_at: None, published_at: Moment(0) }
+    }
+
+    pub(super) fn pause(&self) -> Duration {
+        if self.changed_at.is_some() { PUBLISH_INTERVAL } else { STEP_INTERVAL }
+    }
+
+    pub(super) fn publish(&mut self, coordinator: &Coordinator, now: Moment) {
+        let Some(changed_at) = self.changed_at else { return };
+        if now.since(self.published_at) < PUBLISH_INTERVAL || coordinator.intended().is_none() {
+            return;
+        }
+        self.published_at = now;
+        let observation = coordinator.observe();
+        let is_first = self.sender.borrow().catalog.cluster().is_none();
+        let is_settling = observation.nodes.values().any(|node| if node.up { !node.current } else { is_first });
+        if is_settling && now.since(changed_at) < SETTLING_LIMIT {
+            return;
+        }
+        self.changed_at = None;
+        if **self.sender.borrow() != observation {
+            self.sender.send_replace(Arc::new(observation));
+        }
+    }
+}
