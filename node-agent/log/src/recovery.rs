@@ -131,7 +131,7 @@ impl Recovery<'_> {
     /// Takes in the Replicated appends that survived: in the active segment, then in those with the next ids.
     fn adopt_tail(&mut self, id: ReplicaId, content: &mut Content) -> Result<()> {
         // When they were written is not known, and now is the time that deletes nothing early.
-        let times = Times { opened: wall_clock(), newest: wall_clock() };
+        let times = Times { newest: wall_clock(), ..Times::starting(wall_clock()) };
         let successor = |content: &Content| Segment::new(content.next_segment, content.end(), times);
         let mut segment = content.active().cloned().unwrap_or_else(|| successor(content));
         loop {

@@ -47,24 +47,32 @@ impl Mark {
 pub struct Times {
     /// When this node wrote its first batch.
     pub opened: i64,
-    /// Its newest timestamp. One that was unset or in the future counts as the time at which this node wrote it.
+    /// The timestamp of its first batch, and the newest. One that was unset or in the future counts as the time at
+    /// which this node wrote it.
+    pub first: Option<i64>,
     pub newest: i64,
 }
 
 impl Times {
     pub(crate) fn starting(now: i64) -> Self {
-        Self { opened: now, newest: 0 }
+        Self { opened: now, first: None, newest: 0 }
     }
 
     pub(crate) fn note(&mut self, batch: &Header, now: i64) {
         if batch.record_count > 0 {
             let is_plausible = (0..now).contains(&batch.max_timestamp);
-            self.newest = self.newest.max(if is_plausible { batch.max_timestamp } else { now });
+            let time = if is_plausible { batch.max_timestamp } else { now };
+            *self = self.join(Self { opened: now, first: Some(time), newest: time });
         }
     }
 
-    pub(crate) fn join(self, other: Self) -> Self {
-        Self { opened: self.opened.min(other.opened), newest: self.newest.max(other.newest) }
+    /// How long it has been open, or how much time its timestamps span if that is more.
+    pub(crate) fn age(&self, now: i64) -> i64 {
+        (now - self.opened).max(self.newest - self.first.unwrap_or(self.newest))
+    }
+
+    pub(crate) fn join(self, later: Self) -> Self {
+        Self { opened: self.opened, first: self.first.or(later.first), newest: self.newest.max(later.newest) }
     }
 }
 

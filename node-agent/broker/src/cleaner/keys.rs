@@ -139,3 +139,36 @@ fn is_aborted(header: &Header, aborted: &[Aborted]) -> bool {
     let covers = |it: &Aborted| it.producer_id == header.producer_id && it.first < header.end_offset;
     header.attributes & TRANSACTIONAL != 0 && aborted.get(next).is_some_and(covers)
 }
+
+#[cfg(test)]
+mod tests {
+    use ballast_log::batch;
+
+    use super::*;
+    use crate::records::Builder;
+
+    fn filled(keys: impl Iterator<Item = Vec<u8>>, most_keys: usize) -> KeyMap {
+        let mut builder = Builder::default();
+        keys.for_each(|key| builder.push(&key, None));
+        let batch = builder.finish(0).unwrap();
+        let (header, batch) = batch::split(&batch).next().unwrap();
+        let mut map = KeyMap::new(header.base_offset..header.end_offset, most_keys);
+        map.add(&header, batch, &[]).unwrap();
+        map
+    }
+
+    #[test]
+    fn a_full_map_takes_known_keys_without_growing_and_ends_at_a_new_one() {
+        let most_keys = KeyMap::capacity(40_000);
+        let keys = (0..most_keys).chain(0..10).chain([most_keys, 0]).map(|number| number.to_string().into());
+        let map = filled(keys, most_keys);
+        assert_eq!((most_keys, map.newest.capacity(), map.range.end), (896, 896, Offset(906)));
+    }
+
+    #[test]
+    fn a_digest_depends_on_the_secret_and_on_every_byte() {
+        let [one, other] = [(); 2].map(|()| filled((0..100).map(|length| vec![0; length]), 100));
+        assert_eq!(one.newest.len(), 100);
+        assert!(one.newest.keys().all(|digest| !other.newest.contains_key(digest)));
+    }
+}

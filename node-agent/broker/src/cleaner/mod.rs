@@ -27,26 +27,23 @@ use crate::topics::{Topic, Topics};
 use crate::{Broker, wall_clock};
 
 /// The key map takes at most this share of the broker's memory.
-const KEY_MAP_SHARE: usize = 2;
-/// Catalogs come in bursts, and each costs a visit to every partition.
-const CATALOG_PAUSE: Duration = Duration::from_millis(100);
+const KEY_MAP_SHARE: usize = 4;
 const BACKOFF: &str = "log.cleaner.backoff.ms";
 
 pub(crate) async fn run(broker: Arc<Broker>) {
     tokio::join!(follow_settings(&broker), retain(&broker), compact(&broker));
 }
 
-async fn follow_settings(broker: &Arc<Broker>) {
+async fn follow_settings(broker: &Broker) {
     let mut catalogs = broker.host.catalog_changes();
     loop {
-        off_thread(broker, |broker, topics| {
+        // On this thread, so that a new partition has its limits before it has a leader.
+        if let Ok(topics) = broker.topics() {
             let now = wall_clock();
-            for (topic, group) in replicas(&broker.host, topics, |_| true) {
+            for (topic, group) in replicas(&broker.host, &topics, |_| true) {
                 bound_segments(group.lock().log(), &topic.settings, now);
             }
-        })
-        .await;
-        sleep(CATALOG_PAUSE).await;
+        }
         if catalogs.changed().await.is_err() {
             return;
         }

@@ -168,7 +168,8 @@ impl<'a> Pass<'a> {
             .live_in(next.offsets.clone())
             .is_some_and(|live| live.len() as u64 <= offsets / SMALL_SEGMENT_SHARE);
         // A segment expires with its newest record, which must not keep much older ones alive.
-        let is_near = self.settings.retention_ms.is_none_or(|ms| next.times.newest - first.times.opened <= ms / 4);
+        let span = first.times.first.map_or(0, |oldest| next.times.newest - oldest);
+        let is_near = self.settings.retention_ms.is_none_or(|ms| span <= ms / 4);
         rewrite.as_ref().map_or(first.size, Rewrite::size) < self.small_bytes
             && (next.size < self.small_bytes || shrinks)
             && is_near
@@ -176,16 +177,15 @@ impl<'a> Pass<'a> {
 
     fn swap(&self, rewrite: Rewrite, sieve: &mut Sieve) -> Result<(), Stop> {
         let (rewritten, purged) = (rewrite.finish()?, mem::take(&mut sieve.purged));
-        if let Some(below) = purged.below {
-            let mut locked = self.lock()?;
-            if locked.purge_limit() < below {
-                return Err(Stop::Overtaken);
-            }
-            let ticket = locked.will_purge(below);
-            drop(locked);
-            (self.durable)(ticket);
-        }
+        let announce = |locked: &mut Locked<'_>| match purged.below {
+            Some(below) if locked.purge_limit() < below => Err(Stop::Overtaken),
+            below => Ok(below.map(|below| locked.will_purge(below))),
+        };
+        let ticket = announce(&mut self.lock()?)?;
+        ticket.into_iter().for_each(self.durable);
         let mut locked = self.lock()?;
+        // A follower may have begun to copy meanwhile, and got records whose marker is about to go with them.
+        announce(&mut locked)?;
         let (partition, log) = locked.machine_and_log::<Partition>();
         if !purged.markers.is_empty() {
             partition.will_purge(&purged.markers, log)?;

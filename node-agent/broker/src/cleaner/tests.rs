@@ -28,7 +28,7 @@ pub(super) fn segments(times: &[i64]) -> impl Iterator<Item = Summary> + Clone {
     (0..).step_by(10).zip(times).map(|(base, &time)| Summary {
         offsets: Offset(base)..Offset(base + 10),
         size: 100,
-        times: Times { opened: time, newest: time },
+        times: Times { opened: time, first: Some(time), newest: time },
     })
 }
 

@@ -8,7 +8,8 @@ use kafka_protocol::ResponseError::{CorruptMessage, InvalidRecord, InvalidTimest
 
 use super::parse::Records;
 use super::{
-    CONTROL, Codec, LOG_APPEND_TIME, MAX_EXPANDED_BYTES, TOO_LARGE, TRANSACTIONAL, charge, elsewhere, inspect, repack,
+    CONTROL, Codec, DELETE_HORIZON, LOG_APPEND_TIME, MAX_EXPANDED_BYTES, TOO_LARGE, TRANSACTIONAL, charge, elsewhere,
+    inspect, repack,
 };
 use crate::error::Failure;
 use crate::settings::{Compression, Settings};
@@ -53,7 +54,7 @@ pub(crate) fn envelope(records: &[u8]) -> Result<Header, Failure> {
         Ok(header) if header.size == records.len() => Ok(header),
         Ok(_) => Err(Failure::new(InvalidRecord, "a partition takes one record batch a request")),
         Err(_) if records.is_empty() => Err(Failure::new(InvalidRecord, "the partition has no record batch")),
-        Err(error @ (BatchError::Magic(_) | BatchError::OffsetDelta(_))) => {
+        Err(error @ (BatchError::Truncated | BatchError::Magic(_) | BatchError::OffsetDelta(_))) => {
             Err(Failure::new(InvalidRecord, error.to_string()))
         }
         Err(error) => Err(Failure::new(CorruptMessage, error.to_string())),
@@ -84,12 +85,13 @@ pub(crate) async fn admit(
     if let Some(index) = survey.keyless.filter(|_| settings.compacts) {
         return Err(Failure::new(InvalidRecord, format!("record {index} has no key, which a compacted topic needs")));
     }
+    let attributes = header.attributes & !(LOG_APPEND_TIME | DELETE_HORIZON);
     let stamped = if settings.log_append_time {
-        (header.attributes | LOG_APPEND_TIME, now)
+        (attributes | LOG_APPEND_TIME, now)
     } else {
         check_times(survey, settings, now)?;
         // Some producers leave the max timestamp unset, and lookups by time rely on it.
-        (header.attributes, survey.latest)
+        (attributes, survey.latest)
     };
     if stamped != (header.attributes, header.max_timestamp) {
         (header.attributes, header.max_timestamp) = stamped;
@@ -132,8 +134,6 @@ fn check_header(header: &Header) -> Result<(), Failure> {
         (InvalidRecord, "clients may not write control batches")
     } else if header.attributes & TRANSACTIONAL != 0 && header.producer_id < 0 {
         (InvalidRecord, "a transactional batch needs a producer id")
-    } else if header.attributes & LOG_APPEND_TIME != 0 {
-        (InvalidTimestamp, "producers may not set the timestamp type LogAppendTime")
     } else if header.base_offset.0 != 0 {
         (InvalidRecord, "a producer's batch must have the base offset 0")
     } else if u64::try_from(header.record_count) != Ok(header.end_offset.0) {
@@ -179,8 +179,11 @@ mod tests {
     #[tokio::test]
     async fn the_max_timestamp_comes_from_the_records_or_the_broker() {
         for packing in PACKINGS {
-            let batch = samples::batch(packing, &[5, 9, 7], 10);
-            assert_eq!(admitted(batch.clone(), &[]).await.unwrap().max_timestamp, 9);
+            let mut batch = samples::batch(packing, &[5, 9, 7], 10);
+            let codec = batch[22];
+            patch(&mut batch, 22, &[codec | (LOG_APPEND_TIME | DELETE_HORIZON) as u8]);
+            let created = admitted(batch.clone(), &[]).await.unwrap();
+            assert_eq!((created.max_timestamp, created.attributes), (9, codec.into()));
             let stamped = admitted(batch, &[("message.timestamp.type", "LogAppendTime")]).await.unwrap();
             assert_eq!((stamped.max_timestamp, stamped.attributes & LOG_APPEND_TIME), (NOW, LOG_APPEND_TIME));
         }
@@ -231,7 +234,7 @@ mod tests {
         type Flaw = fn(&mut BytesMut);
         let flaws: [(&str, Flaw, ResponseError); 10] = [
             ("empty", |batch| batch.clear(), InvalidRecord),
-            ("cut short", |batch| batch.truncate(70), CorruptMessage),
+            ("cut short", |batch| batch.truncate(70), InvalidRecord),
             ("two batches", |batch| batch.extend_from_slice(&batch.clone()), InvalidRecord),
             ("old format", |batch| batch[16] = 1, InvalidRecord),
             ("flipped bit", |batch| batch[70] ^= 1, CorruptMessage),

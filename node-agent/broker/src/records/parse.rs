@@ -164,7 +164,8 @@ impl<'a> Records<'a> {
         if let Some(source) = &mut self.source {
             (self.passed, self.at) = (self.passed + self.window.len(), 0);
             let window = self.window.to_mut();
-            window.resize(BUFFER_BYTES, 0);
+            // Clearing a full window would cost a small batch more than parsing it.
+            window.resize(self.passed.clamp(BUFFER_BYTES / 16, BUFFER_BYTES), 0);
             let length = source.read(window)?;
             window.truncate(length);
             if length > 0 {

@@ -8,7 +8,8 @@ use crate::segment::{Segment, Summary};
 use crate::state::{Cleaned, Edit};
 
 impl Log {
-    /// From now on, an append starts a new segment rather than take one past this size, or go to one of this age.
+    /// From now on, an append starts a new segment rather than take one past this size, or to this age. Age counts
+    /// both by the clock and by the span of timestamps.
     pub fn limit_segments(&mut self, bytes: u64, milliseconds: i64) {
         self.limits = (bytes.min(self.disk.shared.options.segment_bytes), milliseconds);
     }

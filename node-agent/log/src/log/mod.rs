@@ -95,7 +95,7 @@ impl Log {
     pub fn append(&mut self, batches: Bytes, durability: Durability) -> Result<Option<Ticket>> {
         self.writable()?;
         let now = wall_clock();
-        let mut extent = self.next_extent(batches.len(), now);
+        let mut extent = self.next_extent(&batches, now);
         self.check_batches(extent.tip, &batches)?;
         let key = SegmentKey::appended(self.replica, extent.segment);
         let shared = &self.disk.shared;
@@ -128,15 +128,16 @@ impl Log {
         Ok(Some(self.disk.shared.append(key, extent, batches)))
     }
 
-    /// The segment that takes `length` more bytes, as it is now.
-    fn next_extent(&self, length: usize, now: i64) -> Extent {
+    /// The segment that takes `batches`, as it is now.
+    fn next_extent(&self, batches: &[u8], now: i64) -> Extent {
         let (bytes, age) = self.limits;
-        match self.active() {
-            Some(active) if active.size() + length as u64 <= bytes && now - active.times.opened < age => {
-                active.extent()
-            }
-            _ => Segment::new(self.content.next_segment, self.end(), Times::starting(now)).extent(),
-        }
+        let has_room = |active: &&Segment| {
+            let mut times = active.times;
+            batch::split(batches).take(1).for_each(|(header, _)| times.note(&header, now));
+            active.size() + batches.len() as u64 <= bytes && times.age(now) < age
+        };
+        let fresh = || Segment::new(self.content.next_segment, self.end(), Times::starting(now)).extent();
+        self.active().filter(has_room).map_or_else(fresh, Segment::extent)
     }
 
     fn active(&self) -> Option<&Segment> {

@@ -139,6 +139,10 @@ fn segments_close_at_the_logs_own_size_and_age() {
         log.limit_segments(bytes, age);
         (0..4).for_each(|_| put(&disk, &mut log, b"a", OnDisk));
     }
-    assert_eq!(log.segments().map(|segment| segment.offsets.end.0).collect::<Vec<_>>(), [3, 4, 5, 6, 7, 8]);
+    log.limit_segments(u64::MAX, 3_600_000);
+    for timestamp in [3_599_999, 3_600_000, 0] {
+        log.append(batch_of(log.end(), 1, timestamp, b""), OnDisk).unwrap();
+    }
+    assert_eq!(log.segments().map(|segment| segment.offsets.end.0).collect::<Vec<_>>(), [3, 4, 5, 6, 7, 9, 11]);
     assert_eq!(log.segment_bytes(), 64 << 20);
 }
