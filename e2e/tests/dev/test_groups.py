@@ -1,5 +1,6 @@
 """librdkafka's consumers share a topic in a group, under each protocol and through faults."""
 
+import json
 import uuid
 from contextlib import ExitStack, closing
 
@@ -7,8 +8,9 @@ import pytest
 from confluent_kafka import OFFSET_INVALID, Consumer, ConsumerGroupType, TopicPartition
 from confluent_kafka.admin import AdminClient
 
-from harness import manifests
+from harness import manifests, tools
 from harness.clients import produce
+from harness.processes import run
 from harness.waiting import wait_for
 
 CLASSIC = {"heartbeat.interval.ms": 100, "session.timeout.ms": 20_000}
@@ -228,3 +230,24 @@ def test_a_topic_that_is_made_again_has_no_old_commits(shared, new_topic, protoc
         assert group.committed(2) == [OFFSET_INVALID] * 2
         group.settle(2)
         group.deliver("new", 2)
+
+
+@pytest.mark.slow
+@pytest.mark.manifest(OWN)
+def test_kafkas_formatter_reads_the_offset_records_and_skips_the_rest(own):
+    with Group(own, "events") as group:
+        for step, protocol in enumerate(["eager", "consumer"]):
+            member = group.join(protocol)
+            group.settle(6)
+            group.deliver(step, 6)
+            member.close()
+    java = [tools.program("java", "default-jre-headless"), "-XX:TieredStopAtLevel=1", "-cp", tools.kafka_classpath()]
+    package = "org.apache.kafka.tools.consumer"
+    options = ["--bootstrap-server", own.bootstrap, "--topic", "__consumer_offsets", "--from-beginning"]
+    options += ["--timeout-ms", "10000", "--formatter", f"{package}.OffsetsMessageFormatter"]
+    printed, records = run(*java, f"{package}.ConsoleConsumer", *options).strip(), []
+    while printed:
+        record, end = json.JSONDecoder().raw_decode(printed)
+        key, value, printed = record["key"]["data"], record["value"]["data"], printed[end:].strip()
+        records.append((key["group"], key["topic"], key["partition"], value["offset"]))
+    assert sorted(records) == [(group.name, "events", at, offset) for at in range(6) for offset in (1, 2)]

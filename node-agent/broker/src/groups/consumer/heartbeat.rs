@@ -69,7 +69,7 @@ impl Consumer {
                 (id.clone(), Some(id))
             }
         };
-        if let Some(member) = self.updated(request, origin, &id, earlier.as_ref(), step)? {
+        if let Some(member) = self.updated(request, origin, &id, earlier.as_ref())? {
             self.enrol(&id, member, earlier.as_ref(), step)?;
         }
         let has_changed = self.reconcile(&id, owned.as_ref(), step);
@@ -103,12 +103,11 @@ impl Consumer {
 
     /// The member as the request describes it, unless that is as it was.
     fn updated(
-        &mut self,
+        &self,
         request: &Request,
         origin: Origin<'_>,
         id: &Name,
         earlier: Option<&Name>,
-        step: &Step<'_>,
     ) -> Result<Option<Member>, Failure> {
         let known = earlier.filter(|_| request.member_epoch != JOINING).map(|id| &self.members[id]);
         let tells_nothing = request.rebalance_timeout_ms == UNCHANGED
@@ -125,7 +124,7 @@ impl Consumer {
         }
         if let Some(pattern) = &request.subscribed_topic_regex {
             subscription.pattern = Name::from(&**pattern);
-            self.resolver.matches(&subscription.pattern, step.world)?;
+            self.resolver.check(pattern)?;
         }
         subscription.assignor =
             request.server_assignor.as_deref().map(Assignor::named).transpose()?.or(subscription.assignor);

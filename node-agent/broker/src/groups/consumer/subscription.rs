@@ -58,7 +58,12 @@ impl Resolver {
         self.matches.iter().map(|(pattern, topics)| pattern.len() + size_of_val(&**topics)).sum()
     }
 
-    pub(super) fn matches(&mut self, pattern: &Name, world: &World) -> Result<&[Extent], Failure> {
+    /// Remembers nothing, since the member may yet be refused.
+    pub(super) fn check(&self, pattern: &str) -> Result<(), Failure> {
+        if pattern.is_empty() || self.matches.contains_key(pattern) { Ok(()) } else { compile(pattern).map(drop) }
+    }
+
+    fn matches(&mut self, pattern: &Name, world: &World) -> Result<&[Extent], Failure> {
         if std::mem::replace(&mut self.shape, world.shape) != world.shape {
             self.matches.clear();
         }
