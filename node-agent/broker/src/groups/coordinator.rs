@@ -106,8 +106,8 @@ impl Coordinator {
     }
 
     pub(super) fn replay(&mut self, entry: Entry<'_>) -> io::Result<()> {
-        let (record, producer) = match entry {
-            Entry::Record(_, record, producer) => (record, producer),
+        let (at, record, producer) = match entry {
+            Entry::Record(at, record, producer) => (at, record, producer),
             Entry::Marker { producer_id, commits } => {
                 for name in self.open.remove(&producer_id).unwrap_or_default() {
                     if let Some(held) = self.groups.get_mut(&name) {
@@ -118,7 +118,7 @@ impl Coordinator {
                 return Ok(());
             }
         };
-        let unknown = || io::Error::other("a group's record has a format that this build does not know");
+        let unknown = || io::Error::other(format!("the group record at offset {at} has a format that is unknown"));
         let (name, key) = record.key.and_then(Key::decode).ok_or_else(unknown)?;
         match (key, record.value) {
             (Key::Offset(topic, partition), Some(value)) => {

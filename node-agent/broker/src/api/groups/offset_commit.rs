@@ -10,6 +10,7 @@ use crate::api::Asked;
 use crate::connection::Output;
 use crate::error::Hangup;
 use crate::groups::{Caller, Committed, Committer, Desk, Group, Step};
+use crate::leaders::Leaders;
 use crate::topics::{Topic, TopicKey, Topics};
 
 /// Each record repeats the names of the group and the topic, so a small request could make a huge batch.
@@ -25,6 +26,7 @@ pub(super) async fn answer(Asked { broker, call, body, .. }: Asked<'_>) -> Resul
             wishes.add(&known, (&key, wish.partition_index), position, &wish.committed_metadata);
         }
     }
+    wishes.forget_future_epochs(&broker.leaders);
     let committer = Committer {
         caller: Caller::new(&request.member_id, &request.group_instance_id),
         epoch: request.generation_id_or_member_epoch,
@@ -71,6 +73,17 @@ impl<'a> Wishes<'a> {
     ) {
         let found = known.partition(topic, index);
         self.0.push(found.map(|(topic, partition)| Wish { topic, partition, offset, leader_epoch, metadata }));
+    }
+
+    /// A consumer may commit its place in a deleted topic to the new one of that name. Java would read that epoch back
+    /// and ignore every leader with a lower one, for good. Without an epoch it finds the offset out of range.
+    pub(super) fn forget_future_epochs(&mut self, leaders: &Leaders) {
+        for wish in self.0.iter_mut().flatten().filter(|wish| wish.leader_epoch > 0) {
+            let known = leaders.of(wish.partition).map_or_else(|vacancy| vacancy.epoch, |leader| leader.kafka_epoch);
+            if wish.leader_epoch > known {
+                wish.leader_epoch = -1;
+            }
+        }
     }
 
     pub(super) fn check_size(&self, group: &str) -> Result<(), ResponseError> {

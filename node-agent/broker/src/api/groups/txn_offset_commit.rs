@@ -26,6 +26,7 @@ pub(super) async fn answer(Asked { broker, call, body, .. }: Asked<'_>) -> Resul
             wishes.add(&known, (&key, wish.partition_index), position, &wish.committed_metadata);
         }
     }
+    wishes.forget_future_epochs(&broker.leaders);
     let writer = Writer {
         transactional_id: &request.transactional_id,
         producer_id: request.producer_id.0,

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use ballast_control::GroupId as Partition;
-use kafka_protocol::ResponseError::{FencedMemberEpoch, InvalidRequest, UnreleasedInstanceId};
+use kafka_protocol::ResponseError::{FencedMemberEpoch, InvalidRequest, UnknownMemberId, UnreleasedInstanceId};
 use kafka_protocol::messages::consumer_group_heartbeat_response::{Assignment, TopicPartitions};
 use kafka_protocol::messages::{ConsumerGroupHeartbeatRequest as Request, ConsumerGroupHeartbeatResponse as Response};
 
@@ -74,10 +74,14 @@ impl Consumer {
         }
         let has_changed = self.reconcile(&id, owned.as_ref(), step);
 
-        // After an error or a lost reply, a client sends every field.
-        let member = &self.members[&id];
+        // The assignment is repeated until it is confirmed, since librdkafka does not ask again after a lost reply.
+        let member = self.members.get_mut(&id).ok_or(UnknownMemberId)?;
+        member.has_confirmed = match &owned {
+            Some(owned) => owned.iter().eq(member.assigned.keys()),
+            None => member.has_confirmed && !has_changed,
+        };
         let is_full = request.rebalance_timeout_ms != UNCHANGED && owned.is_some();
-        let assignment = (has_changed || is_full || request.member_epoch != member.epoch).then(|| {
+        let assignment = (has_changed || is_full || !member.has_confirmed).then(|| {
             let topics = by_topic(member.assigned.keys().copied(), step.world).into_iter();
             let topics = topics
                 .map(|(topic, indexes)| TopicPartitions::default().with_topic_id(topic.id).with_partitions(indexes));
@@ -159,7 +163,7 @@ impl Consumer {
 
 /// The epoch before is taken from a member that missed the reply with the new one, and has released what it had to.
 fn check_epoch(member: &Member, epoch: i32, owned: Option<&BTreeSet<Partition>>) -> Result<(), Failure> {
-    let has_released = || owned.is_some_and(|owned| owned.iter().all(|held| member.assigned.contains_key(held)));
+    let has_released = || owned.is_none_or(|owned| owned.iter().all(|held| member.assigned.contains_key(held)));
     let missed_reply = || epoch == member.previous_epoch && epoch < member.epoch && has_released();
     if member.classic.is_none() && (epoch == member.epoch || missed_reply()) {
         return Ok(());

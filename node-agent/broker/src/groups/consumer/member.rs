@@ -41,6 +41,9 @@ pub(in crate::groups) struct Member {
     /// By when it must release partitions, or in the classic protocol join or sync.
     #[serde(skip)]
     pub(super) due: Option<Moment>,
+    /// Whether it has said that it owns exactly what it is assigned.
+    #[serde(skip)]
+    pub(super) has_confirmed: bool,
 }
 
 impl Member {
@@ -63,6 +66,7 @@ impl Member {
             revoking: BTreeMap::new(),
             expires: Moment(0),
             due: None,
+            has_confirmed: false,
         }
     }
 

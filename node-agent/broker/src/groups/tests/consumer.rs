@@ -58,7 +58,8 @@ impl Client {
             .with_topic_partitions((sends_all || self.owned == self.told).then(|| owned.collect()));
         check_heartbeat(&request, 1).unwrap();
         let reply = bench.with(|group, step| group.consumer_heartbeat(&request, ORIGIN, step));
-        self.sends_all = !hears;
+        // Java then sends every field, and librdkafka only those that it has changed.
+        self.sends_all = !hears && (sends_all || bench.random.bool());
         let (true, reply) = (hears, reply?) else { return Ok(()) };
         self.epoch = reply.member_epoch;
         if let Some(assignment) = reply.assignment {
@@ -195,6 +196,17 @@ fn a_member_that_does_not_release_in_time_is_removed() {
     });
     settle(&mut bench, &mut others);
     assert_eq!((refusal, loads(&others)), (Some(UnknownMemberId.into()), vec![8]));
+}
+
+#[test]
+fn a_revocation_is_repeated_to_a_member_that_missed_it() {
+    let (mut bench, mut clients) = (Bench::new(0), vec![Client::new(2), Client::new(3)]);
+    settle(&mut bench, &mut clients[..1]);
+    clients[1].act(&mut bench, true);
+    clients[0].act(&mut bench, false);
+    clients[0].sends_all = false;
+    settle(&mut bench, &mut clients);
+    assert_eq!(loads(&clients), [4, 4]);
 }
 
 #[test]
