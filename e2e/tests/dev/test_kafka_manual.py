@@ -22,6 +22,7 @@ def test_the_table_has_exactly_the_advertised_versions(shared):
 
 
 def test_every_topic_setting_is_listed(shared, new_topic):
-    settings = Admin(shared.bootstrap).settings(new_topic())
+    with Admin(shared.bootstrap) as admin:
+        settings = admin.describe(new_topic())
     assert len(settings) > 30
     assert [name for name in settings if f"`{name}`" not in MANUAL] == []
