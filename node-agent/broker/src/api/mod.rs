@@ -16,7 +16,6 @@ mod produce;
 mod samples;
 mod transactions;
 
-use std::future::ready;
 use std::net::IpAddr;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
@@ -56,7 +55,7 @@ static DATA: &[Api] = &[
     Api::new(ApiKey::ListOffsets, 1..=11, |asked| Box::pin(list_offsets::answer(asked))),
     Api::new(ApiKey::Metadata, 0..=13, |asked| Box::pin(metadata::answer(asked))),
     Api::new(ApiKey::FindCoordinator, 0..=6, |asked| Box::pin(find_coordinator::answer(asked))),
-    Api::new(ApiKey::ApiVersions, 0..=4, |asked| Box::pin(ready(api_versions::answer(asked.call, asked.body)))),
+    Api::new(ApiKey::ApiVersions, 0..=5, |asked| Box::pin(api_versions::answer(asked))),
     Api::new(ApiKey::OffsetForLeaderEpoch, 2..=4, |asked| Box::pin(offset_for_leader_epoch::answer(asked))),
 ];
 
