@@ -150,7 +150,7 @@ impl Appender<'_> {
         };
         Ok(Appended {
             base: offsets.start,
-            log_start: locked.log().start(),
+            log_start: locked.floor(),
             append_time: if topic.settings.log_append_time { max_timestamp } else { -1 },
             commit: (self.acks == ACKS_ALL).then(|| locked.committed(offsets.end)),
         })
