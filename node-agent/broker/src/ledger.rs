@@ -207,7 +207,7 @@ impl<L: Ledger> Seat<L> {
         let result = act(Turn { state: &mut view.state, batch: &mut batch, locked: &mut locked });
         if let Some(batch) = batch.finish(wall_clock()) {
             match locked.append(batch) {
-                Ok(offsets) => view.end = offsets.end,
+                Ok(offsets) => view.advance(offsets.end, &mut locked),
                 Err(refusal) => {
                     // The view is ahead of the log now.
                     *held = None;
@@ -259,9 +259,16 @@ impl<L: Ledger> View<L> {
         if from < end {
             let batches = locked.log().read(from, end, READ_BYTES);
             let replayed = batches.and_then(|batches| replay(&batches, |entry| self.state.replay(entry)));
-            self.end = self.end.max(replayed.map_err(|error| unreadable(locked, id, from, error))?);
+            let read_to = replayed.map_err(|error| unreadable(locked, id, from, error))?;
+            self.advance(read_to, locked);
         }
         Ok(self.end >= end)
+    }
+
+    /// What the view holds may be undone by a later tombstone or marker, so those must stay until it has read them.
+    fn advance(&mut self, to: Offset, locked: &mut Locked<'_>) {
+        self.end = self.end.max(to);
+        locked.spare_from(self.end);
     }
 }
 

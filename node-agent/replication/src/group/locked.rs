@@ -76,6 +76,12 @@ impl Locked<'_> {
         self.drive(|replica, io| replica.will_purge(below, io))
     }
 
+    /// Keeps the tombstones and markers from `offset` on, until the next call or the end of this leader's term. A reader
+    /// that replays the log in steps would otherwise keep a value whose tombstone went between two of them.
+    pub fn spare_from(&mut self, offset: Offset) {
+        self.inner.replica.spare_from(offset);
+    }
+
     /// The leader's Kafka epoch, while this is a sound follower that may serve reads up to [`Self::commit`].
     pub fn following(&self) -> Option<i32> {
         self.inner.replica.following()

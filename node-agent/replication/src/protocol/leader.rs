@@ -32,6 +32,8 @@ pub(super) struct Leader {
     /// The last round of confirmation that was sent, and the last that a read waits for.
     round: u64,
     wanted_round: u64,
+    /// How far a reader on this node has replayed the log.
+    pub(super) replayed: Option<Offset>,
 }
 
 impl Leader {
@@ -53,6 +55,7 @@ impl Leader {
             pause: None,
             round: 0,
             wanted_round: 0,
+            replayed: None,
         };
         leader.choose_followers(state, io);
         leader
@@ -243,7 +246,8 @@ impl Leader {
     }
 
     pub(super) fn purge_limit(&self, state: &State) -> Offset {
-        self.followers.iter().filter_map(|follower| follower.purge_limit(state)).fold(state.commit, Offset::min)
+        let copied = self.followers.iter().filter_map(|follower| follower.purge_limit(state));
+        copied.chain(self.replayed).fold(state.commit, Offset::min)
     }
 
     pub(super) fn in_sync(&self, leadership: &Leadership) -> impl Iterator<Item = NodeId> {

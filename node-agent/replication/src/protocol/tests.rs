@@ -11,9 +11,10 @@ use super::{AppendFailed, Confirmation, Damaged, Io, Message, Replica, Stored, T
 
 const EPOCH: Epoch = Epoch { generation: Generation(1), counter: 1 };
 
-/// Empty logs, on nodes that all reach each other.
+/// Nodes that all reach each other. They share `end`, so only a group of one may append.
 #[derive(Default)]
 struct World {
+    end: Offset,
     now: Moment,
     sender: NodeId,
     messages: VecDeque<(NodeId, NodeId, Message)>,
@@ -29,15 +30,16 @@ impl Io for World {
     }
 
     fn end(&self) -> Offset {
-        Offset(0)
+        self.end
     }
 
     fn store(&mut self, _: &Stored) -> Ticket {
         Ticket(1)
     }
 
-    fn append(&mut self, _: Bytes) -> Result<Option<Ticket>, AppendFailed> {
-        Err(AppendFailed)
+    fn append(&mut self, entries: Bytes) -> Result<Option<Ticket>, AppendFailed> {
+        self.end = self.end + entries.len() as u64;
+        Ok(None)
     }
 
     fn read(&mut self, _: Offset) -> Result<(Bytes, Offset), Damaged> {
@@ -175,4 +177,18 @@ fn a_leader_that_is_being_moved_finds_a_replica_that_was_created_late() {
     }
     let report = group.replicas[&NodeId(1)].report(&group.world).unwrap();
     assert_eq!(report.standing, Standing::Following { leader: NodeId(0) });
+}
+
+#[test]
+fn a_reader_holds_purging_back_until_it_moves_on_or_its_term_ends() {
+    let mut group = Group::with_voters(1);
+    group.drive(0, |leader, io| leader.append(Bytes::from_static(&[0; 9]), io)).unwrap();
+    for (replayed, limit) in [(4, 4), (12, 9), (0, 0)] {
+        group.drive(0, |leader, _| leader.spare_from(Offset(replayed)));
+        assert_eq!(group.replicas[&NodeId(0)].purge_limit(), Offset(limit));
+    }
+    let (epoch, rank) = (Epoch { counter: 2, ..EPOCH }, Rank { synced: EPOCH, end: Offset(9) });
+    group.obey(Command::Fence { epoch });
+    group.obey(Command::Appoint { epoch, rank, floor: Offset(0), kafka_epoch: 1, quorum: quorum(1) });
+    assert_eq!(group.replicas[&NodeId(0)].purge_limit(), Offset(9));
 }

@@ -166,6 +166,13 @@ impl Replica {
         self.state.raise_horizon(below.min(self.state.commit), io)
     }
 
+    /// For the rest of this term, or until the next call, a leader purges nothing from `offset` on.
+    pub fn spare_from(&mut self, offset: Offset) {
+        if let Role::Leading(leader) = &mut self.role {
+            leader.replayed = Some(offset);
+        }
+    }
+
     /// A consumer waits here, so a follower asks to hear of the next commit at once.
     pub fn await_commit(&mut self, io: &mut impl Io) {
         if let Role::Following(follower) = &mut self.role {
