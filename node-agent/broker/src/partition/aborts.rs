@@ -14,6 +14,7 @@ use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
 use super::write::{Effect, Write};
+use crate::records::CONTROL;
 
 /// Past this, the newer half stays, and the longer half of the rest.
 const MAX_LISTED: usize = 1024;
@@ -43,6 +44,8 @@ pub(super) struct Aborts {
     /// By marker.
     listed: Vec<Aborted>,
     unlisted: Option<Unlisted>,
+    /// The markers of listed aborts that compaction set out to drop. Only the log knows whether it got that far.
+    doubted: Vec<Offset>,
     /// The last that were used, at the back.
     #[serde(skip)]
     searches: VecDeque<Search>,
@@ -86,11 +89,23 @@ impl Aborts {
         self.searches.clear();
     }
 
-    /// Leaves it to the log to say whether these markers, which are sorted, still exist: their purge may yet fail.
-    pub(super) fn purge(&mut self, markers: &[Offset]) {
-        let gone = self.listed.extract_if(.., |aborted| markers.binary_search(&aborted.marker).is_ok());
-        self.unlisted = gone.fold(self.unlisted.take(), Unlisted::widen);
+    /// `markers` are sorted. Their purge may yet fail, so the next question looks them up in the log.
+    pub(super) fn will_purge(&mut self, markers: &[Offset], log: &mut Log) -> io::Result<()> {
+        self.forget_purged(log)?;
+        let listed = self.listed.iter().map(|aborted| aborted.marker);
+        self.doubted.extend(listed.filter(|marker| markers.binary_search(marker).is_ok()));
         self.searches.clear();
+        Ok(())
+    }
+
+    fn forget_purged(&mut self, log: &mut Log) -> io::Result<()> {
+        while let Some(&marker) = self.doubted.last() {
+            if log.seek(marker..marker + 1, i64::MIN, |header| header.attributes & CONTROL != 0)?.is_none() {
+                self.listed.retain(|aborted| aborted.marker != marker);
+            }
+            self.doubted.pop();
+        }
+        Ok(())
     }
 
     pub(super) fn overlapping(
@@ -99,6 +114,7 @@ impl Aborts {
         commit: Offset,
         log: &mut Log,
     ) -> io::Result<Vec<Aborted>> {
+        self.forget_purged(log)?;
         let range = range.start.max(log.start())..range.end;
         let later = &self.listed[self.listed.partition_point(|aborted| aborted.marker < range.start)..];
         let mut all: Vec<_> = later.iter().filter(|aborted| aborted.overlaps(&range)).copied().collect();

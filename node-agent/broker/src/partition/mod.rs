@@ -141,10 +141,10 @@ impl Partition {
         self.producers.settled().rests_on(header)
     }
 
-    /// Compaction is about to drop these markers and their records. A client that is told of an abort hides the
-    /// producer's records until it meets the marker, and a restart must not wait for one either.
+    /// Compaction is about to drop these markers and their records, under the same hold of the lock. A client that is
+    /// told of an abort hides the producer's records until it meets the marker, and a restart must not wait for one.
     pub(crate) fn will_purge(&mut self, markers: &[Offset], log: &mut Log) -> io::Result<()> {
-        self.aborts.purge(markers);
+        self.aborts.will_purge(markers, log)?;
         self.store_checkpoint(log)
     }
 }

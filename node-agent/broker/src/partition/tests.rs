@@ -222,6 +222,18 @@ fn an_abort_goes_with_its_marker_and_stays_if_the_purge_fails() {
 }
 
 #[test]
+fn a_purged_abort_leaves_no_stretch_of_the_log_to_search() {
+    let mut replica = Replica::new();
+    (0..3).for_each(|_| replica.write_header(-1, 0));
+    replica.commit();
+    replica.partition.aborts.push(Aborted { producer_id: 7, first: Offset(0), marker: Offset(2) });
+    replica.partition.will_purge(&[Offset(2)], &mut replica.log).unwrap();
+    let mut replica = replica.restart();
+    assert_eq!(replica.aborted(0, 3), []);
+    assert_eq!(envelope::seal(FORMAT, &replica.partition.aborts), envelope::seal(FORMAT, &Aborts::default()));
+}
+
+#[test]
 fn every_abort_is_found_though_few_are_held() {
     let (mut replica, mut random) = (Replica::new(), fastrand::Rng::with_seed(5));
     let (mut open, mut expected) = (vec![Vec::new(); 6], Vec::new());
