@@ -162,7 +162,10 @@ impl Machine for Partition {
         if (log.start()..=log.end()).contains(&self.settled_at) {
             self.producers.truncate(log.end());
         } else {
+            // What is left of the committed part stays committed, and no rise of the commit offset will say so.
+            let committed = self.settled_at.min(log.end());
             *self = Self::load(self.id, log)?;
+            self.settle(committed);
         }
         Ok(())
     }

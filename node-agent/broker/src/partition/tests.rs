@@ -168,8 +168,7 @@ fn the_stable_offset_waits_for_the_markers_commit_and_a_cut_takes_the_marker_bac
     replica.commit();
     assert_eq!((replica.stable(), replica.aborted(0, 3)), (3, vec![(7, 1, 2)]));
     replica.cut(2);
-    replica.commit();
-    assert_eq!((replica.stable(), replica.aborted(0, 3)), (1, vec![]));
+    assert_eq!((replica.stable(), replica.aborted(0, 3)), (1, vec![]), "with no further commit");
 }
 
 #[test]
