@@ -275,6 +275,34 @@ def test_a_long_absent_replica_brings_nothing_back(own):
         assert found == [(b"kept", b"v"), (b"later", b"v"), (b"nudge", b"v")]
 
 
+@pytest.mark.slow
+@cluster_with({**PURGING, "segment.ms": 20})
+def test_kills_amid_passes_leave_every_replica_with_the_committed_table(own):
+    rng, table = random.Random(3), {}
+    producer = transactional(own.bootstrap, "table")
+    for node in (0, 1, 2) * 2:
+        for step in range(30):
+            pairs = [(b"%d" % rng.randrange(150), rng.choice([None, rng.randbytes(9)])) for _ in range(10)]
+            producer.begin_transaction()
+            for key, value in pairs:
+                producer.produce("table", key=key, value=value)
+            assert producer.flush(60) == 0
+            if step == 10:
+                own.kill_node(node)
+            if rng.random() < 0.4:
+                producer.abort_transaction(60)
+            else:
+                producer.commit_transaction(60)
+                table.update(pairs)
+        # With no retention, a reader can get a value and miss its tombstone.
+        wait_for("the table", lambda: dict.fromkeys(table) | dict(committed(own.bootstrap, "table")) == table)
+        own.wait_until_balanced()
+    expected = sorted(pair for pair in table.items() if pair[1])
+    for node in range(3):
+        with led_by(own, "table", node, (b"nudge", None)) as leader:
+            wait_for("only committed values", lambda it=leader: sorted(it.pairs(), key=lambda p: p[0]) == expected)
+
+
 @cluster_with({"cleanup.policy": "compact"})
 def test_damage_that_the_cleaner_meets_is_healed_from_a_peer(own):
     with Partition(own, "table") as leader:
