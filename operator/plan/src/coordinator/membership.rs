@@ -10,7 +10,7 @@ use ballast_control::{Epoch, Member, Membership, Moment, NodeId};
 use super::view::{Contact, GroupView, Leader};
 use super::{Blocker, Patience};
 
-/// How long a new group waits for a node before it starts without it.
+/// How long a new group waits for a node that this operator has yet to reach.
 const FOUNDING_PATIENCE: Duration = Duration::from_secs(10);
 /// How long commits may stand still before the voters that hold them up are dropped.
 const STALL_PATIENCE: Duration = Duration::from_secs(1);
@@ -27,8 +27,10 @@ pub(super) fn found(
     }
     let member = |&node: &NodeId| Some(Member { node, replica: reports.get(&node)?.replica });
     let voters: Vec<_> = group.replicas.iter().filter_map(member).collect();
-    let is_given_up =
-        |node| matches!(nodes.get(node), Some(Contact::Down { since, .. }) if now.since(*since) >= FOUNDING_PATIENCE);
+    let is_given_up = |node| match nodes.get(node) {
+        Some(&Contact::Down { since, was_up, .. }) => was_up || now.since(since) >= FOUNDING_PATIENCE,
+        _ => false,
+    };
     let is_complete = group.replicas.iter().all(|node| reports.contains_key(node) || is_given_up(node));
     match is_complete && voters.len() >= usize::from(group.min_in_sync.max(1)) {
         true => Ok(Membership::new(voters, group.min_in_sync)),

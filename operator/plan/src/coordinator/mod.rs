@@ -120,7 +120,7 @@ impl Coordinator {
         let page = &self.ledger.stored().pages[&page];
         self.changed.extend(page.groups.keys());
         for &node in page.nodes.keys() {
-            self.nodes.entry(node).or_insert(Contact::Down { since: now, refusal: None });
+            self.nodes.entry(node).or_insert(Contact::Down { since: now, was_up: false, refusal: None });
         }
     }
 
@@ -157,7 +157,7 @@ impl Coordinator {
 
     pub fn lost(&mut self, node: NodeId, now: Moment) {
         if let Some(contact @ Contact::Up(_)) = self.nodes.get_mut(&node) {
-            *contact = Contact::Down { since: now, refusal: None };
+            *contact = Contact::Down { since: now, was_up: true, refusal: None };
             let held = self.groups.iter_mut().filter_map(|(id, tracked)| tracked.reports.remove(&node).map(|_| id));
             self.changed.extend(held);
         }

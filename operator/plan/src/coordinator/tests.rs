@@ -35,7 +35,7 @@ impl Scene {
             true => {
                 Contact::Up(Agent { peers: reports.keys().copied().collect(), pages: [].into(), applied: [].into() })
             }
-            false => Contact::Down { since: Moment(0), refusal: None },
+            false => Contact::Down { since: Moment(0), was_up: false, refusal: None },
         };
         let group = Group {
             id: GroupId { owner: OwnerId(1), index: 0 },
@@ -186,6 +186,13 @@ fn a_group_is_founded_on_empty_replicas() {
         let now = scene.view(seconds).now;
         assert_eq!(membership::found(&scene.group, &scene.reports, &scene.nodes, now), expected, "{case}");
     }
+}
+
+#[test]
+fn a_new_group_does_not_wait_for_a_node_that_was_lost() {
+    let mut scene = Scene::new(&[newborn(), newborn(), None]);
+    scene.nodes.insert(NodeId(2), Contact::Down { since: Moment(0), was_up: true, refusal: None });
+    assert_eq!(membership::found(&scene.group, &scene.reports, &scene.nodes, Moment(0)), Ok(voters(&[0, 1])));
 }
 
 #[test]

@@ -10,7 +10,12 @@ use ballast_control::{Epoch, Generation, Member, Moment, NodeId, Quorum};
 /// What is known of a node.
 pub(super) enum Contact {
     Up(Agent),
-    Down { since: Moment, refusal: Option<Refusal> },
+    Down {
+        since: Moment,
+        /// This operator has had it and lost it, so it is not merely yet to be dialed.
+        was_up: bool,
+        refusal: Option<Refusal>,
+    },
 }
 
 pub(super) struct Agent {
