@@ -108,13 +108,13 @@ pub(crate) fn topic_id(catalog: &Catalog, owner: OwnerId) -> Uuid {
 }
 
 #[cfg(test)]
-mod tests {
+pub(crate) mod tests {
     use ballast_control::catalog::{self, Edit, Replication};
     use ballast_control::{ClusterId, Durability};
 
     use super::*;
 
-    fn orders(owner: u64) -> Topics {
+    pub(crate) fn orders(owner: u64) -> Topics {
         let mut catalog = Catalog::default();
         catalog.apply(Edit::Identify(ClusterId(7)));
         catalog.apply(Edit::PutTopic(catalog::Topic {

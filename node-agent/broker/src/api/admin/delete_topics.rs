@@ -55,11 +55,30 @@ fn change(known: &Topics, topic: &DeleteTopicState, version: i16) -> Result<Chan
         return Err(Failure::new(code, "delete.topic.enable is false"));
     }
     match (&topic.name, topic.topic_id.is_nil()) {
-        (Some(name), true) => Ok(Change::Topic(name.to_string(), TopicChange::Delete(None))),
+        (Some(name), true) => {
+            // The request may wait for an operator while its client gives up, deletes elsewhere and creates anew.
+            let meant = known.catalog.topic(name).map(|topic| topic.id);
+            Ok(Change::Topic(name.to_string(), TopicChange::Delete(meant)))
+        }
         (None, false) => {
             let topic = known.get(&TopicKey::Id(topic.topic_id))?;
             Ok(Change::Topic(topic.name.to_string(), TopicChange::Delete(Some(topic.owner))))
         }
         _ => Err(invalid("a topic needs either a name or an id")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use ballast_control::OwnerId;
+
+    use super::*;
+    use crate::topics::tests::orders;
+
+    #[test]
+    fn a_deletion_by_name_is_for_the_topic_that_had_it_when_the_request_came() {
+        let asked = DeleteTopicState::default().with_name(Some(TopicKey::Name("orders".into()).name()));
+        let expected = Change::Topic("orders".into(), TopicChange::Delete(Some(OwnerId(1))));
+        assert_eq!(change(&orders(1), &asked, 6).ok(), Some(expected));
     }
 }
