@@ -5,10 +5,10 @@ use std::time::Duration;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::OwnerId;
 use crate::catalog::Topic;
 use crate::envelope::{self, OpenError};
 use crate::settings::Config;
+use crate::{NodeId, OwnerId};
 
 const FORMAT: u16 = 1;
 
@@ -54,9 +54,11 @@ pub enum TopicChange {
         partitions: Option<i32>,
         replicas: Option<i16>,
         config: Config,
+        assignment: Assignment,
     },
     Grow {
         partitions: i32,
+        assignment: Assignment,
     },
     /// Every other setting returns to its default.
     ReplaceConfig(Config),
@@ -64,6 +66,9 @@ pub enum TopicChange {
     /// With an id, it spares a newer topic of the same name.
     Delete(Option<OwnerId>),
 }
+
+/// The nodes of each new partition, its preferred leader first. If it is empty, the operator chooses.
+pub type Assignment = Vec<Vec<NodeId>>;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Alteration {
@@ -98,6 +103,7 @@ pub enum Ground {
     BadName,
     BadPartitions,
     BadReplicas,
+    BadAssignment,
     BadConfig,
     /// It contradicts a resource that a user applied, or touches what only the operator may.
     Forbidden,

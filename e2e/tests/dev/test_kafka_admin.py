@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from confluent_kafka import KafkaException
-from confluent_kafka.admin import NewTopic
+from confluent_kafka.admin import NewPartitions, NewTopic
 from kafka.protocol.admin import (
     AlterConfigsRequest,
     CreatePartitionsRequest,
@@ -140,7 +140,7 @@ def test_each_topic_of_a_request_gets_its_own_result(nodes, name):
     [
         ({"num_partitions": 10_001}, "INVALID_PARTITIONS.*10000"),
         ({"num_partitions": 1, "replication_factor": 4}, "INVALID_REPLICATION_FACTOR.*has 3"),
-        ({"num_partitions": 1, "replica_assignment": [[0, 1]]}, "INVALID_REPLICA_ASSIGNMENT.*manual"),
+        ({"num_partitions": 1, "replica_assignment": [[0, 7]]}, "INVALID_REPLICA_ASSIGNMENT.*broker 7"),
         ({"config": {"no.such": "1"}}, "INVALID_CONFIG.*no.such"),
         ({"config": {"unclean.leader.election.enable": "true"}}, "INVALID_CONFIG.*unclean.leader"),
     ],
@@ -150,6 +150,35 @@ def test_a_topic_that_cannot_be_made_is_refused_with_its_cause(admin, name, topi
     with pytest.raises(KafkaException, match=cause):
         admin.client.create_topics([NewTopic(name, **topic)])[name].result(60)
     assert name not in admin.partitions()
+
+
+def test_a_request_for_too_many_topics_is_refused_as_a_whole(nodes, name):
+    results = create(nodes[0], *(f"{name}-{number}" for number in range(10_001)))
+    assert {(it.error_code, it.error_message) for it in results} == {(44, "at most 10000 topics a request")}
+
+
+def test_partitions_go_where_the_client_assigns_them(admin, nodes, name):
+    admin.client.create_topics([NewTopic(name, 2, replica_assignment=[[2, 0], [2, 1]])])[name].result(60)
+    admin.client.create_partitions([NewPartitions(name, 3, replica_assignment=[[1, 0]])])[name].result(60)
+    assert [it.replica_nodes for it in nodes[0].metadata(name).topics[0].partitions] == [[2, 0], [2, 1], [1, 0]]
+
+
+def test_topics_are_made_and_written_while_a_node_is_down(own):
+    with own.frozen(2), KafkaConnection(own.kafka_port) as node:
+        wait_for("the node to be missed", lambda: not own.node(2)["up"])
+        new = CreateTopicsRequest.CreatableTopic
+        topics = [
+            new(name=f"copies-{count}", num_partitions=3, replication_factor=count, assignments=[], configs=[])
+            for count in (1, 2, 3)
+        ]
+        # Shorter than a new group's wait for a node that the operator has yet to reach.
+        made = node.call(CreateTopicsRequest(version=7, topics=topics, timeout_ms=7_000)).topics
+        assert [(it.error_code, it.error_message) for it in made] == [(0, None)] * 3
+        for topic in topics:
+            with own.connect_to_leader(topic.name) as leader:
+                assert leader.produce(topic.name, record_batch([b"x"])).error_code == 0
+    with KafkaConnection(own.kafka_port) as node:
+        wait_for("the node to join", lambda: len(node.partition("copies-3").isr_nodes) == 3)
 
 
 def test_validation_changes_nothing_and_counts_partitions_against_the_limit(admin, name):

@@ -27,7 +27,7 @@ use parking_lot::Mutex;
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 
-use crate::api::FetchSessions;
+use crate::api::{Demands, FetchSessions};
 use crate::connection::Budget;
 use crate::error::Hangup;
 use crate::groups::Groups;
@@ -44,6 +44,7 @@ struct Broker {
     groups: Groups,
     transactions: Transactions,
     fetch_sessions: FetchSessions,
+    demands: Demands,
     memory_bytes: usize,
 }
 
@@ -72,6 +73,7 @@ pub async fn serve(listener: TcpListener, host: Arc<Host>, memory_bytes: usize) 
         groups: Groups::default(),
         transactions: Transactions::default(),
         fetch_sessions: FetchSessions::new(memory_bytes),
+        demands: Demands::default(),
         memory_bytes,
     });
     tokio::spawn(groups::run(broker.clone()));

@@ -133,7 +133,9 @@ impl Reception {
         let is_due =
             |case: &&mut Case| matches!(case.stage, Stage::Cleared) && is_stored(&case.request, stored, intended);
         let due: Vec<_> = self.cases.iter_mut().filter(is_due).collect();
-        let Some(mut clerk) = (!due.is_empty()).then(|| Clerk::new(declared, intended)).flatten() else {
+        let down = intended.nodes().map(|node| node.id).filter(|node| !self.applied.contains_key(node));
+        let Some(mut clerk) = (!due.is_empty()).then(|| Clerk::new(declared, intended, down.collect())).flatten()
+        else {
             return Vec::new();
         };
         for case in due {

@@ -28,6 +28,7 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::ApiKey;
 use kafka_protocol::protocol::{Decodable, Encodable};
 
+pub(crate) use self::admin::Demands;
 pub(crate) use self::fetch::{Bookmarks, Sessions as FetchSessions};
 use crate::Broker;
 use crate::connection::{Account, Output};

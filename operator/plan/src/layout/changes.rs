@@ -1,14 +1,17 @@
 //! Decides the changes that clients ask for.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use ballast_control::catalog::{Catalog, Edit, Origin, PageId, Topic, is_valid_topic_name};
+use ballast_control::NodeId;
+use ballast_control::catalog::{Catalog, Edit, GroupKind, Origin, PageId, Topic, is_valid_topic_name};
 use ballast_control::messages::{Alteration, Change, Denial, Ground, Outcome, Record, Request, TopicChange};
 use ballast_control::settings::{self, Config, Kind, MAX_TOPIC_PARTITIONS, MIN_IN_SYNC, TOPIC};
 use ballast_crds::{MAX_REPLICAS, ReplicationSpec};
 
-use super::Layout;
+use super::assignments::Holdings;
+use super::groups::new_group;
 use super::replication::check_node_count;
+use super::{Layout, edits_around};
 use crate::Declared;
 
 /// A ConfigMap holds 1 MiB, and a page that outgrew it could never be written again.
@@ -24,14 +27,17 @@ pub(crate) struct Clerk<'a> {
     names: BTreeMap<String, String>,
     /// At least the size of each page that has been looked at.
     page_bytes: BTreeMap<PageId, usize>,
+    holdings: Holdings,
 }
 
 impl<'a> Clerk<'a> {
     /// `catalog` must have no edits due. `None` until it has its cluster id.
-    pub(crate) fn new(declared: &'a Declared, catalog: &'a Catalog) -> Option<Self> {
-        let layout = Layout::plan(declared, catalog)?;
+    pub(crate) fn new(declared: &'a Declared, catalog: &'a Catalog, down: BTreeSet<NodeId>) -> Option<Self> {
+        let layout = Layout { down, ..Layout::plan(declared, catalog)? };
+        let mut holdings = Holdings::new();
+        catalog.groups().flat_map(|group| &group.replicas).for_each(|&node| *holdings.entry(node).or_default() += 1);
         let names = catalog.topics().map(|topic| (metric_name(&topic.name), topic.name.clone())).collect();
-        Some(Self { layout, catalog: catalog.clone(), edits: Vec::new(), names, page_bytes: BTreeMap::new() })
+        Some(Self { layout, catalog: catalog.clone(), edits: Vec::new(), names, page_bytes: BTreeMap::new(), holdings })
     }
 
     /// The catalog with what has been decided.
@@ -39,7 +45,11 @@ impl<'a> Clerk<'a> {
         &self.catalog
     }
 
-    pub(crate) fn into_edits(self) -> Vec<Edit> {
+    /// With the groups of new partitions.
+    pub(crate) fn into_edits(mut self) -> Vec<Edit> {
+        if !self.edits.is_empty() {
+            self.edits.extend(edits_around(self.layout.down, self.layout.declared, &self.catalog));
+        }
         self.edits
     }
 
@@ -77,9 +87,19 @@ impl<'a> Clerk<'a> {
             self.names.insert(metric_name(&topic.name), topic.name.clone());
             Edit::PutTopic(topic.clone())
         };
+        self.edit(edit);
+        if let TopicChange::Create { assignment, .. } | TopicChange::Grow { assignment, .. } = change {
+            for (partition, nodes) in (0..topic.partitions).rev().zip(assignment.iter().rev()) {
+                nodes.iter().for_each(|&node| *self.holdings.entry(node).or_default() += 1);
+                self.edit(new_group(topic.group(partition), GroupKind::Partition, topic.replication, nodes.clone()));
+            }
+        }
+        Ok(())
+    }
+
+    fn edit(&mut self, edit: Edit) {
         self.catalog.apply(edit.clone());
         self.edits.push(edit);
-        Ok(())
     }
 
     fn fit_into_page(&mut self, topic: &Topic) -> Result<(), Denial> {
@@ -102,8 +122,8 @@ impl<'a> Clerk<'a> {
     fn changed_topic(&mut self, name: &str, change: &TopicChange) -> Result<Topic, Denial> {
         let missing = || Ground::Missing.because(format!("the topic {name:.249} does not exist"));
         let current = match (change, self.catalog.topic(name)) {
-            (TopicChange::Create { partitions, replicas, config }, None) => {
-                return self.created(name, *partitions, *replicas, config);
+            (TopicChange::Create { partitions, replicas, config, assignment }, None) => {
+                return self.created(name, *partitions, *replicas, config, assignment);
             }
             (TopicChange::Delete(Some(id)), Some(current)) if current.id != *id => return Err(missing()),
             (_, current) => current.ok_or_else(missing)?.clone(),
@@ -114,7 +134,7 @@ impl<'a> Clerk<'a> {
                 Err(Ground::Forbidden.because(format!("{name} is internal, and clients cannot change it")))
             }
             TopicChange::Delete(_) => self.unclaimed(name, "delete that resource instead").map(|()| current),
-            TopicChange::Grow { partitions } => self.grown(current, *partitions),
+            TopicChange::Grow { partitions, assignment } => self.grown(current, *partitions, assignment),
             TopicChange::ReplaceConfig(config) => self.configured(current, checked(config)?),
             TopicChange::AlterConfig(alterations) => {
                 let config = alterations.iter().try_fold(current.config.clone(), altered)?;
@@ -129,6 +149,7 @@ impl<'a> Clerk<'a> {
         partitions: Option<i32>,
         replicas: Option<i16>,
         config: &Config,
+        assignment: &[Vec<NodeId>],
     ) -> Result<Topic, Denial> {
         self.check_name(name)?;
         self.unclaimed(name, "its status says why the topic does not exist")?;
@@ -140,6 +161,7 @@ impl<'a> Clerk<'a> {
         };
         let replicas = replicas.map(replica_count).transpose()?;
         let replication = self.layout.replication(ReplicationSpec { replicas, ..ReplicationSpec::default() });
+        self.layout.check_assignment(assignment, partitions, replication.replicas, &self.holdings)?;
         check_node_count(replication, self.layout.declared_node_count(), "the cluster has")
             .map_err(|hold| Ground::BadReplicas.because(hold.message))?;
         let (id, name, origin) = (self.layout.owner_id("topic", name), name.to_owned(), Origin::default());
@@ -163,15 +185,16 @@ impl<'a> Clerk<'a> {
         Err(Ground::BadName.because(problem))
     }
 
-    fn grown(&mut self, topic: Topic, partitions: i32) -> Result<Topic, Denial> {
+    fn grown(&mut self, topic: Topic, partitions: i32, assignment: &[Vec<NodeId>]) -> Result<Topic, Denial> {
         if i64::from(partitions) <= topic.partitions.into() {
             let message = format!("the topic has {} partitions, so {partitions} is no increase", topic.partitions);
             return Err(Ground::BadPartitions.because(message));
         }
         let partitions = partition_count(partitions)?;
         self.unclaimed(&topic.name, "raise its spec.partitions instead")?;
-        let room = self.layout.room.take(partitions - topic.partitions, topic.replication.replicas);
-        room.map_err(|full| Ground::Full.because(full))?;
+        let (more, replicas) = (partitions - topic.partitions, topic.replication.replicas);
+        self.layout.check_assignment(assignment, more, replicas, &self.holdings)?;
+        self.layout.room.take(more, replicas).map_err(|full| Ground::Full.because(full))?;
         Ok(Topic { partitions, ..topic })
     }
 

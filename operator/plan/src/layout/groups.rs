@@ -63,10 +63,10 @@ impl<'a> Layout<'a> {
         if missing.is_empty() || self.awaited_nodes.is_some() {
             return;
         }
-        let Replication { replicas, min_in_sync, durability } = replication;
-        let nodes = self.candidates(zone, replicas.into());
-        for (&id, replicas) in missing.iter().zip(load.place(&nodes, &leaders, missing.len(), replicas.into())) {
-            self.edits.push(Edit::PutGroup(Group { id, kind, durability, replicas, min_in_sync, membership: None }));
+        let nodes = self.candidates(zone, replication.replicas.into());
+        for (&id, replicas) in missing.iter().zip(load.place(&nodes, &self.down, &leaders, missing.len(), replication))
+        {
+            self.edits.push(new_group(id, kind, replication, replicas));
         }
     }
 
@@ -77,4 +77,9 @@ impl<'a> Layout<'a> {
             selected().filter(|node| Slot::of(node).is_declared(&self.declared.cluster.spec)).collect();
         if declared.len() >= replicas { declared } else { selected().collect() }
     }
+}
+
+pub(super) fn new_group(id: GroupId, kind: GroupKind, replication: Replication, replicas: Vec<NodeId>) -> Edit {
+    let Replication { min_in_sync, durability, .. } = replication;
+    Edit::PutGroup(Group { id, kind, durability, replicas, min_in_sync, membership: None })
 }

@@ -4,6 +4,7 @@
 //! is planned from the catalog alone whenever it is missing, and an owner's id follows from its name. So a lost topic
 //! or shard comes back as the one that the surviving groups and chunks refer to.
 
+mod assignments;
 mod brokers;
 mod changes;
 mod chunks;
@@ -18,7 +19,7 @@ mod topics;
 use std::collections::{BTreeMap, BTreeSet};
 
 use ballast_control::catalog::{Catalog, Edit, Shard};
-use ballast_control::{ClusterId, OwnerId};
+use ballast_control::{ClusterId, NodeId, OwnerId};
 use ballast_crds::{Kind, ResourceKey};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use md5::{Digest, Md5};
@@ -34,7 +35,14 @@ use crate::{Declared, Numbering, Slot, node_slots};
 /// The edits that are due. They come in rounds (nodes, then shards and topics, then groups and collections), so call
 /// again with them applied until none is left. Nothing is due before the catalog has its cluster id.
 pub fn catalog_edits(declared: &Declared, catalog: &Catalog) -> Vec<Edit> {
+    edits_around(BTreeSet::new(), declared, catalog)
+}
+
+/// Keeps new groups off the nodes that are `down`, where it can. That is for clients, who wait: a resource is often
+/// applied with nodes that are still starting, and those would stay empty.
+fn edits_around(down: BTreeSet<NodeId>, declared: &Declared, catalog: &Catalog) -> Vec<Edit> {
     let Some(mut layout) = Layout::plan(declared, catalog) else { return Vec::new() };
+    layout.down = down;
     layout.plan_groups();
     layout.edits
 }
@@ -73,6 +81,7 @@ pub(crate) struct Layout<'a> {
     /// The resource that a user applied for each topic name.
     claims: BTreeMap<&'a str, &'a ballast_crds::Topic>,
     room: Room,
+    down: BTreeSet<NodeId>,
     edits: Vec<Edit>,
     /// Set while a declared node is not in the catalog. Nothing is placed meanwhile, or that node would stay empty.
     pub awaited_nodes: Option<Hold>,
@@ -92,6 +101,7 @@ impl<'a> Layout<'a> {
             shards: catalog.shards().map(|shard| (shard.name.as_str(), shard)).collect(),
             claims: BTreeMap::new(),
             room: Room::of(&declared.cluster.spec, catalog),
+            down: BTreeSet::new(),
             edits: Vec::new(),
             awaited_nodes: None,
             holds: BTreeMap::new(),

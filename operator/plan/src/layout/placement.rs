@@ -1,9 +1,9 @@
 //! Chooses the nodes of new groups.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use ballast_control::NodeId;
-use ballast_control::catalog::{Group, Node};
+use ballast_control::catalog::{Group, Node, Replication};
 
 /// What each node already carries.
 pub(super) struct Load(BTreeMap<NodeId, Share>);
@@ -18,6 +18,7 @@ struct Candidate {
     id: NodeId,
     /// The position of the first candidate in the same zone.
     zone: usize,
+    is_down: bool,
     share: Share,
     /// How many groups of the owner that is being placed prefer it as their leader.
     own_leaders: usize,
@@ -38,10 +39,12 @@ impl Load {
     pub(super) fn place(
         &mut self,
         nodes: &[&Node],
+        down: &BTreeSet<NodeId>,
         leaders: &[NodeId],
         count: usize,
-        replicas: usize,
+        replication: Replication,
     ) -> Vec<Vec<NodeId>> {
+        let replicas = usize::from(replication.replicas);
         if nodes.len() < replicas.max(1) {
             return Vec::new();
         }
@@ -52,15 +55,19 @@ impl Load {
             .map(|(position, node)| Candidate {
                 id: node.id,
                 zone: *zones.entry(&node.zone).or_insert(position),
+                is_down: down.contains(&node.id),
                 share: self.0.get(&node.id).copied().unwrap_or_default(),
                 own_leaders: own_leaders.get(&node.id).copied().unwrap_or_default(),
             })
             .collect();
+        // Where each group needs a node that is down anyway, that node gets its share to lead once it is back.
+        let shuns_down = candidates.iter().filter(|candidate| !candidate.is_down).count() >= replicas;
         // Leaders go first, so that followers can even out what they leave.
-        let mut groups: Vec<_> = (0..count).map(|_| Vec::from_iter(choose_leader(&mut candidates))).collect();
+        let mut groups: Vec<_> =
+            (0..count).map(|_| Vec::from_iter(choose_leader(&mut candidates, shuns_down))).collect();
         for (number, group) in groups.iter_mut().enumerate() {
             for _ in 1..replicas {
-                group.extend(choose_follower(&mut candidates, group, number));
+                group.extend(choose_follower(&mut candidates, group, number, replication.min_in_sync.into()));
             }
         }
         self.0.extend(candidates.iter().map(|candidate| (candidate.id, candidate.share)));
@@ -68,8 +75,8 @@ impl Load {
     }
 }
 
-fn choose_leader(candidates: &mut [Candidate]) -> Option<usize> {
-    let weight = |candidate: &Candidate| (candidate.own_leaders, candidate.share.leaders, candidate.share.replicas);
+fn choose_leader(candidates: &mut [Candidate], shuns_down: bool) -> Option<usize> {
+    let weight = |it: &Candidate| (shuns_down && it.is_down, it.own_leaders, it.share.leaders, it.share.replicas);
     let (position, leader) = candidates.iter_mut().enumerate().min_by_key(|(_, candidate)| weight(candidate))?;
     leader.own_leaders += 1;
     leader.share.leaders += 1;
@@ -78,13 +85,16 @@ fn choose_leader(candidates: &mut [Candidate]) -> Option<usize> {
 }
 
 /// The emptiest node in the zone that the group uses least. Ties rotate, so that a dead leader's groups scatter.
-fn choose_follower(candidates: &mut [Candidate], group: &[usize], number: usize) -> Option<usize> {
+/// An outage passes and a placement stays, so zones count for more than being up, once the group can commit.
+fn choose_follower(candidates: &mut [Candidate], group: &[usize], number: usize, min_in_sync: usize) -> Option<usize> {
+    let lacks_quorum = group.iter().filter(|&&member| !candidates[member].is_down).count() < min_in_sync;
     let count = candidates.len();
     let start = group[0] + 1 + number / count;
     let free = (start..start + count).map(|position| position % count).filter(|position| !group.contains(position));
     let position = free.min_by_key(|&position| {
-        let Candidate { zone, share, .. } = candidates[position];
-        (group.iter().filter(|&&member| candidates[member].zone == zone).count(), share.replicas)
+        let Candidate { zone, is_down, share, .. } = candidates[position];
+        let neighbours = group.iter().filter(|&&member| candidates[member].zone == zone).count();
+        (lacks_quorum && is_down, neighbours, is_down, share.replicas)
     })?;
     candidates[position].share.replicas += 1;
     Some(position)

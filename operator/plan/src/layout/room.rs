@@ -13,7 +13,7 @@ pub(super) struct Room {
     partitions: u64,
     replicas: u64,
     nodes: u64,
-    replicas_per_node: u64,
+    pub(super) replicas_per_node: u64,
 }
 
 impl Room {

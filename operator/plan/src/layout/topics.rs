@@ -25,6 +25,10 @@ impl Layout<'_> {
                 }
                 continue;
             }
+            // A new operator sees the resource of an erased topic before it has confirmed the deletion again.
+            if current.is_none() && resource.metadata.deletion_timestamp.is_some() {
+                continue;
+            }
             match self.wanted_topic(&key, resource, current) {
                 Ok(wanted) if Some(&wanted) == current => {}
                 Ok(wanted) => self.edit(&key, Edit::PutTopic(wanted)),

@@ -9,7 +9,21 @@ fn alter(name: &str, alteration: Alteration) -> TopicChange {
 }
 
 fn sized(partitions: i32, replicas: i16) -> TopicChange {
-    TopicChange::Create { partitions: Some(partitions), replicas: Some(replicas), config: Config::new() }
+    TopicChange::Create {
+        partitions: Some(partitions),
+        replicas: Some(replicas),
+        config: Config::new(),
+        assignment: Vec::new(),
+    }
+}
+
+fn nodes(lists: &[&[u32]]) -> Vec<Vec<NodeId>> {
+    lists.iter().map(|list| list.iter().copied().map(NodeId).collect()).collect()
+}
+
+fn assigned(lists: &[&[u32]]) -> TopicChange {
+    let (partitions, replicas) = (Some(lists.len() as i32), Some(lists[0].len() as i16));
+    TopicChange::Create { partitions, replicas, config: Config::new(), assignment: nodes(lists) }
 }
 
 #[test]
@@ -34,6 +48,7 @@ fn a_refusal_names_its_cause_and_changes_nothing() {
         "Topic fast replication: {durability: Replicated}",
     ]);
     before.change("a.b", create(&[])).unwrap();
+    before.down.insert(NodeId(2));
     let lags = [("min.compaction.lag.ms", "2"), ("max.compaction.lag.ms", "1")];
     let cases = [
         ("a.b", create(&[]), Ground::Exists, "a.b"),
@@ -44,16 +59,22 @@ fn a_refusal_names_its_cause_and_changes_nothing() {
         ("new", sized(10_001, 1), Ground::BadPartitions, "1 to 10000"),
         ("new", sized(1, -2), Ground::BadReplicas, "not -2"),
         ("new", sized(1, 4), Ground::BadReplicas, "the cluster has 3"),
+        ("new", assigned(&[&[0, 1], &[2]]), Ground::BadAssignment, "others have 2"),
+        ("new", assigned(&[&[0, 1, 2, 3]]), Ground::BadAssignment, "broker 3"),
+        ("new", assigned(&[&[1, 1]]), Ground::BadAssignment, "twice"),
+        ("new", assigned(&[&[2]]), Ground::BadAssignment, "down"),
+        ("a.b", TopicChange::Grow { partitions: 6, assignment: nodes(&[&[0, 1, 2]]) }, Ground::BadAssignment, "2 are"),
+        ("a.b", TopicChange::Grow { partitions: 5, assignment: nodes(&[&[0]]) }, Ground::BadAssignment, "have 3"),
         ("new", create(&lags), Ground::BadConfig, "cannot be above"),
         ("new", TopicChange::Delete(None), Ground::Missing, "new"),
         ("a.b", TopicChange::Delete(Some(OwnerId(1))), Ground::Missing, "a.b"),
-        ("a.b", TopicChange::Grow { partitions: 4 }, Ground::BadPartitions, "no increase"),
+        ("a.b", grow(4), Ground::BadPartitions, "no increase"),
         ("a.b", alter("retention.ms", Alteration::Append("1".into())), Ground::BadConfig, "not a list"),
         ("fast", set("flush.ms", "10"), Ground::BadConfig, "durability Disk"),
         ("__consumer_offsets", TopicChange::Delete(None), Ground::Forbidden, "internal"),
         ("broken", create(&[]), Ground::Forbidden, "Topic broken"),
         ("t", TopicChange::Delete(None), Ground::Forbidden, "Topic owned"),
-        ("t", TopicChange::Grow { partitions: 2 }, Ground::Forbidden, "Topic owned"),
+        ("t", grow(2), Ground::Forbidden, "Topic owned"),
         ("t", set("retention.ms", "6"), Ground::Forbidden, "Topic owned"),
         ("t", set("min.insync.replicas", "2"), Ground::Forbidden, "min.insync.replicas"),
         ("t", alter("retention.ms", Alteration::Reset), Ground::Forbidden, "retention.ms"),
@@ -95,10 +116,11 @@ fn a_client_does_not_release_a_min_in_sync_that_is_held_back() {
 fn partitions_are_limited_by_the_nodes_memory() {
     let mut world = World::settled(&["StorageCluster demo nodes: 3, resources: {limits: {memory: 2Mi}}"]);
     world.change("t", sized(30, 3)).unwrap();
-    for (name, change) in [("t", TopicChange::Grow { partitions: 41 }), ("more", sized(31, 1))] {
+    for (name, change) in [("t", grow(41)), ("more", sized(31, 1))] {
         let denial = world.change(name, change).unwrap_err();
         assert!(denial.ground == Ground::Full && denial.message.contains("allows 64"), "{denial:?}");
     }
+    assert_eq!(world.change("lopsided", assigned(&[[0].as_slice(); 11])).unwrap_err().ground, Ground::Full);
     world.apply(&["Topic declared partitions: 11"]);
     let status = crate::status(&world.declared, &world.healthy());
     assert_eq!(status.resources[1].conditions[0].reason, "TooManyPartitions");
@@ -123,4 +145,46 @@ fn a_trial_changes_nothing() {
     let trial = Request { is_trial: true, ..request(vec![Change::Topic("t".into(), create(&[]))]) };
     assert!(world.decide(&trial)[0].is_ok());
     assert_eq!(world.catalog.topic("t"), None);
+}
+
+#[test]
+fn a_manual_assignment_is_honoured() {
+    let mut world = World::settled(&[CLUSTER]);
+    world.change("t", assigned(&[&[2, 0], &[2, 1]])).unwrap();
+    world.change("t", TopicChange::Grow { partitions: 4, assignment: nodes(&[&[1, 0], &[2, 0]]) }).unwrap();
+    let placed: Vec<_> = world.partitions("t").iter().map(|group| group.replicas.clone()).collect();
+    assert_eq!(placed, nodes(&[&[2, 0], &[2, 1], &[1, 0], &[2, 0]]));
+}
+
+#[test]
+fn new_partitions_can_commit_without_the_nodes_that_are_down() {
+    // Nodes, those that are down, and replicas. Then how many of a partition's nodes are down, and its zones.
+    let cases: [(u32, &[u32], i16, _); 6] = [
+        (3, &[1], 1, (0, 1)),
+        (3, &[1], 2, (0, 2)),
+        (3, &[1], 3, (1, 3)),
+        (6, &[1], 3, (0, 3)),
+        (6, &[1, 4], 3, (1, 3)),
+        (6, &[1, 2, 4, 5], 3, (1, 2)),
+    ];
+    for (count, down, replicas, expected) in cases {
+        let mut world = World::settled(&[&format!("StorageCluster demo nodes: {count}")]);
+        world.down = down.iter().copied().map(NodeId).collect();
+        world.change("t", sized(6, replicas)).unwrap();
+        world.change("t", grow(12)).unwrap();
+        for group in world.partitions("t") {
+            let zones = BTreeSet::from_iter(group.replicas.iter().map(|node| node.0 % 3));
+            let missing = group.replicas.iter().filter(|node| world.down.contains(node)).count();
+            assert_eq!((missing, zones.len()), expected, "{replicas} on {count} nodes without {down:?}");
+        }
+    }
+}
+
+#[test]
+fn a_resource_that_is_being_deleted_does_not_bring_its_topic_back() {
+    let mut world = World::new(&[CLUSTER, "Topic t partitions: 1"]);
+    world.declared.topics[0].metadata.deletion_timestamp = serde_json::from_str("\"2027-01-01T00:00:00Z\"").unwrap();
+    world.settle();
+    assert_eq!(world.catalog.topic("t"), None);
+    assert!(!crate::status(&world.declared, &world.healthy()).resources[1].is(crate::status::READY));
 }

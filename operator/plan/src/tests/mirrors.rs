@@ -56,7 +56,7 @@ fn mirrored() -> World {
 fn a_mirror_follows_its_topic() {
     let mut world = mirrored();
     assert!(world.mirror().metadata.name.as_ref().unwrap().starts_with("order-events-"));
-    world.change(NAME, TopicChange::Grow { partitions: 3 }).unwrap();
+    world.change(NAME, grow(3)).unwrap();
     world.change(NAME, set("segment.ms", "6")).unwrap();
     assert_eq!(world.reflect(), "update");
     let spec = world.mirror().spec.clone();

@@ -7,12 +7,13 @@ mod mirrors;
 mod reception;
 mod slots;
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use ballast_control::catalog::{self, Catalog, Edit, Namespace, Node};
 use ballast_control::messages::{Alteration, Change, Outcome, Request, TopicChange};
 use ballast_control::settings::Config;
-use ballast_control::{ClusterId, Member, Membership, OwnerId, ReplicaId};
+use ballast_control::{ClusterId, Member, Membership, NodeId, OwnerId, ReplicaId};
 use ballast_crds::{Kind, Resource, ResourceKey, parse_manifest};
 
 use crate::coordinator::{GroupHealth, NodeHealth, Observation};
@@ -48,7 +49,11 @@ fn node(slot: &Slot) -> Node {
 
 fn create(config: &[(&str, &str)]) -> TopicChange {
     let config = config.iter().map(|&(name, value)| (name.to_owned(), value.to_owned())).collect();
-    TopicChange::Create { partitions: None, replicas: None, config }
+    TopicChange::Create { partitions: None, replicas: None, config, assignment: Vec::new() }
+}
+
+fn grow(partitions: i32) -> TopicChange {
+    TopicChange::Grow { partitions, assignment: Vec::new() }
 }
 
 fn set(name: &str, value: &str) -> TopicChange {
@@ -63,13 +68,14 @@ fn request(changes: Vec<Change>) -> Request {
 struct World {
     declared: Declared,
     catalog: Catalog,
+    down: BTreeSet<NodeId>,
 }
 
 impl World {
     /// With nothing planned yet. The first line is the cluster.
     fn new(lines: &[&str]) -> Self {
         let Resource::StorageCluster(cluster) = resource(lines[0]) else { panic!("the cluster comes first") };
-        let mut world = Self { declared: Declared::new(cluster), catalog: Catalog::default() };
+        let mut world = Self { declared: Declared::new(cluster), catalog: Catalog::default(), down: BTreeSet::new() };
         world.catalog.apply(Edit::Identify(ClusterId(7)));
         world.declare(lines);
         world
@@ -106,7 +112,7 @@ impl World {
     }
 
     fn decide(&mut self, request: &Request) -> Vec<Outcome> {
-        let mut clerk = Clerk::new(&self.declared, &self.catalog).unwrap();
+        let mut clerk = Clerk::new(&self.declared, &self.catalog, self.down.clone()).unwrap();
         let outcomes = clerk.decide(request).unwrap();
         clerk.into_edits().into_iter().for_each(|edit| self.catalog.apply(edit));
         self.settle();

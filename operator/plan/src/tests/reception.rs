@@ -1,5 +1,5 @@
+use ballast_control::Moment;
 use ballast_control::messages::{Answer, Ground, Parcel, ToAgent, ToOperator, Undecided};
-use ballast_control::{Moment, NodeId};
 
 use super::*;
 use crate::Reception;

@@ -1,7 +1,7 @@
 //! CreatePartitions, v0-3.
 //!
-//! Manual assignments are refused. An internal topic, or one that a user's Topic resource declares, gets
-//! POLICY_VIOLATION. A timeout of 0 or less counts as 25 s.
+//! An internal topic, or one that a user's Topic resource declares, gets POLICY_VIOLATION. A timeout of 0 or less
+//! counts as 25 s, and an empty list of assignments as none.
 
 use ballast_control::messages::{Change, TopicChange};
 use kafka_protocol::messages::create_partitions_request::CreatePartitionsTopic;
@@ -9,7 +9,7 @@ use kafka_protocol::messages::create_partitions_response::CreatePartitionsTopicR
 use kafka_protocol::messages::{CreatePartitionsRequest, CreatePartitionsResponse};
 
 use super::submit::submit;
-use super::{code_and_message, distinct, manual_assignment};
+use super::{assigned, code_and_message, distinct};
 use crate::api::Asked;
 use crate::connection::Output;
 use crate::error::{Failure, Hangup};
@@ -27,8 +27,7 @@ pub(super) async fn answer(Asked { broker, call, body, .. }: Asked<'_>) -> Resul
 }
 
 fn change(topic: &CreatePartitionsTopic) -> Result<Change, Failure> {
-    if topic.assignments.iter().any(|assignments| !assignments.is_empty()) {
-        return Err(manual_assignment());
-    }
-    Ok(Change::Topic(topic.name.to_string(), TopicChange::Grow { partitions: topic.count }))
+    let assignment = topic.assignments.iter().flatten().map(|partition| assigned(&partition.broker_ids));
+    let assignment = assignment.collect::<Result<_, _>>()?;
+    Ok(Change::Topic(topic.name.to_string(), TopicChange::Grow { partitions: topic.count, assignment }))
 }

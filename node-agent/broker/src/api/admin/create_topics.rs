@@ -1,17 +1,17 @@
 //! CreateTopics, v2-7.
 //!
-//! Manual assignments are refused. A topic is confirmed once every partition has a leader. A timeout of 0 or less,
-//! with which Kafka creates nothing, counts as 25 s.
+//! A topic is confirmed once every partition has a leader. A timeout of 0 or less, with which Kafka creates nothing,
+//! counts as 25 s.
 
 use ballast_control::catalog::Topic;
-use ballast_control::messages::{Change, TopicChange};
+use ballast_control::messages::{Assignment, Change, TopicChange};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::create_topics_request::CreatableTopic;
 use kafka_protocol::messages::create_topics_response::{CreatableTopicConfigs, CreatableTopicResult};
 use kafka_protocol::messages::{CreateTopicsRequest, TopicName};
 
 use super::submit::submit;
-use super::{code_and_message, distinct, entries, manual_assignment, reply_with_list};
+use super::{assigned, bad_assignment, code_and_message, distinct, entries, invalid, reply_with_list};
 use crate::api::Asked;
 use crate::connection::Output;
 use crate::error::{Failure, Hangup};
@@ -28,19 +28,34 @@ pub(super) async fn answer(Asked { broker, call, body, .. }: Asked<'_>) -> Resul
 }
 
 fn change(topic: &CreatableTopic) -> Result<Change, Failure> {
-    if !topic.assignments.is_empty() {
-        return Err(manual_assignment());
-    }
+    let assignment = assignment(topic)?;
+    let (partitions, replicas) = match assignment.first() {
+        None => (topic.num_partitions, topic.replication_factor),
+        Some(nodes) => (assignment.len().try_into().unwrap_or(i32::MAX), nodes.len().try_into().unwrap_or(i16::MAX)),
+    };
     let config = topic.configs.iter().map(|setting| {
         let null = || Failure::new(ResponseError::InvalidConfig, entries::null_value(&setting.name));
         Ok((setting.name.to_string(), setting.value.as_ref().ok_or_else(null)?.to_string()))
     });
     let create = TopicChange::Create {
-        partitions: Some(topic.num_partitions).filter(|&count| count != -1),
-        replicas: Some(topic.replication_factor).filter(|&count| count != -1),
+        partitions: Some(partitions).filter(|&count| count != -1),
+        replicas: Some(replicas).filter(|&count| count != -1),
         config: config.collect::<Result<_, Failure>>()?,
+        assignment,
     };
     Ok(Change::Topic(topic.name.to_string(), create))
+}
+
+fn assignment(topic: &CreatableTopic) -> Result<Assignment, Failure> {
+    if !topic.assignments.is_empty() && (topic.num_partitions, topic.replication_factor) != (-1, -1) {
+        return Err(invalid("with a manual assignment, the partition count and the replication factor must be -1"));
+    }
+    let mut partitions = Vec::from_iter(&topic.assignments);
+    partitions.sort_by_key(|partition| partition.partition_index);
+    if !partitions.iter().zip(0..).all(|(partition, index)| partition.partition_index == index) {
+        return Err(bad_assignment("must number its partitions from 0, with no gap or repeat"));
+    }
+    partitions.iter().map(|partition| assigned(&partition.broker_ids)).collect()
 }
 
 fn result(known: &Topics, name: TopicName, made: Result<Topic, Failure>) -> CreatableTopicResult {

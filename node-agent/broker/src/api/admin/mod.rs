@@ -6,6 +6,7 @@ mod alter_configs;
 mod create_partitions;
 mod create_topics;
 mod delete_topics;
+mod demands;
 mod describe_configs;
 mod entries;
 mod incremental_alter_configs;
@@ -16,12 +17,14 @@ use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::hash::Hash;
 
+use ballast_control::NodeId;
 use bytes::BufMut;
 use kafka_protocol::ResponseError;
-use kafka_protocol::messages::ApiKey;
+use kafka_protocol::messages::{ApiKey, BrokerId};
 use kafka_protocol::protocol::{Encodable, StrBytes};
 
-pub(super) use self::submit::create_on_demand;
+pub(crate) use self::demands::Demands;
+pub(super) use self::demands::create_on_demand;
 use super::{Api, Call};
 use crate::connection::Output;
 use crate::error::{Failure, Hangup};
@@ -65,9 +68,17 @@ fn invalid(cause: impl Into<String>) -> Failure {
     Failure::new(ResponseError::InvalidRequest, cause)
 }
 
-fn manual_assignment() -> Failure {
-    let cause = "manual replica assignments are not supported: leave them out, and the operator spreads the replicas";
-    Failure::new(ResponseError::InvalidReplicaAssignment, cause)
+fn bad_assignment(cause: &str) -> Failure {
+    Failure::new(ResponseError::InvalidReplicaAssignment, format!("the manual assignment {cause}"))
+}
+
+/// The nodes that a manual assignment gives one partition.
+fn assigned(brokers: &[BrokerId]) -> Result<Vec<NodeId>, Failure> {
+    if brokers.is_empty() {
+        return Err(bad_assignment("gives a partition no broker"));
+    }
+    let node = |id: &BrokerId| u32::try_from(id.0).map(NodeId).map_err(|_| bad_assignment("has a negative broker id"));
+    brokers.iter().map(node).collect()
 }
 
 fn code_and_message<T>(outcome: &Result<T, Failure>) -> (i16, Option<StrBytes>) {

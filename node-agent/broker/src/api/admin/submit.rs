@@ -4,10 +4,9 @@ use std::time::Duration;
 
 use ballast_control::GroupId;
 use ballast_control::catalog::Topic;
-use ballast_control::messages::{Change, Denial, Ground, Record, Request, TopicChange};
-use ballast_control::settings::Config;
+use ballast_control::messages::{Change, Denial, Ground, Record, TopicChange};
 use kafka_protocol::ResponseError;
-use tokio::time::{Instant, timeout, timeout_at};
+use tokio::time::{Instant, timeout_at};
 
 use crate::Broker;
 use crate::error::Failure;
@@ -15,8 +14,8 @@ use crate::error::Failure;
 /// For a request with no timeout. Clients give up after 30 s.
 const DEFAULT_WAIT: Duration = Duration::from_secs(25);
 const LONGEST_WAIT: Duration = Duration::from_secs(300);
-/// How long Metadata waits for a topic that it has asked for. Its connection's other replies wait too.
-const DEMAND_WAIT: Duration = Duration::from_millis(700);
+/// The operator decides a request in one go, and holds no election meanwhile.
+const MAX_CHANGES: usize = 10_000;
 
 /// One outcome for each entry. Those that have already failed keep their failure.
 pub(super) async fn submit(
@@ -25,6 +24,10 @@ pub(super) async fn submit(
     is_trial: bool,
     timeout_ms: i32,
 ) -> Vec<Result<Topic, Failure>> {
+    if entries.len() > MAX_CHANGES {
+        let refusal = Failure::new(ResponseError::PolicyViolation, format!("at most {MAX_CHANGES} topics a request"));
+        return vec![Err(refusal); entries.len()];
+    }
     // The client gives up at its timeout too, and should learn the cause before.
     let wait = u64::try_from(timeout_ms).ok().filter(|&ms| ms > 0).map(|ms| Duration::from_millis(ms - ms / 10));
     let deadline = Instant::now() + wait.unwrap_or(DEFAULT_WAIT).min(LONGEST_WAIT);
@@ -52,17 +55,6 @@ pub(super) async fn submit(
     outcomes
 }
 
-/// Asks for topics with the cluster's defaults. Whether they came about shows in the catalog.
-pub(in crate::api) async fn create_on_demand(broker: &Broker, names: Vec<String>) {
-    let create = TopicChange::Create { partitions: None, replicas: None, config: Config::new() };
-    let changes = names.into_iter().map(|name| Change::Topic(name, create.clone())).collect();
-    let request = Request { changes, is_trial: false, patience: DEFAULT_WAIT };
-    if let Ok(answer) = timeout(DEMAND_WAIT, broker.host.ask_operator(&request)).await {
-        let denial = answer.as_ref().map(|outcomes| outcomes.iter().find_map(|outcome| outcome.as_ref().err()));
-        tracing::debug!(?denial, "asked for topics that a client named");
-    }
-}
-
 async fn await_leaders(broker: &Broker, groups: impl Iterator<Item = GroupId>) {
     let mut changes = broker.host.leader_changes();
     for group in groups {
@@ -81,6 +73,7 @@ fn failure(Denial { ground, message }: Denial) -> Failure {
         Ground::BadName => ResponseError::InvalidTopicException,
         Ground::BadPartitions => ResponseError::InvalidPartitions,
         Ground::BadReplicas => ResponseError::InvalidReplicationFactor,
+        Ground::BadAssignment => ResponseError::InvalidReplicaAssignment,
         Ground::BadConfig => ResponseError::InvalidConfig,
         Ground::Forbidden | Ground::Full => ResponseError::PolicyViolation,
     };
