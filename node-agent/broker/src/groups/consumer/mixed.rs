@@ -33,6 +33,7 @@ impl Consumer {
         // librdkafka's sticky assignor sends its own state back in assignments, and members can do without it.
         let is_built_in = classic.head.protocol.as_deref() == Some("cooperative-sticky");
         let mut group = Self { head: Head { epoch, target_epoch: epoch, ..Head::default() }, ..Self::default() };
+        let mut claims = Vec::new();
         for (id, old) in classic.members.iter() {
             let read = (*classic.head.protocol_type == *CONSUMER_TYPE).then(|| {
                 Some((
@@ -40,7 +41,7 @@ impl Consumer {
                     embedded::assignment(&old.assignment)?,
                 ))
             });
-            let ((mut member, _), assignment) =
+            let ((mut member, claimed), assignment) =
                 read.flatten().ok_or_else(|| refusal("its members are not consumers"))?;
             if !is_built_in && assignment.user_data.is_some_and(|data| !data.is_empty()) {
                 return Err(refusal("it uses a custom assignor"));
@@ -51,6 +52,12 @@ impl Consumer {
             member.epoch = epoch;
             member.renew(step);
             group.members.insert(id.clone(), member);
+            claims.push(claimed);
+        }
+        // A cooperative rebalance gives nobody what must move. Its owner may read it until it joins again.
+        for ((_, member), claimed) in group.members.iter_mut().zip(claims) {
+            let unassigned = claimed.into_iter().filter(|&held| group.owned.insert(held));
+            member.revoking = unassigned.map(|partition| (partition, epoch)).collect();
         }
         Ok(group)
     }

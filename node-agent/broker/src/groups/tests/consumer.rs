@@ -5,9 +5,12 @@ use ballast_control::OwnerId;
 use ballast_control::catalog::Edit;
 use kafka_protocol::ResponseError::UnknownMemberId;
 use kafka_protocol::messages::consumer_group_heartbeat_request::TopicPartitions;
-use kafka_protocol::messages::{ConsumerGroupHeartbeatRequest, TopicName};
+use kafka_protocol::messages::sync_group_request::SyncGroupRequestAssignment;
+use kafka_protocol::messages::{ConsumerGroupHeartbeatRequest, SyncGroupRequest, TopicName};
+use kafka_protocol::protocol::StrBytes;
 use uuid::Uuid;
 
+use super::classic::join_request;
 use super::{Bench, GROUP, ORIGIN};
 use crate::error::Failure;
 use crate::groups::{Group, check_heartbeat};
@@ -207,6 +210,31 @@ fn a_revocation_is_repeated_to_a_member_that_missed_it() {
     clients[0].sends_all = false;
     settle(&mut bench, &mut clients);
     assert_eq!(loads(&clients), [4, 4]);
+}
+
+#[test]
+fn a_change_of_protocol_waits_for_what_a_cooperative_member_is_still_releasing() {
+    let join = |bench: &mut Bench, id: &StrBytes, owned: &[u8]| {
+        let subscription = [b"\0\x01\0\0\0\x01\0\x02t2\0\0\0\0", owned].concat();
+        let request = join_request(id, &Some("classic".into()), subscription.into()).with_session_timeout_ms(60_000);
+        let mut awaited = bench.with(|group, step| group.join(&request, ORIGIN, step)).unwrap();
+        bench.pass(3 * SECOND);
+        awaited.try_recv().unwrap().unwrap().member_id
+    };
+    let mut bench = Bench::new(0);
+    // It owns partition 0 of t2, and is assigned nothing.
+    let id = join(&mut bench, &StrBytes::new(), b"\0\0\0\x01\0\x02t2\0\0\0\x01\0\0\0\0");
+    let shares = vec![SyncGroupRequestAssignment::default().with_member_id(id.clone())];
+    let sync = SyncGroupRequest::default().with_member_id(id.clone()).with_generation_id(1).with_assignments(shares);
+    bench.with(|group, step| group.sync(&sync, step)).unwrap();
+
+    let mut newcomers = [Client { topics: vec!["t2"], assignor: "range", ..Client::new(0) }];
+    let indexes = |client: &Client| client.owned.iter().map(|&(_, index)| index).collect::<Vec<_>>();
+    settle(&mut bench, &mut newcomers);
+    assert_eq!(indexes(&newcomers[0]), [1]);
+    join(&mut bench, &id, b"\0\0\0\0");
+    settle(&mut bench, &mut newcomers);
+    assert_eq!(indexes(&newcomers[0]), [0, 1]);
 }
 
 #[test]
