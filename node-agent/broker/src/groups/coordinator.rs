@@ -72,10 +72,8 @@ impl Coordinator {
         if let Some(wake) = step.wake.take().filter(|&wake| held.timer.is_none_or(|timer| wake < timer)) {
             held.set_timer(Some(wake), &name, &mut self.timers);
         }
-        if step.written_bytes > 0 {
-            for id in held.group.offsets.open_producers() {
-                self.open.entry(id).or_default().insert(name.clone());
-            }
+        if let Some(id) = step.producer {
+            self.open.entry(id).or_default().insert(name.clone());
         }
         held.weigh(&name, &mut self.bytes);
         if !held.group.exists {

@@ -89,10 +89,6 @@ impl Offsets {
         self.bytes + self.slots * group.len()
     }
 
-    pub(super) fn open_producers(&self) -> impl Iterator<Item = i64> {
-        self.open.keys().copied()
-    }
-
     fn slot(&self, topic: &str, partition: i32) -> Option<&Slot> {
         self.topics.get(topic)?.get(&partition)
     }

@@ -21,6 +21,8 @@ pub(crate) struct Step<'a> {
     /// When the group wants its next tick, if sooner than it has asked before.
     pub(super) wake: Option<Moment>,
     pub(super) written_bytes: usize,
+    /// Whose transaction the records belong to.
+    pub(super) producer: Option<i64>,
     /// How much more the node, and the group, may hold.
     room: usize,
     has_refused: bool,
@@ -45,6 +47,7 @@ impl<'a> Step<'a> {
             group: Name::default(),
             wake: None,
             written_bytes: 0,
+            producer: None,
             room,
             has_refused: false,
             random,
@@ -95,6 +98,7 @@ impl<'a> Step<'a> {
     }
 
     pub(super) fn join_transaction(&mut self, producer_id: i64, epoch: i16) {
+        self.producer = Some(producer_id);
         self.batch.join_transaction(producer_id, epoch);
     }
 }
