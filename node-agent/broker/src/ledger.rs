@@ -26,6 +26,7 @@ const READ_BYTES: usize = 256 << 10;
 /// Most loads take milliseconds, and a client that is refused backs off for much longer.
 const LOAD_PATIENCE: Duration = Duration::from_secs(2);
 const RELOAD_PAUSE: Duration = Duration::from_secs(1);
+const QUORUM_CHECK_PAUSE: Duration = Duration::from_secs(1);
 /// Kafka's `offsets.commit.timeout.ms`.
 const COMMIT_PATIENCE: Duration = Duration::from_secs(5);
 
@@ -231,6 +232,16 @@ impl<L: Ledger> Seat<L> {
         match timeout(COMMIT_PATIENCE, self.group.confirm(false)).await {
             Ok(Ok(epoch)) if epoch == self.term.epoch => Ok(result),
             _ => Err(NotCoordinator),
+        }
+    }
+
+    /// Resolves once turns are refused. A leader that is cut off keeps its seat, and never hears of its successor.
+    pub(crate) async fn cut_off(&self) -> ResponseError {
+        loop {
+            sleep(QUORUM_CHECK_PAUSE).await;
+            if let Err(refusal) = self.group.writable().await {
+                return refused(refusal);
+            }
         }
     }
 }

@@ -144,7 +144,11 @@ impl<'a> Desk<'a> {
         group: &str,
         act: impl FnOnce(&mut Group, &mut Step<'_>) -> Result<Awaited<T>, ResponseError>,
     ) -> Result<T, ResponseError> {
-        let answer = self.change(group, act).await?.await.unwrap_or(Err(NotCoordinator));
+        let awaited = self.change(group, act).await?;
+        let answer = tokio::select! {
+            answer = awaited => answer.unwrap_or(Err(NotCoordinator)),
+            error = self.seat.cut_off() => return Err(error),
+        };
         // The turn that gave the answer may have written what it rests on.
         self.seat.change(|_| answer).await?
     }
