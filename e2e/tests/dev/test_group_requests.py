@@ -25,7 +25,8 @@ UNKNOWN_TOPIC, METADATA_TOO_LARGE, ILLEGAL_GENERATION, INCONSISTENT, UNKNOWN_MEM
 BAD_SESSION, REBALANCING, UNSUPPORTED_VERSION, INVALID_REQUEST, NOT_EMPTY, NOT_FOUND = 26, 27, 35, 42, 68, 69
 ID_REQUIRED, FENCED_INSTANCE, SUBSCRIBED, UNSTABLE, UNKNOWN_TOPIC_ID = 79, 82, 86, 88, 100
 FENCED_EPOCH, UNRELEASED_INSTANCE, BAD_ASSIGNOR, STALE_EPOCH, BAD_PATTERN = 110, 111, 112, 113, 128
-LOADING = (14, 15, 16, 51)
+NO_COORDINATOR, NOT_COORDINATOR = 15, 16
+LOADING = (14, NO_COORDINATOR, NOT_COORDINATOR, 51)
 
 
 def settled(request):
@@ -293,6 +294,29 @@ def test_offsets_and_groups_are_listed_and_deleted(group):
     assert (group.delete_offset(), group.delete_offset(partition=2)) == (0, UNKNOWN_TOPIC)
     assert (group.offset(), group.offset(partitions=[1])) == ((-1, 0), (5, 0))
     assert (group.delete(), group.offset(partitions=[1]), group.listed()) == (0, (-1, 0), None)
+
+
+def test_a_request_for_many_groups_answers_each_once_and_in_order(group):
+    assert group.commit(5) == 0
+    names = [f"{group.name}-{number}" for number in range(1500)] + [group.name]
+    asked = [OffsetFetchRequest.OffsetFetchRequestGroup(group_id=name, topics=None) for name in names * 2]
+    fetched = group.wire.call(OffsetFetchRequest(version=8, groups=asked, require_stable=False)).groups
+    described = group.wire.call(DescribeGroupsRequest(version=5, groups=names * 2)).groups
+    deleted = group.wire.call(DeleteGroupsRequest(version=2, groups_names=names * 2)).results
+    for answers in (fetched, described, deleted):
+        assert ([answer.group_id for answer in answers], answers[-1].error_code) == (names, 0)
+    assert (fetched[-1].topics[0].partitions[0].committed_offset, described[-1].group_state) == (5, "Empty")
+    assert {result.error_code for result in deleted[:-1]} == {NOT_COORDINATOR, NOT_FOUND}
+
+
+def test_a_coordinator_that_is_cut_off_answers_the_joins_that_wait(own):
+    with Group(own, "orders") as group:
+        patient = {"session_timeout_ms": 600_000, "rebalance_timeout_ms": 600_000}
+        group.stable(**patient)
+        answer = group.start_join(**patient)
+        coordinator = group.wire.call(FindCoordinatorRequest(version=2, key=group.name, key_type=0)).node_id
+        with own.frozen(*own.node_pids().keys() - {coordinator}):
+            assert answer().error_code in (NO_COORDINATOR, NOT_COORDINATOR)
 
 
 class Transaction:

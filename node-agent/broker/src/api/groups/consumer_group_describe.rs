@@ -5,7 +5,7 @@
 use kafka_protocol::messages::consumer_group_describe_response::DescribedGroup;
 use kafka_protocol::messages::{ConsumerGroupDescribeRequest, ConsumerGroupDescribeResponse};
 
-use super::{bounded_reply, distinct, operations};
+use super::{answer_each, bounded_reply, operations};
 use crate::api::Asked;
 use crate::connection::Output;
 use crate::error::Hangup;
@@ -13,8 +13,7 @@ use crate::groups::{Desk, Group};
 
 pub(super) async fn answer(Asked { broker, call, body, .. }: Asked<'_>) -> Result<Output, Hangup> {
     let request: ConsumerGroupDescribeRequest = call.decode(body)?;
-    let mut groups = Vec::new();
-    for name in distinct(request.group_ids, Clone::clone) {
+    let groups = answer_each(request.group_ids, Clone::clone, |name| async move {
         let described = async {
             let desk = Desk::of_named(broker, &name).await?;
             desk.read(|coordinator| Group::describe_consumer(coordinator.group(&name), &name, &desk.world)).await?
@@ -25,7 +24,7 @@ pub(super) async fn answer(Asked { broker, call, body, .. }: Asked<'_>) -> Resul
                 .with_error_code(failure.code.code())
                 .with_error_message(failure.cause.map(Into::into)),
         };
-        groups.push(group.with_group_id(name));
-    }
-    bounded_reply(call, &ConsumerGroupDescribeResponse::default().with_groups(groups))
+        group.with_group_id(name)
+    });
+    bounded_reply(call, &ConsumerGroupDescribeResponse::default().with_groups(groups.await))
 }

@@ -3,7 +3,7 @@
 use kafka_protocol::messages::delete_groups_response::DeletableGroupResult;
 use kafka_protocol::messages::{DeleteGroupsRequest, DeleteGroupsResponse};
 
-use super::{code, distinct};
+use super::{answer_each, code};
 use crate::api::Asked;
 use crate::connection::Output;
 use crate::error::Hangup;
@@ -11,10 +11,9 @@ use crate::groups::{Desk, Group};
 
 pub(super) async fn answer(Asked { broker, call, body, .. }: Asked<'_>) -> Result<Output, Hangup> {
     let request: DeleteGroupsRequest = call.decode(body)?;
-    let mut results = Vec::new();
-    for name in distinct(request.groups_names, Clone::clone) {
+    let results = answer_each(request.groups_names, Clone::clone, |name| async move {
         let outcome = async { Desk::of(broker, &name).await?.change(&name, Group::delete).await }.await;
-        results.push(DeletableGroupResult::default().with_group_id(name).with_error_code(code(outcome)));
-    }
-    call.reply(&DeleteGroupsResponse::default().with_results(results))
+        DeletableGroupResult::default().with_group_id(name).with_error_code(code(outcome))
+    });
+    call.reply(&DeleteGroupsResponse::default().with_results(results.await))
 }

@@ -6,7 +6,7 @@ use kafka_protocol::ResponseError::GroupIdNotFound;
 use kafka_protocol::messages::describe_groups_response::DescribedGroup;
 use kafka_protocol::messages::{DescribeGroupsRequest, DescribeGroupsResponse};
 
-use super::{bounded_reply, distinct, operations};
+use super::{answer_each, bounded_reply, operations};
 use crate::api::Asked;
 use crate::connection::Output;
 use crate::error::{Failure, Hangup};
@@ -14,8 +14,7 @@ use crate::groups::{Desk, Group};
 
 pub(super) async fn answer(Asked { broker, call, body, .. }: Asked<'_>) -> Result<Output, Hangup> {
     let request: DescribeGroupsRequest = call.decode(body)?;
-    let mut groups = Vec::new();
-    for name in distinct(request.groups, Clone::clone) {
+    let groups = answer_each(request.groups, Clone::clone, |name| async move {
         let described = async {
             Desk::of(broker, &name)
                 .await?
@@ -24,9 +23,9 @@ pub(super) async fn answer(Asked { broker, call, body, .. }: Asked<'_>) -> Resul
         };
         let mut group = described.await.unwrap_or_else(|failure| refusal(failure, call.version));
         group.authorized_operations = operations(request.include_authorized_operations && group.error_code == 0);
-        groups.push(group.with_group_id(name));
-    }
-    bounded_reply(call, &DescribeGroupsResponse::default().with_groups(groups))
+        group.with_group_id(name)
+    });
+    bounded_reply(call, &DescribeGroupsResponse::default().with_groups(groups.await))
 }
 
 /// Before v6, a group that does not exist is merely dead.

@@ -16,8 +16,9 @@ mod txn_offset_commit;
 
 use std::net::IpAddr;
 
+use futures::{StreamExt, stream};
 use kafka_protocol::ResponseError;
-use kafka_protocol::messages::ApiKey;
+use kafka_protocol::messages::{ApiKey, GroupId};
 use kafka_protocol::protocol::Encodable;
 use rustc_hash::FxHashSet;
 
@@ -44,6 +45,7 @@ pub(super) static APIS: &[Api] = &[
 
 /// Read, Delete, Describe, DescribeConfigs and AlterConfigs: all that can be done to a group.
 const ALL_OPERATIONS: i32 = 1 << 3 | 1 << 6 | 1 << 8 | 1 << 10 | 1 << 11;
+const GROUPS_AT_ONCE: usize = 1024;
 
 fn operations(are_wanted: bool) -> i32 {
     if are_wanted { ALL_OPERATIONS } else { i32::MIN }
@@ -57,11 +59,16 @@ fn origin(client_id: &[u8], address: IpAddr, call: Call) -> Origin<'_> {
     Origin { client_id: str::from_utf8(client_id).unwrap_or_default(), address, version: call.version }
 }
 
-/// Drops the repeats of a group, each of which could make a small request's reply larger by a whole group.
-fn distinct<T, K: Eq + std::hash::Hash>(mut groups: Vec<T>, key: impl Fn(&T) -> K) -> Vec<T> {
+/// The answers for a request's groups, in its order. They wait side by side, since each takes a round trip to the
+/// followers. Repeats are dropped: each could make a small request's reply larger by a whole group.
+async fn answer_each<T, F: Future>(
+    mut groups: Vec<T>,
+    name: fn(&T) -> GroupId,
+    answer: impl FnMut(T) -> F,
+) -> Vec<F::Output> {
     let mut seen = FxHashSet::default();
-    groups.retain(|group| seen.insert(key(group)));
-    groups
+    groups.retain(|group| seen.insert(name(group)));
+    stream::iter(groups).map(answer).buffered(GROUPS_AT_ONCE).collect().await
 }
 
 /// For replies whose parts share their bytes with the groups, and are far larger once encoded.

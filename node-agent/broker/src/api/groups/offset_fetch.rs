@@ -10,7 +10,7 @@ use kafka_protocol::messages::offset_fetch_response::{
 };
 use kafka_protocol::messages::{OffsetFetchRequest, OffsetFetchResponse, TopicName};
 
-use super::{bounded_reply, code, distinct};
+use super::{answer_each, bounded_reply, code};
 use crate::Broker;
 use crate::api::Asked;
 use crate::connection::Output;
@@ -32,15 +32,15 @@ pub(super) async fn answer(Asked { broker, call, body, .. }: Asked<'_>) -> Resul
     if call.version < 8 {
         return bounded_reply(call, &single(broker, request, options, call.version).await);
     }
-    let mut groups = Vec::new();
-    for asked in distinct(request.groups, |group| group.group_id.clone()) {
+    let name = |asked: &OffsetFetchRequestGroup| asked.group_id.clone();
+    let groups = answer_each(request.groups, name, |asked| async move {
         let group = match fetch(broker, &asked, options).await {
             Ok(topics) => OffsetFetchResponseGroup::default().with_topics(topics),
             Err(error) => OffsetFetchResponseGroup::default().with_error_code(error.code()),
         };
-        groups.push(group.with_group_id(asked.group_id));
-    }
-    bounded_reply(call, &OffsetFetchResponse::default().with_groups(groups))
+        group.with_group_id(asked.group_id)
+    });
+    bounded_reply(call, &OffsetFetchResponse::default().with_groups(groups.await))
 }
 
 async fn single(broker: &Broker, request: OffsetFetchRequest, options: Options, version: i16) -> OffsetFetchResponse {
