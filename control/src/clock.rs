@@ -1,7 +1,7 @@
 //! Time as a plain value, so that decisions take it as an argument.
 
 use std::ops::Add;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use rustix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
@@ -32,4 +32,9 @@ impl Add<Duration> for Moment {
     fn add(self, duration: Duration) -> Self {
         Self(self.0 + duration.as_nanos() as u64)
     }
+}
+
+/// Milliseconds since 1970, the unit of Kafka's timestamps.
+pub fn wall_clock() -> i64 {
+    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |elapsed| elapsed.as_millis() as i64)
 }

@@ -20,8 +20,9 @@ mod wire;
 
 use std::io;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
+use ballast_control::clock::wall_clock;
 use ballast_replication::Host;
 use parking_lot::Mutex;
 use tokio::net::TcpListener;
@@ -108,9 +109,4 @@ pub async fn serve(listener: TcpListener, host: Arc<Host>, memory_bytes: usize) 
             drop(seat);
         });
     }
-}
-
-/// Milliseconds since 1970, the unit of Kafka's timestamps.
-fn wall_clock() -> i64 {
-    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |elapsed| elapsed.as_millis() as i64)
 }

@@ -5,12 +5,13 @@ use std::io::{IoSlice, Result};
 use std::mem;
 
 use ballast_control::ReplicaId;
+use ballast_control::clock::wall_clock;
 use bytes::Bytes;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::files::{self, Files, SegmentKey};
 use crate::journal;
-use crate::segment::{COARSE_SPACING, Extent, FIRST_POSITION, Mark, Segment, Times, wall_clock};
+use crate::segment::{COARSE_SPACING, Extent, FIRST_POSITION, Mark, Segment, Times};
 use crate::state::{self, Change, Content, Edit, Replica, State};
 use crate::table::{self, Loaded};
 use crate::walker::{self, Walker};

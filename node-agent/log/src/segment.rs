@@ -1,7 +1,6 @@
 //! What is known of one segment without reading it: its bounds, and a sparse index by offset and time.
 
 use std::ops::Range;
-use std::time::SystemTime;
 
 use ballast_control::{Offset, ReplicaId};
 use serde::{Deserialize, Serialize};
@@ -74,10 +73,6 @@ impl Times {
     pub(crate) fn join(self, later: Self) -> Self {
         Self { opened: self.opened, first: self.first.or(later.first), newest: self.newest.max(later.newest) }
     }
-}
-
-pub(crate) fn wall_clock() -> i64 {
-    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |elapsed| elapsed.as_millis() as i64)
 }
 
 /// What retention and compaction decide by.

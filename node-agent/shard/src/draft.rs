@@ -1,8 +1,8 @@
 //! The batch that a leader is building. Each entry shows in the overlay at once, for the next statement to read.
 
 use std::io;
-use std::time::{SystemTime, UNIX_EPOCH};
 
+use ballast_control::clock::wall_clock;
 use ballast_control::{Offset, OwnerId};
 use ballast_log::batch;
 use ballast_replication::Locked;
@@ -22,10 +22,6 @@ pub(crate) struct Draft<'a> {
     batch: BytesMut,
     entries: u32,
     receipts: Vec<Receipt>,
-}
-
-pub(crate) fn now_millis() -> u64 {
-    SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as u64)
 }
 
 /// Appends the entries that `fill` logs as one batch, and tells whether there were any. An error changes nothing.
@@ -59,7 +55,7 @@ impl<'a> Draft<'a> {
         Self {
             replica,
             base,
-            now_millis: now_millis(),
+            now_millis: wall_clock() as u64,
             batch: entry::begin(capacity),
             entries: 0,
             receipts: Vec::new(),

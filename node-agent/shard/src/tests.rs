@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use ballast_control::catalog::KeyField;
+use ballast_control::clock::wall_clock;
 use ballast_control::{Offset, OwnerId};
 use ballast_log::batch::{self, Header};
 use ballast_query::Code;
@@ -10,7 +11,7 @@ use bson::{RawDocumentBuf, rawdoc};
 use bytes::BytesMut;
 
 use crate::budget::Budget;
-use crate::draft::{Draft, now_millis};
+use crate::draft::Draft;
 use crate::execute::Execution;
 use crate::holding::Ownership;
 use crate::machine::Replica;
@@ -189,7 +190,9 @@ fn receipts_expire_after_the_session_timeout() {
     shard.write(Some(1), vec![insert(rawdoc! { "_id": 1 })]);
     let range = KeyRange::prefixed(layout::RECEIPTS);
     for (minutes, pages) in [(29, 1), (31, 0)] {
-        shard.append(|draft, _| upkeep::forget_expired(draft, &range, now_millis() / 1000 + minutes * 60)).unwrap();
+        shard
+            .append(|draft, _| upkeep::forget_expired(draft, &range, wall_clock() as u64 / 1000 + minutes * 60))
+            .unwrap();
         shard.commit();
         assert_eq!(shard.follower.store.scan(&range).count(), pages);
     }

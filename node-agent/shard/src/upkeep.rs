@@ -6,6 +6,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
+use ballast_control::clock::wall_clock;
 use ballast_control::{Offset, OwnerId};
 use ballast_replication::{Group, Host};
 use bytes::Bytes;
@@ -14,7 +15,7 @@ use tokio::task::{spawn_blocking, yield_now};
 use tokio::time::{interval, sleep, timeout};
 
 use crate::Shards;
-use crate::draft::{self, now_millis};
+use crate::draft;
 use crate::entry::{Operation, Raw};
 use crate::gate::Gate;
 use crate::holding::Holding;
@@ -248,7 +249,7 @@ impl Gate<'_> {
                 }
                 let mut last = None;
                 draft::append(&mut locked, 0, |draft| {
-                    last = forget_expired(draft, &range, now_millis() / 1000)?;
+                    last = forget_expired(draft, &range, wall_clock() as u64 / 1000)?;
                     Ok(())
                 })?;
                 let Some(last) = last else { return Ok(()) };

@@ -7,12 +7,13 @@ use std::collections::VecDeque;
 use std::io::{Error, ErrorKind, Result};
 use std::os::unix::fs::FileExt;
 
+use ballast_control::clock::wall_clock;
 use ballast_control::{Durability, Offset, ReplicaId};
 use bytes::Bytes;
 
 pub use self::read::Span;
 use crate::files::{self, SegmentKey};
-use crate::segment::{Extent, FINE_SPACING, FIRST_POSITION, Mark, Segment, Times, wall_clock};
+use crate::segment::{Extent, FINE_SPACING, FIRST_POSITION, Mark, Segment, Times};
 use crate::state::{Change, Content, Edit, Record};
 use crate::{Disk, Ticket, batch};
 

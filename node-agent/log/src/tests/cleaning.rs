@@ -3,11 +3,11 @@ use std::os::unix::fs::FileExt;
 
 use ballast_control::Durability::{Disk as OnDisk, Replicated};
 use ballast_control::Offset;
+use ballast_control::clock::wall_clock;
 use tempfile::tempdir;
 
 use super::{ONE, TWO, all_batches, batch_of, bodies, files_in, open, put};
 use crate::batch::{self, Header};
-use crate::segment::wall_clock;
 use crate::{Log, Rewrite, Rewritten, is_damage};
 
 /// Of all closed segments, without the batches that are `unwanted`.
