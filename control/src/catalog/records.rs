@@ -43,7 +43,8 @@ pub struct Topic {
     pub origin: Origin,
 }
 
-/// The settings that a resource last listed. One that it drops is reset, and the rest are left to clients.
+/// The resource that was last applied, and the settings that it listed. One that it drops is reset, and the rest are
+/// left to clients.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Origin {
     pub resource: String,

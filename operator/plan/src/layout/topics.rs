@@ -8,7 +8,7 @@ use ballast_crds::{Kind, ReplicationSpec, ResourceKey};
 
 use super::replication::{check_min_in_sync, check_node_count};
 use super::{Effect, Hold, Layout};
-use crate::mirrors::mirrored;
+use crate::mirrors::{made_for, mirrored};
 
 impl Layout<'_> {
     pub(super) fn plan_topics(&mut self) {
@@ -20,7 +20,10 @@ impl Layout<'_> {
             self.claims.insert(resource.topic_name(), resource);
             let current = self.catalog.topic(resource.topic_name());
             if self.declared.deletions.contains(&key) {
-                if let Some(current) = current {
+                // A resource that never took effect has not adopted the topic, and so does not erase it.
+                let is_own =
+                    |it: &&Topic| it.origin.resource == key.name || made_for(&resource.metadata) == Some(it.id);
+                if let Some(current) = current.filter(is_own) {
                     self.edit(&key, Edit::DeleteTopic(current.name.clone(), current.id));
                 }
                 continue;
@@ -109,7 +112,9 @@ impl Layout<'_> {
 
 fn origin<'a>(resource: &ballast_crds::Topic, settings: impl Iterator<Item = &'a String>) -> Origin {
     let settings: BTreeSet<_> = settings.cloned().collect();
-    let resource = resource.metadata.name.clone().filter(|_| !settings.is_empty()).unwrap_or_default();
+    // A mirror with nothing to reset needs no write to the catalog.
+    let is_noted = !settings.is_empty() || mirrored(&resource.metadata).is_none();
+    let resource = resource.metadata.name.clone().filter(|_| is_noted).unwrap_or_default();
     Origin { resource, settings }
 }
 

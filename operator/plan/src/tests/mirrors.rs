@@ -105,6 +105,17 @@ fn a_manifest_adopts_the_topic_with_its_clients_settings() {
 }
 
 #[test]
+fn deleting_a_manifest_erases_a_clients_topic_only_if_it_was_adopted() {
+    for (config, survives) in [("{no.such.setting: 1}", true), ("{}", false)] {
+        let mut world = mirrored();
+        world.apply(&[&format!("Topic mine name: {NAME}, config: {config}")]);
+        world.declared.deletions = [key(Kind::Topic, "mine")].into();
+        world.settle();
+        assert_eq!(world.catalog.topic(NAME).is_some(), survives, "{config}");
+    }
+}
+
+#[test]
 fn an_edited_mirror_is_its_users_until_a_manifest_comes() {
     let mut world = mirrored();
     world.change(NAME, set("retention.bytes", "7")).unwrap();
