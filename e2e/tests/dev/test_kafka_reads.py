@@ -2,6 +2,7 @@
 
 import json
 import select
+import time
 from contextlib import ExitStack, closing
 from pathlib import Path
 
@@ -79,9 +80,11 @@ def led_together(shared, new_topic):
 def test_read_committed_stops_at_an_open_transaction_and_wakes_at_its_end(shared, leader, topic):
     producer = Producer({"bootstrap.servers": shared.bootstrap, "transactional.id": topic})
     producer.init_transactions(30)
+    # Within segment.ms of the marker, which would otherwise start a segment, and a fetch ends with its segment.
+    earlier = int(time.time() - 60) * 1000
     for value, end in ((b"kept", producer.commit_transaction), (b"aborted", None)):
         producer.begin_transaction()
-        producer.produce(topic, value, timestamp=1000)
+        producer.produce(topic, value, timestamp=earlier)
         assert producer.flush(30) == 0
         if end:
             end(30)
@@ -90,7 +93,8 @@ def test_read_committed_stops_at_an_open_transaction_and_wakes_at_its_end(shared
     assert (stable.aborted_transactions, values(leader.fetch(topic, 2))) == ([], [b"aborted"])
     assert [found_at(leader, topic, LATEST, read_committed=level)[0] for level in (False, True)] == [3, 2]
     # As in Kafka, a marker has a time like any record.
-    assert found_at(leader, topic, 1001)[0] == found_at(leader, topic, LARGEST_TIME, read_committed=True)[0] == 1
+    assert found_at(leader, topic, earlier + 1)[0] == 1
+    assert found_at(leader, topic, LARGEST_TIME, read_committed=True)[0] == 1
 
     request = fetch_request(topic, 2, isolation_level=1, wait_ms=600_000)
     leader.send(request)
