@@ -37,6 +37,8 @@ class Group:
         settings = _settings(target, number) | {"group.protocol": protocol, "auto.offset.reset": "earliest"}
         # The client's default: members without records should not poll more often than real ones do.
         settings["fetch.wait.max.ms"] = 500
+        # A member that only commits never polls, and would leave its group during a long warm-up.
+        settings["max.poll.interval.ms"] = 3_600_000
         self._is_classic = protocol == "classic"
         if self._is_classic:
             settings["heartbeat.interval.ms"] = HEARTBEAT_MS
