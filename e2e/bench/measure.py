@@ -34,7 +34,7 @@ class Size:
     most_jit_seconds: float
 
 
-FULL = Size(divisor=1, rounds=3, most_warm_up_rounds=4, most_jit_seconds=600)
+FULL = Size(divisor=1, rounds=3, most_warm_up_rounds=4, most_jit_seconds=900)
 QUICK = Size(divisor=5, rounds=1, most_warm_up_rounds=1, most_jit_seconds=5)
 
 
