@@ -9,6 +9,7 @@ pub mod membership;
 pub mod messages;
 pub mod settings;
 pub mod transport;
+pub mod value;
 
 pub use clock::Moment;
 pub use ids::{ClusterId, Epoch, Generation, GroupId, NodeId, Offset, OwnerId, Rank, ReplicaId};

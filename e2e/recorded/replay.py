@@ -30,7 +30,7 @@ def loads(text: str) -> Any:
 
 def load_cases() -> list[Document]:
     """Each gets a `database` of its own."""
-    lines = Path(__file__).with_name("cases.jsonl").read_text(encoding="utf-8").split("\n")
+    lines = Path(__file__).with_name("cases").joinpath("sample.jsonl").read_text(encoding="utf-8").split("\n")
     return [loads(line) | {"database": f"case{number}"} for number, line in enumerate(lines) if line]
 
 

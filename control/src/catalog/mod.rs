@@ -9,8 +9,8 @@ use std::sync::Arc;
 
 pub use page::{Page, PageId, UnknownPage};
 pub use records::{
-    Chunk, Collection, Edit, Group, GroupKind, KeyField, Namespace, Node, Origin, Replication, Shard, Topic,
-    is_valid_topic_name,
+    Chunk, Collection, Edit, Group, GroupKind, Index, KeyField, Namespace, Node, Origin, Replication, Shard, Sharding,
+    Topic, is_valid_topic_name,
 };
 
 use crate::settings::{self, Config};

@@ -106,9 +106,41 @@ pub struct Collection {
     pub shard_key: Vec<KeyField>,
     /// Sorted by `min`. Each chunk ends where the next begins, and the first has an empty `min`.
     pub chunks: Vec<Chunk>,
+    /// Rises with each change that shards must follow. A shard serves no request of a version that it has not logged.
+    pub version: u64,
+    /// All but `_id_`, oldest first.
+    pub indexes: Vec<Index>,
+    /// A BSON document as `listCollections` shows it, with `validator` and its like. Empty for none.
+    pub options: Vec<u8>,
+    /// A shard key that waits for the verdict of the collection's one shard.
+    pub sharding: Option<Sharding>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Index {
+    /// From 2 up, and never used again in its collection.
+    pub id: u32,
+    pub name: String,
+    /// A BSON document as `listIndexes` shows it.
+    pub spec: Vec<u8>,
+    /// The shards that have yet to report it built.
+    pub unbuilt: BTreeSet<OwnerId>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Sharding {
+    /// The version that proposed it.
+    pub proposal: u64,
+    pub shard_key: Vec<KeyField>,
+    /// The chunks to start with if there is no document yet. Otherwise one chunk stays where the documents are.
+    pub chunks_if_empty: Vec<Chunk>,
 }
 
 impl Collection {
+    pub fn new(id: OwnerId, namespace: Namespace, shard_key: Vec<KeyField>, chunks: Vec<Chunk>) -> Self {
+        Self { id, namespace, shard_key, chunks, version: 1, indexes: Vec::new(), options: Vec::new(), sharding: None }
+    }
+
     /// The position in `chunks` of the one that holds an encoded shard key.
     pub fn chunk_index(&self, key: &[u8]) -> usize {
         self.chunks.partition_point(|chunk| chunk.min.as_slice() <= key) - 1

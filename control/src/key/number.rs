@@ -7,7 +7,9 @@
 
 use std::cmp::Ordering;
 
-use bson::{Decimal128, RawBsonRef};
+use bson::Decimal128;
+
+use crate::value::Value;
 
 const DIGITS: u32 = 34;
 const NAN_KEY: [u8; 10] = [0; 10];
@@ -72,10 +74,10 @@ fn unpack(decimal: Decimal128) -> Option<(bool, Magnitude)> {
 }
 
 /// Whether a value is a double or decimal NaN.
-pub fn is_nan(value: RawBsonRef<'_>) -> bool {
+pub fn is_nan(value: Value<'_>) -> bool {
     match value {
-        RawBsonRef::Double(double) => double.is_nan(),
-        RawBsonRef::Decimal128(decimal) => unpack(decimal).is_none(),
+        Value::Double(double) => double.is_nan(),
+        Value::Decimal128(decimal) => unpack(decimal).is_none(),
         _ => false,
     }
 }
@@ -87,8 +89,8 @@ pub(super) fn truncate(decimal: Decimal128) -> i64 {
     (if negative { -whole } else { whole }).clamp(i64::MIN.into(), i64::MAX.into()) as i64
 }
 
-pub(super) fn compare(a: RawBsonRef<'_>, b: RawBsonRef<'_>) -> Ordering {
-    use RawBsonRef::{Double, Int32, Int64};
+pub(super) fn compare(a: Value<'_>, b: Value<'_>) -> Ordering {
+    use Value::{Double, Int32, Int64};
     match (a, b) {
         (Int32(a), _) => compare(Int64(a.into()), b),
         (_, Int32(b)) => compare(a, Int64(b.into())),
@@ -109,11 +111,11 @@ pub(super) fn compare(a: RawBsonRef<'_>, b: RawBsonRef<'_>) -> Ordering {
     }
 }
 
-fn sign_and_magnitude(value: RawBsonRef<'_>) -> Option<(bool, Magnitude)> {
+fn sign_and_magnitude(value: Value<'_>) -> Option<(bool, Magnitude)> {
     match value {
-        RawBsonRef::Int64(integer) => Some((integer < 0, Magnitude::new(integer.unsigned_abs().into(), 0))),
-        RawBsonRef::Double(double) if !double.is_nan() => Some((double < 0.0, Magnitude::of_double(double))),
-        RawBsonRef::Decimal128(decimal) => unpack(decimal),
+        Value::Int64(integer) => Some((integer < 0, Magnitude::new(integer.unsigned_abs().into(), 0))),
+        Value::Double(double) if !double.is_nan() => Some((double < 0.0, Magnitude::of_double(double))),
+        Value::Decimal128(decimal) => unpack(decimal),
         _ => None,
     }
 }

@@ -2,59 +2,61 @@
 
 use std::cmp::Ordering;
 
-use bson::raw::{RawBsonRef, RawDocument};
+use bson::raw::RawDocument;
 
-use super::{bson_bytes, number, stored_length};
+use super::number;
+use crate::value::{Value, fields};
 
 /// Where a value's type sorts. These are MongoDB's own numbers, since its hash includes them.
-pub fn rank(value: RawBsonRef<'_>) -> i32 {
+#[inline]
+pub fn rank(value: Value<'_>) -> i32 {
     match value {
-        RawBsonRef::MinKey => -1,
-        RawBsonRef::Undefined => 0,
-        RawBsonRef::Null => 5,
-        RawBsonRef::Int32(_) | RawBsonRef::Int64(_) | RawBsonRef::Double(_) | RawBsonRef::Decimal128(_) => 10,
-        RawBsonRef::String(_) | RawBsonRef::Symbol(_) => 15,
-        RawBsonRef::Document(_) => 20,
-        RawBsonRef::Array(_) => 25,
-        RawBsonRef::Binary(_) => 30,
-        RawBsonRef::ObjectId(_) => 35,
-        RawBsonRef::Boolean(_) => 40,
-        RawBsonRef::DateTime(_) => 45,
-        RawBsonRef::Timestamp(_) => 47,
-        RawBsonRef::RegularExpression(_) => 50,
-        RawBsonRef::DbPointer(_) => 55,
-        RawBsonRef::JavaScriptCode(_) => 60,
-        RawBsonRef::JavaScriptCodeWithScope(_) => 65,
-        RawBsonRef::MaxKey => 127,
+        Value::MinKey => -1,
+        Value::Undefined => 0,
+        Value::Null => 5,
+        Value::Int32(_) | Value::Int64(_) | Value::Double(_) | Value::Decimal128(_) => 10,
+        Value::String(_) | Value::Symbol(_) => 15,
+        Value::Document(_) => 20,
+        Value::Array(_) => 25,
+        Value::Binary(..) => 30,
+        Value::ObjectId(_) => 35,
+        Value::Boolean(_) => 40,
+        Value::DateTime(_) => 45,
+        Value::Timestamp(_) => 47,
+        Value::Regex { .. } => 50,
+        Value::DbPointer(_) => 55,
+        Value::Code(_) => 60,
+        Value::CodeWithScope(..) => 65,
+        Value::MaxKey => 127,
     }
 }
 
 /// A total order: NaN equals itself and is below every other number.
-pub fn compare(a: RawBsonRef<'_>, b: RawBsonRef<'_>) -> Ordering {
+#[inline]
+pub fn compare(a: Value<'_>, b: Value<'_>) -> Ordering {
     rank(a).cmp(&rank(b)).then_with(|| compare_within_rank(a, b))
 }
 
-fn compare_within_rank(a: RawBsonRef<'_>, b: RawBsonRef<'_>) -> Ordering {
-    use RawBsonRef::*;
+fn compare_within_rank(a: Value<'_>, b: Value<'_>) -> Ordering {
+    use Value::*;
     match (a, b) {
         (Int32(_) | Int64(_) | Double(_) | Decimal128(_), _) => number::compare(a, b),
-        (String(a) | Symbol(a) | JavaScriptCode(a), String(b) | Symbol(b) | JavaScriptCode(b)) => a.cmp(b),
+        (String(a) | Symbol(a) | Code(a), String(b) | Symbol(b) | Code(b)) => a.cmp(b),
         (Document(a), Document(b)) => compare_documents(a, b),
-        (Array(a), Array(b)) => compare_in_turn(a.into_iter().flatten(), b.into_iter().flatten(), compare),
-        (Binary(a), Binary(b)) => {
-            (stored_length(a), u8::from(a.subtype), a.bytes).cmp(&(stored_length(b), b.subtype.into(), b.bytes))
+        (Array(a), Array(b)) => compare_in_turn(fields(a), fields(b), |a, b| compare(a.value(), b.value())),
+        (Binary(a_subtype, a), Binary(b_subtype, b)) => {
+            (a.len(), u8::from(a_subtype), a).cmp(&(b.len(), b_subtype.into(), b))
         }
         (ObjectId(a), ObjectId(b)) => a.cmp(&b),
         (Boolean(a), Boolean(b)) => a.cmp(&b),
         (DateTime(a), DateTime(b)) => a.cmp(&b),
-        (Timestamp(a), Timestamp(b)) => (a.time, a.increment).cmp(&(b.time, b.increment)),
-        (RegularExpression(a), RegularExpression(b)) => (a.pattern, a.options).cmp(&(b.pattern, b.options)),
-        (DbPointer(_), DbPointer(_)) => {
-            let (a, b) = (bson_bytes(a), bson_bytes(b));
-            (a.len(), a).cmp(&(b.len(), b))
+        (Timestamp(a), Timestamp(b)) => a.cmp(&b),
+        (Regex { pattern, options }, Regex { pattern: b, options: b_options }) => {
+            (pattern, options).cmp(&(b, b_options))
         }
-        (JavaScriptCodeWithScope(a), JavaScriptCodeWithScope(b)) => {
-            a.code.cmp(b.code).then_with(|| compare_documents(a.scope, b.scope))
+        (DbPointer(a), DbPointer(b)) => (a.len(), a).cmp(&(b.len(), b)),
+        (CodeWithScope(a, a_scope), CodeWithScope(b, b_scope)) => {
+            a.cmp(b).then_with(|| compare_documents(a_scope, b_scope))
         }
         // The remaining ranks hold one value each.
         _ => Ordering::Equal,
@@ -62,7 +64,8 @@ fn compare_within_rank(a: RawBsonRef<'_>, b: RawBsonRef<'_>) -> Ordering {
 }
 
 fn compare_documents(a: &RawDocument, b: &RawDocument) -> Ordering {
-    compare_in_turn(a.iter().flatten(), b.iter().flatten(), |(a_name, a), (b_name, b)| {
+    compare_in_turn(fields(a), fields(b), |a, b| {
+        let (a_name, a, b_name, b) = (a.name_bytes(), a.value(), b.name_bytes(), b.value());
         (rank(a), a_name).cmp(&(rank(b), b_name)).then_with(|| compare_within_rank(a, b))
     })
 }

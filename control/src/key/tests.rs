@@ -1,5 +1,5 @@
-use bson::raw::{CString, RawArrayBuf, RawJavaScriptCodeWithScope};
-use bson::{Binary, DateTime, RawBson, Timestamp, oid::ObjectId, rawbson};
+use bson::raw::{CString, RawArrayBuf, RawDocumentBuf, RawJavaScriptCodeWithScope};
+use bson::{Binary, DateTime, RawBson, Timestamp, oid::ObjectId, rawbson, rawdoc};
 use fastrand::Rng;
 
 use super::*;
@@ -8,9 +8,17 @@ fn decimal(text: &str) -> RawBson {
     RawBson::Decimal128(text.parse().unwrap())
 }
 
+fn holder(value: &RawBson) -> RawDocumentBuf {
+    rawdoc! { "": value.clone() }
+}
+
+fn held(holder: &RawDocument) -> Value<'_> {
+    fields(holder).next().unwrap().value()
+}
+
 fn key(value: &RawBson) -> Vec<u8> {
     let mut out = Vec::new();
-    encode(value.as_raw_bson_ref(), &mut out);
+    encode(held(&holder(value)), &mut out);
     out
 }
 
@@ -47,7 +55,7 @@ fn numbers_sort_by_value_whatever_their_type() {
     let placed = || rising.iter().enumerate().flat_map(|(place, equal)| equal.iter().map(move |value| (place, value)));
     for (a_place, a) in placed() {
         for (b_place, b) in placed() {
-            assert_eq!(compare(a.as_raw_bson_ref(), b.as_raw_bson_ref()), a_place.cmp(&b_place), "{a:?} {b:?}");
+            assert_eq!(compare(held(&holder(a)), held(&holder(b))), a_place.cmp(&b_place), "{a:?} {b:?}");
             assert_eq!(key(a).cmp(&key(b)), a_place.cmp(&b_place), "{a:?} {b:?}");
         }
     }
@@ -100,16 +108,31 @@ fn random_value(rng: &mut Rng, depth: u8) -> RawBson {
 #[test]
 fn keys_sort_as_their_values_do_and_none_is_a_prefix_of_another() {
     let mut rng = Rng::with_seed(1);
-    let values: Vec<_> = (0..700).map(|_| random_value(&mut rng, 2)).map(|value| (key(&value), value)).collect();
+    let values: Vec<_> =
+        (0..700).map(|_| random_value(&mut rng, 2)).map(|value| (key(&value), holder(&value))).collect();
     for (a_key, a) in &values {
         for (b_key, b) in &values {
-            let (a, b) = (a.as_raw_bson_ref(), b.as_raw_bson_ref());
+            let (a, b) = (held(a), held(b));
             assert_eq!(a_key.cmp(b_key), compare(a, b), "{a:?} {b:?}");
             assert_eq!(a_key.starts_with(b_key), a_key == b_key, "{a:?} {b:?}");
-            if a_key == b_key && !matches!(a, RawBsonRef::JavaScriptCodeWithScope(_)) {
+            if a_key == b_key && !matches!(a, Value::CodeWithScope(..)) {
                 assert_eq!(hash(a), hash(b), "{a:?} {b:?}");
             }
         }
+    }
+}
+
+#[test]
+fn a_value_encodes_as_the_bytes_that_it_was_read_from() {
+    let mut rng = Rng::with_seed(2);
+    for _ in 0..2000 {
+        let document = rawdoc! { "a": random_value(&mut rng, 2), "b": 1 };
+        let found: Vec<_> = fields(&document).collect();
+        assert_eq!(found.iter().map(|field| field.name()).collect::<Vec<_>>(), ["a", "b"]);
+        assert_eq!(
+            (found[0].value().kind(), &found[0].value().encoded()[..]),
+            (found[0].kind(), found[0].value_bytes())
+        );
     }
 }
 
@@ -135,7 +158,7 @@ fn hashes_are_those_of_mongodb() {
     ];
     for (values, expected) in cases {
         for value in values {
-            assert_eq!(hash(value.as_raw_bson_ref()), expected, "{value:?}");
+            assert_eq!(hash(held(&holder(&value))), expected, "{value:?}");
         }
     }
 }

@@ -4,13 +4,13 @@ use std::borrow::Cow;
 
 use ballast_control::catalog::KeyField;
 use ballast_control::key;
+use bson::RawDocument;
 use bson::oid::ObjectId;
 use bson::spec::ElementType;
-use bson::{RawBsonRef, RawDocument};
 
 use crate::raw::{Field, Writer, fields, find};
 use crate::validate::too_deep;
-use crate::{Code, Error, Result, path};
+use crate::{Code, Error, Result, Value, path};
 
 pub const MAX_DOCUMENT_BYTES: usize = 16 * 1024 * 1024;
 pub const MAX_DOCUMENT_DEPTH: usize = 100;
@@ -86,17 +86,17 @@ fn check_names_in_id(field: &Field<'_>) -> Result<()> {
 pub fn shard_key(fields: &[KeyField], document: &RawDocument, out: &mut Vec<u8>) -> Result<()> {
     for field in fields {
         let value = single_value(document, &field.path)?;
-        key::encode(if field.hashed { RawBsonRef::Int64(key::hash(value)) } else { value }, out);
+        key::encode(if field.hashed { Value::Int64(key::hash(value)) } else { value }, out);
     }
     Ok(())
 }
 
-fn single_value<'a>(document: &'a RawDocument, path: &str) -> Result<RawBsonRef<'a>> {
-    let mut value = RawBsonRef::Document(document);
+fn single_value<'a>(document: &'a RawDocument, path: &str) -> Result<Value<'a>> {
+    let mut value = Value::Document(document);
     for part in path.split('.') {
         let field = value.as_document().and_then(|document| find(document, part));
-        value = field.map_or(RawBsonRef::Null, |field| field.value());
-        if let RawBsonRef::Array(_) = value {
+        value = field.map_or(Value::Null, |field| field.value());
+        if let Value::Array(_) = value {
             let message = format!("the shard key '{path}' cannot be an array or lie inside one");
             return Err(Error::new(Code::SHARD_KEY_NOT_FOUND, message));
         }
@@ -139,7 +139,7 @@ mod tests {
         let fields = [KeyField { path: "a.b".into(), hashed: false }, KeyField { path: "c".into(), hashed: true }];
         let mut out = Vec::new();
         shard_key(&fields, &rawdoc! {"a": 7, "c": 1}, &mut out).unwrap();
-        assert_eq!(out, [key_of(RawBsonRef::Null), key_of(RawBsonRef::Int64(5902408780260971510))].concat());
+        assert_eq!(out, [key_of(Value::Null), key_of(Value::Int64(5902408780260971510))].concat());
         for document in [rawdoc! {"a": [{"b": 1}]}, rawdoc! {"a": {"b": []}}] {
             assert_eq!(shard_key(&fields, &document, &mut out).unwrap_err().code, Code::SHARD_KEY_NOT_FOUND);
         }

@@ -85,8 +85,11 @@ mod tests {
     #[test]
     fn a_long_name_cannot_be_multiplied() {
         let filter = |count| under_a_long_name(RawDocumentBuf::from_iter(vec![(cstr!("$ne"), 1); count]));
-        assert!(Filter::parse(&filter(10)).is_ok());
-        assert_eq!(Filter::parse(&filter(100)).err().map(|error| error.code), Some(Code::OVERFLOW));
+        assert!(Filter::parse(&filter(10), &Default::default()).is_ok());
+        assert_eq!(
+            Filter::parse(&filter(100), &Default::default()).err().map(|error| error.code),
+            Some(Code::OVERFLOW)
+        );
 
         let projection = |count: usize| under_a_long_name(ones((0..count).map(|number| number.to_string())));
         assert!(Projection::parse(&projection(10)).is_ok());
@@ -98,7 +101,7 @@ mod tests {
         let paths = |count: usize| ones((0..count).map(|number| format!("{}{number}", "a.".repeat(199))));
         assert!(Update::parse(&rawdoc! {"$unset": paths(100)}).is_ok());
         let paths = paths(11_000);
-        assert_eq!(Filter::parse(&paths).err().map(|error| error.code), Some(Code::OVERFLOW));
+        assert_eq!(Filter::parse(&paths, &Default::default()).err().map(|error| error.code), Some(Code::OVERFLOW));
         assert_eq!(Update::parse(&rawdoc! {"$unset": paths}).err().map(|error| error.code), Some(Code::OVERFLOW));
     }
 }

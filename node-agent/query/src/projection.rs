@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 
 use bson::spec::ElementType;
-use bson::{RawBsonRef, RawDocument, RawDocumentBuf};
+use bson::{RawDocument, RawDocumentBuf};
 
 use crate::raw::{Field, Writer, fields, is_truthy};
-use crate::{Code, Error, Result, path};
+use crate::{Code, Error, Result, Value, path};
 
 #[derive(Clone, Debug)]
 pub struct Projection {
@@ -99,15 +99,15 @@ impl Parser {
             let path = path::split_strictly(&dotted)?;
             self.allowance.spend(&path)?;
             match field.value() {
-                RawBsonRef::Document(inner) if inner.is_empty() => {
+                Value::Document(inner) if inner.is_empty() => {
                     return Err(Error::new(Code(51270), format!("the projection of '{dotted}' is empty")));
                 }
-                RawBsonRef::Document(inner) => self.document(inner, &format!("{dotted}."))?,
-                flag @ (RawBsonRef::Boolean(_)
-                | RawBsonRef::Int32(_)
-                | RawBsonRef::Int64(_)
-                | RawBsonRef::Double(_)
-                | RawBsonRef::Decimal128(_)) => self.add(&dotted, path, is_truthy(flag))?,
+                Value::Document(inner) => self.document(inner, &format!("{dotted}."))?,
+                flag @ (Value::Boolean(_)
+                | Value::Int32(_)
+                | Value::Int64(_)
+                | Value::Double(_)
+                | Value::Decimal128(_)) => self.add(&dotted, path, is_truthy(flag))?,
                 _ => return Err(Error::unsupported(format_args!("the computed field '{dotted}' in a projection"))),
             }
         }

@@ -1,11 +1,11 @@
 //! Sort orders, as keys that compare bytewise.
 
 use ballast_control::key;
-use bson::{RawBsonRef, RawDocument};
+use bson::RawDocument;
 
 use crate::path::{self, Path};
 use crate::raw::{Field, fields, find};
-use crate::{Code, Error, Result, compare};
+use crate::{Code, Error, Result, Value, compare};
 
 /// MongoDB's limit.
 const MAX_FIELDS: usize = 32;
@@ -31,7 +31,7 @@ impl Sort {
     /// Documents sort as these bytes do. An array counts as the element that comes first in the order.
     pub fn key(&self, document: &RawDocument) -> Result<Vec<u8>> {
         let columns: Vec<_> = self.fields.iter().map(|(path, descends)| Column { path, descends: *descends }).collect();
-        Ok(first_row(RawBsonRef::Document(document), &columns)?.concat())
+        Ok(first_row(Value::Document(document), &columns)?.concat())
     }
 }
 
@@ -43,9 +43,9 @@ fn parse_field(field: &Field<'_>) -> Result<(Path, bool)> {
     if field.document().is_some_and(|document| find(document, "$meta").is_some()) {
         return Err(Error::unsupported("sorting by $meta"));
     }
-    let is = |direction| compare(value, RawBsonRef::Int32(direction)).is_eq();
+    let is = |direction| compare(value, Value::Int32(direction)).is_eq();
     if !is(1) && !is(-1) {
-        let code = if key::rank(value) == key::rank(RawBsonRef::Int32(1)) { 15975 } else { 15974 };
+        let code = if key::rank(value) == key::rank(Value::Int32(1)) { 15975 } else { 15974 };
         return Err(Error::new(Code(code), format!("the sort order of '{name}' must be 1 or -1")));
     }
     Ok((path::split_strictly(name)?, is(-1)))
@@ -59,7 +59,7 @@ struct Column<'a> {
 }
 
 impl Column<'_> {
-    fn encode(self, value: RawBsonRef<'_>) -> Vec<u8> {
+    fn encode(self, value: Value<'_>) -> Vec<u8> {
         let mut bytes = Vec::new();
         key::encode(value, &mut bytes);
         if self.descends {
@@ -70,12 +70,12 @@ impl Column<'_> {
 }
 
 enum Reached<'a> {
-    Value(RawBsonRef<'a>),
+    Value(Value<'a>),
     /// An array whose elements compete, and the path to follow in each.
     Array(&'a RawDocument, &'a [String]),
 }
 
-fn follow<'a>(start: RawBsonRef<'a>, mut path: &'a [String]) -> Reached<'a> {
+fn follow<'a>(start: Value<'a>, mut path: &'a [String]) -> Reached<'a> {
     if path.is_empty() {
         return Reached::Value(start);
     }
@@ -85,7 +85,7 @@ fn follow<'a>(start: RawBsonRef<'a>, mut path: &'a [String]) -> Reached<'a> {
             let names_element = path.first().is_some_and(|part| find(array, part).is_some());
             match (array.is_empty(), path.is_empty()) {
                 // An empty array sorts below null.
-                (true, true) => return Reached::Value(RawBsonRef::Undefined),
+                (true, true) => return Reached::Value(Value::Undefined),
                 (false, _) if !names_element => return Reached::Array(array, path),
                 _ => {}
             }
@@ -94,11 +94,11 @@ fn follow<'a>(start: RawBsonRef<'a>, mut path: &'a [String]) -> Reached<'a> {
         }
         container = field.children();
     }
-    Reached::Value(RawBsonRef::Null)
+    Reached::Value(Value::Null)
 }
 
 /// The encoded values of the columns. Those that pass through one array take theirs from the same element.
-fn first_row(start: RawBsonRef<'_>, columns: &[Column<'_>]) -> Result<Vec<Vec<u8>>> {
+fn first_row(start: Value<'_>, columns: &[Column<'_>]) -> Result<Vec<Vec<u8>>> {
     let mut row = vec![Vec::new(); columns.len()];
     let mut shared: Option<&RawDocument> = None;
     let (mut places, mut inner) = (Vec::new(), Vec::new());

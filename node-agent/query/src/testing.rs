@@ -1,7 +1,8 @@
 //! Helpers for this crate's tests.
 
-use bson::{RawBsonRef, RawDocumentBuf, spec::ElementType};
+use bson::{RawDocumentBuf, spec::ElementType};
 
+use crate::Value;
 use crate::raw::Writer;
 
 /// `{"": {"": ... {}}}`, the smallest document of its depth.
@@ -12,7 +13,7 @@ pub(crate) fn nested(depth: usize) -> RawDocumentBuf {
     out.finish()
 }
 
-pub(crate) fn key_of(value: RawBsonRef<'_>) -> Vec<u8> {
+pub(crate) fn key_of(value: Value<'_>) -> Vec<u8> {
     let mut out = Vec::new();
     ballast_control::key::encode(value, &mut out);
     out

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use ballast_control::Durability;
 use ballast_control::catalog::Replication;
-use ballast_query::{Code, Error, Result};
+use ballast_query::{Code, Error, Result, Value};
 use ballast_shard::{Acknowledgement, Concern};
-use bson::{RawBsonRef, RawDocument};
+use bson::RawDocument;
 
 use crate::fields::{Fields, whole_number};
 
@@ -26,12 +26,12 @@ impl WriteConcern {
         let journaled = fields.flag("j")?.unwrap_or(false) | fields.flag("fsync")?.unwrap_or(false);
         let timeout = fields.count("wtimeout")?.filter(|&millis| millis > 0);
         let wait_for = match fields.value("w").map(|w| (w, whole_number(w))) {
-            None | Some((RawBsonRef::String("majority"), _)) => Acknowledgement::Committed,
+            None | Some((Value::String("majority"), _)) => Acknowledgement::Committed,
             // A commit is the first sign that a disk has the write.
             Some((_, Some(0 | 1))) if journaled => Acknowledgement::Committed,
             Some((_, Some(0 | 1))) => Acknowledgement::Appended,
             Some((_, Some(copies @ 2..=MAX_COPIES))) => Acknowledgement::Copies(copies as u8),
-            Some((RawBsonRef::String(mode), _)) => {
+            Some((Value::String(mode), _)) => {
                 return Err(Error::new(
                     Code::UNKNOWN_REPL_WRITE_CONCERN,
                     format!("writeConcern w: '{mode}' is not supported"),

@@ -1,28 +1,24 @@
 //! Takes a command's options one by one, so that any that is left over can be refused by name.
 
-use ballast_query::{Code, Error, Result};
-use bson::{RawArray, RawBsonRef, RawDocument};
+use ballast_query::{Code, Error, Result, Value};
+use bson::RawDocument;
 
 const MAX_FIELDS: usize = 64;
 
 pub(crate) struct Fields<'a> {
     /// What messages call the document.
     context: &'a str,
-    left: Vec<(&'a str, RawBsonRef<'a>)>,
-}
-
-pub(crate) fn invalid_bson(error: bson::error::Error) -> Error {
-    Error::new(Code::INVALID_BSON, error.to_string())
+    left: Vec<(&'a str, Value<'a>)>,
 }
 
 /// A number of any type that has no fraction.
-pub(crate) fn whole_number(value: RawBsonRef<'_>) -> Option<i64> {
+pub(crate) fn whole_number(value: Value<'_>) -> Option<i64> {
     let whole = |number: f64| (number.fract() == 0.0).then_some(number as i64);
     match value {
-        RawBsonRef::Int32(number) => Some(number.into()),
-        RawBsonRef::Int64(number) => Some(number),
-        RawBsonRef::Double(number) => whole(number),
-        RawBsonRef::Decimal128(number) => whole(number.to_string().parse().ok()?),
+        Value::Int32(number) => Some(number.into()),
+        Value::Int64(number) => Some(number),
+        Value::Double(number) => whole(number),
+        Value::Decimal128(number) => whole(number.to_string().parse().ok()?),
         _ => None,
     }
 }
@@ -30,38 +26,38 @@ pub(crate) fn whole_number(value: RawBsonRef<'_>) -> Option<i64> {
 impl<'a> Fields<'a> {
     pub(crate) fn new(context: &'a str, document: &'a RawDocument) -> Result<Self> {
         let mut left = Vec::with_capacity(8);
-        for field in document {
+        for field in ballast_query::fields(document) {
             if left.len() == MAX_FIELDS {
                 return Err(Error::new(Code::BAD_VALUE, format!("'{context}' has more than {MAX_FIELDS} fields")));
             }
-            left.push(field.map(|(name, value)| (name.as_str(), value)).map_err(invalid_bson)?);
+            left.push((field.name(), field.value()));
         }
         Ok(Self { context, left })
     }
 
-    pub(crate) fn value(&mut self, name: &str) -> Option<RawBsonRef<'a>> {
+    pub(crate) fn value(&mut self, name: &str) -> Option<Value<'a>> {
         let at = self.left.iter().position(|(found, _)| *found == name)?;
         Some(self.left.remove(at).1)
     }
 
     /// Null counts as absent.
-    fn typed<T>(&mut self, name: &str, kind: &str, convert: impl Fn(RawBsonRef<'a>) -> Option<T>) -> Result<Option<T>> {
-        let value = self.value(name).filter(|value| *value != RawBsonRef::Null);
+    fn typed<T>(&mut self, name: &str, kind: &str, convert: impl Fn(Value<'a>) -> Option<T>) -> Result<Option<T>> {
+        let value = self.value(name).filter(|value| *value != Value::Null);
         let mismatch =
             || Error::new(Code::TYPE_MISMATCH, format!("BSON field '{}.{name}' must be {kind}", self.context));
         value.map(|value| convert(value).ok_or_else(mismatch)).transpose()
     }
 
     pub(crate) fn document(&mut self, name: &str) -> Result<Option<&'a RawDocument>> {
-        self.typed(name, "a document", RawBsonRef::as_document)
+        self.typed(name, "a document", Value::as_document)
     }
 
-    pub(crate) fn array(&mut self, name: &str) -> Result<Option<&'a RawArray>> {
-        self.typed(name, "an array", RawBsonRef::as_array)
+    pub(crate) fn array(&mut self, name: &str) -> Result<Option<&'a RawDocument>> {
+        self.typed(name, "an array", Value::as_array)
     }
 
     pub(crate) fn string(&mut self, name: &str) -> Result<Option<&'a str>> {
-        self.typed(name, "a string", RawBsonRef::as_str)
+        self.typed(name, "a string", Value::as_str)
     }
 
     pub(crate) fn flag(&mut self, name: &str) -> Result<Option<bool>> {

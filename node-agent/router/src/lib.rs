@@ -1,23 +1,19 @@
 //! Serves MongoDB drivers as a `mongos` does: reads their commands, sends each to the shards that it concerns,
 //! and merges the answers. Documents stay raw BSON from the socket to the store and back.
 
-mod batch;
 mod commands;
 mod concern;
 mod connection;
-mod cursors;
 mod failover;
 mod fields;
 mod memory;
-mod queue;
+mod reads;
 mod reply;
 mod request;
-mod route;
-mod scan;
 mod socket;
-mod tally;
 mod target;
 mod wire;
+mod writes;
 
 use std::io;
 use std::sync::Arc;
@@ -30,8 +26,8 @@ use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 
 use crate::connection::Connection;
-use crate::cursors::Cursors;
 use crate::memory::Pool;
+use crate::reads::cursors::Cursors;
 use crate::socket::SocketMemory;
 
 /// Accepting fails while file descriptors are short, which passes as connections close.

@@ -1,19 +1,19 @@
 //! One command as its handler sees it.
 
 use ballast_control::catalog::Namespace;
-use ballast_query::{Code, Error, Filter, Result};
+use ballast_query::{Code, Error, Filter, Result, Value};
 use ballast_shard::Retry;
-use bson::{RawBsonRef, RawDocument, RawDocumentBuf};
+use bson::{RawDocument, RawDocumentBuf};
 use bytes::Bytes;
 
-use crate::fields::{Fields, invalid_bson};
+use crate::fields::Fields;
 use crate::wire::{self, MAX_BATCH_STATEMENTS};
 use crate::{Router, concern};
 
 pub(crate) struct Request<'a> {
     pub(crate) router: &'a Router,
     /// The value of the command's first field.
-    pub(crate) argument: RawBsonRef<'a>,
+    pub(crate) argument: Value<'a>,
     pub(crate) database: &'a str,
     pub(crate) fields: Fields<'a>,
     pub(crate) session: Option<&'a RawDocument>,
@@ -57,10 +57,9 @@ impl<'a> Request<'a> {
             Some(at) => self.sequences.remove(at).1,
             None => {
                 let mismatch = || Error::new(Code::TYPE_MISMATCH, format!("'{name}' must hold only documents"));
-                let values = self.fields.required(name, Fields::array)?.into_iter().take(MAX_BATCH_STATEMENTS + 1);
-                values
-                    .map(|value| value.map_err(invalid_bson)?.as_document().ok_or_else(mismatch))
-                    .collect::<Result<_>>()?
+                let values =
+                    ballast_query::fields(self.fields.required(name, Fields::array)?).take(MAX_BATCH_STATEMENTS + 1);
+                values.map(|value| value.document().ok_or_else(mismatch)).collect::<Result<_>>()?
             }
         };
         if (1..=MAX_BATCH_STATEMENTS).contains(&statements.len()) {
@@ -93,7 +92,10 @@ impl<'a> Request<'a> {
     }
 
     pub(crate) fn listing_filter(&mut self) -> Result<Filter> {
-        Filter::parse(self.fields.document("filter")?.unwrap_or(&RawDocumentBuf::new()))
+        Filter::parse(
+            self.fields.document("filter")?.unwrap_or(&RawDocumentBuf::new()),
+            &ballast_query::Variables::at_present(),
+        )
     }
 
     /// Refuses whatever the handler has not taken.

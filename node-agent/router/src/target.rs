@@ -80,7 +80,7 @@ fn key_ranges(fields: &[KeyField], filter: &Filter) -> (Vec<KeyRange>, bool) {
 pub(crate) mod tests {
     use ballast_control::catalog::{Chunk, Namespace};
     use ballast_control::key;
-    use bson::{RawBson, RawBsonRef, RawDocumentBuf, rawbson, rawdoc};
+    use bson::{RawBson, RawDocumentBuf, rawbson, rawdoc};
 
     use super::*;
 
@@ -88,19 +88,16 @@ pub(crate) mod tests {
     pub(crate) fn collection(fields: &[(&str, bool)], bounds: &[&[i64]]) -> Collection {
         let chunk = |(shard, bound): (u64, &&[i64])| {
             let mut min = Vec::new();
-            bound.iter().for_each(|&value| key::encode(RawBsonRef::Int64(value), &mut min));
+            bound.iter().for_each(|&value| key::encode(ballast_query::Value::Int64(value), &mut min));
             Chunk { min, min_document: Vec::new(), shard: OwnerId(shard) }
         };
-        Collection {
-            id: OwnerId(9),
-            namespace: Namespace { database: "d".into(), collection: "c".into() },
-            shard_key: fields.iter().map(|&(path, hashed)| KeyField { path: path.into(), hashed }).collect(),
-            chunks: (0..).zip(bounds).map(chunk).collect(),
-        }
+        let namespace = Namespace { database: "d".into(), collection: "c".into() };
+        let shard_key = fields.iter().map(|&(path, hashed)| KeyField { path: path.into(), hashed }).collect();
+        Collection::new(OwnerId(9), namespace, shard_key, (0..).zip(bounds).map(chunk).collect())
     }
 
     fn shards(collection: &Collection, filter: RawDocumentBuf) -> (Vec<u64>, bool) {
-        let targets = of_filter(collection, &Filter::parse(&filter).unwrap());
+        let targets = of_filter(collection, &Filter::parse(&filter, &Default::default()).unwrap());
         (targets.shards.iter().map(|(shard, _)| shard.0).collect(), targets.exact)
     }
 
@@ -124,7 +121,9 @@ pub(crate) mod tests {
         let fields = collection(&[("a", false), ("b", false)], &[&[]]).shard_key;
         let ranges = |a, b| {
             let list = |length: i32| rawdoc! { "$in": bson::RawArrayBuf::from_iter(0..length) };
-            key_ranges(&fields, &Filter::parse(&rawdoc! { "a": list(a), "b": list(b) }).unwrap()).0.len()
+            key_ranges(&fields, &Filter::parse(&rawdoc! { "a": list(a), "b": list(b) }, &Default::default()).unwrap())
+                .0
+                .len()
         };
         assert_eq!([ranges(20, 20), ranges(200, 200), ranges(1, 12_000)], [400, 200, 12_000]);
     }
@@ -146,8 +145,9 @@ pub(crate) mod tests {
             };
             let filter =
                 rawdoc! { "a": condition(round / 3, value(), value()), "b": condition(round / 18, value(), value()) };
-            let (filter, document) = (Filter::parse(&filter).unwrap(), rawdoc! { "a": value(), "b": value() });
-            if filter.matches(&document) {
+            let (filter, document) =
+                (Filter::parse(&filter, &Default::default()).unwrap(), rawdoc! { "a": value(), "b": value() });
+            if filter.matches(&document).unwrap() {
                 let (home, mut key) = (of_document(&collection, &document).unwrap(), Vec::new());
                 shard_key(&collection.shard_key, &document, &mut key).unwrap();
                 let targets = of_filter(&collection, &filter).shards;

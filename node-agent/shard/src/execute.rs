@@ -3,9 +3,8 @@
 use std::ops::ControlFlow;
 
 use ballast_control::{OwnerId, key};
-use ballast_query::{Code, Error, Update, prepare_insert, shard_key};
-use bson::raw::CString;
-use bson::{Bson, RawBsonRef, RawDocument, RawDocumentBuf};
+use ballast_query::{Code, Error, Update, Value, Writer, document, find, prepare_insert, shard_key};
+use bson::{RawDocument, RawDocumentBuf};
 use bytes::Bytes;
 
 use crate::draft::Draft;
@@ -15,7 +14,7 @@ use crate::layout::{self, MAX_KEY_BYTES};
 use crate::protocol::{Failure, Outcome, Retry, Selection, Statement, Upsert, Write};
 use crate::receipts::{CHOICE, Earlier};
 use crate::store::Source;
-use crate::walk::{Effort, Halt, Walk, document};
+use crate::walk::{Effort, Halt, Walk};
 
 /// The work of one turn of the group's lock: well under a millisecond for cached documents.
 const TURN_EFFORT: usize = 512 << 10;
@@ -164,7 +163,7 @@ impl Scope<'_, '_> {
             (Upsert::Document(bytes), _) if search.matched == 0 => document(bytes)?.to_owned(),
             _ => return Ok(Some(Outcome::Done { matched: search.matched, changed: search.changed })),
         };
-        let id = bson::rawdoc! { "_id": id_of(&new)? };
+        let id = id_document(&new)?;
         self.insert(&new, Outcome::Upserted(id.into_bytes().into())).map(Some)
     }
 
@@ -204,8 +203,8 @@ impl Scope<'_, '_> {
             false => layout::document(self.collection, &keys.shard_key, &keys.id),
         };
         if self.draft.head().get(&unique)?.is_some() {
-            let id = Bson::try_from(id_of(new)?).unwrap_or_default();
-            return Err(Error::new(Code::DUPLICATE_KEY, format!("index: _id_ dup key: {{ _id: {id} }}")).into());
+            let id = bson::Document::try_from(id_document(new)?).unwrap_or_default();
+            return Err(Error::new(Code::DUPLICATE_KEY, format!("index: _id_ dup key: {id}")).into());
         }
         self.effort.spend(new.as_bytes().len());
         self.log(Operation::Insert { key: keys.borrowed(), document: Raw(new.as_bytes()) }, &outcome);
@@ -232,9 +231,11 @@ impl Scope<'_, '_> {
     fn delete(&mut self, old: &RawDocument) -> Result<(), Error> {
         let keys = Keys::of(self.ownership, old)?;
         let paths = self.ownership.shard_key.iter().map(|field| field.path.as_str());
-        let key_document: RawDocumentBuf = (paths.filter(|&path| path != "_id").chain(["_id"]))
-            .filter_map(|path| Some((CString::try_from(path).ok()?, value_at(old, path)?)))
-            .collect();
+        let mut key_document = Writer::with_capacity(64);
+        for path in paths.filter(|&path| path != "_id").chain(["_id"]) {
+            value_at(old, path).into_iter().for_each(|value| key_document.value(path, value));
+        }
+        let key_document = key_document.finish();
         self.log(Operation::Delete { key: keys.borrowed(), key_document: Raw(key_document.as_bytes()) }, &ONE_CHANGE);
         Ok(())
     }
@@ -269,12 +270,18 @@ impl Keys {
     }
 }
 
-fn value_at<'a>(document: &'a RawDocument, path: &str) -> Option<RawBsonRef<'a>> {
-    path.split('.').try_fold(RawBsonRef::Document(document), |value, part| value.as_document()?.get(part).ok()?)
+fn value_at<'a>(document: &'a RawDocument, path: &str) -> Option<Value<'a>> {
+    path.split('.').try_fold(Value::Document(document), |value, part| Some(find(value.as_document()?, part)?.value()))
 }
 
-fn id_of(document: &RawDocument) -> Result<RawBsonRef<'_>, Error> {
+fn id_of(document: &RawDocument) -> Result<Value<'_>, Error> {
     value_at(document, "_id").ok_or_else(|| Error::new(Code::INVALID_ID_FIELD, "the document has no _id"))
+}
+
+fn id_document(document: &RawDocument) -> Result<RawDocumentBuf, Error> {
+    let mut id = Writer::with_capacity(32);
+    id.value("_id", id_of(document)?);
+    Ok(id.finish())
 }
 
 fn changed_shard_key() -> Error {

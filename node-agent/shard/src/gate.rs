@@ -40,7 +40,7 @@ impl Gate<'_> {
     pub(crate) async fn pass<T>(
         &self,
         purpose: Purpose,
-        collection: OwnerId,
+        (collection, _version): (OwnerId, u64),
         enter: impl FnOnce(&mut Locked<'_>, Epoch, Arc<Holding>) -> Result<T, Failure>,
     ) -> Result<T, Failure> {
         let mut sees_answered_writes = purpose == Purpose::Write;

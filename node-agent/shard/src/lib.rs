@@ -5,11 +5,13 @@
 
 mod budget;
 mod calls;
+mod commit;
 mod draft;
 mod entry;
 mod execute;
 mod gate;
 mod holding;
+mod index;
 mod layout;
 mod machine;
 mod overlay;
@@ -39,16 +41,13 @@ use parking_lot::Mutex;
 use crate::budget::Budget;
 pub use crate::calls::RouterHandler;
 use crate::machine::Replica;
-pub use crate::protocol::{
-    Acknowledgement, Concern, Failure, Outcome, Output, Page, Read, Retry, Row, Selection, Statement, Upsert, Write,
-    Written,
-};
+pub use crate::protocol::*;
 pub use crate::range::{KeyRange, RangeSet};
 pub use crate::receipts::SESSION_MINUTES;
 use crate::snapshot::Home;
 pub use crate::top::Top;
 use crate::upkeep::Signals;
-pub use crate::walk::{document, encode_key_field};
+pub use crate::walk::encode_key_field;
 
 /// All shard replicas of one node.
 pub struct Shards {

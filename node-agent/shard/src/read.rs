@@ -2,7 +2,7 @@
 
 use std::ops::ControlFlow;
 
-use ballast_query::{Projection, Sort};
+use ballast_query::{Projection, Sort, document};
 use bytes::Bytes;
 use tokio::task::spawn_blocking;
 
@@ -12,7 +12,7 @@ use crate::machine::Replica;
 use crate::protocol::{Failure, Output, Page, Read, Row};
 use crate::store::Source;
 use crate::top::Top;
-use crate::walk::{Effort, Halt, Walk, document};
+use crate::walk::{Effort, Halt, Walk};
 
 /// Enough for a first batch of 101 small documents. A step that needs more starts again on a blocking thread.
 const INLINE_EFFORT: usize = 256 << 10;
@@ -21,7 +21,7 @@ const STEP_EFFORT: usize = 64 << 20;
 
 impl Gate<'_> {
     pub(crate) async fn read(&self, read: &Read) -> Result<Page, Failure> {
-        let entered = self.pass(Purpose::Read, read.collection, |locked, epoch, holding| {
+        let entered = self.pass(Purpose::Read, (read.collection, read.version), |locked, epoch, holding| {
             Ok((locked.machine::<Replica>().store.clone(), epoch, holding))
         });
         let (store, epoch, holding) = entered.await?;

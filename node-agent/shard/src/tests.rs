@@ -7,6 +7,7 @@ use ballast_control::clock::wall_clock;
 use ballast_control::{Offset, OwnerId};
 use ballast_log::batch::{self, Header};
 use ballast_query::Code;
+use ballast_query::document;
 use bson::{RawDocumentBuf, rawdoc};
 use bytes::BytesMut;
 
@@ -19,7 +20,7 @@ use crate::protocol::*;
 use crate::range::{KeyRange, RangeSet};
 use crate::snapshot::Home;
 use crate::store::Source;
-use crate::walk::{Effort, document};
+use crate::walk::Effort;
 use crate::{entry, layout, read, upkeep};
 
 const COLLECTION: OwnerId = OwnerId(7);
@@ -59,7 +60,8 @@ impl Shard {
     fn try_write(&mut self, transaction: Option<i64>, statements: Vec<Statement>) -> Result<Vec<Outcome>, Failure> {
         let retry = transaction.map(|transaction| Retry { session: [1; 16], transaction });
         let statements = (0..).zip(statements).collect();
-        let write = Write { collection: COLLECTION, retry, concern: Concern::default(), ordered: true, statements };
+        let write =
+            Write { collection: COLLECTION, version: 1, retry, concern: Concern::default(), ordered: true, statements };
         let mut execution = Execution::new(&write);
         while !execution.is_done() {
             self.append(|draft, ownership| execution.turn(draft, ownership))?;
@@ -87,7 +89,8 @@ impl Shard {
 
     /// Reads in very small steps, from alternating replicas.
     fn find(&self, filter: RawDocumentBuf) -> Vec<RawDocumentBuf> {
-        let mut read = Read::first(COLLECTION, select(filter), Output::Documents { projection: None, sort: None }, 3);
+        let mut read =
+            Read::first(COLLECTION, 1, select(filter), Output::Documents { projection: None, sort: None }, 3);
         let mut found = Vec::new();
         for replica in [&self.leader, &self.follower].into_iter().cycle() {
             let (page, _) = read::step(&*replica.store, &self.ownership, &read, Effort(9000)).unwrap();
@@ -104,7 +107,7 @@ fn everything() -> RangeSet {
 }
 
 fn select(filter: RawDocumentBuf) -> Selection {
-    Selection { filter: filter.into_bytes().into(), ranges: everything() }
+    Selection { filter: filter.into_bytes().into(), ranges: everything(), ..Selection::default() }
 }
 
 fn insert(document: RawDocumentBuf) -> Statement {

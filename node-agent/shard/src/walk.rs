@@ -4,8 +4,7 @@ use std::ops::ControlFlow;
 
 use ballast_control::catalog::KeyField;
 use ballast_control::{OwnerId, key};
-use ballast_query::{Code, Error, Filter};
-use bson::{RawBsonRef, RawDocument};
+use ballast_query::{Error, Filter, Value, document};
 use bytes::Bytes;
 
 use crate::holding::Ownership;
@@ -52,20 +51,15 @@ pub(crate) struct Walk {
 /// An encoded `_id`, with its shard key unless the index has to give that.
 type Located = (Vec<u8>, Option<Vec<u8>>);
 
-/// Views bytes that were validated when they arrived.
-pub fn document(bytes: &[u8]) -> Result<&RawDocument, Error> {
-    RawDocument::from_bytes(bytes).map_err(|error| Error::new(Code::INVALID_BSON, error.to_string()))
-}
-
 /// Appends the part of a shard key that `value` gives to `field`.
-pub fn encode_key_field(field: &KeyField, value: RawBsonRef<'_>, out: &mut Vec<u8>) {
-    key::encode(if field.hashed { RawBsonRef::Int64(key::hash(value)) } else { value }, out);
+pub fn encode_key_field(field: &KeyField, value: Value<'_>, out: &mut Vec<u8>) {
+    key::encode(if field.hashed { Value::Int64(key::hash(value)) } else { value }, out);
 }
 
 impl Walk {
     pub(crate) fn new(collection: OwnerId, ownership: &Ownership, selection: &Selection) -> Result<Self, Failure> {
         ownership.check(&selection.ranges)?;
-        let filter = Filter::parse(document(&selection.filter)?)?;
+        let filter = Filter::parse(document(&selection.filter)?, &selection.variables)?;
         let locate = |value| {
             let (mut id, mut shard_key) = (Vec::new(), Vec::new());
             key::encode(value, &mut id);
@@ -98,7 +92,7 @@ impl Walk {
             from.extend(position.iter().chain(&[0]));
             effort.spend(found.as_ref().map_or(0, Bytes::len));
             if let Some(found) = found
-                && filter.matches(document(&found)?)
+                && filter.matches(document(&found)?)?
                 && visit(found)?.is_break()
             {
                 return Ok(Some(Halt::Visitor));

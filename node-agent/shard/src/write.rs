@@ -51,7 +51,7 @@ impl Gate<'_> {
         let mut progress = Progress::default();
         let mut stalls = 0;
         let pending = loop {
-            let turn = self.pass(Purpose::Write, write.collection, |locked, epoch, holding| {
+            let turn = self.pass(Purpose::Write, (write.collection, write.version), |locked, epoch, holding| {
                 progress.enter(epoch)?;
                 let ownership = holding.ownership()?;
                 let appended = draft::append(locked, execution.size_hint(), |draft| execution.turn(draft, ownership))?;

@@ -1,10 +1,10 @@
 //! What a filter says about one path, for choosing shards and key ranges. It may allow too much, never too little.
 
 use ballast_control::key;
-use bson::{RawBson, RawBsonRef};
 
 use super::{Comparison, Node, Test};
 use crate::compare;
+use crate::{OwnedValue, Value};
 
 /// A non-empty range of encoded keys. It also holds every compound key that starts with one of them.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -17,7 +17,7 @@ pub struct Interval {
 
 impl Interval {
     /// The range that holds one value.
-    pub fn point(value: RawBsonRef<'_>) -> Interval {
+    pub fn point(value: Value<'_>) -> Interval {
         let mut start = Vec::new();
         key::encode(value, &mut start);
         Interval { end: [&start[..], &[key::ABOVE_ALL]].concat(), start }
@@ -38,16 +38,16 @@ impl Node {
             Node::And(nodes) => nodes.iter().filter_map(|node| node.bounds(dotted)).reduce(|a, b| intersect(&a, &b)),
             Node::Or(nodes) => Some(unite(of_every(nodes, |node| node.bounds(dotted))?)),
             Node::Field(path, Test::OneOf(values)) if is_path(path, dotted) => {
-                Some(values.iter().map(|value| Interval::point(value.as_raw_bson_ref())).collect())
+                Some(values.iter().map(|value| Interval::point(value.value())).collect())
             }
             Node::Field(path, Test::Compare(comparison, operand)) if is_path(path, dotted) => {
-                Some(comparison.interval(operand.as_raw_bson_ref()).into_iter().collect())
+                Some(comparison.interval(operand.value()).into_iter().collect())
             }
             Node::Field(..) | Node::Not(_) => None,
         }
     }
 
-    pub(super) fn points(&self, dotted: &str) -> Option<Vec<RawBsonRef<'_>>> {
+    pub(super) fn points(&self, dotted: &str) -> Option<Vec<Value<'_>>> {
         match self {
             Node::And(nodes) => nodes.iter().filter_map(|node| node.points(dotted)).min_by_key(Vec::len),
             Node::Or(nodes) => {
@@ -57,7 +57,7 @@ impl Node {
                 Some(points)
             }
             Node::Field(path, Test::OneOf(values)) if is_path(path, dotted) => {
-                Some(values.iter().map(RawBson::as_raw_bson_ref).collect())
+                Some(values.iter().map(OwnedValue::value).collect())
             }
             Node::Field(..) | Node::Not(_) => None,
         }
@@ -65,9 +65,9 @@ impl Node {
 }
 
 impl Comparison {
-    fn interval(self, operand: RawBsonRef<'_>) -> Option<Interval> {
+    fn interval(self, operand: Value<'_>) -> Option<Interval> {
         let (lowest, past_highest) = match operand {
-            RawBsonRef::MinKey | RawBsonRef::MaxKey => (Vec::new(), vec![key::ABOVE_ALL]),
+            Value::MinKey | Value::MaxKey => (Vec::new(), vec![key::ABOVE_ALL]),
             _ => (vec![key::tag(operand)], vec![key::tag(operand) + 1]),
         };
         let point = Interval::point(operand);

@@ -4,11 +4,11 @@ use std::cmp::Ordering;
 use std::collections::BTreeSet;
 
 use ballast_control::key::{is_nan, rank};
-use bson::{RawBsonRef, RawDocument};
+use bson::RawDocument;
 
 use super::{Comparison, Node, Test};
 use crate::raw::{Field, fields, find};
-use crate::{compare, path};
+use crate::{Value, compare, path};
 
 impl Node {
     pub(super) fn matches(&self, document: &RawDocument) -> bool {
@@ -23,19 +23,19 @@ impl Node {
 
 impl Test {
     /// None is a missing value.
-    fn passes(&self, found: Option<RawBsonRef<'_>>) -> bool {
-        let value = found.unwrap_or(RawBsonRef::Null);
+    fn passes(&self, found: Option<Value<'_>>) -> bool {
+        let value = found.unwrap_or(Value::Null);
         match self {
-            Test::OneOf(values) => values.binary_search_by(|other| compare(other.as_raw_bson_ref(), value)).is_ok(),
-            Test::Compare(comparison, operand) => comparison.holds(value, operand.as_raw_bson_ref()),
+            Test::OneOf(values) => values.binary_search_by(|other| compare(other.value(), value)).is_ok(),
+            Test::Compare(comparison, operand) => comparison.holds(value, operand.value()),
             Test::Exists => found.is_some(),
         }
     }
 }
 
 impl Comparison {
-    fn holds(self, value: RawBsonRef<'_>, operand: RawBsonRef<'_>) -> bool {
-        let comparable = matches!(operand, RawBsonRef::MinKey | RawBsonRef::MaxKey)
+    fn holds(self, value: Value<'_>, operand: Value<'_>) -> bool {
+        let comparable = matches!(operand, Value::MinKey | Value::MaxKey)
             || (rank(value) == rank(operand) && is_nan(value) == is_nan(operand));
         comparable
             && match compare(value, operand) {

@@ -6,12 +6,13 @@ mod parse;
 #[cfg(test)]
 mod tests;
 
-use bson::{RawBson, RawBsonRef, RawDocument};
+use bson::RawDocument;
 
 pub use bounds::Interval;
 
 use crate::Result;
 use crate::path::{Allowance, Path};
+use crate::{OwnedValue, Value};
 
 #[derive(Clone, Debug)]
 pub struct Filter {
@@ -30,8 +31,8 @@ enum Node {
 #[derive(Clone, Debug)]
 enum Test {
     /// `$eq` or `$in`. The values are sorted and distinct.
-    OneOf(Vec<RawBson>),
-    Compare(Comparison, RawBson),
+    OneOf(Vec<OwnedValue>),
+    Compare(Comparison, OwnedValue),
     Exists,
 }
 
@@ -43,12 +44,12 @@ struct Comparison {
 }
 
 impl Filter {
-    pub fn parse(filter: &RawDocument) -> Result<Filter> {
+    pub fn parse(filter: &RawDocument, _: &crate::Variables) -> Result<Filter> {
         Ok(Filter { root: parse::filter(filter, &mut Allowance::default())? })
     }
 
-    pub fn matches(&self, document: &RawDocument) -> bool {
-        self.root.matches(document)
+    pub fn matches(&self, document: &RawDocument) -> Result<bool> {
+        Ok(self.root.matches(document))
     }
 
     /// Whether the filter has no condition.
@@ -63,12 +64,12 @@ impl Filter {
     }
 
     /// Like `bounds`, where equalities and `$in` allow only a list of values. They are sorted and distinct.
-    pub fn points(&self, path: &str) -> Option<Vec<RawBsonRef<'_>>> {
+    pub fn points(&self, path: &str) -> Option<Vec<Value<'_>>> {
         self.root.points(path)
     }
 
     /// The only value that `points` allows.
-    pub fn equality(&self, path: &str) -> Option<RawBsonRef<'_>> {
+    pub fn equality(&self, path: &str) -> Option<Value<'_>> {
         match self.points(path)?[..] {
             [value] => Some(value),
             _ => None,
@@ -76,14 +77,14 @@ impl Filter {
     }
 
     /// The equalities that every match satisfies, which an upsert copies.
-    pub(crate) fn equalities(&self) -> Vec<(&Path, RawBsonRef<'_>)> {
+    pub(crate) fn equalities(&self) -> Vec<(&Path, Value<'_>)> {
         let mut found = Vec::new();
         let mut pending = vec![&self.root];
         while let Some(node) = pending.pop() {
             match node {
                 Node::And(nodes) => pending.extend(nodes),
                 Node::Field(path, Test::OneOf(values)) if values.len() == 1 => {
-                    found.push((path, values[0].as_raw_bson_ref()));
+                    found.push((path, values[0].value()));
                 }
                 _ => {}
             }

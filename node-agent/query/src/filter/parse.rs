@@ -1,11 +1,11 @@
 //! From a filter document to its tree.
 
-use bson::{RawBson, RawBsonRef, RawDocument};
+use bson::RawDocument;
 
 use super::{Comparison, Node, Test};
 use crate::path::{self, Allowance, Path};
 use crate::raw::{Field, fields, is_truthy};
-use crate::{Code, Error, Result, compare};
+use crate::{Code, Error, OwnedValue, Result, Value, compare};
 
 const UNSUPPORTED_AT_TOP: &[&str] =
     &["$alwaysFalse", "$alwaysTrue", "$expr", "$jsonSchema", "$sampleRate", "$text", "$where"];
@@ -73,7 +73,7 @@ fn operator(path: &Path, field: &Field<'_>, allowance: &mut Allowance) -> Result
     let on_path = |test| Node::Field(path.clone(), test);
     let comparison = |above, inclusive| Ok(on_path(Test::Compare(Comparison { above, inclusive }, operand(field)?)));
     match (field.name(), field.value()) {
-        (name @ ("$ne" | "$gt" | "$gte" | "$lt" | "$lte"), RawBsonRef::RegularExpression(_)) => {
+        (name @ ("$ne" | "$gt" | "$gte" | "$lt" | "$lte"), Value::Regex { .. }) => {
             Err(bad_value(format!("{name} cannot take a regular expression")))
         }
         ("$eq", _) => Ok(on_path(Test::OneOf(vec![operand(field)?]))),
@@ -86,8 +86,8 @@ fn operator(path: &Path, field: &Field<'_>, allowance: &mut Allowance) -> Result
         ("$nin", _) => Ok(not(on_path(one_of(field)?))),
         ("$exists", flag) if is_truthy(flag) => Ok(on_path(Test::Exists)),
         ("$exists", _) => Ok(not(on_path(Test::Exists))),
-        ("$not", RawBsonRef::RegularExpression(_)) => Err(unsupported_regex()),
-        ("$not", RawBsonRef::Document(inner)) if !inner.is_empty() => Ok(not(operators(path, inner, allowance)?)),
+        ("$not", Value::Regex { .. }) => Err(unsupported_regex()),
+        ("$not", Value::Document(inner)) if !inner.is_empty() => Ok(not(operators(path, inner, allowance)?)),
         ("$not", _) => Err(bad_value("$not needs a regular expression or a non-empty document")),
         (name, _) if UNSUPPORTED_ON_FIELD.contains(&name) => {
             Err(Error::unsupported(format_args!("the operator {name}")))
@@ -104,22 +104,22 @@ fn one_of(field: &Field<'_>) -> Result<Test> {
         None => literal(&element),
     });
     let mut values = values.collect::<Result<Vec<_>>>()?;
-    values.sort_by(|a, b| compare(a.as_raw_bson_ref(), b.as_raw_bson_ref()));
-    values.dedup_by(|a, b| compare(a.as_raw_bson_ref(), b.as_raw_bson_ref()).is_eq());
+    values.sort_by(|a, b| compare(a.value(), b.value()));
+    values.dedup_by(|a, b| compare(a.value(), b.value()).is_eq());
     Ok(Test::OneOf(values))
 }
 
 /// A value in a place where a regular expression would be a pattern to match.
-fn literal(field: &Field<'_>) -> Result<RawBson> {
+fn literal(field: &Field<'_>) -> Result<OwnedValue> {
     match field.value() {
-        RawBsonRef::RegularExpression(_) => Err(unsupported_regex()),
+        Value::Regex { .. } => Err(unsupported_regex()),
         _ => operand(field),
     }
 }
 
-fn operand(field: &Field<'_>) -> Result<RawBson> {
+fn operand(field: &Field<'_>) -> Result<OwnedValue> {
     match field.value() {
-        RawBsonRef::Undefined => Err(bad_value("cannot compare to undefined")),
+        Value::Undefined => Err(bad_value("cannot compare to undefined")),
         value => Ok(value.into()),
     }
 }

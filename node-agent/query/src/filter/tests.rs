@@ -1,5 +1,5 @@
 use bson::raw::{CString, cstr};
-use bson::{RawDocumentBuf, Regex, rawbson, rawdoc};
+use bson::{RawBson, RawDocumentBuf, Regex, rawbson, rawdoc};
 use fastrand::Rng;
 
 use super::*;
@@ -8,8 +8,8 @@ use crate::{Code, compare};
 
 fn assert_matches(documents: &[RawDocumentBuf], cases: &[(RawDocumentBuf, &[usize])]) {
     for (filter, expected) in cases {
-        let parsed = Filter::parse(filter).unwrap();
-        let found: Vec<_> = (0..documents.len()).filter(|&index| parsed.matches(&documents[index])).collect();
+        let parsed = Filter::parse(filter, &Default::default()).unwrap();
+        let found: Vec<_> = (0..documents.len()).filter(|&index| parsed.matches(&documents[index]).unwrap()).collect();
         assert_eq!(found, *expected, "{:?}", bson::Document::try_from(filter.as_ref()));
     }
 }
@@ -76,7 +76,7 @@ fn paths_reach_through_arrays() {
 fn numeric_parts_do_not_multiply_the_work() {
     let document = (0..49).fold(rawdoc! {}, |inner, _| rawdoc! {"0": [inner]});
     let filter = RawDocumentBuf::from_iter([(CString::try_from(["0"; 150].join(".")).unwrap(), 1)]);
-    assert!(!Filter::parse(&filter).unwrap().matches(&document));
+    assert!(!Filter::parse(&filter, &Default::default()).unwrap().matches(&document).unwrap());
 }
 
 #[test]
@@ -95,7 +95,7 @@ fn refusals_name_the_operator() {
         (rawdoc! {"v": {"$in": [regex]}}, Code::NOT_IMPLEMENTED, "$regex"),
     ];
     for (filter, code, name) in cases {
-        let error = Filter::parse(&filter).unwrap_err();
+        let error = Filter::parse(&filter, &Default::default()).unwrap_err();
         assert!(error.code == code && error.message.contains(name), "{error:?}");
     }
 }
@@ -103,12 +103,12 @@ fn refusals_name_the_operator() {
 #[test]
 fn bounds_are_tight_for_ranges_and_lists() {
     let filter = rawdoc! {"v": {"$gt": 1, "$lte": 6}, "$or": [{"v": {"$lt": 4}}, {"v": {"$in": [6, 7]}}], "w": 1};
-    let filter = Filter::parse(&filter).unwrap();
+    let filter = Filter::parse(&filter, &Default::default()).unwrap();
     let bounds = filter.bounds("v").unwrap();
-    let inside = |value: &i32| bounds.iter().any(|interval| interval.contains(&key_of((*value).into())));
+    let inside = |value: &i32| bounds.iter().any(|interval| interval.contains(&key_of(Value::Int32(*value))));
     assert_eq!((0..9).filter(inside).collect::<Vec<_>>(), [2, 3, 6]);
     assert_eq!((filter.points("v"), filter.bounds("x")), (None, None));
-    assert_eq!(filter.equality("w"), Some(RawBsonRef::Int32(1)));
+    assert_eq!(filter.equality("w"), Some(Value::Int32(1)));
 }
 
 fn scalars() -> Vec<RawBson> {
@@ -134,9 +134,10 @@ fn random_filter(rng: &mut Rng, depth: u8) -> RawDocumentBuf {
 fn bounds_and_points_never_exclude_a_match() {
     let mut rng = Rng::with_seed(1);
     for _ in 0..2000 {
-        let filter = Filter::parse(&random_filter(&mut rng, 3)).unwrap();
-        for value in scalars().iter().filter(|&value| filter.matches(&rawdoc! {"v": value.clone()})) {
-            let value = value.as_raw_bson_ref();
+        let filter = Filter::parse(&random_filter(&mut rng, 3), &Default::default()).unwrap();
+        for value in scalars().iter().filter(|&value| filter.matches(&rawdoc! {"v": value.clone()}).unwrap()) {
+            let holder = rawdoc! {"v": value.clone()};
+            let value = crate::find(&holder, "v").unwrap().value();
             if let Some(bounds) = filter.bounds("v") {
                 assert!(bounds.windows(2).all(|pair| pair[0].end <= pair[1].start), "{filter:?}");
                 assert!(bounds.iter().any(|interval| interval.contains(&key_of(value))), "{value:?} {filter:?}");

@@ -1,9 +1,9 @@
 //! Sums in the wider of two number types.
 
-use bson::{Decimal128, RawBsonRef};
+use bson::Decimal128;
 
 use crate::raw::Field;
-use crate::{Code, Error, Result};
+use crate::{Code, Error, Result, Value};
 
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Number {
@@ -16,10 +16,10 @@ pub(super) enum Number {
 impl Number {
     pub(super) fn of(field: &Field<'_>) -> Result<Number> {
         match field.value() {
-            RawBsonRef::Int32(number) => Ok(Number::Int32(number)),
-            RawBsonRef::Int64(number) => Ok(Number::Int64(number)),
-            RawBsonRef::Double(number) => Ok(Number::Double(number)),
-            RawBsonRef::Decimal128(number) => Ok(Number::Decimal(number)),
+            Value::Int32(number) => Ok(Number::Int32(number)),
+            Value::Int64(number) => Ok(Number::Int64(number)),
+            Value::Double(number) => Ok(Number::Double(number)),
+            Value::Decimal128(number) => Ok(Number::Decimal(number)),
             _ => {
                 let message = format!("$inc needs numbers, but '{}' is of type {:?}", field.name(), field.kind());
                 Err(Error::new(Code::TYPE_MISMATCH, message))
@@ -58,12 +58,12 @@ impl Number {
         }
     }
 
-    pub(super) fn as_bson(self) -> RawBsonRef<'static> {
+    pub(super) fn as_bson(self) -> Value<'static> {
         match self {
-            Number::Int32(number) => number.into(),
-            Number::Int64(number) => number.into(),
-            Number::Double(number) => number.into(),
-            Number::Decimal(number) => number.into(),
+            Number::Int32(number) => Value::Int32(number),
+            Number::Int64(number) => Value::Int64(number),
+            Number::Double(number) => Value::Double(number),
+            Number::Decimal(number) => Value::Decimal128(number),
         }
     }
 }

@@ -2,14 +2,13 @@
 
 use std::cmp::Ordering;
 
-use bson::raw::cstr;
+use bson::RawDocument;
 use bson::spec::ElementType;
-use bson::{RawBsonRef, RawDocument, RawDocumentBuf};
 
 use super::arithmetic::Number;
 use crate::path::{self, Allowance, Path};
 use crate::raw::{Field, fields};
-use crate::{Code, Error, Result, compare};
+use crate::{Code, Error, Result, Value, compare};
 
 const UNSUPPORTED: &[&str] =
     &["$addToSet", "$bit", "$currentDate", "$max", "$min", "$mul", "$pop", "$pull", "$pullAll", "$push", "$rename"];
@@ -22,29 +21,28 @@ pub(super) struct Change {
 
 #[derive(Clone, Debug)]
 pub(super) enum Action {
-    Set(Value),
-    SetOnInsert(Value),
+    Set(Encoded),
+    SetOnInsert(Encoded),
     Increment(Number),
     Unset,
 }
 
 /// A value as the bytes that a document holds.
 #[derive(Clone, Debug)]
-pub(super) struct Value {
+pub(super) struct Encoded {
     pub(super) kind: ElementType,
     pub(super) bytes: Vec<u8>,
 }
 
-impl From<&Field<'_>> for Value {
-    fn from(field: &Field<'_>) -> Value {
-        Value { kind: field.kind(), bytes: field.value_bytes().to_vec() }
+impl From<&Field<'_>> for Encoded {
+    fn from(field: &Field<'_>) -> Encoded {
+        Encoded { kind: field.kind(), bytes: field.value_bytes().to_vec() }
     }
 }
 
-impl From<RawBsonRef<'_>> for Value {
-    fn from(value: RawBsonRef<'_>) -> Value {
-        let holder = RawDocumentBuf::from_iter([(cstr!(""), value)]);
-        Value::from(&fields(&holder).next().expect("the holder has one field"))
+impl From<Value<'_>> for Encoded {
+    fn from(value: Value<'_>) -> Encoded {
+        Encoded { kind: value.kind(), bytes: value.encoded() }
     }
 }
 
@@ -76,10 +74,10 @@ pub(super) fn parse(update: &RawDocument) -> Result<Vec<Change>> {
 }
 
 /// The changes that make an empty document satisfy a filter's equalities.
-pub(super) fn from_equalities(mut equalities: Vec<(&Path, RawBsonRef<'_>)>) -> Result<Vec<Change>> {
+pub(super) fn from_equalities(mut equalities: Vec<(&Path, Value<'_>)>) -> Result<Vec<Change>> {
     equalities.sort_by(|a, b| compare_paths(a.0, b.0));
     equalities.dedup_by(|a, b| a.0 == b.0 && compare(a.1, b.1).is_eq());
-    let set = |(path, value): (&Path, RawBsonRef<'_>)| Change { path: path.clone(), action: Action::Set(value.into()) };
+    let set = |(path, value): (&Path, Value<'_>)| Change { path: path.clone(), action: Action::Set(value.into()) };
     let changes: Vec<_> = equalities.into_iter().map(set).collect();
     if let Some((outer, inner)) = first_conflict(&changes) {
         let message = format!("cannot infer the fields to insert: the filter matches both '{outer}' and '{inner}'");

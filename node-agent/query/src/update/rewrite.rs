@@ -7,7 +7,7 @@ use bson::spec::ElementType;
 
 use super::Updated;
 use super::arithmetic::Number;
-use super::change::{Action, Change, Value, name_order};
+use super::change::{Action, Change, Encoded, name_order};
 use crate::document::{check_depth, check_size};
 use crate::raw::{Field, Writer, fields};
 use crate::{Code, Error, Result, path};
@@ -105,7 +105,7 @@ impl Rewriter {
                 Cow::Owned(Number::of(field)?.checked_add(*step).ok_or_else(overflow)?.as_bson().into())
             }
             // Later elements keep their indexes.
-            Action::Unset if in_array => Cow::Owned(Value { kind: ElementType::Null, bytes: Vec::new() }),
+            Action::Unset if in_array => Cow::Owned(Encoded { kind: ElementType::Null, bytes: Vec::new() }),
             Action::Unset => {
                 self.removed.push(dotted());
                 return Ok(());
@@ -150,7 +150,7 @@ impl Rewriter {
     }
 
     /// What an action gives a field that does not exist. None if it leaves the field missing.
-    fn initial_value<'a>(&self, action: &'a Action) -> Option<Cow<'a, Value>> {
+    fn initial_value<'a>(&self, action: &'a Action) -> Option<Cow<'a, Encoded>> {
         match action {
             Action::Set(value) => Some(Cow::Borrowed(value)),
             Action::SetOnInsert(value) => (self.occasion == Occasion::Insert).then_some(Cow::Borrowed(value)),

@@ -9,7 +9,10 @@ fn apply(document: &RawDocument, update: &RawDocument) -> Result<Option<RawDocum
 }
 
 fn upsert(filter: RawDocumentBuf, update: RawDocumentBuf) -> Result<RawDocumentBuf, Code> {
-    Update::parse(&update).unwrap().upsert(&Filter::parse(&filter).unwrap()).map_err(|error| error.code)
+    Update::parse(&update)
+        .unwrap()
+        .upsert(&Filter::parse(&filter, &Default::default()).unwrap())
+        .map_err(|error| error.code)
 }
 
 fn decimal(text: &str) -> Decimal128 {

@@ -1,20 +1,9 @@
 //! One file for each command. This one takes the options that they all have.
 
-mod aggregate;
-mod build_info;
-mod count;
-mod delete;
-mod end_sessions;
-mod find;
-mod get_more;
-pub(crate) mod hello;
-mod insert;
-mod kill_cursors;
-mod list_collections;
-mod list_databases;
-mod list_shards;
-mod ping;
-mod update;
+mod catalog;
+mod reads;
+mod server;
+mod writes;
 
 use std::time::Duration;
 
@@ -23,6 +12,7 @@ use bson::RawDocumentBuf;
 use bytes::Bytes;
 use tokio::time::timeout;
 
+pub(crate) use self::server::hello;
 use crate::Router;
 use crate::fields::Fields;
 use crate::reply::Refusal;
@@ -38,10 +28,10 @@ pub(crate) async fn run(
     contents: Contents<'_>,
 ) -> Result<RawDocumentBuf, Refusal> {
     let Contents { body, sequences } = contents;
-    let Some(Ok((name, argument))) = body.iter().next() else {
+    let Some(first) = ballast_query::fields(body).next() else {
         return Err(Error::new(Code::COMMAND_NOT_FOUND, "no such command: the request is empty").into());
     };
-    let name = name.as_str();
+    let (name, argument) = (first.name(), first.value());
     if hello::has_name(name) {
         return Ok(hello::run(router, connection, body).await?);
     }
@@ -55,7 +45,7 @@ pub(crate) async fn run(
     let (database, session) = (fields.required("$db", Fields::string)?, fields.document("lsid")?);
     let preference = fields.document("$readPreference")?;
     let running =
-        dispatch(name, Request { router, argument, database, fields, session, preference, sequences, message });
+        reads::dispatch(name, Request { router, argument, database, fields, session, preference, sequences, message });
     let Some(millis) = time_limit else { return running.await };
     let expired = |_| Err(Error::new(Code::MAX_TIME_MS_EXPIRED, "operation exceeded time limit").into());
     Box::pin(timeout(Duration::from_millis(millis), running)).await.unwrap_or_else(expired)
@@ -72,24 +62,4 @@ fn take_common_options(fields: &mut Fields<'_>) -> Result<()> {
         return Err(Error::new(Code::API_VERSION_ERROR, format!("apiVersion '{version}' is not supported")));
     }
     fields.unset(&["apiStrict", "apiDeprecationErrors"])
-}
-
-async fn dispatch(name: &str, request: Request<'_>) -> Result<RawDocumentBuf, Refusal> {
-    Ok(match name {
-        "find" => find::run(request).await?,
-        "insert" => insert::run(request).await?,
-        "update" => update::run(request).await?,
-        "delete" => delete::run(request).await?,
-        "getMore" => get_more::run(request).await?,
-        "killCursors" => kill_cursors::run(request).await?,
-        "count" => count::run(request).await?,
-        "aggregate" => aggregate::run(request).await?,
-        "listCollections" => list_collections::run(request).await?,
-        "listDatabases" => list_databases::run(request)?,
-        "listShards" | "listshards" => list_shards::run(&request)?,
-        "buildInfo" | "buildinfo" => build_info::run(&request)?,
-        "endSessions" => end_sessions::run(&request)?,
-        "ping" => ping::run(&request)?,
-        _ => return Err(Error::new(Code::COMMAND_NOT_FOUND, format!("no such command: '{name}'")).into()),
-    })
 }

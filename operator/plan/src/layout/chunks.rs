@@ -2,6 +2,7 @@
 
 use ballast_control::catalog::KeyField;
 use ballast_control::key;
+use ballast_control::value::fields;
 use ballast_crds::{Bound, KeyRange, ShardZone};
 use bson::raw::CString;
 use bson::{Bson, RawBson, RawDocumentBuf};
@@ -28,12 +29,12 @@ impl Point {
         values.resize(shard_key.len(), RawBson::MinKey);
         let (mut encoded, mut document) = (Vec::new(), RawDocumentBuf::new());
         for (field, value) in shard_key.iter().zip(&values) {
-            key::encode(value.as_raw_bson_ref(), &mut encoded);
             document.append(
                 CString::try_from(field.path.as_str()).map_err(|error| error.to_string())?,
                 value.as_raw_bson_ref(),
             );
         }
+        fields(&document).for_each(|field| key::encode(field.value(), &mut encoded));
         if values.iter().all(|value| *value == RawBson::MinKey) {
             encoded.clear();
         }

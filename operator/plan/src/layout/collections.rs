@@ -80,7 +80,7 @@ impl<'a> Layout<'a> {
         let chunks =
             spans.iter().zip(shards).flat_map(|(span, shards)| first_chunks(span, &shard_key, shards, usage)).collect();
         let id = self.owner_id("collection", &namespace.to_string());
-        self.edit(key, Edit::PutCollection(Collection { id, namespace, shard_key, chunks }));
+        self.edit(key, Edit::PutCollection(Collection::new(id, namespace, shard_key, chunks)));
         Ok(())
     }
 

@@ -1,8 +1,8 @@
 use std::collections::BTreeSet;
 
 use ballast_control::catalog::{PageId, Shard};
+use ballast_control::value::Value;
 use ballast_control::{Durability, key};
-use bson::RawBsonRef;
 
 use super::*;
 use crate::status;
@@ -150,9 +150,7 @@ fn documents_route_to_the_zone_of_their_key() {
     let accounts = world.collection("accounts").unwrap();
     for (region, zone) in [("AT", None), ("DE", Some("eu")), ("DEX", Some("eu")), ("DF", None)] {
         let mut encoded = Vec::new();
-        [RawBsonRef::String(region), RawBsonRef::Int32(-1)]
-            .into_iter()
-            .for_each(|value| key::encode(value, &mut encoded));
+        [Value::String(region), Value::Int32(-1)].into_iter().for_each(|value| key::encode(value, &mut encoded));
         let shard = world.catalog.shard(accounts.chunks[accounts.chunk_index(&encoded)].shard).unwrap();
         assert_eq!(shard.zone.as_deref(), zone, "given {region}");
     }

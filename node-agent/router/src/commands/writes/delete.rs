@@ -3,11 +3,11 @@
 use ballast_query::{Code, Error, Result};
 use bson::{RawDocument, RawDocumentBuf};
 
-use crate::batch::Batch;
 use crate::fields::Fields;
 use crate::reply::Refusal;
 use crate::request::Request;
-use crate::route::Change;
+use crate::writes::batch::Batch;
+use crate::writes::route::Change;
 
 pub(super) async fn run(mut request: Request<'_>) -> Result<RawDocumentBuf, Refusal> {
     let (statements, catalog) = (request.statements("deletes")?, request.router.host.catalog());

@@ -1,19 +1,20 @@
 //! `killCursors`, through any agent.
 
-use ballast_query::{Code, Error, Result};
+use ballast_query::{Code, Error, Result, Value, fields};
 use bson::{RawArrayBuf, RawDocumentBuf, rawdoc};
 
-use crate::cursors::Errand;
-use crate::fields::{Fields, invalid_bson};
+use crate::fields::Fields;
+use crate::reads::cursors::Errand;
 use crate::request::Request;
 
 pub(super) async fn run(mut request: Request<'_>) -> Result<RawDocumentBuf> {
     let (namespace, ids) = (request.namespace()?, request.fields.required("cursors", Fields::array)?);
     request.finish()?;
     let (mut killed, mut not_found, mut unknown) = (RawArrayBuf::new(), RawArrayBuf::new(), RawArrayBuf::new());
-    for id in ids {
-        let id = id.map_err(invalid_bson)?.as_i64();
-        let id = id.ok_or_else(|| Error::new(Code::TYPE_MISMATCH, "a cursor id must be an int64"))?;
+    for id in fields(ids) {
+        let Value::Int64(id) = id.value() else {
+            return Err(Error::new(Code::TYPE_MISMATCH, "a cursor id must be an int64"));
+        };
         match request.router.visit_cursor(id, &namespace, Errand::Kill).await {
             Ok(_) => killed.push(id),
             Err(error) if error.code == Code::HOST_UNREACHABLE => unknown.push(id),

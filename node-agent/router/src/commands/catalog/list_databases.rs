@@ -16,6 +16,7 @@ pub(super) fn run(mut request: Request<'_>) -> Result<RawDocumentBuf> {
     request.finish()?;
     let catalog = request.router.host.catalog();
     let names: BTreeSet<_> = catalog.collections().map(|collection| collection.namespace.database.as_str()).collect();
-    let databases = names.into_iter().map(|name| rawdoc! { "name": name }).filter(|database| filter.matches(database));
+    let databases =
+        names.into_iter().map(|name| rawdoc! { "name": name }).filter(|database| filter.matches(database) == Ok(true));
     Ok(rawdoc! { "databases": RawArrayBuf::from_iter(databases) })
 }

@@ -4,11 +4,11 @@ use std::borrow::Cow;
 
 use ballast_control::catalog::Collection;
 use ballast_control::{OwnerId, key};
-use ballast_query::{Code, Error, Filter, Result, Update, prepare_insert};
-use ballast_shard::{RangeSet, Retry, Selection, Statement, Upsert, document};
+use ballast_query::{Code, Error, Filter, Result, Update, Value, Variables, document, prepare_insert};
+use ballast_shard::{RangeSet, Retry, Selection, Statement, Upsert};
+use bson::RawDocument;
 use bson::oid::ObjectId;
 use bson::raw::cstr;
-use bson::{RawBsonRef, RawDocument};
 use bytes::Bytes;
 
 use crate::target;
@@ -48,7 +48,7 @@ pub(crate) struct Keyless {
 
 impl Change {
     pub(crate) fn route(self, collection: &Collection, retry: Option<Retry>, number: usize) -> Result<Route> {
-        let filter = Filter::parse(document(&self.filter)?)?;
+        let filter = Filter::parse(document(&self.filter)?, &Variables::default())?;
         let update = self.update.as_ref().map(|update| Update::parse(document(update)?)).transpose()?;
         if self.multi && update.as_ref().is_some_and(Update::is_replacement) {
             return Err(Error::new(Code::INVALID_OPTIONS, "a replacement cannot have multi: true"));
@@ -80,7 +80,8 @@ impl Change {
     }
 
     pub(crate) fn statement(&self, ranges: RangeSet, upsert: Upsert) -> Statement {
-        let (selection, multi) = (Selection { filter: self.filter.clone(), ranges }, self.multi);
+        let (selection, multi) =
+            (Selection { filter: self.filter.clone(), ranges, ..Selection::default() }, self.multi);
         match self.update.clone() {
             Some(update) => Statement::Update { selection, update, multi, upsert },
             None => Statement::Delete { selection, multi },
@@ -108,8 +109,7 @@ pub(crate) fn place<'a>(
 
 /// A fresh `_id` could send a retry to another shard, and so insert the document twice or never.
 fn repeatable_id(retry: Retry, number: usize) -> ObjectId {
-    let hash =
-        |half| key::hash(RawBsonRef::String(&format!("{:?} {} {number} {half}", retry.session, retry.transaction)));
+    let hash = |half| key::hash(Value::String(&format!("{:?} {} {number} {half}", retry.session, retry.transaction)));
     let halves = [0, 1].map(|half| hash(half).to_le_bytes());
     ObjectId::from_bytes(std::array::from_fn(|index| halves.as_flattened()[index]))
 }

@@ -13,7 +13,7 @@ use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep};
 
-use crate::scan::Scan;
+use crate::reads::scan::Scan;
 use crate::{Router, reply};
 
 /// MongoDB's defaults.

@@ -3,9 +3,9 @@
 use ballast_query::Result;
 use bson::{RawDocumentBuf, rawdoc};
 
+use crate::reads::scan::Query;
 use crate::reply;
 use crate::request::Request;
-use crate::scan::Query;
 
 pub(super) async fn run(mut request: Request<'_>) -> Result<RawDocumentBuf> {
     let query = Query {

@@ -3,14 +3,15 @@
 use ballast_query::{Code, Error, Result};
 use bson::RawDocumentBuf;
 
-use crate::cursors::Errand;
 use crate::fields::Fields;
+use crate::reads::cursors::Errand;
 use crate::reply;
 use crate::request::Request;
 
 pub(super) async fn run(mut request: Request<'_>) -> Result<RawDocumentBuf> {
-    let id =
-        request.argument.as_i64().ok_or_else(|| Error::new(Code::TYPE_MISMATCH, "a cursor id must be an int64"))?;
+    let ballast_query::Value::Int64(id) = request.argument else {
+        return Err(Error::new(Code::TYPE_MISMATCH, "a cursor id must be an int64"));
+    };
     let collection = request.fields.required("collection", Fields::string)?;
     let count = request.fields.count("batchSize")?.filter(|&count| count > 0);
     request.finish()?;

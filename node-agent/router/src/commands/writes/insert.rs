@@ -7,10 +7,10 @@ use ballast_query::Result;
 use ballast_shard::{Retry, Statement};
 use bson::{RawDocument, RawDocumentBuf};
 
-use crate::batch::Batch;
 use crate::reply::Refusal;
 use crate::request::Request;
-use crate::route::{Route, place};
+use crate::writes::batch::Batch;
+use crate::writes::route::{Route, place};
 
 pub(super) async fn run(mut request: Request<'_>) -> Result<RawDocumentBuf, Refusal> {
     let (documents, catalog) = (request.statements("documents")?, request.router.host.catalog());

@@ -4,8 +4,8 @@ use ballast_query::Result;
 use bson::raw::cstr;
 use bson::{RawDocumentBuf, rawdoc};
 
+use crate::reads::scan::Scan;
 use crate::request::Request;
-use crate::scan::Scan;
 
 pub(super) async fn run(mut request: Request<'_>) -> Result<RawDocumentBuf> {
     let (filter, batch_size) = (request.listing_filter()?, request.cursor_options()?);
@@ -23,7 +23,7 @@ pub(super) async fn run(mut request: Request<'_>) -> Result<RawDocumentBuf> {
         full.append(cstr!("options"), rawdoc! {});
         full.append(cstr!("info"), rawdoc! { "readOnly": false });
         full.append(cstr!("idIndex"), rawdoc! { "v": 2, "key": { "_id": 1 }, "name": "_id_" });
-        filter.matches(&full).then(|| if name_only { short } else { full }.into_bytes().into())
+        (filter.matches(&full) == Ok(true)).then(|| if name_only { short } else { full }.into_bytes().into())
     });
     let scan = Scan::of(request.router, request.namespace_of("$cmd.listCollections"), entries);
     request.router.open_cursor(scan, batch_size, false).await

@@ -3,14 +3,14 @@
 use std::collections::BTreeMap;
 
 use ballast_control::catalog::Namespace;
-use ballast_query::{Code, Error, Result};
-use ballast_shard::{Outcome, document};
+use ballast_query::{Code, Error, Result, document};
+use ballast_shard::Outcome;
 use bson::raw::cstr;
 use bson::{RawArrayBuf, RawDocumentBuf, rawdoc};
 use bytes::Bytes;
 
-use crate::queue::MAX_QUEUED_BYTES;
 use crate::reply;
+use crate::writes::queue::MAX_QUEUED_BYTES;
 
 /// Later errors keep only their codes, so that a reply of 100,000 stays within a document's size.
 const MAX_MESSAGE_BYTES: usize = 1 << 20;

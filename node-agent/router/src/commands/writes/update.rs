@@ -1,13 +1,13 @@
 //! `update`, with operators or a replacement.
 
-use ballast_query::{Code, Error, Result};
-use bson::{RawBsonRef, RawDocument, RawDocumentBuf};
+use ballast_query::{Code, Error, Result, Value};
+use bson::{RawDocument, RawDocumentBuf};
 
-use crate::batch::Batch;
 use crate::fields::Fields;
 use crate::reply::Refusal;
 use crate::request::Request;
-use crate::route::Change;
+use crate::writes::batch::Batch;
+use crate::writes::route::Change;
 
 pub(super) async fn run(mut request: Request<'_>) -> Result<RawDocumentBuf, Refusal> {
     let (statements, catalog) = (request.statements("updates")?, request.router.host.catalog());
@@ -21,8 +21,8 @@ fn parse(request: &Request<'_>, statement: &RawDocument) -> Result<Change> {
     let mut fields = Fields::new("update.updates", statement)?;
     let filter = request.share(fields.required("q", Fields::document)?);
     let update = match fields.required("u", |fields, name| Ok(fields.value(name)))? {
-        RawBsonRef::Document(update) => Some(request.share(update)),
-        RawBsonRef::Array(_) => return Err(Error::unsupported("an update with a pipeline in 'u'")),
+        Value::Document(update) => Some(request.share(update)),
+        Value::Array(_) => return Err(Error::unsupported("an update with a pipeline in 'u'")),
         _ => return Err(Error::new(Code::FAILED_TO_PARSE, "BSON field 'update.updates.u' must be a document")),
     };
     let (multi, upsert) = (fields.flag("multi")?.unwrap_or(false), fields.flag("upsert")?.unwrap_or(false));

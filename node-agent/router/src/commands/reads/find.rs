@@ -4,8 +4,8 @@ use ballast_query::{Projection, Result, Sort};
 use bson::{RawDocument, RawDocumentBuf};
 use bytes::Bytes;
 
+use crate::reads::scan::Query;
 use crate::request::Request;
-use crate::scan::Query;
 
 pub(super) async fn run(mut request: Request<'_>) -> Result<RawDocumentBuf> {
     let linearizable = request.read_options()?;

@@ -4,8 +4,8 @@ use std::collections::VecDeque;
 
 use ballast_control::OwnerId;
 use ballast_control::catalog::Namespace;
-use ballast_query::{Code, Error, Filter, MAX_DOCUMENT_BYTES, Result};
-use ballast_shard::{Output, Read, Row, Selection, Top, document};
+use ballast_query::{Code, Error, Filter, MAX_DOCUMENT_BYTES, Result, Variables, document};
+use ballast_shard::{Output, Read, Row, Selection, Top};
 use bytes::Bytes;
 use futures::future::try_join_all;
 
@@ -46,11 +46,17 @@ impl Query {
     /// The first step on each shard. A collection that does not exist has none.
     fn reads(&self, router: &Router, output: &Output) -> Result<Vec<(OwnerId, Read)>> {
         let filter = self.filter.clone().unwrap_or(Bytes::from_static(EMPTY_DOCUMENT));
-        let (parsed, catalog) = (Filter::parse(document(&filter)?)?, router.host.catalog());
+        let (parsed, catalog) = (Filter::parse(document(&filter)?, &Variables::default())?, router.host.catalog());
         let Some(collection) = catalog.collection(&self.namespace) else { return Ok(Vec::new()) };
         let reads = target::of_filter(collection, &parsed).shards.into_iter().map(|(shard, ranges)| {
-            let selection = Selection { filter: filter.clone(), ranges };
-            let read = Read::first(collection.id, selection, output.clone(), self.skip.saturating_add(self.limit));
+            let selection = Selection { filter: filter.clone(), ranges, ..Selection::default() };
+            let read = Read::first(
+                collection.id,
+                collection.version,
+                selection,
+                output.clone(),
+                self.skip.saturating_add(self.limit),
+            );
             (shard, Read { linearizable: self.linearizable, ..read })
         });
         Ok(reads.collect())

@@ -8,11 +8,11 @@ use futures::future::{join_all, try_join_all};
 
 use crate::Router;
 use crate::concern::WriteConcern;
-use crate::queue::Queue;
 use crate::reply::Refusal;
 use crate::request::Request;
-use crate::route::{Change, Keyless, Route};
-use crate::tally::Tally;
+use crate::writes::queue::Queue;
+use crate::writes::route::{Change, Keyless, Route};
+use crate::writes::tally::Tally;
 
 pub(crate) struct Batch<'a> {
     router: &'a Router,
@@ -108,7 +108,14 @@ impl<'a> Batch<'a> {
         // Once a replica has been waited for in vain, the rest of the batch need not wait for it again.
         let wait_for = if self.tally.timed_out { Acknowledgement::Appended } else { self.concern.wait_for };
         let concern = Concern { wait_for, ..self.concern };
-        Write { collection: self.collection.id, retry: self.retry, concern, ordered: self.ordered, statements }
+        Write {
+            collection: self.collection.id,
+            version: self.collection.version,
+            retry: self.retry,
+            concern,
+            ordered: self.ordered,
+            statements,
+        }
     }
 
     async fn send_queued(&mut self) -> Result<()> {
@@ -142,8 +149,12 @@ impl<'a> Batch<'a> {
         loop {
             let open: Vec<_> = shards.iter().filter(|(shard, _)| !ruled_out.contains(shard)).collect();
             let probes = open.iter().map(|(shard, ranges)| {
-                let selection = Selection { filter: change.filter.clone(), ranges: ranges.clone() };
-                self.router.count(*shard, Read::first(self.collection.id, selection, Output::Count, 1))
+                let selection =
+                    Selection { filter: change.filter.clone(), ranges: ranges.clone(), ..Selection::default() };
+                self.router.count(
+                    *shard,
+                    Read::first(self.collection.id, self.collection.version, selection, Output::Count, 1),
+                )
             });
             let matches = try_join_all(probes).await?;
             let found = open.iter().zip(matches).find(|(_, count)| *count > 0).map(|((shard, _), _)| *shard);

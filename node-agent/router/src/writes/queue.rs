@@ -48,7 +48,10 @@ mod tests {
     #[test]
     fn the_ranges_of_a_few_short_deletes_fill_it() {
         let ranges = (0..10_000_u32).map(|key| KeyRange::prefixed(&(2 * key).to_be_bytes())).collect();
-        let delete = Statement::Delete { selection: Selection { filter: Bytes::new(), ranges }, multi: true };
+        let delete = Statement::Delete {
+            selection: Selection { filter: Bytes::new(), ranges, ..Selection::default() },
+            multi: true,
+        };
         let mut queue = Queue::default();
         let filled_by = (0..10).find(|&number| {
             queue.push(OwnerId(number.into()), number, delete.clone());

@@ -1,0 +1,5 @@
+//! Aggregation expressions.
+
+mod variables;
+
+pub use variables::Variables;

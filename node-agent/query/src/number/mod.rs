@@ -1,0 +1,1 @@
+//! Arithmetic across the four number types.

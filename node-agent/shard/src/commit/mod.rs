@@ -1,0 +1,1 @@
+//! One commit across shards.

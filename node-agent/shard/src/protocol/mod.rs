@@ -1,0 +1,48 @@
+//! What a router asks of a shard's leader, and its answers.
+
+mod read;
+mod selection;
+mod write;
+
+use std::io;
+
+use ballast_query::{Code, Error};
+use ballast_replication::Refusal;
+use serde::{Deserialize, Serialize};
+
+pub use read::*;
+pub use selection::*;
+pub use write::*;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Failure {
+    /// Nothing was done: this node does not lead the shard, or cannot serve now.
+    Unavailable,
+    /// Nothing was done: the shard's disks are too far behind.
+    Overloaded,
+    /// Nothing was done: the shard does not own all that was asked for.
+    NotOwned,
+    /// Any part of the write may or may not have happened.
+    Unknown,
+    /// Trying again will not help.
+    Error(Error),
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self::Error(error)
+    }
+}
+
+impl From<Refusal> for Failure {
+    fn from(_: Refusal) -> Self {
+        Self::Unavailable
+    }
+}
+
+impl From<io::Error> for Failure {
+    fn from(error: io::Error) -> Self {
+        tracing::error!(%error, "cannot read a shard's store");
+        Self::Error(Error::new(Code::INTERNAL_ERROR, format!("cannot read the shard's store: {error}")))
+    }
+}
