@@ -3,7 +3,7 @@
 use std::io::Write;
 
 use ballast_control::catalog::Namespace;
-use ballast_query::Error;
+use ballast_query::{Error, Writer, document, fields};
 use bson::raw::cstr;
 use bson::spec::ElementType;
 use bson::{RawBson, RawDocumentBuf, rawbson, rawdoc};
@@ -41,7 +41,17 @@ pub(crate) fn finish(result: Result<RawDocumentBuf, Refusal>) -> RawDocumentBuf 
 }
 
 pub(crate) fn describe(error: &Error) -> RawDocumentBuf {
-    rawdoc! { "code": error.code.0, "codeName": error.code.name().as_ref(), "errmsg": shorten(&error.message) }
+    let reply =
+        rawdoc! { "code": error.code.0, "codeName": error.code.name().as_ref(), "errmsg": shorten(&error.message) };
+    with_details(reply, error)
+}
+
+/// Adds what an error carries beside its code, such as `keyValue`, to a reply or to one of its write errors.
+pub(crate) fn with_details(reply: RawDocumentBuf, error: &Error) -> RawDocumentBuf {
+    let Some(details) = error.details.as_deref().and_then(|details| document(details).ok()) else { return reply };
+    let mut out = Writer::with_capacity(reply.as_bytes().len() + details.as_bytes().len());
+    fields(&reply).chain(fields(details)).for_each(|field| out.copy(&field));
+    out.finish()
 }
 
 /// A message may quote a client's input, which can be as large as a reply.

@@ -61,6 +61,17 @@ impl Router {
         Ok(reply)
     }
 
+    /// The reply with the first batch of a result that is known already.
+    pub(crate) async fn open_listing(
+        &self,
+        namespace: Namespace,
+        documents: Vec<RawDocumentBuf>,
+        count: Option<u64>,
+    ) -> Result<RawDocumentBuf> {
+        let documents = documents.into_iter().map(|document| document.into_bytes().into());
+        self.open_cursor(Scan::of(self, namespace, documents), count.or(Some(u64::MAX)), false).await
+    }
+
     /// Runs an errand on the node that holds the cursor.
     pub(crate) async fn visit_cursor(&self, id: i64, namespace: &Namespace, errand: Errand) -> Result<Delivery> {
         let node = owner(id).filter(|&node| self.host.catalog().node(node).is_some()).ok_or_else(|| not_found(id))?;
