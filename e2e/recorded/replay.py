@@ -10,8 +10,9 @@ from bson import DatetimeConversion, Int64, ObjectId, json_util
 from pymongo import MongoClient
 
 from harness import manifests
-from harness.clients import Document
+from harness.clients import Document, mongo_client
 
+CASES = Path(__file__).with_name("cases")
 EXTENDED_JSON = json_util.CANONICAL_JSON_OPTIONS.with_options(datetime_conversion=DatetimeConversion.DATETIME_MS)
 UNSUPPORTED = re.compile(r"not supported|unsupported|no such command", re.IGNORECASE)
 READS = ("find", "count", "distinct", "listIndexes", "listCollections")
@@ -28,14 +29,18 @@ def loads(text: str) -> Any:
     return json.loads(text, object_hook=lambda d: d if "$regex" in d else json_util.object_hook(d, EXTENDED_JSON))
 
 
+def read_cases(file: Path) -> list[Document]:
+    return [loads(line) for line in file.read_text(encoding="utf-8").split("\n") if line]
+
+
 def load_cases() -> list[Document]:
     """Each gets a `database` of its own."""
-    lines = Path(__file__).with_name("cases").joinpath("sample.jsonl").read_text(encoding="utf-8").split("\n")
-    return [loads(line) | {"database": f"case{number}"} for number, line in enumerate(lines) if line]
+    cases = (case for file in sorted(CASES.glob("*.jsonl")) for case in read_cases(file))
+    return [case | {"database": f"case{number}x"} for number, case in enumerate(cases)]
 
 
 def manifest(cases: list[Document]) -> str:
-    """Two shards, as in the recording, and a zone that takes each split collection's upper chunk elsewhere."""
+    """Declares the cases' collections, with a zone that takes each upper chunk to a shard of its own."""
     ranges = [
         {"collection": case["database"], "min": point, "max": {name: {"$maxKey": 1} for name in point}}
         for case in cases
@@ -54,41 +59,75 @@ class Outcome:
     refusals: list[str] = field(default_factory=list)
 
 
+def connect(uri: str) -> MongoClient[Document]:
+    """A case numbers its writes from 1, so it cannot reuse a pooled session and needs a client of its own."""
+    return mongo_client(uri, retryReads=False, datetime_conversion="DATETIME_MS")
+
+
+def agrees(got: Document, want: Document) -> bool:
+    return dumps(got) == dumps(want) or (want == {"error": None} and "error" in got)
+
+
 class Replay:
-    """One case in its own session. The client must decode dates as DATETIME_MS."""
+    """One case in its own session, through a client from `connect`."""
 
     def __init__(self, client: MongoClient[Document], case: Document) -> None:
         self._client, self._case, self._database = client, case, case["database"]
         self._session = client.start_session(causal_consistency=False)
         self._inputs = dumps([case["seed"], [step["run"] for step in case["commands"]]])
-        self._errors: list[str] = []
+        self._shards = [shard["_id"] for shard in client.admin.command("listShards")["shards"]]
+        #: The server's words for the errors of the last command.
+        self.errors: list[str] = []
+
+    def create(self) -> None:
+        """Makes the collection `c` as a driver would, without its `splits`."""
+        self._client.admin.command("enableSharding", self._database, primaryShard=self._shards[0])
+        if self._case["key"]:
+            self._client.admin.command("shardCollection", f"{self._database}.c", key=self._case["key"])
+        else:
+            self._client[self._database].command("create", "c")
+
+    def steps(self) -> list[Document]:
+        """The case's commands, between its seed and a look at what is left."""
+        seed, final = self._case["seed"], self._case.get("final")
+        seeding = [{"run": {"insert": "c", "documents": seed}, "expect": {"n": len(seed)}}] if seed else []
+        final = {"docs": sorted(seed, key=dumps)} if final == "seed" else final
+        return [*seeding, *self._case["commands"], {"run": {"find": "c"}, "expect": final}]
 
     def run(self) -> Outcome:
-        outcome, seed = Outcome(), self._case["seed"]
-        seeding = [{"run": {"insert": "c", "documents": seed}, "expect": {"n": len(seed)}}] if seed else []
-        final = {"docs": sorted(seed, key=dumps)} if self._case["final"] == "seed" else self._case["final"]
-        with self._session:
-            for step in [*seeding, *self._case["commands"], {"run": {"find": "c"}, "expect": final}]:
-                got, want = self._answer(step), step["expect"]
-                if dumps(got) == dumps(want) or (want == {"error": None} and "error" in got):
-                    continue
-                if refusals := [message for message in self._errors if UNSUPPORTED.search(message)]:
-                    outcome.refusals += refusals
-                    if next(iter(step["run"])) not in READS:
-                        break  # The later answers depend on what this command would have done.
-                else:
-                    report = f"{dumps(step['run'])}\n  MongoDB: {dumps(want)}\n  Ballast: {dumps(got)} {self._errors}"
-                    outcome.wrong_answers.append(report)
+        outcome = Outcome()
+        for step in self.steps():
+            got, want = self.answer(step), step["expect"]
+            if agrees(got, want):
+                continue
+            if refusals := [message for message in self.errors if UNSUPPORTED.search(message)]:
+                outcome.refusals += refusals
+                if next(iter(step["run"])) not in READS:
+                    break  # The later answers depend on what this command would have done.
+            else:
+                report = f"{dumps(step['run'])}\n  MongoDB: {dumps(want)}\n  Ballast: {dumps(got)} {self.errors}"
+                outcome.wrong_answers.append(report)
         return outcome
 
     def _send(self, command: Document, database: str | None) -> Document:
-        named = loads(dumps(command).replace("<db>", self._database))
         target, codec = self._client[database or self._database], self._client.codec_options
-        reply: Document = target.command(named, check=False, session=self._session, codec_options=codec)
-        self._errors = [error["errmsg"] for error in [reply, *reply.get("writeErrors", [])] if "errmsg" in error]
+        reply: Document = target.command(self._fill(command), check=False, session=self._session, codec_options=codec)
+        self.errors = [error["errmsg"] for error in [reply, *reply.get("writeErrors", [])] if "errmsg" in error]
         return reply
 
-    def _answer(self, step: Document) -> Document:
+    def _fill(self, value: Any) -> Any:
+        if isinstance(value, dict):
+            return {name: self._fill(inner) for name, inner in value.items()}
+        if isinstance(value, list):
+            return [self._fill(item) for item in value]
+        if type(value) is not str:
+            return value
+        if value == "<uuid>":
+            return next(self._client[self._database].list_collections(filter={"name": "c"}))["info"]["uuid"]
+        shards = {"<shard0>": self._shards[0], "<shard1>": self._shards[1]}
+        return shards.get(value, value.replace("<db>", self._database))
+
+    def answer(self, step: Document) -> Document:
         """Runs one command and reduces its reply to the parts that are compared."""
         command, database = step["run"], step.get("db")
         reply = self._send(command, database)
@@ -104,7 +143,8 @@ class Replay:
             reply = self._send(more | {k: command[k] for k in ("txnNumber", "autocommit") if k in command}, database)
         if not reply.get("ok"):
             return {"error": reply.get("code")}
-        result = self._mask(result | _summary(reply), step.get("bags", []))
+        kept = {name: reply[name] for name in step.get("keep", []) if name in reply}
+        result = self._mask(result | _summary(reply) | kept, step.get("bags", []))
         if not step.get("sorted"):
             result.get("docs", result.get("values", [])).sort(key=dumps)
         return result or {"ok": 1}
@@ -118,7 +158,9 @@ class Replay:
             return [self._mask(item, bags) for item in value]
         if isinstance(value, ObjectId) and str(value) not in self._inputs:
             return "<oid>"
-        return value.replace(self._database, "<db>") if type(value) is str else value
+        if type(value) is not str:
+            return value
+        return f"<shard{self._shards.index(value)}>" if value in self._shards else value.replace(self._database, "<db>")
 
 
 def _summary(reply: Document) -> Document:

@@ -12,6 +12,7 @@ import pytest
 from harness.dev import DevCluster
 from harness.kubernetes.installation import DEFAULT_PROVIDER, PROVIDERS
 from harness.kubernetes.provider import Provider
+from harness.mongo_peer import MongoPeer
 from harness.processes import CommandError
 from harness.tools import REPOSITORY
 
@@ -33,6 +34,16 @@ def pytest_collection_modifyitems(config, items):
     if not config.getoption("--full"):
         config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("slow")])
         items[:] = [item for item in items if not item.get_closest_marker("slow")]
+
+
+@pytest.fixture(scope="session")
+def mongo_peer(tmp_path_factory):
+    """The URI of a real MongoDB with two shards."""
+    if uri := os.environ.get("MONGODB_PEER_URI"):
+        yield uri
+        return
+    with MongoPeer(tmp_path_factory.mktemp("mongodb"), shards=2, copies=1) as peer:
+        yield peer.uri
 
 
 @pytest.hookimpl(wrapper=True)

@@ -1,0 +1,1 @@
+"""Random documents and commands from a seed, for comparing Ballast with real MongoDB."""
