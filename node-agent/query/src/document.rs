@@ -1,8 +1,10 @@
 //! What a stored document must be like, and where it is stored.
 
 use std::borrow::Cow;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use ballast_control::catalog::KeyField;
+use ballast_control::clock::wall_clock;
 use ballast_control::key;
 use bson::RawDocument;
 use bson::oid::ObjectId;
@@ -40,6 +42,26 @@ pub fn prepare_insert(document: &RawDocument) -> Result<Cow<'_, RawDocument>> {
     };
     check_size(prepared.as_bytes().len())?;
     Ok(prepared)
+}
+
+/// Gives each top-level `Timestamp(0, 0)`, but for an `_id`, the value that `now` makes. None if there is none.
+pub fn fill_empty_timestamps(document: &RawDocument, mut now: impl FnMut() -> u64) -> Option<bson::RawDocumentBuf> {
+    let is_empty = |field: &Field<'_>| {
+        field.kind() == ElementType::Timestamp && field.value_bytes() == [0; 8] && field.name_bytes() != b"_id"
+    };
+    fields(document).find(is_empty)?;
+    let mut out = Writer::with_capacity(document.as_bytes().len());
+    for field in fields(document) {
+        if is_empty(&field) { out.value(field.name(), Value::Timestamp(now())) } else { out.copy(&field) }
+    }
+    Some(out.finish())
+}
+
+/// The present as a BSON timestamp, above all that this process has made before.
+pub fn next_timestamp() -> u64 {
+    static LAST: AtomicU64 = AtomicU64::new(0);
+    LAST.fetch_max((wall_clock() as u64 / 1000) << 32, Ordering::Relaxed);
+    LAST.fetch_add(1, Ordering::Relaxed) + 1
 }
 
 pub(crate) fn check_size(bytes: usize) -> Result<()> {

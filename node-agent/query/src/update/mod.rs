@@ -44,6 +44,25 @@ impl Update {
         Ok(Update(Kind::Changes(change::parse(update)?)))
     }
 
+    /// `update` is a document of operators, a replacement, or a pipeline. `variables` include the constants of `c`.
+    pub fn parse_statement(
+        update: crate::Value<'_>,
+        _array_filters: Option<&RawDocument>,
+        _variables: &crate::Variables,
+    ) -> Result<Update> {
+        Update::parse(update.as_document().ok_or_else(|| Error::unsupported("a pipeline update"))?)
+    }
+
+    /// False only if no document's value at `path` can change.
+    pub fn may_change(&self, _path: &str) -> bool {
+        true
+    }
+
+    /// Updates a stored document that `filter` matched. None if that changes nothing.
+    pub fn apply_to(&self, document: &RawDocument, _filter: &Filter) -> Result<Option<Updated>> {
+        self.apply(document)
+    }
+
     pub fn is_replacement(&self) -> bool {
         matches!(self.0, Kind::Replacement(_))
     }
