@@ -74,6 +74,9 @@ pub struct StorageClusterSpec {
     /// How the nodes serve Kafka clients.
     #[serde(default, skip_serializing_if = "KafkaSpec::is_unset")]
     pub kafka: KafkaSpec,
+    /// How the nodes serve MongoDB drivers.
+    #[serde(default, skip_serializing_if = "MongoSpec::is_unset")]
+    pub mongodb: MongoSpec,
 }
 
 impl StorageClusterSpec {
@@ -106,6 +109,20 @@ pub struct KafkaSpec {
 }
 
 impl KafkaSpec {
+    fn is_unset(&self) -> bool {
+        self.config.is_empty()
+    }
+}
+
+#[derive(JsonSchema, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct MongoSpec {
+    /// MongoDB's server parameters, such as ttlMonitorSleepSecs. One that is not supported makes Ready false.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(schema_with = "config_schema")]
+    pub config: BTreeMap<String, Value>,
+}
+
+impl MongoSpec {
     fn is_unset(&self) -> bool {
         self.config.is_empty()
     }

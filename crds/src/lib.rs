@@ -20,7 +20,8 @@ mod zone;
 mod tests;
 
 pub use cluster::{
-    Amounts, DEFAULT_POOL, KafkaSpec, MAX_POOL_NODES, Pool, Resources, Storage, StorageCluster, StorageClusterSpec,
+    Amounts, DEFAULT_POOL, KafkaSpec, MAX_POOL_NODES, MongoSpec, Pool, Resources, Storage, StorageCluster,
+    StorageClusterSpec,
 };
 pub use collection::{Collection, CollectionSpec, ShardKeyField};
 pub use manifest::{MAX_MANIFEST_BYTES, ManifestError, parse_manifest, validate};

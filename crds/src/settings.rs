@@ -1,12 +1,12 @@
-//! Kafka's settings as a manifest writes them.
+//! Kafka's and MongoDB's settings as a manifest writes them.
 
 use std::collections::BTreeMap;
 
-use ballast_control::settings::{BROKER, Config, MIN_IN_SYNC, SettingError, TOPIC, Table};
+use ballast_control::settings::{BROKER, Config, MIN_IN_SYNC, MONGO, SettingError, TOPIC, Table};
 use schemars::{Schema, SchemaGenerator, json_schema};
 use serde_json::Value;
 
-use crate::{KafkaSpec, TopicSpec};
+use crate::{KafkaSpec, MongoSpec, TopicSpec};
 
 impl TopicSpec {
     /// `config` as Kafka writes it, with `replication.minInSync` under Kafka's name.
@@ -25,6 +25,12 @@ impl KafkaSpec {
     /// `config` as Kafka writes it.
     pub fn settings(&self) -> Result<Config, SettingError> {
         checked(BROKER, &self.config)
+    }
+}
+
+impl MongoSpec {
+    pub fn settings(&self) -> Result<Config, SettingError> {
+        checked(MONGO, &self.config)
     }
 }
 

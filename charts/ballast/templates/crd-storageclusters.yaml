@@ -62,6 +62,18 @@ spec:
                     maxProperties: 64
                     type: object
                 type: object
+              mongodb:
+                description: How the nodes serve MongoDB drivers.
+                properties:
+                  config:
+                    additionalProperties:
+                      x-kubernetes-preserve-unknown-fields: true
+                    description: >-
+                      MongoDB's server parameters, such as ttlMonitorSleepSecs. One that is not
+                      supported makes Ready false.
+                    maxProperties: 64
+                    type: object
+                type: object
               nodes:
                 description: >-
                   The number of nodes in the pool named "default". Each is one Pod with one

@@ -1,20 +1,25 @@
 //! The truth about what exists in a cluster and where it lives. Only the operator writes it.
 
+mod collection;
 mod page;
 mod records;
+pub mod shard_key;
 
 use std::collections::BTreeMap;
 use std::str::FromStr;
 use std::sync::Arc;
 
-pub use page::{Page, PageId, UnknownPage};
-pub use records::{
-    Chunk, Collection, Edit, Group, GroupKind, Index, KeyField, Namespace, Node, Origin, Replication, Shard, Sharding,
-    Topic, is_valid_topic_name,
+pub use collection::{
+    Chunk, Collection, Database, Declaration, Fault, Index, KeyField, MAX_INDEXES, Namespace, Sharding,
+    TEMPORARY_PREFIX,
 };
+pub use page::{Page, PageId, UnknownPage};
+pub use records::{Edit, Group, GroupKind, Node, Origin, Replication, Shard, Topic, is_valid_topic_name};
 
 use crate::settings::{self, Config};
 use crate::{ClusterId, GroupId, NodeId, OwnerId};
+
+static DEFAULTS: Config = Config::new();
 
 /// All pages. Cloning shares them.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -32,13 +37,21 @@ impl Catalog {
     }
 
     pub fn broker_config(&self) -> &Config {
-        static DEFAULTS: Config = Config::new();
         self.pages.get(&PageId::Root).map_or(&DEFAULTS, |root| &root.broker_config)
     }
 
     /// One of [`settings::BROKER`].
     pub fn broker_setting<T: FromStr>(&self, name: &str) -> T {
         settings::BROKER.get(self.broker_config(), name)
+    }
+
+    pub fn mongo_config(&self) -> &Config {
+        self.pages.get(&PageId::Root).map_or(&DEFAULTS, |root| &root.mongo_config)
+    }
+
+    /// One of [`settings::MONGO`].
+    pub fn mongo_setting<T: FromStr>(&self, name: &str) -> T {
+        settings::MONGO.get(self.mongo_config(), name)
     }
 
     pub fn node(&self, id: NodeId) -> Option<&Node> {
@@ -55,6 +68,15 @@ impl Catalog {
 
     pub fn collection(&self, namespace: &Namespace) -> Option<&Collection> {
         self.pages.get(&PageId::of_collection(namespace))?.collections.get(namespace)
+    }
+
+    /// Looks at every collection.
+    pub fn collection_with_id(&self, id: OwnerId) -> Option<&Collection> {
+        self.collections().filter(|collection| collection.id == id).max_by_key(|collection| collection.version)
+    }
+
+    pub fn database(&self, name: &str) -> Option<&Database> {
+        self.pages.get(&PageId::of_database(name))?.databases.get(name)
     }
 
     pub fn group(&self, id: GroupId) -> Option<&Group> {
@@ -78,8 +100,26 @@ impl Catalog {
         self.pages.values().flat_map(|page| page.topics.values())
     }
 
+    /// Midway through a rename, a collection also comes under its old name, with a lower version.
     pub fn collections(&self) -> impl Iterator<Item = &Collection> {
         self.pages.values().flat_map(|page| page.collections.values())
+    }
+
+    pub fn collections_in<'a>(&'a self, database: &'a str) -> impl Iterator<Item = &'a Collection> {
+        let first = Namespace { database: database.to_owned(), collection: String::new() };
+        self.pages.values().flat_map(move |page| {
+            let from_first = page.collections.range(&first..).map(|(_, collection)| collection);
+            from_first.take_while(move |collection| collection.namespace.database == database)
+        })
+    }
+
+    pub fn databases(&self) -> impl Iterator<Item = &Database> {
+        self.pages.values().flat_map(|page| page.databases.values())
+    }
+
+    /// The old and the new name of each rename that has begun and not ended.
+    pub fn renames(&self) -> impl Iterator<Item = (&Namespace, &Namespace)> {
+        self.pages.values().flat_map(|page| page.renames.iter().map(|(new, old)| (old, new)))
     }
 
     pub fn groups(&self) -> impl Iterator<Item = &Group> {

@@ -1,18 +1,21 @@
 //! The unit in which the catalog is stored, swapped and sent.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::fmt;
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Collection, Edit, Group, Namespace, Node, Shard, Topic};
+use super::{Collection, Database, Edit, Group, Namespace, Node, Shard, Topic};
 use crate::envelope::{self, OpenError};
 use crate::settings::Config;
 use crate::{ClusterId, Generation, GroupId, NodeId, OwnerId};
 
 const FORMAT: u16 = 1;
-const NAME_PAGES: u32 = 16;
+const TOPIC_PAGES: u32 = 16;
+const COLLECTION_PAGES: u32 = 64;
+/// Each run of `$out` leaves a tombstone, so a page keeps only its latest. A shard that misses one wastes space.
+const COLLECTION_TOMBSTONES: usize = 4096;
 const GROUP_PAGES: u64 = 64;
 /// A topic's partitions share pages in runs of this length, so that a small topic is one write.
 const GROUP_RUN: u32 = 256;
@@ -28,11 +31,17 @@ pub enum PageId {
 
 impl PageId {
     pub fn of_topic(name: &str) -> Self {
-        Self::Topics(name_bucket(name))
+        Self::Topics(bucket(name, TOPIC_PAGES))
     }
 
     pub fn of_collection(namespace: &Namespace) -> Self {
-        Self::Collections(name_bucket(&namespace.collection) ^ name_bucket(&namespace.database))
+        Self::Collections(
+            bucket(&namespace.collection, COLLECTION_PAGES) ^ bucket(&namespace.database, COLLECTION_PAGES),
+        )
+    }
+
+    pub fn of_database(name: &str) -> Self {
+        Self::Collections(bucket(name, COLLECTION_PAGES))
     }
 
     pub fn of_group(group: GroupId) -> Self {
@@ -41,11 +50,18 @@ impl PageId {
 
     pub fn of_edit(edit: &Edit) -> Self {
         match edit {
-            Edit::Identify(_) | Edit::ConfigureBrokers(_) | Edit::PutNode(_) | Edit::PutShard(_) => Self::Root,
+            Edit::Identify(_)
+            | Edit::ConfigureBrokers(_)
+            | Edit::ConfigureMongo(_)
+            | Edit::PutNode(_)
+            | Edit::PutShard(_) => Self::Root,
             Edit::PutTopic(Topic { name, .. }) | Edit::DeleteTopic(name, _) => Self::of_topic(name),
-            Edit::PutCollection(Collection { namespace, .. }) | Edit::DeleteCollection(namespace, _) => {
-                Self::of_collection(namespace)
-            }
+            Edit::PutCollection(Collection { namespace, .. })
+            | Edit::DeleteCollection(namespace, _)
+            | Edit::BeginRename(_, Collection { namespace, .. })
+            | Edit::ForgetName(namespace)
+            | Edit::EndRename(namespace) => Self::of_collection(namespace),
+            Edit::PutDatabase(Database { name, .. }) | Edit::ForgetDatabase(name) => Self::of_database(name),
             Edit::PutGroup(Group { id, .. }) | Edit::SetMembership(id, _) | Edit::ForgetGroup(id) => {
                 Self::of_group(*id)
             }
@@ -53,8 +69,8 @@ impl PageId {
     }
 }
 
-fn name_bucket(name: &str) -> u8 {
-    (crc_fast::crc32_iscsi(name.as_bytes()) % NAME_PAGES) as u8
+fn bucket(name: &str, count: u32) -> u8 {
+    (crc_fast::crc32_iscsi(name.as_bytes()) % count) as u8
 }
 
 impl fmt::Display for PageId {
@@ -94,10 +110,18 @@ pub struct Page {
     pub version: u64,
     pub cluster: Option<ClusterId>,
     pub broker_config: Config,
+    pub mongo_config: Config,
     pub nodes: BTreeMap<NodeId, Node>,
     pub shards: BTreeMap<OwnerId, Shard>,
     pub topics: BTreeMap<String, Topic>,
     pub collections: BTreeMap<Namespace, Collection>,
+    pub databases: BTreeMap<String, Database>,
+    /// The old name of each collection here that may still have a record under it.
+    pub renames: BTreeMap<Namespace, Namespace>,
+    /// How often a collection has left a name on this page. It goes into new ids, so that none comes twice.
+    pub departures: u64,
+    /// The collections that have tombstones here, oldest first.
+    pub dropped: VecDeque<OwnerId>,
     pub groups: BTreeMap<GroupId, Group>,
     pub tombstones: BTreeSet<OwnerId>,
 }
@@ -115,6 +139,7 @@ impl Page {
         match edit {
             Edit::Identify(cluster) => self.cluster = self.cluster.or(Some(cluster)),
             Edit::ConfigureBrokers(config) => self.broker_config = config,
+            Edit::ConfigureMongo(config) => self.mongo_config = config,
             Edit::PutNode(node) => drop(self.nodes.insert(node.id, node)),
             Edit::PutShard(shard) => drop(self.shards.insert(shard.id, shard)),
             Edit::PutTopic(topic) => drop(self.topics.insert(topic.name.clone(), topic)),
@@ -131,10 +156,37 @@ impl Page {
                 self.tombstones.insert(id);
             }
             Edit::DeleteCollection(namespace, id) => {
-                self.collections.retain(|_, collection| collection.id != id || collection.namespace != namespace);
-                self.tombstones.insert(id);
+                if self.collections.get(&namespace).is_some_and(|collection| collection.id == id) {
+                    self.vacate(&namespace);
+                }
+                self.bury(id);
             }
+            Edit::PutDatabase(database) => drop(self.databases.insert(database.name.clone(), database)),
+            Edit::ForgetDatabase(name) => drop(self.databases.remove(&name)),
+            Edit::BeginRename(old, collection) => {
+                if let Some(replaced) = self.vacate(&collection.namespace) {
+                    self.bury(replaced.id);
+                }
+                self.renames.insert(collection.namespace.clone(), old);
+                self.apply(Edit::PutCollection(collection));
+            }
+            Edit::ForgetName(old) => drop(self.vacate(&old)),
+            Edit::EndRename(new) => drop(self.renames.remove(&new)),
             Edit::ForgetGroup(id) => drop(self.groups.remove(&id)),
+        }
+    }
+
+    fn vacate(&mut self, namespace: &Namespace) -> Option<Collection> {
+        self.collections.remove(namespace).inspect(|_| self.departures += 1)
+    }
+
+    fn bury(&mut self, collection: OwnerId) {
+        self.tombstones.insert(collection);
+        self.dropped.push_back(collection);
+        if self.dropped.len() > COLLECTION_TOMBSTONES
+            && let Some(oldest) = self.dropped.pop_front()
+        {
+            self.tombstones.remove(&oldest);
         }
     }
 }

@@ -1,10 +1,10 @@
 //! What the catalog says about each thing in a cluster.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use super::{Collection, Database, Namespace};
 use crate::settings::{Config, INTERNAL_TOPICS};
 use crate::{ClusterId, Durability, GroupId, Membership, NodeId, OwnerId};
 
@@ -86,83 +86,6 @@ impl Shard {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct Namespace {
-    pub database: String,
-    pub collection: String,
-}
-
-impl fmt::Display for Namespace {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}.{}", self.database, self.collection)
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Collection {
-    pub id: OwnerId,
-    pub namespace: Namespace,
-    /// Empty for an unsharded collection, which has one chunk.
-    pub shard_key: Vec<KeyField>,
-    /// Sorted by `min`. Each chunk ends where the next begins, and the first has an empty `min`.
-    pub chunks: Vec<Chunk>,
-    /// Rises with each change that shards must follow. A shard serves no request of a version that it has not logged.
-    pub version: u64,
-    /// All but `_id_`, oldest first.
-    pub indexes: Vec<Index>,
-    /// A BSON document as `listCollections` shows it, with `validator` and its like. Empty for none.
-    pub options: Vec<u8>,
-    /// A shard key that waits for the verdict of the collection's one shard.
-    pub sharding: Option<Sharding>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Index {
-    /// From 2 up, and never used again in its collection.
-    pub id: u32,
-    pub name: String,
-    /// A BSON document as `listIndexes` shows it.
-    pub spec: Vec<u8>,
-    /// The shards that have yet to report it built.
-    pub unbuilt: BTreeSet<OwnerId>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Sharding {
-    /// The version that proposed it.
-    pub proposal: u64,
-    pub shard_key: Vec<KeyField>,
-    /// The chunks to start with if there is no document yet. Otherwise one chunk stays where the documents are.
-    pub chunks_if_empty: Vec<Chunk>,
-}
-
-impl Collection {
-    pub fn new(id: OwnerId, namespace: Namespace, shard_key: Vec<KeyField>, chunks: Vec<Chunk>) -> Self {
-        Self { id, namespace, shard_key, chunks, version: 1, indexes: Vec::new(), options: Vec::new(), sharding: None }
-    }
-
-    /// The position in `chunks` of the one that holds an encoded shard key.
-    pub fn chunk_index(&self, key: &[u8]) -> usize {
-        self.chunks.partition_point(|chunk| chunk.min.as_slice() <= key) - 1
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct KeyField {
-    /// A dotted path.
-    pub path: String,
-    pub hashed: bool,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Chunk {
-    /// The inclusive lower bound: its values in the encoding of [`crate::key`], one after the other.
-    pub min: Vec<u8>,
-    /// The same bound as a BSON document, since the encoding forgets number types.
-    pub min_document: Vec<u8>,
-    pub shard: OwnerId,
-}
-
 /// Which state machine a group's log feeds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum GroupKind {
@@ -190,10 +113,21 @@ pub enum Edit {
     Identify(ClusterId),
     /// Replaces the brokers' settings.
     ConfigureBrokers(Config),
+    /// Replaces the settings of routers and shards.
+    ConfigureMongo(Config),
     PutNode(Node),
     PutShard(Shard),
     PutTopic(Topic),
     PutCollection(Collection),
+    PutDatabase(Database),
+    ForgetDatabase(String),
+    /// A rename's first step, and the one that decides it: puts the collection that had this name under its new one, and
+    /// deletes any that was there.
+    BeginRename(Namespace, Collection),
+    /// The second step, once the first is stored: takes the record under the old name away, and leaves the documents.
+    ForgetName(Namespace),
+    /// The last step, once the second is stored. It has the new name.
+    EndRename(Namespace),
     /// Adds a group, or changes everything about one but its membership.
     PutGroup(Group),
     SetMembership(GroupId, Membership),

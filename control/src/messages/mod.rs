@@ -3,6 +3,7 @@
 //! Reports describe a replica's present state and orders can be repeated, so a lost connection loses nothing
 //! but the answers to clients' requests.
 
+mod collections;
 mod replicas;
 mod requests;
 
@@ -11,6 +12,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+pub use self::collections::*;
 pub use self::replicas::*;
 pub use self::requests::*;
 use crate::catalog::{Page, PageId};

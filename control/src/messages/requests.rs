@@ -5,7 +5,8 @@ use std::time::Duration;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::catalog::Topic;
+use super::{CollectionChange, DatabaseChange};
+use crate::catalog::{Collection, Namespace, Topic};
 use crate::envelope::{self, OpenError};
 use crate::settings::Config;
 use crate::{NodeId, OwnerId};
@@ -45,6 +46,8 @@ pub struct Request {
 pub enum Change {
     /// To the topic of this name.
     Topic(String, TopicChange),
+    Collection(Namespace, CollectionChange),
+    Database(String, DatabaseChange),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -88,6 +91,8 @@ pub type Outcome = Result<Record, Denial>;
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Record {
     Topic(Topic),
+    Collection(Box<Collection>),
+    Database,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -100,6 +105,8 @@ pub struct Denial {
 pub enum Ground {
     Exists,
     Missing,
+    /// The collection has changed since the version that the change names.
+    Stale,
     BadName,
     BadPartitions,
     BadReplicas,

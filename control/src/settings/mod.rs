@@ -1,11 +1,11 @@
-//! Kafka's settings: which exist, what they accept, and their values with the defaults filled in.
+//! Kafka's and MongoDB's settings: which exist, what they accept, and their values with the defaults filled in.
 
 mod tables;
 
 use std::collections::BTreeMap;
 use std::str::FromStr;
 
-pub use self::tables::{BROKER, TOPIC};
+pub use self::tables::{BROKER, MONGO, TOPIC};
 use crate::Durability;
 
 /// Settings that differ from their defaults, as Kafka writes them.
@@ -168,7 +168,7 @@ mod tests {
 
     #[test]
     fn every_default_is_a_value_of_its_kind() {
-        for table in [TOPIC, BROKER] {
+        for table in [TOPIC, BROKER, MONGO] {
             for Setting { name, default, .. } in table.0 {
                 assert_eq!(table.check(name, default).as_deref(), Ok(*default));
             }

@@ -1,4 +1,4 @@
-//! The settings of topics and brokers, with Kafka's names, ranges and defaults.
+//! The settings of topics, brokers and routers, with Kafka's and MongoDB's names, ranges and defaults.
 
 use super::Kind::{Boolean, Int, IntOr, Long, Ratio, Word, Words};
 use super::{Kind, MAX_TOPIC_PARTITIONS, MIN_IN_SYNC, NEVER, Setting, Table};
@@ -82,3 +82,6 @@ pub static BROKER: Table = Table(&[
     setting("transaction.max.timeout.ms", Int(1, INT_MAX), "900000"),
     setting("transactional.id.expiration.ms", Int(1, INT_MAX), "604800000"),
 ]);
+
+pub static MONGO: Table =
+    Table(&[setting("cursorTimeoutMillis", Long(1), "600000"), setting("ttlMonitorSleepSecs", Int(1, INT_MAX), "60")]);

@@ -175,11 +175,15 @@ fn answer(node: NodeId, number: u64, answer: &Answer) -> (NodeId, ToAgent) {
 }
 
 fn is_stored(request: &Request, stored: &Catalog, intended: &Catalog) -> bool {
-    request.changes.iter().all(|Change::Topic(name, _)| stored.topic(name) == intended.topic(name))
+    request.changes.iter().all(|change| match change {
+        Change::Topic(name, _) => stored.topic(name) == intended.topic(name),
+        _ => true,
+    })
 }
 
 /// Whether all its groups have voters, who commit by its minInSync. A deleted topic has nothing to wait for.
-fn is_in_force(Record::Topic(Topic { name, .. }): &Record, stored: &Catalog) -> bool {
+fn is_in_force(record: &Record, stored: &Catalog) -> bool {
+    let Record::Topic(Topic { name, .. }) = record else { return true };
     stored.topic(name).is_none_or(|topic| {
         let min_in_sync = |id| Some(stored.group(id)?.membership.as_ref()?.min_in_sync);
         topic.groups().all(|id| min_in_sync(id) == Some(topic.replication.min_in_sync))

@@ -1,10 +1,10 @@
 //! Gives the brokers their settings, and the topics in which their coordinators keep state.
 
 use ballast_control::catalog::{Edit, Origin, Topic};
-use ballast_control::settings::{Config, DEFAULT_REPLICAS, INTERNAL_TOPICS, MIN_IN_SYNC};
+use ballast_control::settings::{DEFAULT_REPLICAS, INTERNAL_TOPICS, MIN_IN_SYNC};
 use ballast_crds::ReplicationSpec;
 
-use super::{Effect, Layout};
+use super::Layout;
 
 /// A group's partition follows from this count, so a cluster keeps the one that it was made with.
 const INTERNAL_PARTITIONS: u32 = 12;
@@ -18,11 +18,9 @@ impl Layout<'_> {
         let replication = self.replication(ReplicationSpec::default());
         let derived = [(DEFAULT_REPLICAS, replication.replicas), (MIN_IN_SYNC, replication.min_in_sync)];
         let derived = derived.map(|(name, count)| (name.to_owned(), count.to_string()));
-        match self.declared.cluster.spec.kafka.settings().map(|own| Config::from_iter(own.into_iter().chain(derived))) {
-            Ok(config) if config == *self.catalog.broker_config() => {}
-            Ok(config) => self.edit(&key, Edit::ConfigureBrokers(config)),
-            Err(error) => self.hold(&key, Effect::Blocks.because("InvalidConfig", error.to_string())),
-        }
+        let Self { declared, catalog, .. } = *self;
+        let config = declared.cluster.spec.kafka.settings().map(|own| own.into_iter().chain(derived).collect());
+        self.configure(config, catalog.broker_config(), Edit::ConfigureBrokers);
         for name in INTERNAL_TOPICS {
             if let Some(current) = self.catalog.topic(name) {
                 let replication = self.changed_replication(&key, current.replication, replication);

@@ -56,12 +56,13 @@ impl<'a> Clerk<'a> {
     /// Fails, with the cause, if the request has to wait.
     pub(crate) fn decide(&mut self, request: &Request) -> Result<Vec<Outcome>, String> {
         let places =
-            |Change::Topic(_, change): &Change| matches!(change, TopicChange::Create { .. } | TopicChange::Grow { .. });
+            |change: &Change| matches!(change, Change::Topic(_, TopicChange::Create { .. } | TopicChange::Grow { .. }));
         if request.changes.iter().any(places) {
             self.layout.nodes_are_known().map_err(|hold| format!("the operator is {}", hold.message))?;
         }
         let room = self.layout.room;
-        let outcomes = request.changes.iter().map(|Change::Topic(name, change)| {
+        let outcomes = request.changes.iter().map(|change| {
+            let Change::Topic(name, change) = change else { return Err(Ground::Forbidden.because("not supported")) };
             let topic = self.changed_topic(name, change)?;
             if !request.is_trial {
                 self.record(change, &topic)?;

@@ -19,6 +19,7 @@ mod topics;
 use std::collections::{BTreeMap, BTreeSet};
 
 use ballast_control::catalog::{Catalog, Edit, Shard};
+use ballast_control::settings::{Config, SettingError};
 use ballast_control::{ClusterId, NodeId, OwnerId};
 use ballast_crds::{Kind, ResourceKey};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
@@ -111,6 +112,7 @@ impl<'a> Layout<'a> {
         layout.plan_shards();
         layout.plan_brokers();
         layout.plan_topics();
+        layout.configure(declared.cluster.spec.mongodb.settings(), catalog.mongo_config(), Edit::ConfigureMongo);
         layout.plan_collections();
         Some(layout)
     }
@@ -135,6 +137,14 @@ impl<'a> Layout<'a> {
         if let Some(surplus) = names(&|slot| !slot.is_declared(spec)) {
             let message = format!("removing nodes is not supported, so these keep running: {surplus}");
             self.hold(&key, Effect::NeedsMove.because("ScaleInUnsupported", message));
+        }
+    }
+
+    fn configure(&mut self, wanted: Result<Config, SettingError>, current: &Config, edit: fn(Config) -> Edit) {
+        match wanted {
+            Ok(config) if config == *current => {}
+            Ok(config) => self.edit(&self.cluster_key(), edit(config)),
+            Err(error) => self.hold(&self.cluster_key(), Effect::Blocks.because("InvalidConfig", error.to_string())),
         }
     }
 

@@ -56,6 +56,7 @@ pub(in crate::api) async fn create_on_demand(broker: &Broker, names: Vec<String>
     for outcome in outcomes {
         match outcome {
             Ok(Record::Topic(topic)) => drop(broker.demands.0.lock().names.remove(&topic.name)),
+            Ok(_) => {}
             Err(denial) => tracing::debug!("did not create a topic that a client named: {}", denial.message),
         }
     }

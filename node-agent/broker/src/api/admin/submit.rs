@@ -40,10 +40,12 @@ pub(super) async fn submit(
     let mut outcomes = Vec::with_capacity(entries.len());
     for entry in entries {
         let outcome = async {
-            let Change::Topic(_, change) = entry?;
+            let change = entry?;
             let outcome = answer.as_mut().map_err(|cause| timed_out(&cause.to_string()))?.next();
-            let Record::Topic(topic) = outcome.ok_or(ResponseError::UnknownServerError)?.map_err(failure)?;
-            if !is_trial && matches!(change, TopicChange::Create { .. } | TopicChange::Grow { .. }) {
+            let Record::Topic(topic) = outcome.ok_or(ResponseError::UnknownServerError)?.map_err(failure)? else {
+                return Err(ResponseError::UnknownServerError.into());
+            };
+            if !is_trial && matches!(change, Change::Topic(_, TopicChange::Create { .. } | TopicChange::Grow { .. })) {
                 let new = topic.groups().filter(|&group| before.group(group).is_none());
                 let late = |_| timed_out("the change is stored, but not every new partition has a leader yet");
                 timeout_at(deadline, await_leaders(broker, new)).await.map_err(late)?;
@@ -69,7 +71,7 @@ fn timed_out(cause: &str) -> Failure {
 fn failure(Denial { ground, message }: Denial) -> Failure {
     let code = match ground {
         Ground::Exists => ResponseError::TopicAlreadyExists,
-        Ground::Missing => ResponseError::UnknownTopicOrPartition,
+        Ground::Missing | Ground::Stale => ResponseError::UnknownTopicOrPartition,
         Ground::BadName => ResponseError::InvalidTopicException,
         Ground::BadPartitions => ResponseError::InvalidPartitions,
         Ground::BadReplicas => ResponseError::InvalidReplicationFactor,

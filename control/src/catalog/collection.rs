@@ -1,0 +1,171 @@
+//! What the catalog says about MongoDB's databases, collections and indexes.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::OwnerId;
+
+/// Besides `_id_`.
+pub const MAX_INDEXES: usize = 63;
+/// How `$out` names the collection that it fills before it takes the target's place.
+pub const TEMPORARY_PREFIX: &str = "tmp.agg_out.";
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Namespace {
+    pub database: String,
+    pub collection: String,
+}
+
+impl Namespace {
+    pub fn is_temporary(&self) -> bool {
+        self.collection.starts_with(TEMPORARY_PREFIX)
+    }
+}
+
+impl fmt::Display for Namespace {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}", self.database, self.collection)
+    }
+}
+
+/// A database whose primary shard a client has named. Any other is only the first part of its collections' names.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Database {
+    pub name: String,
+    /// Where its new collections start.
+    pub primary: OwnerId,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Collection {
+    /// Stays through a rename.
+    pub id: OwnerId,
+    pub namespace: Namespace,
+    /// Empty for an unsharded collection, which has one chunk.
+    pub shard_key: Vec<KeyField>,
+    pub is_key_unique: bool,
+    /// Sorted by `min`. Each chunk ends where the next begins, and the first has an empty `min`. A view has none.
+    pub chunks: Vec<Chunk>,
+    /// Rises with each change that shards must follow. A shard serves no request of a version that it has not logged.
+    pub version: u64,
+    /// All but `_id_`, oldest first.
+    pub indexes: Vec<Index>,
+    pub next_index: u32,
+    /// A BSON document as `listCollections` shows it, with `validator` and its like. Empty for none.
+    pub options: Vec<u8>,
+    /// A shard key that waits for the verdict of the collection's one shard.
+    pub sharding: Option<Sharding>,
+    /// The latest proposals that a shard has refused, for the clients that wait for them.
+    pub refusals: BTreeMap<u64, Fault>,
+    pub declaration: Declaration,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Index {
+    /// From 2 up, and never used again in its collection.
+    pub id: u32,
+    pub name: String,
+    /// A BSON document as `listIndexes` shows it.
+    pub spec: Vec<u8>,
+    /// The version that added it. Indexes that were added together fail together.
+    pub proposal: u64,
+    /// The shards that have yet to report it built.
+    pub unbuilt: BTreeSet<OwnerId>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Sharding {
+    /// The version that proposed it.
+    pub proposal: u64,
+    pub shard_key: Vec<KeyField>,
+    pub is_unique: bool,
+    /// The chunks to start with if there is no document yet. Otherwise one chunk stays where the documents are.
+    pub chunks_if_empty: Vec<Chunk>,
+}
+
+/// An error as a MongoDB client gets it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Fault {
+    pub code: i32,
+    pub message: String,
+    /// A BSON document with further fields for the reply.
+    pub details: Option<Box<[u8]>>,
+}
+
+/// The resource that was last applied.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Declaration {
+    pub resource: String,
+    pub generation: i64,
+    /// The indexes that it listed. One that it no longer lists is dropped, and the rest are left to clients.
+    pub indexes: BTreeSet<String>,
+    /// Why some of them could not be built. They are not tried again in this generation, and nor is the shard key.
+    pub failed_indexes: BTreeMap<String, String>,
+    pub failed_shard_key: Option<String>,
+}
+
+impl Collection {
+    pub fn new(id: OwnerId, namespace: Namespace, shard_key: Vec<KeyField>, chunks: Vec<Chunk>) -> Self {
+        Self {
+            id,
+            namespace,
+            shard_key,
+            is_key_unique: false,
+            chunks,
+            version: 1,
+            indexes: Vec::new(),
+            next_index: 2,
+            options: Vec::new(),
+            sharding: None,
+            refusals: BTreeMap::new(),
+            declaration: Declaration::default(),
+        }
+    }
+
+    pub fn is_view(&self) -> bool {
+        self.chunks.is_empty()
+    }
+
+    /// The shards that hold its chunks.
+    pub fn shards(&self) -> BTreeSet<OwnerId> {
+        self.chunks.iter().map(|chunk| chunk.shard).collect()
+    }
+
+    pub fn index(&self, name: &str) -> Option<&Index> {
+        self.indexes.iter().find(|index| index.name == name)
+    }
+
+    /// Adds an index to the present version, for every shard to build.
+    pub fn add_index(&mut self, name: String, spec: Vec<u8>) {
+        self.indexes.push(Index { id: self.next_index, name, spec, proposal: self.version, unbuilt: self.shards() });
+        self.next_index += 1;
+    }
+
+    /// The shard key that it has, or is about to get.
+    pub fn coming_shard_key(&self) -> &[KeyField] {
+        self.sharding.as_ref().map_or(&self.shard_key, |sharding| &sharding.shard_key)
+    }
+
+    /// The position in `chunks` of the one that holds an encoded shard key.
+    pub fn chunk_index(&self, key: &[u8]) -> usize {
+        self.chunks.partition_point(|chunk| chunk.min.as_slice() <= key) - 1
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct KeyField {
+    /// A dotted path.
+    pub path: String,
+    pub hashed: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Chunk {
+    /// The inclusive lower bound: its values in the encoding of [`crate::key`], one after the other.
+    pub min: Vec<u8>,
+    /// The same bound as a BSON document, since the encoding forgets number types.
+    pub min_document: Vec<u8>,
+    pub shard: OwnerId,
+}
