@@ -12,45 +12,60 @@ import tempfile
 import time
 from pathlib import Path
 
-from bench import compaction, documents, groups, report, setting, topics, transactions
+from bench import compaction, documents, files, groups, queries, report, setting, topics, transactions
 from bench.measure import FULL, QUICK
-from bench.results import Results, has_passed
+from bench.results import CLUSTER, Results, has_passed
 from bench.run import Run
-from bench.workload import Api
+from bench.workload import Api, api_of
 from harness.kubernetes.installation import PROVIDERS
 from harness.tools import REPOSITORY
 
 SYSTEMS = ("ballast", "kafka", "mongodb")
 APIS: tuple[Api, ...] = ("Kafka", "MongoDB")
-WORKLOADS = [workload for area in (topics, groups, transactions, compaction, documents) for workload in area.WORKLOADS]
+AREAS = (topics, groups, transactions, compaction, documents, queries, files)
+WORKLOADS = [workload for area in AREAS for workload in area.WORKLOADS]
 FAILOVERS = [*topics.FAILOVERS, *documents.FAILOVERS]
 NAMES = ["ready", *(workload.name for workload in WORKLOADS), *(failover.name for failover in FAILOVERS)]
+# The page has figures for each of these, which can be measured apart.
+PARTS = {api: [each.name for each in (*WORKLOADS, *FAILOVERS) if api_of(each.data) == api] for api in APIS} | {
+    CLUSTER: ["ready"]
+}
 PAGE = REPOSITORY / "docs/benchmark.md"
 FULL_SIZE_BYTES = 10 * 10**9
+
+
+def whole_parts(options: argparse.Namespace) -> list[str]:
+    parts = [part for part, names in PARTS.items() if options.names.issuperset(names)]
+    return [part for part in parts if set(options.system) == set(SYSTEMS) and (part != CLUSTER or options.kubernetes)]
 
 
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser("./bench", description=__doc__, epilog=f"workloads: {', '.join(NAMES)}")
     parser.add_argument(
-        "workloads", nargs="*", metavar="WORKLOAD", help="a name, its beginning or a glob; default: all"
+        "workloads",
+        nargs="*",
+        metavar="WORKLOAD",
+        help=f"a name, its beginning, a glob, or one of {', '.join(PARTS)}; default: all",
     )
     parser.add_argument("--system", action="append", choices=SYSTEMS, help="may be repeated; default: all")
     parser.add_argument("--quick", action="store_true", help="one small round each; too short to warm Kafka up")
     parser.add_argument("--kubernetes", choices=sorted(PROVIDERS), help="also kill a leader and the operator, there")
     parser.add_argument("--image-profile", default="release", help="the cargo profile of the image for --kubernetes")
     parser.add_argument("--dir", type=Path, default=REPOSITORY / "target/bench", help="on the disk to be measured")
-    parser.add_argument("--write", action="store_true", help="replace the figures in docs/benchmark.md")
+    parser.add_argument("--write", action="store_true", help="in docs/benchmark.md, replace the parts measured whole")
     options = parser.parse_args()
     options.system = options.system or SYSTEMS
     options.size = QUICK if options.quick else FULL
     options.names = set()
     for pattern in options.workloads or ["*"]:
-        matches = fnmatch.filter(NAMES, pattern) or fnmatch.filter(NAMES, f"{pattern}*")
+        matches = PARTS.get(pattern) or fnmatch.filter(NAMES, pattern) or fnmatch.filter(NAMES, f"{pattern}*")
         if not matches:
             parser.error(f"no workload matches {pattern!r}; there are: {', '.join(NAMES)}")
         options.names.update(matches)
     if options.kubernetes and "ballast" not in options.system:
         parser.error("--kubernetes measures Ballast, which --system leaves out")
+    if options.write and not whole_parts(options):
+        parser.error(f"--write needs all systems and all workloads of a part, and for {CLUSTER}, --kubernetes")
     if sys.platform != "linux":
         parser.error("the benchmark reads CPU time and memory as Linux reports them")
     return options
@@ -102,13 +117,13 @@ def main() -> int:
             shutil.rmtree(folder)
 
     minutes = (time.monotonic() - began) / 60
-    figures = report.render(results, setting.describe(sys.argv[1:], options.system, is_prebuilt, options.dir, minutes))
-    print(figures)
+    described = setting.describe(sys.argv[1:], options.system, is_prebuilt, options.dir, minutes)
+    print(report.render(results, described))
     if results.failures:
         print(f"the servers' logs are in {folder}; no figures were written", file=sys.stderr)
         return 1
-    if options.write:
-        PAGE.write_text(report.replace_figures(PAGE.read_text(), figures))
+    for part in whole_parts(options) if options.write else []:
+        PAGE.write_text(report.replace_figures(PAGE.read_text(), part, report.render(results.part(part), described)))
     return 0 if has_passed(results) else 1
 
 

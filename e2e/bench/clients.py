@@ -12,7 +12,7 @@ ROUND_LIMIT_SECONDS = 300
 
 # A plain fork would copy a process in which client libraries have threads running.
 CONTEXT = multiprocessing.get_context("forkserver")
-CONTEXT.set_forkserver_preload(["bench.compaction", "bench.documents", "bench.transactions"])
+CONTEXT.set_forkserver_preload(["bench.compaction", "bench.files", "bench.transactions"])
 
 
 class ClientError(Exception):

@@ -28,16 +28,16 @@ class Insert:
 
     def connect(self, target: Target, share: Share) -> Round:
         expect("documents left over after whole requests", share.operations % self.per_request, 0)
-        collection, ids = _collection(target), itertools.count(share.client * IDS_PER_CLIENT)
+        collection, ids = collection_of(target), itertools.count(share.client * IDS_PER_CLIENT)
 
         def request() -> float:
             documents = [_document(next(ids)) for _ in range(self.per_request)]
-            return _timed(lambda: collection.insert_many(documents, ordered=self.ordered))
+            return timed(lambda: collection.insert_many(documents, ordered=self.ordered))
 
         return lambda: [request() for _ in range(share.operations // self.per_request)]
 
     def verify(self, target: Target, operations: int) -> None:
-        collection = _collection(target)
+        collection = collection_of(target)
         with collection.database.client:
             found = 0
             for document in collection.find():
@@ -54,11 +54,11 @@ class PointRead:
 
     def connect(self, target: Target, share: Share) -> Round:
         Insert(1000, ordered=False).connect(target, Share(share.client, self.documents_per_client))()
-        collection, draw = _collection(target), random.Random(share.client)
+        collection, draw = collection_of(target), random.Random(share.client)
 
         def request() -> float:
             expected = _document(share.client * IDS_PER_CLIENT + draw.randrange(self.documents_per_client))
-            return _timed(lambda: expect("the document read", collection.find_one(expected["_id"]), expected))
+            return timed(lambda: expect("the document read", collection.find_one(expected["_id"]), expected))
 
         return lambda: [request() for _ in range(share.operations)]
 
@@ -70,7 +70,7 @@ class CollectionWriter:
     """Successive ids hash to every shard, so the writer soon waits for the one that lost its leader."""
 
     def __init__(self, target: Target) -> None:
-        self._collection = _collection(target)
+        self._collection = collection_of(target)
 
     def write(self, number: int) -> None:
         deadline, repeated = time.monotonic() + PATIENCE_SECONDS, False
@@ -95,7 +95,7 @@ class CollectionWriter:
         self._collection.database.client.close()
 
 
-def _collection(target: Target) -> pymongo.collection.Collection[Document]:
+def collection_of(target: Target) -> pymongo.collection.Collection[Document]:
     client: MongoClient[Document] = MongoClient(
         target.address, w="majority", journal=True, socketTimeoutMS=PATIENCE_SECONDS * 1000
     )
@@ -106,7 +106,7 @@ def _document(number: int) -> Document:
     return {"_id": number, "payload": noise(number, PAYLOAD_BYTES)}
 
 
-def _timed(request: Callable[[], object]) -> float:
+def timed(request: Callable[[], object]) -> float:
     began = time.perf_counter()
     request()
     return time.perf_counter() - began

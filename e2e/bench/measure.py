@@ -8,14 +8,14 @@ import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from bench import usage
 from bench.clients import Clients
 from bench.results import JIT_AT_REST, Sample, WarmUp
 from bench.systems import System
-from bench.workload import NODES, Failover, Target, Workload, Writer, expect
+from bench.workload import NODES, Collection, Failover, Target, Workload, Writer, expect
 from harness.waiting import wait_for
 
 # Warm-up goes on while each round costs less than this share of the one before.
@@ -57,7 +57,9 @@ def warm_up_jit(system: System, workloads: Sequence[Workload], size: Size) -> Wa
 
 
 def run_workload(system: System, workload: Workload, size: Size) -> list[Sample]:
-    target, servers = system.create(workload.name, workload.data), system.pids()
+    target, servers = system.create(workload.data_name, workload.data), system.pids()
+    if isinstance(workload.data, Collection):
+        target = replace(target, documents=workload.data.documents // size.divisor)
     with _clients(workload, target, size) as clients:
         stored_bytes = NODES * clients.operations * (workload.operation_bytes or 0)
         warm_ups: list[float] = []
@@ -120,7 +122,8 @@ class _SteadyWrites:
 
 
 def _clients(workload: Workload, target: Target, size: Size) -> Clients:
-    return Clients(workload.driver, target, workload.clients, workload.operations // size.divisor // workload.clients)
+    each = max(1, workload.operations // size.divisor // workload.clients)
+    return Clients(workload.driver, target, workload.clients, each)
 
 
 def _is_still_warming(costs: list[float]) -> bool:
@@ -137,6 +140,8 @@ def _warm_free_pages(folder: Path, size: int) -> None:
 def _sample(system: System, clients: Clients, stored_bytes: int) -> Sample:
     servers = system.pids()
     clients.prepare_round()
+    # A load or a dropped index leaves work that must not be charged to this round.
+    usage.wait_until_quiet(servers, seconds=30)
     # Otherwise this round's syncs would wait for the pages that earlier rounds left dirty.
     os.sync()
     usage.wait_until_quiet(servers)

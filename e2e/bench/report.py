@@ -9,7 +9,7 @@ from bench.usage import Memory
 from bench.workload import Collection, Topic, Workload, api_of, with_settings
 from harness.clients import IMPATIENT_KAFKA, IMPATIENT_MONGO
 
-BEGIN = "<!-- figures: written by ./bench --write -->"
+BEGIN = "<!-- {part} figures: written by ./bench --write -->"
 END = "<!-- end of figures -->"
 COLUMNS = ("workload", "system", "throughput", "p50 ms", "p99 ms", "server CPU", "spread", "client CPU")
 
@@ -51,12 +51,13 @@ def render(results: Results, setting: str) -> str:
     return "\n\n".join(filter(None, sections))
 
 
-def replace_figures(page: str, figures: str) -> str:
-    before, _, rest = page.partition(BEGIN)
+def replace_figures(page: str, part: str, figures: str) -> str:
+    begin = BEGIN.format(part=part)
+    before, _, rest = page.partition(begin)
     _, end, after = rest.partition(END)
     if not end:
-        raise ValueError(f"the page needs the line {BEGIN} and, below it, {END}")
-    return f"{before}{BEGIN}\n{figures}\n{END}{after}"
+        raise ValueError(f"the page needs the line {begin} and, below it, {END}")
+    return f"{before}{begin}\n{figures}\n{END}{after}"
 
 
 def figures(workload: Workload, samples: Sequence[Sample]) -> Row:

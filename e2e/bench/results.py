@@ -10,6 +10,7 @@ from bench.usage import Memory
 from bench.workload import Api, Failover, Workload, api_of
 
 BALLAST = "Ballast"
+CLUSTER = "Cluster"
 JIT_AT_REST = 0.03
 GAP_SECONDS = 1
 READY_SECONDS = 2
@@ -61,6 +62,19 @@ class Results:
     operator_gaps: dict[str, float] = field(default_factory=dict)
     failures: list[str] = field(default_factory=list)
 
+    def part(self, name: str) -> "Results":
+        """What belongs to one protocol, or to `CLUSTER`."""
+        if name == CLUSTER:
+            return Results([], [], ready=self.ready, operator_gaps=self.operator_gaps)
+        return Results(
+            [workload for workload in self.workloads if api_of(workload.data) == name],
+            [failover for failover in self.failovers if api_of(failover.data) == name],
+            self.samples,
+            self.gaps,
+            [footprint for footprint in self.footprints if footprint.api == name],
+            self.kafka_warm_up if name == "Kafka" else None,
+        )
+
 
 @dataclass(frozen=True)
 class Bar:
@@ -87,9 +101,10 @@ def bars(results: Results) -> Iterator[Bar]:
     for failover in results.failovers:
         if failover.has_bar:
             yield _time_bar(f"`{failover.name}`", results.gaps.get((failover.name, BALLAST), []), GAP_SECONDS)
-    yield _time_bar("`ready`", results.ready, READY_SECONDS)
-    together = list(results.operator_gaps.values())
-    yield _time_bar("`--kubernetes`, gap when the operator dies too", together, OPERATOR_GAP_SECONDS)
+    if results.ready:
+        yield _time_bar("`ready`", results.ready, READY_SECONDS)
+    if together := list(results.operator_gaps.values()):
+        yield _time_bar("`--kubernetes`, gap when the operator dies too", together, OPERATOR_GAP_SECONDS)
 
 
 def has_passed(results: Results) -> bool:
@@ -98,15 +113,15 @@ def has_passed(results: Results) -> bool:
 
 def _cpu_bar(results: Results, workload: Workload) -> Bar:
     peer = api_of(workload.data)
-    claim = f"`{workload.name}`: less server CPU than {peer}"
+    claim = f"`{workload.name}`: under {workload.cpu_share:.0%} of {peer}'s server CPU"
     ours, theirs = (results.samples.get((workload.name, system)) for system in (BALLAST, peer))
     if not (ours and theirs):
         return Bar(claim, "", "not measured")
     share = server_cpu(ours) / server_cpu(theirs)
     warm_up = results.kafka_warm_up
-    if share < 1 and peer == "Kafka" and warm_up and warm_up.jit_share > JIT_AT_REST:
+    if share < workload.cpu_share and peer == "Kafka" and warm_up and warm_up.jit_share > JIT_AT_REST:
         return Bar(claim, f"{share:.0%} of a cold Kafka's", "not measured")
-    return Bar(claim, f"{share:.0%} of {peer}'s", "met" if share < 1 else "MISSED")
+    return Bar(claim, f"{share:.0%} of {peer}'s", "met" if share < workload.cpu_share else "MISSED")
 
 
 def _time_bar(what: str, times: Sequence[float], limit: float) -> Bar:

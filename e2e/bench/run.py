@@ -77,6 +77,7 @@ class Run:
         empty = peak = usage.memory(system.pids())
         if name == "Kafka":
             self._results.kafka_warm_up = measure.warm_up_jit(system, self._warm_up_mix(), self._size)
+        last_users = {workload.data_name: workload for workload in self._results.workloads}
         for workload in self._results.workloads:
             if api_of(workload.data) == api:
                 with self._attempt(f"{name}: {workload.name}"):
@@ -84,7 +85,8 @@ class Run:
                     self._results.samples[workload.name, name] = samples
                     self._say(f"{name}: {workload.name}", *report.figures(workload, samples))
                     peak = max(peak, usage.memory(system.pids()))
-                    system.drop(workload.name, workload.data)
+                    if last_users[workload.data_name] is workload:
+                        system.drop(workload.data_name, workload.data)
                     # Erasing goes on in the background, and must not be charged to what is measured next.
                     usage.wait_until_quiet(system.pids(), seconds=30)
         pids = system.pids()

@@ -8,8 +8,9 @@ from typing import Protocol
 
 from bench import compaction, groups
 from bench.topics import leaders
-from bench.workload import NODES, Api, Collection, Target, Topic
+from bench.workload import NODES, Api, Bucket, Collection, Target, Topic
 from harness import manifests
+from harness.clients import mongo_client
 from harness.dev import DevCluster
 from harness.kafka_peer import KafkaPeer
 from harness.manifests import DATABASE
@@ -54,12 +55,16 @@ class Ballast:
         return [self._cluster.pid, *self._cluster.children()]
 
     def create(self, name: str, data: Topic | Collection) -> Target:
-        self._cluster.apply(_manifest(name, data))
+        if not isinstance(data, Bucket):
+            self._cluster.apply(_manifest(name, data))
         self.recover()
         return Target(self._cluster.bootstrap if isinstance(data, Topic) else self._cluster.mongo_uri, name)
 
     def drop(self, name: str, data: Topic | Collection) -> None:
-        self._cluster.delete(_manifest(name, data))
+        if isinstance(data, Bucket):
+            _drop_bucket(self._cluster.mongo_uri, name)
+        else:
+            self._cluster.delete(_manifest(name, data))
 
     def kill_leader(self, target: Target, data: Topic | Collection) -> None:
         node = leaders(target)[0] if isinstance(data, Topic) else self._cluster.status()["shards"][0]["leader"]
@@ -110,11 +115,15 @@ class MongoDB:
         return self._peer.pids()
 
     def create(self, name: str, data: Topic | Collection) -> Target:
-        self._peer.shard_collection(f"{DATABASE}.{name}", SHARD_KEY)
+        if not isinstance(data, Bucket):
+            self._peer.shard_collection(f"{DATABASE}.{name}", SHARD_KEY)
         return Target(self._peer.uri, name)
 
     def drop(self, name: str, data: Topic | Collection) -> None:
-        self._peer.drop_collection(DATABASE, name)
+        if isinstance(data, Bucket):
+            _drop_bucket(self._peer.uri, name)
+        else:
+            self._peer.drop_collection(DATABASE, name)
 
     def kill_leader(self, target: Target, data: Topic | Collection) -> None:
         self._peer.kill_primary(self._peer.shards[0])
@@ -141,6 +150,12 @@ def start_peer(folder: Path, api: Api) -> Iterator[System]:
     else:
         with MongoPeer(folder, shards=NODES, copies=NODES) as mongo:
             yield MongoDB(mongo)
+
+
+def _drop_bucket(uri: str, name: str) -> None:
+    with mongo_client(uri) as client:
+        for part in ("files", "chunks"):
+            client[DATABASE].drop_collection(f"{name}.{part}")
 
 
 def _knows(broker: KafkaConnection, topic: str) -> bool:

@@ -35,6 +35,14 @@ class Topic:
 class Collection:
     """Sharded by the hash of `_id`."""
 
+    # If set, all workloads with this size share one collection, which the first of them loads.
+    documents: int = 0
+
+
+@dataclass(frozen=True)
+class Bucket(Collection):
+    """The two collections of GridFS, which the driver makes."""
+
 
 @dataclass(frozen=True)
 class Target:
@@ -42,6 +50,7 @@ class Target:
 
     address: str
     name: str
+    documents: int = 0
 
     @property
     def output(self) -> "Target":
@@ -92,10 +101,16 @@ class Workload:
     clients: int = 1
     # If set, throughput and CPU are given for bytes of payload rather than for operations.
     operation_bytes: int | None = None
-    # Whether Ballast must cost less server CPU than the peer.
+    # Whether Ballast must cost less server CPU than `cpu_share` of the peer's.
     has_bar: bool = True
+    cpu_share: float = 1
     # The title of its table in the report, unless its data decides that.
     table: str | None = None
+
+    @property
+    def data_name(self) -> str:
+        shared = self.data.documents if isinstance(self.data, Collection) else 0
+        return f"orders-{shared}" if shared else self.name
 
 
 class Writer(Protocol):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from bench import compaction, report, topics
+from bench import compaction, queries, report, topics
 from bench.results import BALLAST, Results, Sample, WarmUp, bars, has_passed, percentile
 
 LARGE = next(workload for workload in topics.WORKLOADS if workload.name == "produce-large-replicated")
@@ -20,6 +20,13 @@ def test_the_cpu_bar_compares_medians(ours, theirs, verdict):
     results = Results([LARGE], [], {(LARGE.name, BALLAST): rounds(*ours), (LARGE.name, "Kafka"): rounds(*theirs)})
     assert next(bars(results)).verdict == verdict
     assert has_passed(results) == (verdict != "MISSED")
+
+
+@pytest.mark.parametrize(("ours", "verdict"), [(0.9, "met"), (1.1, "MISSED")])
+def test_a_query_must_cost_under_half(ours, verdict):
+    scan = queries.WORKLOADS[0]
+    results = Results([LARGE, scan], [], {(scan.name, BALLAST): rounds(ours), (scan.name, "MongoDB"): rounds(2)})
+    assert [bar.verdict for bar in bars(results.part("MongoDB"))] == [verdict]
 
 
 def test_beating_a_cold_kafka_meets_no_bar():
@@ -54,7 +61,8 @@ def test_percentiles_go_by_nearest_rank():
 
 
 def test_writing_replaces_only_the_figures():
-    page = f"above\n{report.BEGIN}\nold\n{report.END}\nbelow\n"
-    assert report.replace_figures(page, "new") == page.replace("old", "new")
+    kafka, mongodb = (report.BEGIN.format(part=part) for part in ("Kafka", "MongoDB"))
+    page = f"above\n{kafka}\nold\n{report.END}\n{mongodb}\nkept\n{report.END}\nbelow\n"
+    assert report.replace_figures(page, "Kafka", "new") == page.replace("old", "new")
     with pytest.raises(ValueError, match="needs the line"):
-        report.replace_figures("no markers", "new")
+        report.replace_figures("no markers", "Kafka", "new")
