@@ -23,6 +23,14 @@ impl OwnedValue {
         Self(Stored::Encoded(ElementType::Array, elements.into_bytes()))
     }
 
+    /// The value that a document holds as exactly these bytes.
+    pub fn decode(kind: ElementType, bytes: Vec<u8>) -> Self {
+        match kind {
+            ElementType::EmbeddedDocument | ElementType::Array => Self(Stored::Encoded(kind, bytes)),
+            _ => Value::decode(kind, &bytes).into(),
+        }
+    }
+
     #[inline]
     pub fn value(&self) -> Value<'_> {
         match &self.0 {
@@ -40,6 +48,16 @@ impl OwnedValue {
                 Stored::String(text) => text.capacity(),
                 Stored::Encoded(_, bytes) => bytes.capacity(),
             }
+    }
+
+    /// The length of what it keeps on the heap.
+    #[inline]
+    pub(crate) fn heap_bytes(&self) -> usize {
+        match &self.0 {
+            Stored::Fixed(_) => 0,
+            Stored::String(text) => text.len(),
+            Stored::Encoded(_, bytes) => bytes.len(),
+        }
     }
 }
 

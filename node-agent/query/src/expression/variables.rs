@@ -1,9 +1,14 @@
 //! What a command fixes before its expressions run.
 
+use std::collections::BTreeSet;
+
 use ballast_control::clock::wall_clock;
+use bson::{RawDocument, RawDocumentBuf};
 use serde::{Deserialize, Serialize};
 
-use crate::OwnedValue;
+use super::Expression;
+use super::build::check_size;
+use crate::{Code, Error, OwnedValue, Result, Value, fields};
 
 /// `$$NOW` and the variables of `let`. Parsers put their values in as constants, so a planner sees them too.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -18,4 +23,71 @@ impl Variables {
     pub fn at_present() -> Self {
         Self { now: wall_clock() as i64, bound: Vec::new() }
     }
+
+    pub fn bind(&mut self, name: &str, value: Option<OwnedValue>) {
+        self.bound.push((name.into(), value));
+    }
+
+    /// Adds the variables of a stage's `let`, evaluated on `root`. They do not see each other.
+    pub fn with_let(&self, spec: &RawDocument, root: &RawDocument) -> Result<Variables> {
+        self.extended(spec, |_, value| Ok(Expression::parse(value, self)?.evaluate(root)?.into_owned()))
+    }
+
+    /// Adds the variables of a command's `let`. Each sees those before it, and there is no document.
+    pub fn with_command_let(&self, spec: &RawDocument) -> Result<Variables> {
+        self.extended(spec, |earlier, value| {
+            let (expression, mut names) = (Expression::parse(value, earlier)?, BTreeSet::new());
+            if !expression.dependencies(&mut names) || !names.is_empty() {
+                return Err(Error::new(Code(4890500), "the 'let' of a command cannot read fields"));
+            }
+            Ok(expression.evaluate(&RawDocumentBuf::new())?.into_owned())
+        })
+    }
+
+    fn extended(
+        &self,
+        spec: &RawDocument,
+        evaluate: impl Fn(&Variables, Value<'_>) -> Result<Option<OwnedValue>>,
+    ) -> Result<Variables> {
+        let (mut variables, mut bytes) = (self.clone(), 0);
+        for field in fields(spec) {
+            check_variable_name(field.name())?;
+            let value = evaluate(&variables, field.value())?;
+            bytes += value.as_ref().map_or(0, OwnedValue::heap_bytes);
+            check_size(bytes)?;
+            variables.bind(field.name(), value);
+        }
+        Ok(variables)
+    }
+
+    pub(super) fn get(&self, name: &str) -> Result<Option<Value<'_>>> {
+        match (name, self.bound.iter().rfind(|(bound, _)| bound == name)) {
+            (_, Some((_, value))) => Ok(value.as_ref().map(OwnedValue::value)),
+            ("NOW", _) => Ok(Some(Value::DateTime(self.now))),
+            ("REMOVE", _) => Ok(None),
+            ("CLUSTER_TIME" | "USER_ROLES" | "SEARCH_META", _) => Err(Error::unsupported(format_args!("$${name}"))),
+            _ => Err(Error::new(Code(17276), format!("the variable '{name}' is not defined"))),
+        }
+    }
+}
+
+/// Checks the name of a variable that a user defines.
+pub fn check_variable_name(name: &str) -> Result<()> {
+    if name == "CURRENT" { Ok(()) } else { check_name(name, u8::is_ascii_lowercase, [16866, 16867, 16868]) }
+}
+
+/// Checks the name of a variable that is read, which may be one of the system's.
+pub(super) fn check_variable_reference(name: &str) -> Result<()> {
+    check_name(name, u8::is_ascii_alphabetic, [16869, 16870, 16871])
+}
+
+fn check_name(name: &str, may_start: fn(&u8) -> bool, [empty, bad_start, bad_rest]: [i32; 3]) -> Result<()> {
+    let may_follow = |byte: &u8| !byte.is_ascii() || byte.is_ascii_alphanumeric() || *byte == b'_';
+    let (code, problem) = match name.as_bytes() {
+        [] => (empty, "is empty"),
+        [first, ..] if first.is_ascii() && !may_start(first) => (bad_start, "cannot start with this character"),
+        [_, rest @ ..] if !rest.iter().all(may_follow) => (bad_rest, "may hold only letters, digits and '_'"),
+        _ => return Ok(()),
+    };
+    Err(Error::new(Code(code), format!("the variable name '{name}' {problem}")))
 }
