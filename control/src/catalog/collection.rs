@@ -99,6 +99,8 @@ pub struct Fault {
 pub struct Declaration {
     pub resource: String,
     pub generation: i64,
+    /// It made the collection, or all of its spec has once been in effect. Until then, deleting it erases nothing.
+    pub is_owner: bool,
     /// The indexes that it listed. One that it no longer lists is dropped, and the rest are left to clients.
     pub indexes: BTreeSet<String>,
     /// Why some of them could not be built. They are not tried again in this generation, and nor is the shard key.

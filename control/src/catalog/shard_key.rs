@@ -50,14 +50,17 @@ impl Index {
         self.option("key")?.as_document()
     }
 
-    /// Whether it starts with the shard key, and has an entry for each document.
+    /// Whether it starts with the shard key, has an entry for each document, and is not hidden.
     pub fn supports(&self, shard_key: &[KeyField]) -> bool {
         let Some(mut parts) = self.pattern().map(fields) else { return false };
         let starts_with_key = shard_key.iter().all(|field| {
             let kind = if field.hashed { Value::String("hashed") } else { Value::Int32(1) };
             parts.next().is_some_and(|part| part.name() == field.path && compare(part.value(), kind).is_eq())
         });
-        starts_with_key && !self.has_flag("sparse") && self.option("partialFilterExpression").is_none()
+        starts_with_key
+            && !self.has_flag("sparse")
+            && !self.has_flag("hidden")
+            && self.option("partialFilterExpression").is_none()
     }
 
     /// Whether it is unique in a way that shards could not enforce under this key.
