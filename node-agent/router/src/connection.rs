@@ -23,6 +23,7 @@ impl<'a> Connection<'a> {
     /// Ends with an error, also when the client just leaves.
     pub(crate) async fn serve(router: &'a Router, stream: TcpStream, id: i64) -> io::Result<()> {
         stream.set_nodelay(true)?;
+        let _presence = router.clients.enter(id, stream.peer_addr()?);
         let mut connection = Self { router, socket: Socket::new(&router.socket_memory, stream), id, last_reply_id: 0 };
         loop {
             let message = connection.socket.receive().await?;
@@ -45,7 +46,10 @@ impl<'a> Connection<'a> {
                 let cause = format!("a hello with maxAwaitTimeMS may take at most {BUFFER_BYTES} bytes");
                 Err(Error::new(Code::BAD_VALUE, cause).into())
             }
-            Ok(contents) => commands::run(self.router, self.id, header.legacy, message, contents).await,
+            Ok(contents) => {
+                self.router.clients.count_request(message.len(), &contents);
+                commands::run(self.router, self.id, header.legacy, message, contents).await
+            }
             Err(error) => Err(error.into()),
         };
         while let (true, Some(body), Ok(answer)) = (header.exhaust_allowed && header.wants_reply, poll, &result) {
@@ -59,6 +63,7 @@ impl<'a> Connection<'a> {
     async fn send(&mut self, to: Header, more_to_come: bool, document: RawDocumentBuf) -> io::Result<()> {
         self.last_reply_id = self.last_reply_id.wrapping_add(1);
         let prefix = wire::reply_prefix(to, self.last_reply_id, more_to_come, document.as_bytes().len());
+        self.router.clients.count_reply(prefix.len() + document.as_bytes().len());
         self.socket.send(Buf::chain(&prefix[..], document.as_bytes())).await
     }
 }

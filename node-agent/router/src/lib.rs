@@ -25,6 +25,7 @@ use bson::oid::ObjectId;
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 
+use crate::commands::Clients;
 use crate::connection::Connection;
 use crate::memory::Pool;
 use crate::reads::cursors::Cursors;
@@ -41,6 +42,7 @@ struct Router {
     shards: Arc<Shards>,
     /// Tells drivers when the agent has restarted.
     process_id: ObjectId,
+    clients: Clients,
     cursors: Cursors,
     cursor_memory: Arc<Pool>,
     socket_memory: SocketMemory,
@@ -49,10 +51,12 @@ struct Router {
 /// Serves clients until the task is dropped. Half of `memory_bytes` is for large requests, and half for cursors and
 /// sorts. Smaller requests and replies may take a quarter more, and the number of connections follows from it too.
 pub async fn serve(listener: TcpListener, host: Arc<Host>, shards: Arc<Shards>, memory_bytes: usize) -> io::Result<()> {
+    let most_connections = (memory_bytes / CONNECTION_BYTES).max(MIN_CONNECTIONS);
     let router = Arc::new(Router {
         host,
         shards,
         process_id: ObjectId::new(),
+        clients: Clients::new(most_connections),
         cursors: Cursors::default(),
         cursor_memory: Pool::new(memory_bytes / 2),
         socket_memory: SocketMemory::new(memory_bytes / 2, memory_bytes / 4),
@@ -62,7 +66,6 @@ pub async fn serve(listener: TcpListener, host: Arc<Host>, shards: Arc<Shards>, 
         let router = callee.clone();
         Box::pin(async move { router.answer_errand(&request).await })
     }));
-    let most_connections = (memory_bytes / CONNECTION_BYTES).max(MIN_CONNECTIONS);
     tokio::join!(accept(&listener, &router, most_connections), router.expire_cursors());
     Ok(())
 }

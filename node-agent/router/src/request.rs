@@ -12,6 +12,7 @@ use crate::{Router, concern};
 
 pub(crate) struct Request<'a> {
     pub(crate) router: &'a Router,
+    pub(crate) connection: i64,
     /// The value of the command's first field.
     pub(crate) argument: Value<'a>,
     pub(crate) database: &'a str,

@@ -12,6 +12,7 @@ use bson::RawDocumentBuf;
 use bytes::Bytes;
 use tokio::time::timeout;
 
+pub(crate) use self::server::clients::Clients;
 pub(crate) use self::server::hello;
 use crate::Router;
 use crate::fields::Fields;
@@ -41,11 +42,14 @@ pub(crate) async fn run(
     let mut fields = Fields::new(name, body)?;
     fields.value(name);
     take_common_options(&mut fields)?;
+    server::stable_api::take_options(name, &mut fields)?;
     let time_limit = fields.count("maxTimeMS")?.filter(|&millis| millis > 0);
     let (database, session) = (fields.required("$db", Fields::string)?, fields.document("lsid")?);
     let preference = fields.document("$readPreference")?;
-    let running =
-        reads::dispatch(name, Request { router, argument, database, fields, session, preference, sequences, message });
+    let running = reads::dispatch(
+        name,
+        Request { router, connection, argument, database, fields, session, preference, sequences, message },
+    );
     let Some(millis) = time_limit else { return running.await };
     let expired = |_| Err(Error::new(Code::MAX_TIME_MS_EXPIRED, "operation exceeded time limit").into());
     Box::pin(timeout(Duration::from_millis(millis), running)).await.unwrap_or_else(expired)
@@ -58,8 +62,5 @@ fn take_common_options(fields: &mut Fields<'_>) -> Result<()> {
     // Neither asks for anything.
     fields.value("comment");
     fields.value("$clusterTime");
-    if let Some(version) = fields.string("apiVersion")?.filter(|&version| version != "1") {
-        return Err(Error::new(Code::API_VERSION_ERROR, format!("apiVersion '{version}' is not supported")));
-    }
-    fields.unset(&["apiStrict", "apiDeprecationErrors"])
+    Ok(())
 }

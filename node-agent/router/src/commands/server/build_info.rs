@@ -5,10 +5,12 @@ use bson::{RawDocumentBuf, rawdoc};
 
 use crate::request::Request;
 
+pub(super) const VERSION: &str = "8.0.0";
+
 pub(super) fn run(request: &Request<'_>) -> Result<RawDocumentBuf> {
     request.finish()?;
     Ok(rawdoc! {
-        "version": "8.0.0",
+        "version": VERSION,
         "versionArray": [8, 0, 0, 0],
         "ballastVersion": env!("CARGO_PKG_VERSION"),
         "modules": [],

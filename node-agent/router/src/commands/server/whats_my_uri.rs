@@ -1,0 +1,10 @@
+//! `whatsmyuri`.
+
+use ballast_query::Result;
+use bson::{RawDocumentBuf, rawdoc};
+
+use crate::request::Request;
+
+pub(super) fn run(request: &Request<'_>) -> Result<RawDocumentBuf> {
+    request.finish().map(|()| rawdoc! { "you": request.router.clients.address(request.connection) })
+}
