@@ -6,7 +6,7 @@ import subprocess
 import sys
 import time
 
-from harness import apps, tools
+from harness import apps, mongo_apps, tools
 from harness.apps import Command
 from harness.kubernetes.installation import CHART, DEFAULT_PROVIDER, PROVIDERS
 from harness.processes import CommandError, run
@@ -23,31 +23,29 @@ def scripts(interpreter: str) -> list[str]:
     ]
 
 
-def linters() -> dict[str, Command]:
+def linters(full: bool) -> dict[str, Command]:
     python, config = [sys.executable, "-m"], "e2e/pyproject.toml"
     sources = ["e2e", *scripts("python3")]
     mypy = [*python, "mypy", "--config-file", config, "--scripts-are-modules", "--exclude", "^e2e/tests/"]
     gofmt = run(tools.go(), "env", "GOROOT").strip() + "/bin/gofmt"
+    classes = tools.REPOSITORY / "target/e2e-classes"
     return {
         "rustfmt": ["cargo", "fmt", "--all", "--check"],
+        "rustfmt, driver": ["cargo", "fmt", "--check", "--manifest-path", mongo_apps.RUST_MANIFEST],
         "ruff format": [*python, "ruff", "format", "--config", config, "--check", *sources],
         "ruff": [*python, "ruff", "check", "--config", config, *sources],
         "mypy": [*mypy, *sources],
-        "javac": apps.javac(tools.REPOSITORY / "target/e2e-classes"),
-        "gofmt": [gofmt, "-d", "e2e/apps/go"],
-        "go vet": [tools.go(), "vet", "-C", "e2e/apps/go"],
-        "biome": [
-            tools.biome(),
-            "ci",
-            "--error-on-warnings",
-            "--indent-style=space",
-            "--line-width=120",
-            "e2e/apps/node",
-        ],
+        "javac, Kafka": apps.kafka_javac(classes),
+        "javac, MongoDB": mongo_apps.javac(classes),
+        "gofmt": [gofmt, "-d", "e2e/apps"],
+        "go vet, Kafka": [tools.go(), "vet", "-C", "e2e/apps/go"],
+        "go vet, MongoDB": [tools.go(), "vet", "-C", "e2e/apps/mongodb/go"],
+        "biome": [tools.biome(), "ci", "--error-on-warnings", "--indent-style=space", "--line-width=120", "e2e/apps"],
         "shellcheck": [tools.linters() / "shellcheck", *scripts("bash")],
         "actionlint": [tools.linters() / "actionlint"],
         "helm lint": [tools.kubernetes_clients() / "helm", "lint", "--strict", CHART],
         "clippy": ["cargo", "clippy", "--locked", "--workspace", "--all-targets", "--", "-D", "warnings"],
+        **({"clippy, driver": [*mongo_apps.cargo("clippy"), "--", "-D", "warnings"]} if full else {}),
     }
 
 
@@ -67,7 +65,7 @@ def passes(name: str, command: Command) -> bool:
     return passed
 
 
-def install(provider: str) -> None:
+def install(provider: str, full: bool) -> None:
     """Finds out before the long build what cannot be had."""
     if not shutil.which("cargo"):
         raise tools.MissingToolError("cargo must be on PATH; rustup installs it")
@@ -75,6 +73,7 @@ def install(provider: str) -> None:
         tools.program(program, package)
     for command in apps.CLIENTS.values():
         command()
+    mongo_apps.install(full)
     PROVIDERS[provider]("ballast-e2e").install()
 
 
@@ -84,8 +83,8 @@ def main() -> str | None:
     parser.add_argument("--provider", choices=sorted(PROVIDERS), default=DEFAULT_PROVIDER, help="where Kubernetes runs")
     options = parser.parse_args()
     try:
-        install(options.provider)
-        steps = linters() | tests([f"--provider={options.provider}", *(["--full"] if options.full else [])])
+        install(options.provider, options.full)
+        steps = linters(options.full) | tests([f"--provider={options.provider}", *(["--full"] if options.full else [])])
     except (tools.MissingToolError, CommandError) as error:
         return f"./test: {error}"
     failed = []

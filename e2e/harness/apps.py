@@ -28,17 +28,21 @@ SOURCES = tools.REPOSITORY / "e2e/apps"
 QUICK_JVM = ("-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-Xshare:auto", "-Xmx256m", "-XX:-UsePerfData")
 
 
-def javac(classes: Path) -> Command:
-    """The command that compiles and lints the Java programs."""
-    options: Command = ["-Xlint:all", "-Werror", "-proc:none", "-cp", tools.kafka_applications_classpath()]
-    return [tools.program("javac", "default-jdk-headless"), *options, "-d", classes, *SOURCES.glob("java/*.java")]
+def javac(classes: Path, sources: Path, classpath: str, lints: str = "all") -> Command:
+    """The command that compiles and lints the Java programs in a folder."""
+    options: Command = [f"-Xlint:{lints}", "-Werror", "-proc:none", "-cp", classpath]
+    return [tools.program("javac", "default-jdk-headless"), *options, "-d", classes, *sources.glob("*.java")]
+
+
+def kafka_javac(classes: Path) -> Command:
+    return javac(classes, SOURCES / "java", tools.kafka_applications_classpath())
 
 
 @cache
 def java_classpath() -> str:
     def create(folder: Path) -> None:
         shutil.copytree(SOURCES / "java/META-INF", folder / "META-INF")
-        run(*javac(folder), seconds=300)
+        run(*kafka_javac(folder), seconds=300)
 
     return os.pathsep.join(
         [str(tools.built("java-apps", SOURCES / "java", create)), tools.kafka_applications_classpath()]
@@ -46,11 +50,15 @@ def java_classpath() -> str:
 
 
 @cache
-def go_client() -> Path:
+def go_program(name: str, sources: Path) -> Path:
     def create(folder: Path) -> None:
-        run(tools.go(), "build", "-C", SOURCES / "go", "-o", folder / "client", seconds=1800)
+        run(tools.go(), "build", "-C", sources, "-o", folder / "client", seconds=1800)
 
-    return tools.built("go-apps", SOURCES / "go", create) / "client"
+    return tools.built(name, sources, create) / "client"
+
+
+def go_client() -> Path:
+    return go_program("go-apps", SOURCES / "go")
 
 
 def java(main: str, log_level: str = "warn") -> Command:
@@ -63,8 +71,8 @@ def python() -> Command:
     return [sys.executable, SOURCES / "client.py"]
 
 
-def node() -> Command:
-    return ["env", f"NODE_PATH={tools.kafkajs()}", tools.program("node", "nodejs"), SOURCES / "node/client.js"]
+def node(modules: Path, script: Path) -> Command:
+    return ["env", f"NODE_PATH={modules}", tools.program("node", "nodejs"), script]
 
 
 #: A name that ends in `consumer` uses the group protocol of that name (KIP-848).
@@ -77,7 +85,7 @@ CLIENTS: dict[str, Callable[[], Command]] = {
     "franz-go": lambda: [go_client(), "franz-go"],
     "franz-go-consumer": lambda: [go_client(), "franz-go-consumer"],
     "sarama": lambda: [go_client(), "sarama"],
-    "kafkajs": lambda: [*node(), "kafkajs"],
+    "kafkajs": lambda: [*node(tools.kafkajs(), SOURCES / "node/client.js"), "kafkajs"],
     "kafka-python": lambda: [*python(), "kafka-python"],
 }
 

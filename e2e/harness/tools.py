@@ -85,7 +85,7 @@ def go() -> str:
     raise MissingToolError("Go 1.26 or later must be on PATH; https://go.dev/doc/install tells how")
 
 
-def built(name: str, sources: Path, create: Callable[[Path], None]) -> Path:
+def built(name: str, sources: Path, create: Callable[[Path], object]) -> Path:
     """A folder that `create` makes once for each state of the files under `sources`."""
     files = sorted(file for file in sources.rglob("*") if file.is_file())
     return _cached(name, tuple(file.read_text() for file in files), create)
@@ -117,6 +117,26 @@ def mongodb() -> Path:
     return conda("mongodb", "mongodb=8.0")
 
 
+def mongodb_tools() -> Path:
+    """The folder of mongodump, mongorestore, mongoimport, mongoexport and mongofiles."""
+    return conda("mongo-tools", "mongo-tools=100.13")
+
+
+def mongodb_driver_classpath() -> str:
+    """MongoDB's synchronous Java driver."""
+    return maven("mongodb-driver", "org.mongodb:mongodb-driver-sync:5.15.0")
+
+
+def mongoose() -> Path:
+    """The node_modules folder that holds Mongoose, and the Node.js driver that it is built on."""
+    return npm("mongoose", "mongoose@9.12.1")
+
+
+def mongosh() -> Path:
+    """The MongoDB shell."""
+    return npm("mongosh", "mongosh@2.12.0") / ".bin/mongosh"
+
+
 def kubernetes_clients() -> Path:
     """The folder of kubectl and helm."""
     return conda("kubernetes-clients", f"kubernetes-client={KUBERNETES_VERSION}", "kubernetes-helm")
@@ -142,7 +162,7 @@ def kind() -> Path:
     return _cached("kind", (KIND_MODULE,), create) / "kind"
 
 
-def _cached(name: str, recipe: tuple[str, ...], create: Callable[[Path], None]) -> Path:
+def _cached(name: str, recipe: tuple[str, ...], create: Callable[[Path], object]) -> Path:
     """Creates a folder once for each recipe. An interrupted install leaves no marker, so it starts over."""
     folder = CACHE / f"{name}-{hashlib.sha256(repr(recipe).encode()).hexdigest()[:8]}"
     marker = folder / ".installed"
