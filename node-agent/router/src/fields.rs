@@ -1,7 +1,9 @@
 //! Takes a command's options one by one, so that any that is left over can be refused by name.
 
 use ballast_query::{Code, Error, Result, Value};
+use ballast_shard::Hint;
 use bson::RawDocument;
+use bytes::Bytes;
 
 const MAX_FIELDS: usize = 64;
 
@@ -20,6 +22,15 @@ pub(crate) fn whole_number(value: Value<'_>) -> Option<i64> {
         Value::Double(number) => whole(number),
         Value::Decimal128(number) => whole(number.to_string().parse().ok()?),
         _ => None,
+    }
+}
+
+/// The direction of a hint or a sort by `$natural`.
+pub(crate) fn natural_direction(pattern: &RawDocument) -> Result<Option<i64>> {
+    let Some(natural) = ballast_query::find(pattern, "$natural") else { return Ok(None) };
+    match whole_number(natural.value()) {
+        Some(direction @ (1 | -1)) if ballast_query::fields(pattern).count() == 1 => Ok(Some(direction)),
+        _ => Err(Error::new(Code::BAD_VALUE, "$natural must stand alone, and be 1 or -1")),
     }
 }
 
@@ -73,6 +84,31 @@ impl<'a> Fields<'a> {
         let negative =
             |_| Error::new(Code::BAD_VALUE, format!("BSON field '{}.{name}' must not be negative", self.context));
         number.map(|number| u64::try_from(number).map_err(negative)).transpose()
+    }
+
+    /// `hint`. An empty one is none.
+    pub(crate) fn hint(&mut self) -> Result<Option<Hint>> {
+        match self.value("hint") {
+            None => Ok(None),
+            Some(Value::String(name)) => Ok(Some(Hint::Name(name.into()))),
+            Some(Value::Document(pattern)) if pattern.is_empty() => Ok(None),
+            Some(Value::Document(pattern)) => {
+                natural_direction(pattern)?;
+                Ok(Some(Hint::Pattern(Bytes::copy_from_slice(pattern.as_bytes()))))
+            }
+            Some(_) => Err(Error::new(Code::FAILED_TO_PARSE, "a hint must be a string or a document")),
+        }
+    }
+
+    /// Takes a `collation` that compares bytes, and refuses any other.
+    pub(crate) fn simple_collation(&mut self) -> Result<()> {
+        let Some(collation) = self.document("collation")?.filter(|collation| !collation.is_empty()) else {
+            return Ok(());
+        };
+        match Fields::new("collation", collation)?.required("locale", Fields::string)? {
+            "simple" => Ok(()),
+            locale => Err(Error::unsupported(format_args!("a collation with the locale '{locale}'"))),
+        }
     }
 
     pub(crate) fn required<T>(&mut self, name: &str, take: impl Fn(&mut Self, &str) -> Result<Option<T>>) -> Result<T> {
