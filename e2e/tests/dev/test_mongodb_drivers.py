@@ -106,3 +106,18 @@ def test_mongosh_answers_at_its_prompt(uri, empty, tmp_path):
     assert re.search("access control", greeting, re.IGNORECASE)
     for (line, expected), answer in zip(SHELL.items(), answers[:-1], strict=True):
         assert expected in answer, line
+
+
+@pytest.mark.parametrize("compressor", ["snappy", "zlib", "zstd"])
+def test_a_driver_compresses_in_both_directions(shared, compressor):
+    agent = f"mongodb://127.0.0.1:{shared.mongo_port}"
+    with mongo_client(agent) as client:
+
+        def saved():
+            network = client.admin.command("serverStatus")["network"]
+            return [network[f"bytes{way}"] - network[f"physicalBytes{way}"] for way in ("In", "Out")]
+
+        before = saved()
+        assert run(*mongo_apps.LIBRARIES["go"](), f"{agent}/?compressors={compressor}", compressor) == LIBRARY
+        assert all(now - earlier > 600_000 for earlier, now in zip(before, saved(), strict=True))
+        client.drop_database(compressor)

@@ -8,15 +8,21 @@ use bytes::{Buf, Bytes};
 use tokio::net::TcpStream;
 
 use crate::commands::{self, hello};
+use crate::compression::Compressor;
 use crate::socket::{BUFFER_BYTES, Socket};
 use crate::wire::{self, Header};
 use crate::{Router, reply};
+
+/// A shorter reply fits in one packet as it is.
+const MIN_COMPRESSED_BYTES: usize = 1 << 10;
 
 pub(crate) struct Connection<'a> {
     router: &'a Router,
     socket: Socket<'a, TcpStream>,
     id: i64,
     last_reply_id: u32,
+    /// That of the last request.
+    compressor: Option<Compressor>,
 }
 
 impl<'a> Connection<'a> {
@@ -24,9 +30,12 @@ impl<'a> Connection<'a> {
     pub(crate) async fn serve(router: &'a Router, stream: TcpStream, id: i64) -> io::Result<()> {
         stream.set_nodelay(true)?;
         let _presence = router.clients.enter(id, stream.peer_addr()?);
-        let mut connection = Self { router, socket: Socket::new(&router.socket_memory, stream), id, last_reply_id: 0 };
+        let socket = Socket::new(&router.socket_memory, stream);
+        let mut connection = Self { router, socket, id, last_reply_id: 0, compressor: None };
         loop {
             let message = connection.socket.receive().await?;
+            router.clients.count_request(message.bytes.len(), message.sent_bytes);
+            connection.compressor = message.compressor;
             let (header, answer) = connection.answer(&message.bytes).await?;
             // Others may wait for its memory, and this client may never read.
             drop(message);
@@ -47,7 +56,7 @@ impl<'a> Connection<'a> {
                 Err(Error::new(Code::BAD_VALUE, cause).into())
             }
             Ok(contents) => {
-                self.router.clients.count_request(message.len(), &contents);
+                self.router.clients.count_operations(&contents);
                 commands::run(self.router, self.id, header.legacy, message, contents).await
             }
             Err(error) => Err(error.into()),
@@ -63,7 +72,14 @@ impl<'a> Connection<'a> {
     async fn send(&mut self, to: Header, more_to_come: bool, document: RawDocumentBuf) -> io::Result<()> {
         self.last_reply_id = self.last_reply_id.wrapping_add(1);
         let prefix = wire::reply_prefix(to, self.last_reply_id, more_to_come, document.as_bytes().len());
-        self.router.clients.count_reply(prefix.len() + document.as_bytes().len());
-        self.socket.send(Buf::chain(&prefix[..], document.as_bytes())).await
+        let length = prefix.len() + document.as_bytes().len();
+        let Some(compressor) = self.compressor.filter(|_| length >= MIN_COMPRESSED_BYTES) else {
+            self.router.clients.count_reply(length, length);
+            return self.socket.send(Buf::chain(&prefix[..], document.as_bytes())).await;
+        };
+        let whole = [prefix, document.into_bytes()].concat();
+        let compressed = compressor.compress(whole).await?;
+        self.router.clients.count_reply(length, compressed.len());
+        self.socket.send(compressed).await
     }
 }

@@ -2,6 +2,7 @@
 //! and merges the answers. Documents stay raw BSON from the socket to the store and back.
 
 mod commands;
+mod compression;
 mod concern;
 mod connection;
 mod failover;

@@ -9,6 +9,7 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::timeout;
 
+use crate::compression::Compressor;
 use crate::memory::{Pool, Share};
 use crate::wire;
 
@@ -43,7 +44,10 @@ impl SocketMemory {
 
 /// A message, which counts against the node's memory until it is dropped.
 pub(crate) struct Message<'a> {
+    /// Expanded, if it came compressed.
     pub(crate) bytes: Bytes,
+    pub(crate) compressor: Option<Compressor>,
+    pub(crate) sent_bytes: usize,
     _slack: Option<Share>,
     _share: Option<SemaphorePermit<'a>>,
 }
@@ -69,17 +73,23 @@ impl<'a, S: AsyncRead + AsyncWrite + Unpin> Socket<'a, S> {
         let slack = if length > BUFFER_BYTES { self.memory.take_slack(length.min(STEP_BYTES)) } else { None };
         let head = length.min(if slack.is_some() { STEP_BYTES } else { BUFFER_BYTES });
         self.fill(head, head).await?;
+        let compressed = Compressor::of(&self.buffer, length).map_err(io::Error::other)?;
+        let largest = compressed.map_or(length, |(_, expanded)| length.max(expanded));
         let mut share = None;
-        if length > head {
-            share = Some(self.memory.messages.acquire_many(length as u32).await.map_err(io::Error::other)?);
+        if largest > head.max(BUFFER_BYTES) {
+            share = Some(self.memory.messages.acquire_many(largest as u32).await.map_err(io::Error::other)?);
             timeout(LONG_TIME, self.fill_at_pace(length)).await??;
         }
-        let bytes = self.buffer.split_to(length).freeze();
+        let mut bytes = self.buffer.split_to(length).freeze();
         if length > BUFFER_BYTES {
             // An idle connection should not keep the memory of its largest message.
             self.buffer = BytesMut::from(&self.buffer[..]);
         }
-        Ok(Message { bytes, _slack: slack, _share: share })
+        if let Some((compressor, expanded)) = compressed {
+            bytes = compressor.expand(bytes, expanded).await?;
+        }
+        let compressor = compressed.map(|(compressor, _)| compressor);
+        Ok(Message { bytes, compressor, sent_bytes: length, _slack: slack, _share: share })
     }
 
     async fn fill_at_pace(&mut self, length: usize) -> io::Result<()> {
@@ -160,6 +170,16 @@ mod tests {
             assert!(start.elapsed() < LONG_TIME);
             assert_eq!(memory.messages.available_permits(), wire::MAX_MESSAGE_BYTES);
         }
+    }
+
+    #[tokio::test]
+    async fn a_compressed_message_counts_at_its_expanded_size() {
+        let (memory, (mut client, server)) = (SocketMemory::new(0, 0), duplex(1 << 20));
+        let plain = message(900_000, 900_000);
+        client.write_all(&Compressor::Zstd.compress(plain.clone()).await.unwrap()).await.unwrap();
+        let received = Socket::new(&memory, server).receive().await.unwrap();
+        assert!(received.bytes == plain && received.sent_bytes < BUFFER_BYTES);
+        assert_eq!(memory.messages.available_permits(), wire::MAX_MESSAGE_BYTES - plain.len());
     }
 
     #[tokio::test(start_paused = true)]

@@ -10,7 +10,7 @@ pub(crate) const MAX_BATCH_STATEMENTS: usize = 100_000;
 const MAX_COMMAND_BYTES: usize = MAX_DOCUMENT_BYTES + (16 << 10);
 const MAX_COMMAND_DEPTH: usize = MAX_DOCUMENT_DEPTH + 20;
 const MAX_SEQUENCES: usize = 2;
-const HEADER_BYTES: usize = 16;
+pub(crate) const HEADER_BYTES: usize = 16;
 
 const OP_REPLY: u32 = 1;
 const OP_QUERY: u32 = 2004;
@@ -25,7 +25,7 @@ const REQUIRED_FLAGS: u32 = 0xFFFF;
 /// A message after which the connection cannot be trusted.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error("malformed MongoDB message: {0}")]
-pub(crate) struct Malformed(&'static str);
+pub(crate) struct Malformed(pub(crate) &'static str);
 
 /// What the reply to a message depends on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -25,6 +25,8 @@ struct Counts {
     requests: AtomicI64,
     bytes_in: AtomicI64,
     bytes_out: AtomicI64,
+    physical_bytes_in: AtomicI64,
+    physical_bytes_out: AtomicI64,
     inserts: AtomicI64,
     queries: AtomicI64,
     updates: AtomicI64,
@@ -55,7 +57,7 @@ impl Clients {
     }
 
     /// As in MongoDB, a write counts once for each of its statements.
-    pub(crate) fn count_request(&self, bytes: usize, contents: &Contents<'_>) {
+    pub(crate) fn count_operations(&self, contents: &Contents<'_>) {
         let statements = |name| match contents.sequences.first() {
             Some((_, documents)) => documents.len(),
             None => contents.body.get_array(name).map_or(0, |array| array.into_iter().count()),
@@ -70,12 +72,18 @@ impl Clients {
             _ => (&counts.commands, 1),
         };
         counter.fetch_add(amount as i64, Relaxed);
-        counts.requests.fetch_add(1, Relaxed);
-        counts.bytes_in.fetch_add(bytes as i64, Relaxed);
     }
 
-    pub(crate) fn count_reply(&self, bytes: usize) {
+    /// `physical` is the length on the wire, where a message may be compressed.
+    pub(crate) fn count_request(&self, bytes: usize, physical: usize) {
+        self.counts.requests.fetch_add(1, Relaxed);
+        self.counts.bytes_in.fetch_add(bytes as i64, Relaxed);
+        self.counts.physical_bytes_in.fetch_add(physical as i64, Relaxed);
+    }
+
+    pub(crate) fn count_reply(&self, bytes: usize, physical: usize) {
         self.counts.bytes_out.fetch_add(bytes as i64, Relaxed);
+        self.counts.physical_bytes_out.fetch_add(physical as i64, Relaxed);
     }
 
     pub(super) fn address(&self, connection: i64) -> String {
@@ -95,6 +103,8 @@ impl Clients {
         rawdoc! {
             "bytesIn": self.counts.bytes_in.load(Relaxed),
             "bytesOut": self.counts.bytes_out.load(Relaxed),
+            "physicalBytesIn": self.counts.physical_bytes_in.load(Relaxed),
+            "physicalBytesOut": self.counts.physical_bytes_out.load(Relaxed),
             "numRequests": self.counts.requests.load(Relaxed),
         }
     }

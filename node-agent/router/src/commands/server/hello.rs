@@ -5,10 +5,11 @@ use std::time::Duration;
 use ballast_query::{MAX_DOCUMENT_BYTES, Result};
 use ballast_shard::SESSION_MINUTES;
 use bson::raw::cstr;
-use bson::{DateTime, RawDocument, RawDocumentBuf, rawdoc};
+use bson::{DateTime, RawArrayBuf, RawDocument, RawDocumentBuf, rawdoc};
 use tokio::time::sleep;
 
 use crate::Router;
+use crate::compression::Compressor;
 use crate::fields::Fields;
 use crate::wire::{MAX_BATCH_STATEMENTS, MAX_MESSAGE_BYTES};
 
@@ -59,6 +60,11 @@ fn describe(router: &Router, connection: i64, command: &RawDocument) -> RawDocum
     reply.append(if modern { cstr!("isWritablePrimary") } else { cstr!("ismaster") }, true);
     if command.get_bool("helloOk").unwrap_or(false) {
         reply.append(cstr!("helloOk"), true);
+    }
+    let offered = command.get_array("compression").into_iter().flatten().filter_map(|name| name.ok()?.as_str());
+    let agreed: RawArrayBuf = offered.filter(|name| Compressor::is_known(name)).take(Compressor::ALL.len()).collect();
+    if !agreed.is_empty() {
+        reply.append(cstr!("compression"), agreed);
     }
     reply
 }
