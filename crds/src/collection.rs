@@ -1,9 +1,10 @@
 //! The Collection resource.
 
+use ballast_control::catalog::MAX_INDEXES;
 use kube::{CustomResource, KubeSchema};
 use serde::{Deserialize, Serialize};
 
-use crate::{CLUSTER_IS_FIXED, Check, DATA_NAME_IS_FIXED, ResourceStatus};
+use crate::{CLUSTER_IS_FIXED, Check, CollectionIndex, DATA_NAME_IS_FIXED, ResourceStatus};
 
 const NAMESPACE_FITS: Check = (
     "size(self.spec.database) + size(has(self.spec.name) ? self.spec.name : self.metadata.name) < 255",
@@ -36,10 +37,20 @@ const FIELDS_DIFFER: Check = (
     "!has(self.shardKey) || self.shardKey.all(a, self.shardKey.exists_one(b, a.field == b.field))",
     "shardKey names a field twice",
 );
-const FIELD_IS_A_PATH: Check = (
+const FIELDS_DO_NOT_NEST: Check = (
+    "!has(self.shardKey) || self.shardKey.all(a, !self.shardKey.exists(b, b.field.startsWith(a.field + '.')))",
+    "a field of shardKey cannot lie inside another",
+);
+pub(crate) const FIELD_IS_A_PATH: Check = (
     r"self.field.matches('^[^.$\\x00][^.\\x00]*([.][^.$\\x00][^.\\x00]*)*$')",
     "field must be a dotted path with no part that is empty or starts with '$'",
 );
+pub(crate) const MAX_PATH_LENGTH: usize = 255;
+
+/// Whether a shard key or an index in a resource can name this field.
+pub fn is_key_path(path: &str) -> bool {
+    path.len() <= MAX_PATH_LENGTH && path.split('.').all(|part| !part.is_empty() && !part.starts_with('$'))
+}
 
 /// A MongoDB collection.
 #[derive(CustomResource, KubeSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -66,7 +77,8 @@ const FIELD_IS_A_PATH: Check = (
     validation = DATABASE_IS_FIXED,
     validation = SHARD_KEY_IS_FIXED,
     validation = ONE_HASHED_FIELD,
-    validation = FIELDS_DIFFER
+    validation = FIELDS_DIFFER,
+    validation = FIELDS_DO_NOT_NEST
 )]
 #[serde(rename_all = "camelCase")]
 pub struct CollectionSpec {
@@ -81,10 +93,15 @@ pub struct CollectionSpec {
     #[schemars(length(min = 1, max = 253))]
     pub name: Option<String>,
     /// The fields, in order, that decide which shard holds a document. Without them, one shard holds all.
-    /// Cannot be changed once set.
+    /// Can be set later, and cannot be changed once set.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(min = 1, max = 32))]
     pub shard_key: Vec<ShardKeyField>,
+    /// The collection is Ready once these are built. One that is taken off the list is dropped.
+    /// Clients may add others.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = MAX_INDEXES))]
+    pub indexes: Vec<CollectionIndex>,
 }
 
 /// One field of a shard key.
@@ -92,7 +109,7 @@ pub struct CollectionSpec {
 #[x_kube(validation = FIELD_IS_A_PATH)]
 pub struct ShardKeyField {
     /// A dotted path, such as address.country.
-    #[schemars(length(min = 1, max = 255))]
+    #[schemars(length(min = 1, max = MAX_PATH_LENGTH))]
     pub field: String,
     /// Whether documents are placed by the hash of the value, which spreads them evenly, or by its order.
     #[serde(default)]

@@ -6,6 +6,7 @@
 
 mod cluster;
 mod collection;
+mod index;
 mod manifest;
 mod quantity;
 mod replication;
@@ -23,7 +24,8 @@ pub use cluster::{
     Amounts, DEFAULT_POOL, KafkaSpec, MAX_POOL_NODES, MongoSpec, Pool, Resources, Storage, StorageCluster,
     StorageClusterSpec,
 };
-pub use collection::{Collection, CollectionSpec, ShardKeyField};
+pub use collection::{Collection, CollectionSpec, ShardKeyField, is_key_path};
+pub use index::{CollectionIndex, IndexKey, MAX_FILTER_LENGTH, MAX_INDEX_NAME_LENGTH};
 pub use manifest::{MAX_MANIFEST_BYTES, ManifestError, parse_manifest, validate};
 pub use quantity::Quantity;
 pub use replication::{Durability, MAX_REPLICAS, ReplicationSpec};

@@ -58,6 +58,89 @@ spec:
                 maxLength: 63
                 minLength: 1
                 type: string
+              indexes:
+                description: |-
+                  The collection is Ready once these are built. One that is taken off the list is dropped.
+                  Clients may add others.
+                items:
+                  description: An index of a collection.
+                  properties:
+                    expireAfterSeconds:
+                      description: Deletes each document this long after the date in its indexed field.
+                      format: int32
+                      maximum: 2147483647.0
+                      minimum: 0.0
+                      nullable: true
+                      type: integer
+                    keys:
+                      description: The indexed fields, in order.
+                      items:
+                        description: One field of an index.
+                        properties:
+                          descending:
+                            default: false
+                            description: Whether large values come first.
+                            type: boolean
+                          field:
+                            description: A dotted path, such as address.country.
+                            maxLength: 255
+                            minLength: 1
+                            type: string
+                          hashed:
+                            default: false
+                            description: Whether it holds the hash of the value, which serves only tests for equality.
+                            type: boolean
+                        required:
+                        - field
+                        type: object
+                        x-kubernetes-validations:
+                        - message: field must be a dotted path with no part that is empty or starts with '$'
+                          rule: self.field.matches('^[^.$\\x00][^.\\x00]*([.][^.$\\x00][^.\\x00]*)*$')
+                        - message: a hashed key cannot be descending
+                          rule: "!(self.hashed && self.descending)"
+                      maxItems: 32
+                      minItems: 1
+                      type: array
+                    name:
+                      description: "Default: the name that drivers would give it, such as email_1_createdAt_-1."
+                      maxLength: 255
+                      minLength: 1
+                      nullable: true
+                      type: string
+                    partialFilterExpression:
+                      description: "A filter as Extended JSON text, such as '{\"status\": \"open\"}'. Only documents that match it are indexed."
+                      maxLength: 4096
+                      minLength: 2
+                      nullable: true
+                      type: string
+                    sparse:
+                      default: false
+                      description: Whether it leaves out documents that have none of its fields.
+                      type: boolean
+                    unique:
+                      default: false
+                      description: >-
+                        Whether two documents may not have the same keys. In a sharded collection, the
+                        keys must start with the shard key.
+                      type: boolean
+                  required:
+                  - keys
+                  type: object
+                  x-kubernetes-validations:
+                  - message: an index cannot be named '_id_' or '*'
+                    rule: "!has(self.name) || !(self.name in ['_id_', '*'])"
+                  - message: the index on _id always exists, and cannot be declared
+                    rule: size(self.keys) > 1 || self.keys[0].field != '_id' || self.keys[0].hashed
+                  - message: at most one of an index's keys can be hashed
+                    rule: size(self.keys.filter(key, key.hashed)) <= 1
+                  - message: a hashed index cannot be unique
+                    rule: "!self.unique || !self.keys.exists(key, key.hashed)"
+                  - message: an index cannot have both sparse and partialFilterExpression
+                    rule: "!self.sparse || !has(self.partialFilterExpression)"
+                  - message: expireAfterSeconds needs an index with one key, which is not _id
+                    rule: "!has(self.expireAfterSeconds) || (size(self.keys) == 1 && self.keys[0].field != '_id')"
+                maxItems: 63
+                type: array
               name:
                 description: "The name that drivers use, for names that Kubernetes does not allow. Default: metadata.name. Cannot be changed."
                 maxLength: 253
@@ -67,7 +150,7 @@ spec:
               shardKey:
                 description: |-
                   The fields, in order, that decide which shard holds a document. Without them, one shard holds all.
-                  Cannot be changed once set.
+                  Can be set later, and cannot be changed once set.
                 items:
                   description: One field of a shard key.
                   properties:
@@ -112,6 +195,8 @@ spec:
               rule: "!has(self.shardKey) || size(self.shardKey.filter(key, key.hashed)) <= 1"
             - message: shardKey names a field twice
               rule: "!has(self.shardKey) || self.shardKey.all(a, self.shardKey.exists_one(b, a.field == b.field))"
+            - message: a field of shardKey cannot lie inside another
+              rule: "!has(self.shardKey) || self.shardKey.all(a, !self.shardKey.exists(b, b.field.startsWith(a.field + '.')))"
           status:
             description: What the operator last saw.
             nullable: true

@@ -23,9 +23,9 @@ rules:
   - apiGroups: [ballast.dev]
     resources: [topics, collections]
     verbs: [patch]
-  # Mirrors of the topics that clients make.
+  # Mirrors of the topics and collections that clients make.
   - apiGroups: [ballast.dev]
-    resources: [topics]
+    resources: [topics, collections]
     verbs: [create, delete]
   - apiGroups: [ballast.dev]
     resources: [storageclusters/status, topics/status, collections/status, shardzones/status]

@@ -2,6 +2,7 @@
 
 pub mod coordinator;
 mod declared;
+mod indexes;
 mod layout;
 mod mirrors;
 mod reception;

@@ -1,16 +1,20 @@
-//! Gives each topic that no user's resource claims a Topic resource that repeats the catalog.
+//! Gives each topic and collection that no user's resource claims a resource that repeats the catalog.
 //!
-//! A mirror is never a wish: it creates and changes nothing, and deleting it erases only the topic whose id it bears.
+//! A mirror is never a wish: it creates and changes nothing, and deleting it erases only the data whose id it bears.
 //! Once a user edits its spec, its generation passes the one in its label, and it counts as that user's resource.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use ballast_control::{Durability, OwnerId, catalog};
-use ballast_crds::{ReplicationSpec, Resource, Topic, TopicSpec};
+use ballast_crds::{
+    Collection, CollectionSpec, ReplicationSpec, Resource, ShardKeyField, Topic, TopicSpec, is_key_path,
+};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use kube::core::object::HasSpec;
 
-use crate::Declared;
 use crate::coordinator::Observation;
+use crate::layout::namespace_of;
+use crate::{Declared, indexes};
 
 /// The id of what it mirrors.
 const OWNER_LABEL: &str = "ballast.dev/mirror";
@@ -46,49 +50,90 @@ pub fn mirror_steps(declared: &Declared, observation: &Observation) -> Vec<Mirro
     if catalog.cluster().is_none() || observation.halted.is_some() {
         return Vec::new();
     }
-    let (mirrors, applied): (Vec<_>, Vec<_>) = declared.topics.iter().partition(|it| mirrored(&it.metadata).is_some());
-    let claimed: BTreeSet<_> = applied.iter().map(|topic| topic.topic_name()).collect();
-    let unclaimed = catalog.topics().filter(|topic| !topic.is_internal() && !claimed.contains(topic.name.as_str()));
-    let mut unclaimed: BTreeMap<_, _> = unclaimed.map(|topic| (Some(topic.id), topic)).collect();
     let cluster = declared.cluster.metadata.name.as_deref().unwrap_or_default();
-
-    let mut steps = Vec::new();
-    for mirror in mirrors {
-        let topic = unclaimed.remove(&mirrored(&mirror.metadata));
-        if mirror.metadata.deletion_timestamp.is_some() {
-            continue;
-        }
-        let Some(topic) = topic else {
-            steps.push(MirrorStep::Remove(Resource::Topic(mirror.clone())));
-            continue;
-        };
-        let spec = spec_of(cluster, topic);
-        let generation = mirror.metadata.generation.unwrap_or_default() + i64::from(spec != mirror.spec);
-        let label = mirror.metadata.labels.as_ref().and_then(|labels| labels.get(GENERATION_LABEL));
-        if spec != mirror.spec || label != Some(&generation.to_string()) {
-            steps.push(MirrorStep::Update(marked(Topic { spec, ..mirror.clone() }, topic.id, generation)));
-        }
-    }
-    let new = |topic: &catalog::Topic| marked(Topic::new(&name_of(topic), spec_of(cluster, topic)), topic.id, 1);
-    steps.extend(unclaimed.into_values().map(new).map(MirrorStep::Create));
+    let topics = catalog.topics().filter(|topic| !topic.is_internal());
+    let topics = topics.map(|it| (it.id, Topic::new(&name_of(&it.name, it.id), topic_spec(cluster, it))));
+    let former: BTreeSet<_> = catalog.renames().map(|(old, _)| old).collect();
+    let collections = catalog.collections().filter(|it| can_be_declared(it) && !former.contains(&it.namespace));
+    let collections = collections
+        .map(|it| (it.id, Collection::new(&name_of(&it.namespace.to_string(), it.id), collection_spec(cluster, it))));
+    let mut steps = steps_of(&declared.topics, topics, |topic| topic.topic_name().to_owned(), Resource::Topic);
+    steps.extend(steps_of(&declared.collections, collections, namespace_of, Resource::Collection));
     steps
 }
 
-fn marked(mut mirror: Topic, owner: OwnerId, generation: i64) -> Resource {
-    let marks = [(OWNER_LABEL.to_owned(), owner.to_string()), (GENERATION_LABEL.to_owned(), generation.to_string())];
-    mirror.metadata.labels.get_or_insert_default().extend(marks);
-    mirror.metadata.generation = Some(generation);
-    Resource::Topic(mirror)
+/// `ideals` are the mirrors that all data would have, if users claimed none of it.
+fn steps_of<R: kube::Resource + HasSpec<Spec: Clone + PartialEq> + Clone, Name: Ord>(
+    resources: &[R],
+    ideals: impl Iterator<Item = (OwnerId, R)>,
+    data_name: fn(&R) -> Name,
+    wrap: fn(R) -> Resource,
+) -> Vec<MirrorStep> {
+    let (mirrors, applied): (Vec<_>, Vec<_>) = resources.iter().partition(|it| mirrored(it.meta()).is_some());
+    let claimed: BTreeSet<_> = applied.into_iter().map(data_name).collect();
+    let ideals = ideals.map(|(id, ideal)| ((Some(id), data_name(&ideal)), (id, ideal)));
+    let mut unclaimed: BTreeMap<_, _> = ideals.filter(|((_, name), _)| !claimed.contains(name)).collect();
+
+    let mut steps = Vec::new();
+    for mirror in mirrors {
+        let metadata = mirror.meta();
+        let ideal = unclaimed.remove(&(mirrored(metadata), data_name(mirror)));
+        if metadata.deletion_timestamp.is_some() {
+            continue;
+        }
+        let Some((id, ideal)) = ideal else {
+            steps.push(MirrorStep::Remove(wrap(mirror.clone())));
+            continue;
+        };
+        let differs = ideal.spec() != mirror.spec();
+        let generation = metadata.generation.unwrap_or_default() + i64::from(differs);
+        let label = metadata.labels.as_ref().and_then(|labels| labels.get(GENERATION_LABEL));
+        if differs || label != Some(&generation.to_string()) {
+            let mut updated = mirror.clone();
+            updated.spec_mut().clone_from(ideal.spec());
+            steps.push(MirrorStep::Update(marked(wrap(updated), id, generation)));
+        }
+    }
+    steps.extend(unclaimed.into_values().map(|(id, ideal)| MirrorStep::Create(marked(wrap(ideal), id, 1))));
+    steps
 }
 
-/// What Kubernetes allows of the topic's name, and then its id.
-fn name_of(topic: &catalog::Topic) -> String {
-    let stem = topic.name.to_ascii_lowercase().replace(['.', '_'], "-");
-    format!("{stem:.STEM_LENGTH$}-{}", topic.id).trim_start_matches('-').to_owned()
+fn marked(mut mirror: Resource, owner: OwnerId, generation: i64) -> Resource {
+    let marks = [(OWNER_LABEL.to_owned(), owner.to_string()), (GENERATION_LABEL.to_owned(), generation.to_string())];
+    mirror.metadata_mut().labels.get_or_insert_default().extend(marks);
+    mirror.metadata_mut().generation = Some(generation);
+    mirror
+}
+
+/// What Kubernetes allows of the data's name, and then its id.
+fn name_of(data_name: &str, id: OwnerId) -> String {
+    let stem = data_name.to_ascii_lowercase().replace(|it: char| !it.is_ascii_alphanumeric(), "-");
+    format!("{stem:.STEM_LENGTH$}-{id}").trim_start_matches('-').to_owned()
+}
+
+fn can_be_declared(collection: &catalog::Collection) -> bool {
+    let namespace = &collection.namespace;
+    let is_reserved = namespace.database == "admin" || namespace.collection.starts_with("system.");
+    !(collection.is_view() || namespace.is_temporary() || is_reserved)
+}
+
+/// Leaves out a shard key or an index that a manifest could not say.
+fn collection_spec(cluster: &str, collection: &catalog::Collection) -> CollectionSpec {
+    let field = |key: &catalog::KeyField| {
+        is_key_path(&key.path).then(|| ShardKeyField { field: key.path.clone(), hashed: key.hashed })
+    };
+    let built = collection.indexes.iter().filter(|index| index.unbuilt.is_empty());
+    CollectionSpec {
+        cluster: cluster.to_owned(),
+        database: collection.namespace.database.clone(),
+        name: Some(collection.namespace.collection.clone()),
+        shard_key: collection.shard_key.iter().map(field).collect::<Option<_>>().unwrap_or_default(),
+        indexes: built.filter_map(indexes::declared).collect(),
+    }
 }
 
 /// Says all that a manifest must, to keep the topic as it is.
-fn spec_of(cluster: &str, topic: &catalog::Topic) -> TopicSpec {
+fn topic_spec(cluster: &str, topic: &catalog::Topic) -> TopicSpec {
     let durability = match topic.replication.durability {
         Durability::Disk => ballast_crds::Durability::Disk,
         Durability::Replicated => ballast_crds::Durability::Replicated,

@@ -6,8 +6,10 @@
 use std::collections::BTreeMap;
 use std::mem;
 
-use ballast_control::catalog::{Catalog, Edit, PageId, Topic};
-use ballast_control::messages::{Answer, Change, Outcome, Parcel, Record, Request, ToAgent, ToOperator, Undecided};
+use ballast_control::catalog::{Catalog, Edit, Namespace, PageId, Topic};
+use ballast_control::messages::{
+    Answer, Change, CollectionChange, DatabaseChange, Outcome, Parcel, Record, Request, ToAgent, ToOperator, Undecided,
+};
 use ballast_control::{Moment, NodeId};
 
 use crate::Declared;
@@ -113,6 +115,7 @@ impl Reception {
             if turn.edits.is_empty() {
                 self.follow(stored, intended);
             }
+            turn.edits.extend(rename_steps(stored, intended));
         }
         self.cases.retain(|case| {
             let Stage::Closed(closing) = &case.stage else { return true };
@@ -175,10 +178,32 @@ fn answer(node: NodeId, number: u64, answer: &Answer) -> (NodeId, ToAgent) {
 }
 
 fn is_stored(request: &Request, stored: &Catalog, intended: &Catalog) -> bool {
+    let renamed = || stored.renames().chain(intended.renames()).flat_map(|(old, new)| [old, new]);
+    let is_settled =
+        |name| stored.collection(name) == intended.collection(name) && renamed().all(|other| other != name);
     request.changes.iter().all(|change| match change {
         Change::Topic(name, _) => stored.topic(name) == intended.topic(name),
-        _ => true,
+        Change::Collection(old, CollectionChange::Rename { to, .. }) => is_settled(old) && is_settled(to),
+        Change::Collection(name, _) => is_settled(name),
+        Change::Database(name, DatabaseChange::Pin(_)) => stored.database(name) == intended.database(name),
+        Change::Database(name, DatabaseChange::Drop) => {
+            stored.database(name) == intended.database(name)
+                && stored.collections_in(name).eq(intended.collections_in(name))
+                && renamed().all(|other| other.database != *name)
+        }
     })
+}
+
+/// A rename's two names may be on two pages, so each step waits until the one before is stored. If both were written at
+/// once, a crash could leave the collection with no name.
+fn rename_steps(stored: &Catalog, intended: &Catalog) -> Vec<Edit> {
+    let begun = stored.renames().filter(|&rename| intended.renames().any(|other| other == rename));
+    let step = |(old, new): (&Namespace, &Namespace)| match (intended.collection(old), stored.collection(old)) {
+        (Some(_), _) => Some(Edit::ForgetName(old.clone())),
+        (None, Some(_)) => None,
+        (None, None) => Some(Edit::EndRename(new.clone())),
+    };
+    begun.filter_map(step).collect()
 }
 
 /// Whether all its groups have voters, who commit by its minInSync. A deleted topic has nothing to wait for.

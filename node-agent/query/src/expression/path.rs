@@ -20,7 +20,10 @@ pub(super) struct Path {
 pub(super) enum Source {
     Root,
     /// The variable at `index` in the frame that lies `outward` steps from the innermost.
-    Variable { outward: usize, index: usize },
+    Variable {
+        outward: usize,
+        index: usize,
+    },
 }
 
 impl Path {

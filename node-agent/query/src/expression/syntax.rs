@@ -23,7 +23,10 @@ pub(super) struct Operator {
 
 pub(super) enum Syntax {
     /// An array of operands, or one operand without the array.
-    Positional { least: usize, most: usize },
+    Positional {
+        least: usize,
+        most: usize,
+    },
     Named(Named),
     Custom(Parse),
 }

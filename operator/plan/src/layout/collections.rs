@@ -1,18 +1,16 @@
-//! Creates and deletes collections, and checks that their chunks follow the ShardZones.
+//! Creates, changes and deletes collections as their resources say.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 
 use ballast_control::OwnerId;
-use ballast_control::catalog::{Chunk, Collection, Edit, KeyField, Namespace};
-use ballast_crds::{KeyRange, Kind, ResourceKey, ShardZone};
+use ballast_control::catalog::{Catalog, Collection, Declaration, Edit, KeyField, Namespace, PageId, Sharding};
+use ballast_crds::{Kind, ResourceKey};
 
-use super::chunks::{Span, spans};
-use super::shards::zone_name;
+use super::declarations::{Wish, awaited_verdict};
 use super::{Effect, Hold, Layout};
-
-type Ranges<'a> = Vec<(&'a ShardZone, &'a KeyRange)>;
-/// How many chunks each shard holds.
-type Usage = BTreeMap<OwnerId, usize>;
+use crate::indexes;
+use crate::mirrors::{made_for, mirrored};
+use crate::status::{CREATING, UPDATING};
 
 pub(crate) fn namespace_of(resource: &ballast_crds::Collection) -> Namespace {
     Namespace { database: resource.spec.database.clone(), collection: resource.collection_name().to_owned() }
@@ -20,122 +18,159 @@ pub(crate) fn namespace_of(resource: &ballast_crds::Collection) -> Namespace {
 
 impl<'a> Layout<'a> {
     pub(super) fn plan_collections(&mut self) {
-        let Self { declared, catalog, .. } = *self;
-        let mut ranges = BTreeMap::<&str, Ranges<'a>>::new();
-        for zone in &declared.zones {
-            zone.spec.ranges.iter().for_each(|range| ranges.entry(&range.collection).or_default().push((zone, range)));
-        }
-        let mut usage = Usage::new();
-        for chunk in catalog.collections().flat_map(|collection| &collection.chunks) {
-            *usage.entry(chunk.shard).or_default() += 1;
-        }
-        let owners =
-            self.owners(Kind::Collection, &declared.collections, |it| (&it.metadata, namespace_of(it).to_string()));
-        for (key, resource) in owners {
-            if declared.deletions.contains(&key) {
-                if let Some(current) = catalog.collection(&namespace_of(resource)) {
-                    self.edit(&key, Edit::DeleteCollection(current.namespace.clone(), current.id));
-                }
-                continue;
-            }
-            let ranges = ranges.remove(key.name.as_str()).unwrap_or_default();
-            if let Err(hold) = self.plan_collection(&key, resource, &ranges, &mut usage) {
+        let declared = self.declared;
+        let (mirrors, applied): (Vec<_>, Vec<_>) =
+            declared.collections.iter().partition(|it| mirrored(&it.metadata).is_some());
+        for (key, resource) in self.owners(Kind::Collection, applied, |it| (&it.metadata, namespace_of(it).to_string()))
+        {
+            self.collection_claims.insert(namespace_of(resource), resource);
+            if let Err(hold) = self.plan_claimed(&key, resource) {
                 self.hold(&key, hold);
             }
         }
-        for (zone, range) in ranges.into_values().flatten() {
-            let message = format!("a range names Collection {}, which this cluster does not have", range.collection);
-            self.hold(&Kind::ShardZone.key(&zone.metadata), Effect::Harmless.because("CollectionMissing", message));
+        mirrors.into_iter().for_each(|mirror| self.plan_mirrored(mirror));
+        self.check_range_names();
+    }
+
+    fn plan_claimed(&mut self, key: &ResourceKey, resource: &ballast_crds::Collection) -> Result<(), Hold> {
+        let namespace = namespace_of(resource);
+        let current = self.settled_collection(key, &namespace)?;
+        if self.declared.deletions.contains(key) {
+            let is_own = |it: &&Collection| {
+                (it.declaration.is_owner && it.declaration.resource == key.name)
+                    || made_for(&resource.metadata) == Some(it.id)
+            };
+            if let Some(current) = current.filter(is_own) {
+                self.edit(key, Edit::DeleteCollection(namespace, current.id));
+            }
+            return Ok(());
+        }
+        // A new operator sees the resource of an erased collection before it has confirmed the deletion again.
+        if current.is_none() && resource.metadata.deletion_timestamp.is_some() {
+            return Ok(());
+        }
+        let wish = Wish::of(&resource.spec)?;
+        let mut wanted = match current {
+            Some(view) if view.is_view() => {
+                return Err(Effect::Blocks.because("NameTaken", format!("{namespace} is a view")));
+            }
+            Some(current) => current.clone(),
+            None => self.new_collection(self.catalog, namespace, wish.shard_key.clone(), Some(key))?,
+        };
+        let mut holds = wish.apply_indexes(&mut wanted, &key.name, resource.metadata.generation.unwrap_or_default());
+        if current.is_some() {
+            holds.extend(self.plan_shard_key(key, &wish, &mut wanted).err());
+        } else if !wish.shard_key.is_empty() {
+            // The index that it adds is empty, and so built.
+            let declared = wanted.indexes.len();
+            holds.extend(wish.prepare_shard_key(&mut wanted).err());
+            wanted.indexes[declared..].iter_mut().for_each(|index| index.unbuilt.clear());
+        }
+        wanted.declaration.is_owner |= current.is_none() || holds.is_empty();
+        holds.into_iter().for_each(|hold| self.hold(key, hold));
+        if Some(&wanted) != current {
+            self.room
+                .fit(self.catalog, current, &wanted)
+                .map_err(|full| Effect::Blocks.because("CatalogFull", full))?;
+            self.edit(key, Edit::PutCollection(wanted));
+        }
+        // Ranges are for the shard key that it is about to get.
+        let settled = current.filter(|current| wish.shard_key.is_empty() || !current.shard_key.is_empty());
+        settled.map_or(Ok(()), |current| self.check_chunks(key, current))
+    }
+
+    /// The old name of a collection that is being renamed is neither taken nor free.
+    fn settled_collection(&mut self, key: &ResourceKey, name: &Namespace) -> Result<Option<&'a Collection>, Hold> {
+        if self.catalog.renames().any(|(old, _)| old == name) {
+            self.changing.insert(key.clone());
+            return Err(Effect::Blocks.because(UPDATING, "a collection of this name is being renamed"));
+        }
+        Ok(self.catalog.collection(name))
+    }
+
+    fn plan_shard_key(&mut self, key: &ResourceKey, wish: &Wish, collection: &mut Collection) -> Result<(), Hold> {
+        if wish.shard_key.is_empty() || wish.shard_key == collection.shard_key {
+            return Ok(());
+        }
+        if !collection.shard_key.is_empty() {
+            let message = "the collection already exists with another shard key, which cannot be changed";
+            return Err(Effect::Harmless.because("ShardKeyChangeUnsupported", message));
+        }
+        if collection.sharding.is_none() {
+            wish.prepare_shard_key(collection)?;
+            self.propose_shard_key(collection, wish.shard_key.clone(), false, Some(key))?;
+        }
+        Err(awaited_verdict())
+    }
+
+    /// A mirror changes nothing. Its indexes are noted, so that a user who takes one out of it drops that index.
+    fn plan_mirrored(&mut self, mirror: &ballast_crds::Collection) {
+        if mirror.spec.indexes.is_empty() && self.declared.deletions.is_empty() && self.ranges.is_empty() {
+            return;
+        }
+        let (key, namespace) = (Kind::Collection.key(&mirror.metadata), namespace_of(mirror));
+        let current = self.settled_collection(&key, &namespace).ok().flatten();
+        let is_mirrored = |it: &&Collection| mirrored(&mirror.metadata) == Some(it.id);
+        let Some(current) = current.filter(is_mirrored).filter(|_| !self.collection_claims.contains_key(&namespace))
+        else {
+            return;
+        };
+        if self.declared.deletions.contains(&key) {
+            return self.edit(&key, Edit::DeleteCollection(namespace, current.id));
+        }
+        let names = mirror.spec.indexes.iter().map(indexes::name_of);
+        let indexes: BTreeSet<_> = names.filter(|name| current.index(name).is_some()).collect();
+        let noted = &current.declaration;
+        if indexes != noted.indexes || (!indexes.is_empty() && noted.resource != key.name) {
+            let declaration = Declaration { resource: key.name.clone(), indexes, ..Declaration::default() };
+            let wanted = Collection { declaration, ..current.clone() };
+            if self.room.fit(self.catalog, Some(current), &wanted).is_ok() {
+                self.edits.push(Edit::PutCollection(wanted));
+            }
+        }
+        if self.ranges.contains_key(key.name.as_str())
+            && let Err(hold) = self.check_chunks(&key, current)
+        {
+            self.hold(&key, hold);
         }
     }
 
-    fn plan_collection(
+    /// `catalog` is the layout's, or one with later edits. `key` is the resource that ShardZones may name.
+    pub(super) fn new_collection(
         &mut self,
-        key: &ResourceKey,
-        resource: &ballast_crds::Collection,
-        ranges: &Ranges<'a>,
-        usage: &mut Usage,
+        catalog: &Catalog,
+        namespace: Namespace,
+        shard_key: Vec<KeyField>,
+        key: Option<&ResourceKey>,
+    ) -> Result<Collection, Hold> {
+        let primary = catalog.database(&namespace.database).map(|database| database.primary);
+        let chunks = self.first_chunks(&shard_key, primary, key)?;
+        Ok(Collection::new(self.collection_id(catalog, &namespace), namespace, shard_key, chunks))
+    }
+
+    /// A name can be used again only after a departure, and an earlier id may live on under another name.
+    pub(super) fn collection_id(&self, catalog: &Catalog, namespace: &Namespace) -> OwnerId {
+        let departures = catalog.pages.get(&PageId::of_collection(namespace)).map_or(0, |page| page.departures);
+        self.owner_id("collection", &format!("{departures} {namespace}"))
+    }
+
+    pub(super) fn propose_shard_key(
+        &mut self,
+        collection: &mut Collection,
+        shard_key: Vec<KeyField>,
+        is_unique: bool,
+        key: Option<&ResourceKey>,
     ) -> Result<(), Hold> {
-        let namespace = namespace_of(resource);
-        let fields = resource.spec.shard_key.iter();
-        let shard_key: Vec<_> = fields.map(|key| KeyField { path: key.field.clone(), hashed: key.hashed }).collect();
-        if let Some(current) = self.catalog.collection(&namespace) {
-            if !shard_key.is_empty() && shard_key != current.shard_key {
-                let message = match current.shard_key.is_empty() {
-                    true => "sharding an existing collection is not supported, so it stays on one shard",
-                    false => "the collection already exists with another shard key, which cannot be changed",
-                };
-                self.hold(key, Effect::Harmless.because("ShardKeyChangeUnsupported", message));
-            }
-            let spans = self.checked_spans(key, &current.shard_key, ranges, Effect::Harmless)?;
-            self.check_chunks(key, current, &spans);
-            return Ok(());
-        }
-        let spans = self.checked_spans(key, &shard_key, ranges, Effect::Blocks)?;
-        if self.declared.fresh.contains(key) {
-            return Err(Effect::Blocks.because("Creating", "waiting a moment for ShardZones that were applied with it"));
-        }
-        let shards = spans.iter().map(|span| self.shard_ids(span.zone).ok_or_else(|| self.awaited_shards(span.zone)));
-        let shards: Vec<_> = shards.collect::<Result<_, _>>()?;
-        let chunks =
-            spans.iter().zip(shards).flat_map(|(span, shards)| first_chunks(span, &shard_key, shards, usage)).collect();
-        let id = self.owner_id("collection", &namespace.to_string());
-        self.edit(key, Edit::PutCollection(Collection::new(id, namespace, shard_key, chunks)));
+        let chunks_if_empty = self.first_chunks(&shard_key, collection.shards().pop_first(), key)?;
+        collection.version += 1;
+        collection.sharding = Some(Sharding { proposal: collection.version, shard_key, is_unique, chunks_if_empty });
         Ok(())
     }
 
-    /// Ranges that cannot be followed block their zones, and have `effect` on the collection.
-    fn checked_spans(
-        &mut self,
-        key: &ResourceKey,
-        shard_key: &[KeyField],
-        ranges: &Ranges<'a>,
-        effect: Effect,
-    ) -> Result<Vec<Span<'a>>, Hold> {
-        spans(shard_key, ranges).map_err(|bad| {
-            for zone in bad.zones {
-                let hold = Effect::Blocks.because("InvalidRange", format!("{key}: {}", bad.problem));
-                self.hold(&Kind::ShardZone.key(&zone.metadata), hold);
-            }
-            effect.because("InvalidRange", bad.problem)
-        })
-    }
-
-    fn awaited_shards(&self, zone: Option<&ShardZone>) -> Hold {
-        self.awaited_nodes.clone().unwrap_or_else(|| match zone.map(zone_name) {
-            Some(zone) => {
-                Effect::Blocks.because("WaitingForZone", format!("waiting for the shards of ShardZone {zone}"))
-            }
-            None => Effect::Blocks.because("Creating", "waiting for the cluster's shards"),
-        })
-    }
-
-    fn check_chunks(&mut self, key: &ResourceKey, collection: &Collection, spans: &[Span<'_>]) {
-        let catalog = self.catalog;
-        for span in spans {
-            let chunks = collection.chunks[collection.chunk_index(&span.min.encoded)..].iter();
-            let chunks = chunks.take_while(|chunk| span.max.as_ref().is_none_or(|max| chunk.min < max.encoded));
-            let mut shards = chunks.filter_map(|chunk| catalog.shard(chunk.shard));
-            let Some(shard) = shards.find(|shard| shard.zone.as_deref() != span.zone.map(zone_name)) else { continue };
-            let home =
-                span.zone.map_or("outside every zone".to_owned(), |zone| format!("in ShardZone {}", zone_name(zone)));
-            let message = format!(
-                "keys of {} that belong {home} are on shard {}, and moving chunks is not supported",
-                collection.namespace, shard.name
-            );
-            if let Some(zone) = span.zone {
-                self.hold(&Kind::ShardZone.key(&zone.metadata), Effect::Blocks.because("MoveUnsupported", &message));
-            }
-            self.hold(key, Effect::NeedsMove.because("MoveUnsupported", message));
+    pub(super) fn zones_are_known(&self, key: &ResourceKey) -> Result<(), Hold> {
+        match self.declared.fresh.contains(key) {
+            true => Err(Effect::Blocks.because(CREATING, "waiting a moment for ShardZones that were applied with it")),
+            false => Ok(()),
         }
     }
-}
-
-fn first_chunks(span: &Span<'_>, shard_key: &[KeyField], mut shards: Vec<OwnerId>, usage: &mut Usage) -> Vec<Chunk> {
-    shards.sort_by_key(|shard| usage.get(shard).copied());
-    let chunks = span.cuts(shard_key, shards.len()).into_iter().zip(shards).map(|(cut, shard)| {
-        *usage.entry(shard).or_default() += 1;
-        Chunk { min: cut.encoded, min_document: cut.document.into_bytes(), shard }
-    });
-    chunks.collect()
 }

@@ -9,8 +9,10 @@ mod brokers;
 mod changes;
 mod chunks;
 mod collections;
+mod declarations;
 mod groups;
 mod placement;
+mod ranges;
 mod replication;
 mod room;
 mod shards;
@@ -18,7 +20,7 @@ mod topics;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ballast_control::catalog::{Catalog, Edit, Shard};
+use ballast_control::catalog::{Catalog, Edit, Namespace, Shard};
 use ballast_control::settings::{Config, SettingError};
 use ballast_control::{ClusterId, NodeId, OwnerId};
 use ballast_crds::{Kind, ResourceKey};
@@ -27,6 +29,7 @@ use md5::{Digest, Md5};
 
 pub(crate) use changes::Clerk;
 pub(crate) use collections::namespace_of;
+use ranges::{Ranges, Usage, ranges_of};
 use room::Room;
 
 use crate::mirrors::made_for;
@@ -81,6 +84,10 @@ pub(crate) struct Layout<'a> {
     shards: BTreeMap<&'a str, &'a Shard>,
     /// The resource that a user applied for each topic name.
     claims: BTreeMap<&'a str, &'a ballast_crds::Topic>,
+    collection_claims: BTreeMap<Namespace, &'a ballast_crds::Collection>,
+    ranges: Ranges<'a>,
+    /// Counted when it is first needed.
+    usage: Option<Usage>,
     room: Room,
     down: BTreeSet<NodeId>,
     edits: Vec<Edit>,
@@ -101,6 +108,9 @@ impl<'a> Layout<'a> {
             tombstones: catalog.tombstones().collect(),
             shards: catalog.shards().map(|shard| (shard.name.as_str(), shard)).collect(),
             claims: BTreeMap::new(),
+            collection_claims: BTreeMap::new(),
+            ranges: ranges_of(&declared.zones),
+            usage: None,
             room: Room::of(&declared.cluster.spec, catalog),
             down: BTreeSet::new(),
             edits: Vec::new(),

@@ -1,19 +1,29 @@
-//! How many more partitions a cluster can serve.
+//! How many more partitions and collections a cluster can serve, and how much more its catalog can hold.
 
-use ballast_control::catalog::Catalog;
+use std::collections::BTreeMap;
+
+use ballast_control::catalog::{Catalog, Collection, Database, PageId};
+use ballast_control::envelope;
 use ballast_crds::StorageClusterSpec;
 
 /// Every node holds the whole catalog, and the operator looks at every group each second.
 const MAX_PARTITIONS: u64 = 100_000;
 /// A replica that has been written to takes about 8 KiB, so replicas get a quarter of a node's memory.
 const MEMORY_PER_REPLICA: u64 = 32 << 10;
+/// The operator looks at every collection's resource for each change.
+const MAX_COLLECTIONS: usize = 50_000;
+/// A ConfigMap holds 1 MiB, and a page that outgrew it could never be written again. The rest is for tombstones.
+const MAX_PAGE_BYTES: usize = 900 << 10;
 
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub(super) struct Room {
     partitions: u64,
     replicas: u64,
     nodes: u64,
     pub(super) replicas_per_node: u64,
+    collections: usize,
+    /// At least the size of each page that has been looked at.
+    page_bytes: BTreeMap<PageId, usize>,
 }
 
 impl Room {
@@ -27,6 +37,8 @@ impl Room {
             replicas: counts().map(|(partitions, replicas)| partitions * u64::from(replicas)).sum(),
             nodes: spec.pool_sizes().map(|(_, nodes)| u64::from(nodes)).sum(),
             replicas_per_node: memories.min().unwrap_or_default() / MEMORY_PER_REPLICA,
+            collections: catalog.pages.values().map(|page| page.collections.len()).sum(),
+            page_bytes: BTreeMap::new(),
         }
     }
 
@@ -45,6 +57,35 @@ impl Room {
             ));
         }
         (self.partitions, self.replicas) = (partitions, replicas);
+        Ok(())
+    }
+
+    /// Counts a new or changed collection, or says why it does not fit.
+    pub(super) fn fit(&mut self, catalog: &Catalog, old: Option<&Collection>, new: &Collection) -> Result<(), String> {
+        if old.is_none() && self.collections >= MAX_COLLECTIONS {
+            return Err(format!("the cluster has {MAX_COLLECTIONS} collections and views, which is the limit"));
+        }
+        let size = |collection: &Collection| envelope::seal(0, &(&collection.namespace, collection)).len();
+        let growth = size(new).saturating_sub(old.map_or(0, size));
+        self.grow(catalog, PageId::of_collection(&new.namespace), growth, "collections, indexes or options")?;
+        self.collections += usize::from(old.is_none());
+        Ok(())
+    }
+
+    pub(super) fn fit_database(&mut self, catalog: &Catalog, new: &Database) -> Result<(), String> {
+        self.grow(catalog, PageId::of_database(&new.name), envelope::seal(0, &(&new.name, new)).len(), "databases")
+    }
+
+    pub(super) fn grow(&mut self, catalog: &Catalog, page: PageId, growth: usize, what: &str) -> Result<(), String> {
+        if growth == 0 {
+            return Ok(());
+        }
+        let stored = || catalog.pages.get(&page).map_or(0, |page| page.encode().len());
+        let bytes = self.page_bytes.entry(page).or_insert_with(stored);
+        if *bytes + growth > MAX_PAGE_BYTES {
+            return Err(format!("catalog page {page} has no room for more {what}"));
+        }
+        *bytes += growth;
         Ok(())
     }
 }

@@ -12,6 +12,7 @@ use bson::{Bson, Document};
 use serde::{Deserialize, Serialize};
 
 pub use report::{APPLIED, BALANCED, Event, Finding, POSSIBLE_LOSS, READY, ResourceReport, events};
+pub(crate) use report::{BUILDING_INDEXES, CREATING, DELETING, SHARDING, UPDATING};
 
 use crate::coordinator::Observation;
 use crate::layout::precedence;
@@ -138,7 +139,11 @@ pub fn status(declared: &Declared, observation: &Observation) -> Status {
             .topics()
             .map(|topic| topic_status(topic, names.get(topic.name.as_str()).copied(), observation))
             .collect(),
-        collections: catalog.collections().map(|collection| collection_status(collection, catalog)).collect(),
+        collections: catalog
+            .collections()
+            .filter(|it| !it.is_view())
+            .map(|it| collection_status(it, catalog))
+            .collect(),
         cluster,
         resources,
     };

@@ -14,14 +14,25 @@ pub const BALANCED: &str = "Balanced";
 /// Present only after an election that may have lost acknowledged writes.
 pub const POSSIBLE_LOSS: &str = "PossibleLoss";
 
-pub(super) const CREATING: &str = "Creating";
-pub(super) const UPDATING: &str = "Updating";
-pub(super) const DELETING: &str = "Deleting";
+pub(crate) const CREATING: &str = "Creating";
+pub(crate) const UPDATING: &str = "Updating";
+pub(crate) const DELETING: &str = "Deleting";
 pub(super) const STARTING: &str = "Starting";
 pub(super) const CATALOG_SPREADING: &str = "CatalogSpreading";
+pub(crate) const BUILDING_INDEXES: &str = "BuildingIndexes";
+pub(crate) const SHARDING: &str = "Sharding";
 /// Reasons that are part of any ordinary change.
-const ROUTINE: [&str; 7] =
-    [CREATING, UPDATING, DELETING, STARTING, CATALOG_SPREADING, "WaitingForNodes", "WaitingForZone"];
+const ROUTINE: [&str; 9] = [
+    CREATING,
+    UPDATING,
+    DELETING,
+    STARTING,
+    CATALOG_SPREADING,
+    BUILDING_INDEXES,
+    SHARDING,
+    "WaitingForNodes",
+    "WaitingForZone",
+];
 
 /// A condition without its times.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -58,7 +58,6 @@ fn a_change_that_needs_copying_harms_nothing_and_is_explained() {
         ("Topic t partitions: 2, replication: {durability: Replicated}", "t:Applied=DurabilityChangeUnsupported"),
         ("Topic t partitions: 1", "t:Applied=MorePartitionsExist"),
         ("Topic t partitions: 3, config: {retention.ms: -2}", "t:Ready=InvalidConfig"),
-        ("Collection u database: shop, shardKey: [{field: k}]", "u:Applied=ShardKeyChangeUnsupported"),
         (&PINNED.replace("k: 5", "k: 6"), "demo:Balanced=MoveDue c:Applied=MoveUnsupported z:Ready=MoveUnsupported"),
         (&PINNED.replace("k: 5", "k: 4"), "demo:Balanced=MoveDue c:Applied=MoveUnsupported"),
         (
@@ -72,7 +71,7 @@ fn a_change_that_needs_copying_harms_nothing_and_is_explained() {
              t:Applied=ReplicaChangeUnsupported z:Applied=ReplicaChangeUnsupported",
         ),
     ];
-    let before = World::settled(&[CLUSTER, "Topic t partitions: 2", KEYED, PINNED, "Collection u database: shop"]);
+    let before = World::settled(&[CLUSTER, "Topic t partitions: 2", KEYED, PINNED]);
     for (change, expected) in cases {
         let mut world = before.clone();
         world.apply(&[change]);

@@ -1,4 +1,4 @@
-//! Writes the Topic resources that mirror what clients have made.
+//! Writes the resources that mirror what clients have made.
 
 use ballast_crds::Resource;
 use ballast_plan::MirrorStep;

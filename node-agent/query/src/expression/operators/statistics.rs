@@ -9,8 +9,14 @@ use crate::{ArrayWriter, OwnedValue};
 
 pub(super) static OPERATORS: &[Operator] = &[
     operator("$sum", ANY_NUMBER, |operands| Ok(accumulate(operands, Sum::add)?.total().into())),
-    operator("$avg", ANY_NUMBER, |operands| Ok(accumulate(operands, Sum::add)?.mean().map_or(Evaluated::NULL, Into::into))),
-    operator("$stdDevPop", ANY_NUMBER, |operands| Ok(double(accumulate(operands, Deviation::add)?.population()).into())),
+    operator("$avg", ANY_NUMBER, |operands| {
+        Ok(accumulate(operands, Sum::add)?.mean().map_or(Evaluated::NULL, Into::into))
+    }),
+    operator(
+        "$stdDevPop",
+        ANY_NUMBER,
+        |operands| Ok(double(accumulate(operands, Deviation::add)?.population()).into()),
+    ),
     operator("$stdDevSamp", ANY_NUMBER, |operands| Ok(double(accumulate(operands, Deviation::add)?.sample()).into())),
     operator("$min", ANY_NUMBER, |operands| extreme(operands, Ordering::Less)),
     operator("$max", ANY_NUMBER, |operands| extreme(operands, Ordering::Greater)),
@@ -37,7 +43,8 @@ fn accumulate<T: Default>(operands: &Operands<'_>, add: impl Fn(&mut T, Number))
 }
 
 fn extreme<'a>(operands: &Operands<'a>, wanted: Ordering) -> Outcome<'a> {
-    let beats = |value: Value<'_>, best: Value<'_>| !is_nullish(value) && (is_nullish(best) || compare(value, best) == wanted);
+    let beats =
+        |value: Value<'_>, best: Value<'_>| !is_nullish(value) && (is_nullish(best) || compare(value, best) == wanted);
     let mut best = Evaluated::NULL;
     for operand in operands.each() {
         let mut operand = operand?;

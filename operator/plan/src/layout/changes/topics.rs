@@ -1,82 +1,19 @@
-//! Decides the changes that clients ask for.
-
-use std::collections::{BTreeMap, BTreeSet};
+//! Decides changes to topics.
 
 use ballast_control::NodeId;
-use ballast_control::catalog::{Catalog, Edit, GroupKind, Origin, PageId, Topic, is_valid_topic_name};
-use ballast_control::messages::{Alteration, Change, Denial, Ground, Outcome, Record, Request, TopicChange};
+use ballast_control::catalog::{Edit, GroupKind, Origin, PageId, Topic, is_valid_topic_name};
+use ballast_control::messages::{Alteration, Denial, Ground, TopicChange};
 use ballast_control::settings::{self, Config, Kind, MAX_TOPIC_PARTITIONS, MIN_IN_SYNC, TOPIC};
 use ballast_crds::{MAX_REPLICAS, ReplicationSpec};
 
-use super::assignments::Holdings;
-use super::groups::new_group;
-use super::replication::check_node_count;
-use super::{Layout, edits_around};
-use crate::Declared;
+use super::Clerk;
+use crate::layout::groups::new_group;
+use crate::layout::replication::check_node_count;
 
-/// A ConfigMap holds 1 MiB, and a page that outgrew it could never be written again.
-const MAX_PAGE_BYTES: usize = 900 << 10;
 const RESERVED_NAMES: [&str; 2] = ["__cluster_metadata", "__share_group_state"];
 
-/// Decides requests in turn, each on top of those before it.
-pub(crate) struct Clerk<'a> {
-    layout: Layout<'a>,
-    catalog: Catalog,
-    edits: Vec<Edit>,
-    /// The names in use, by [`metric_name`].
-    names: BTreeMap<String, String>,
-    /// At least the size of each page that has been looked at.
-    page_bytes: BTreeMap<PageId, usize>,
-    holdings: Holdings,
-}
-
-impl<'a> Clerk<'a> {
-    /// `catalog` must have no edits due. `None` until it has its cluster id.
-    pub(crate) fn new(declared: &'a Declared, catalog: &'a Catalog, down: BTreeSet<NodeId>) -> Option<Self> {
-        let layout = Layout { down, ..Layout::plan(declared, catalog)? };
-        let mut holdings = Holdings::new();
-        catalog.groups().flat_map(|group| &group.replicas).for_each(|&node| *holdings.entry(node).or_default() += 1);
-        let names = catalog.topics().map(|topic| (metric_name(&topic.name), topic.name.clone())).collect();
-        Some(Self { layout, catalog: catalog.clone(), edits: Vec::new(), names, page_bytes: BTreeMap::new(), holdings })
-    }
-
-    /// The catalog with what has been decided.
-    pub(crate) fn catalog(&self) -> &Catalog {
-        &self.catalog
-    }
-
-    /// With the groups of new partitions.
-    pub(crate) fn into_edits(mut self) -> Vec<Edit> {
-        if !self.edits.is_empty() {
-            self.edits.extend(edits_around(self.layout.down, self.layout.declared, &self.catalog));
-        }
-        self.edits
-    }
-
-    /// Fails, with the cause, if the request has to wait.
-    pub(crate) fn decide(&mut self, request: &Request) -> Result<Vec<Outcome>, String> {
-        let places =
-            |change: &Change| matches!(change, Change::Topic(_, TopicChange::Create { .. } | TopicChange::Grow { .. }));
-        if request.changes.iter().any(places) {
-            self.layout.nodes_are_known().map_err(|hold| format!("the operator is {}", hold.message))?;
-        }
-        let room = self.layout.room;
-        let outcomes = request.changes.iter().map(|change| {
-            let Change::Topic(name, change) = change else { return Err(Ground::Forbidden.because("not supported")) };
-            let topic = self.changed_topic(name, change)?;
-            if !request.is_trial {
-                self.record(change, &topic)?;
-            }
-            Ok(Record::Topic(topic))
-        });
-        let outcomes = outcomes.collect();
-        if request.is_trial {
-            self.layout.room = room;
-        }
-        Ok(outcomes)
-    }
-
-    fn record(&mut self, change: &TopicChange, topic: &Topic) -> Result<(), Denial> {
+impl Clerk<'_> {
+    pub(super) fn record(&mut self, change: &TopicChange, topic: &Topic) -> Result<(), Denial> {
         let edit = if let TopicChange::Delete(_) = change {
             self.layout.tombstones.insert(topic.id);
             self.names.remove(&metric_name(&topic.name));
@@ -98,29 +35,18 @@ impl<'a> Clerk<'a> {
         Ok(())
     }
 
-    fn edit(&mut self, edit: Edit) {
-        self.catalog.apply(edit.clone());
-        self.edits.push(edit);
-    }
-
     fn fit_into_page(&mut self, topic: &Topic) -> Result<(), Denial> {
         // The record has its name and its settings' names twice, and its mirror's name once.
         let size = |topic: &Topic| {
             let settings = topic.config.iter().map(|(name, value)| 2 * name.len() + value.len() + 3);
             2 * topic.name.len() + settings.sum::<usize>() + 100
         };
-        let page = PageId::of_topic(&topic.name);
-        let stored = || self.catalog.pages.get(&page).map_or(0, |page| page.encode().len());
-        let bytes = self.page_bytes.entry(page).or_insert_with(stored);
         let growth = size(topic).saturating_sub(self.catalog.topic(&topic.name).map_or(0, size));
-        if growth > 0 && *bytes + growth > MAX_PAGE_BYTES {
-            return Err(Ground::Full.because(format!("catalog page {page} has no room for more topics or settings")));
-        }
-        *bytes += growth;
-        Ok(())
+        let fitting = self.layout.room.grow(&self.catalog, PageId::of_topic(&topic.name), growth, "topics or settings");
+        fitting.map_err(|full| Ground::Full.because(full))
     }
 
-    fn changed_topic(&mut self, name: &str, change: &TopicChange) -> Result<Topic, Denial> {
+    pub(super) fn changed_topic(&mut self, name: &str, change: &TopicChange) -> Result<Topic, Denial> {
         let missing = || Ground::Missing.because(format!("the topic {name:.249} does not exist"));
         let current = match (change, self.catalog.topic(name)) {
             (TopicChange::Create { partitions, replicas, config, assignment }, None) => {
@@ -226,7 +152,7 @@ fn claimed(resource: &ballast_crds::Topic, advice: &str) -> Denial {
 }
 
 /// Kafka refuses two topics whose metrics would have one name.
-fn metric_name(topic: &str) -> String {
+pub(super) fn metric_name(topic: &str) -> String {
     topic.replace('.', "_")
 }
 

@@ -1,0 +1,180 @@
+//! Decides changes to collections and databases. MongoDB's rules are the router's; these are versions, resources and room.
+
+use ballast_control::catalog::{Collection, Database, Declaration, Edit, Namespace};
+use ballast_control::messages::{Blueprint, CollectionChange, DatabaseChange, Denial, Ground, Revision, Seen};
+use ballast_crds::{Kind, ResourceKey};
+
+use super::Clerk;
+use crate::layout::declarations::Wish;
+use crate::layout::{Effect, Hold};
+use crate::status::DELETING;
+
+impl Clerk<'_> {
+    /// A first insert may come a moment before a resource has made its collection, or before the last of it is gone.
+    pub(super) fn can_create(&self, namespace: &Namespace) -> Result<(), Hold> {
+        self.layout.shard_ids(None).ok_or_else(|| self.layout.awaited_shards(None))?;
+        let Some(key) = self.claimant(namespace).filter(|_| self.catalog.collection(namespace).is_none()) else {
+            return Ok(());
+        };
+        match self.layout.declared.deletions.contains(&key) {
+            true => Err(Effect::Blocks.because(DELETING, format!("deleting {key}"))),
+            false => self.layout.zones_are_known(&key),
+        }
+    }
+
+    /// The record as the change leaves it, or as it was before its deletion.
+    pub(super) fn changed_collection(
+        &mut self,
+        namespace: &Namespace,
+        change: &CollectionChange,
+    ) -> Result<(Collection, Option<Edit>), Denial> {
+        let current = self.catalog.collection(namespace).cloned();
+        let with_id = |id| {
+            let missing = || Ground::Missing.because(format!("the collection {namespace} does not exist"));
+            current.clone().filter(|current| current.id == id).ok_or_else(missing)
+        };
+        let changed = match change {
+            CollectionChange::Create(_) if current.is_some() => {
+                return Err(Ground::Exists.because(format!("the collection {namespace} already exists")));
+            }
+            CollectionChange::Create(blueprint) => self.created_collection(namespace, blueprint)?,
+            CollectionChange::Revise(seen, revision) => self.revised(self.as_seen(namespace, *seen)?, revision)?,
+            CollectionChange::Drop(id) => {
+                let doomed = with_id(id.or(current.as_ref().map(|current| current.id)).unwrap_or_default())?;
+                return self.deletion(&doomed).map(|edit| (doomed, Some(edit)));
+            }
+            CollectionChange::Rename { seen, to, replaces } => {
+                let renamed = self.renamed(self.as_seen(namespace, *seen)?, to, *replaces)?;
+                return Ok((renamed.clone(), Some(Edit::BeginRename(namespace.clone(), renamed))));
+            }
+            CollectionChange::IndexBuilt { id, index, shard, failure } => {
+                return Ok(
+                    self.reported(with_id(*id)?, |clerk, it| clerk.note_build(it, *index, *shard, failure.as_ref()))
+                );
+            }
+            CollectionChange::ShardingDecided { id, proposal, verdict } => {
+                return Ok(self.reported(with_id(*id)?, |clerk, it| clerk.note_verdict(it, *proposal, verdict)));
+            }
+        };
+        self.layout.room.fit(&self.catalog, current.as_ref(), &changed).map_err(|full| Ground::Full.because(full))?;
+        Ok((changed.clone(), Some(Edit::PutCollection(changed))))
+    }
+
+    pub(super) fn changed_database(&mut self, name: &str, change: &DatabaseChange) -> Result<Vec<Edit>, Denial> {
+        let current = self.catalog.database(name);
+        match *change {
+            DatabaseChange::Pin(primary) => match current {
+                Some(current) if current.primary == primary => Ok(Vec::new()),
+                Some(_) => {
+                    Err(Ground::Exists.because(format!("the database {name} already has another primary shard")))
+                }
+                None => {
+                    let database = Database { name: name.to_owned(), primary };
+                    self.layout
+                        .room
+                        .fit_database(&self.catalog, &database)
+                        .map_err(|full| Ground::Full.because(full))?;
+                    Ok(vec![Edit::PutDatabase(database)])
+                }
+            },
+            DatabaseChange::Drop => {
+                let deletions = self.catalog.collections_in(name).map(|collection| self.deletion(collection));
+                deletions.chain(current.map(|_| Ok(Edit::ForgetDatabase(name.to_owned())))).collect()
+            }
+        }
+    }
+
+    fn as_seen(&self, namespace: &Namespace, seen: Seen) -> Result<Collection, Denial> {
+        let current = self.catalog.collection(namespace).filter(|&current| Seen::from(current) == seen);
+        current.cloned().ok_or_else(|| stale(namespace))
+    }
+
+    fn created_collection(&mut self, namespace: &Namespace, blueprint: &Blueprint) -> Result<Collection, Denial> {
+        self.unclaimed_collection(namespace, "its status says why the collection does not exist")?;
+        let (name, shard_key) = (namespace.clone(), blueprint.shard_key.clone());
+        let mut collection = match blueprint.is_view {
+            true => Collection::new(self.layout.collection_id(&self.catalog, namespace), name, Vec::new(), Vec::new()),
+            false => self.layout.new_collection(&self.catalog, name, shard_key, None).map_err(held)?,
+        };
+        (collection.options, collection.is_key_unique) = (blueprint.options.clone(), blueprint.is_key_unique);
+        blueprint.indexes.iter().for_each(|index| collection.add_index(index.name.clone(), index.spec.clone()));
+        collection.indexes.iter_mut().for_each(|index| index.unbuilt.clear());
+        Ok(collection)
+    }
+
+    fn revised(&mut self, before: Collection, revision: &Revision) -> Result<Collection, Denial> {
+        let mut after = Collection { version: before.version + 1, ..before.clone() };
+        match revision {
+            Revision::AddIndexes(new) => new.iter().for_each(|it| after.add_index(it.name.clone(), it.spec.clone())),
+            Revision::DropIndexes(ids) => {
+                for dropped in after.indexes.extract_if(.., |index| ids.contains(&index.id)) {
+                    after.declaration.indexes.remove(&dropped.name);
+                }
+            }
+            Revision::Modify { options, index } => {
+                after.options.clone_from(options);
+                if let Some((id, spec)) = index {
+                    after.indexes.iter_mut().filter(|it| it.id == *id).for_each(|it| it.spec.clone_from(spec));
+                }
+            }
+            Revision::Shard { shard_key, is_unique } => {
+                let key = self.claimant(&before.namespace);
+                self.layout.propose_shard_key(&mut after, shard_key.clone(), *is_unique, key.as_ref()).map_err(held)?;
+            }
+        }
+        self.check_against_resource(&before, &after).map(|()| after)
+    }
+
+    /// A resource lets its collection be replaced by one that has all that it declares, as `$out` does it.
+    fn renamed(&mut self, source: Collection, to: &Namespace, replaces: Option<Seen>) -> Result<Collection, Denial> {
+        let target = self.catalog.collection(to);
+        if target.map(Seen::from) != replaces || source.namespace == *to {
+            return Err(stale(to));
+        }
+        self.unclaimed_collection(&source.namespace, "it cannot be renamed")?;
+        let declaration = target.filter(|_| self.claimant(to).is_some()).map(|target| target.declaration.clone());
+        let declaration: Declaration = declaration.unwrap_or_default();
+        let renamed = Collection { namespace: to.clone(), version: source.version + 1, declaration, ..source };
+        match target {
+            Some(target) => self.check_against_resource(target, &renamed)?,
+            None => self.unclaimed_collection(to, "its status says why the collection does not exist")?,
+        }
+        self.layout.room.fit(&self.catalog, target, &renamed).map_err(|full| Ground::Full.because(full))?;
+        Ok(renamed)
+    }
+
+    /// No resource is a view's, which may be in its way.
+    fn deletion(&self, collection: &Collection) -> Result<Edit, Denial> {
+        if !collection.is_view() {
+            self.unclaimed_collection(&collection.namespace, "delete that resource instead")?;
+        }
+        Ok(Edit::DeleteCollection(collection.namespace.clone(), collection.id))
+    }
+
+    fn check_against_resource(&self, before: &Collection, after: &Collection) -> Result<(), Denial> {
+        let Some(resource) = self.layout.collection_claims.get(&before.namespace) else { return Ok(()) };
+        let objection = match Wish::of(&resource.spec) {
+            Ok(wish) => wish.objection(before, after),
+            Err(_) => Some("mend its spec.indexes first".to_owned()),
+        };
+        objection.map_or(Ok(()), |advice| self.unclaimed_collection(&before.namespace, &advice))
+    }
+
+    fn claimant(&self, namespace: &Namespace) -> Option<ResourceKey> {
+        self.layout.collection_claims.get(namespace).map(|resource| Kind::Collection.key(&resource.metadata))
+    }
+
+    fn unclaimed_collection(&self, namespace: &Namespace, advice: &str) -> Result<(), Denial> {
+        let refusal =
+            |key| Err(Ground::Forbidden.because(format!("the resource {key} declares {namespace}; {advice}")));
+        self.claimant(namespace).map_or(Ok(()), refusal)
+    }
+}
+
+fn stale(namespace: &Namespace) -> Denial {
+    Ground::Stale.because(format!("the collection {namespace} has changed meanwhile"))
+}
+
+fn held(hold: Hold) -> Denial {
+    Ground::Forbidden.because(hold.message)
+}

@@ -1,0 +1,94 @@
+//! Decides the changes that clients ask for.
+
+mod collections;
+mod reports;
+mod topics;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use ballast_control::NodeId;
+use ballast_control::catalog::{Catalog, Edit};
+use ballast_control::messages::{Change, CollectionChange, Outcome, Record, Request, TopicChange};
+
+use self::topics::metric_name;
+use super::assignments::Holdings;
+use super::{Hold, Layout, edits_around};
+use crate::Declared;
+
+/// Decides requests in turn, each on top of those before it.
+pub(crate) struct Clerk<'a> {
+    layout: Layout<'a>,
+    catalog: Catalog,
+    edits: Vec<Edit>,
+    /// The topics' names, by [`metric_name`].
+    names: BTreeMap<String, String>,
+    holdings: Holdings,
+}
+
+impl<'a> Clerk<'a> {
+    /// `catalog` must have no edits due. `None` until it has its cluster id.
+    pub(crate) fn new(declared: &'a Declared, catalog: &'a Catalog, down: BTreeSet<NodeId>) -> Option<Self> {
+        let layout = Layout { down, ..Layout::plan(declared, catalog)? };
+        let mut holdings = Holdings::new();
+        catalog.groups().flat_map(|group| &group.replicas).for_each(|&node| *holdings.entry(node).or_default() += 1);
+        let names = catalog.topics().map(|topic| (metric_name(&topic.name), topic.name.clone())).collect();
+        Some(Self { layout, catalog: catalog.clone(), edits: Vec::new(), names, holdings })
+    }
+
+    /// The catalog with what has been decided.
+    pub(crate) fn catalog(&self) -> &Catalog {
+        &self.catalog
+    }
+
+    /// With the groups of new partitions.
+    pub(crate) fn into_edits(mut self) -> Vec<Edit> {
+        if self.edits.iter().any(|edit| matches!(edit, Edit::PutTopic(_) | Edit::DeleteTopic(..))) {
+            self.edits.extend(edits_around(self.layout.down, self.layout.declared, &self.catalog));
+        }
+        self.edits
+    }
+
+    /// Fails, with the cause, if the request has to wait.
+    pub(crate) fn decide(&mut self, request: &Request) -> Result<Vec<Outcome>, String> {
+        let waits = request.changes.iter().try_for_each(|change| self.can_place(change));
+        waits.map_err(|hold| format!("the operator is {}", hold.message))?;
+        let room = request.is_trial.then(|| self.layout.room.clone());
+        let outcomes = request.changes.iter().map(|change| self.outcome(change, request.is_trial)).collect();
+        if let Some(room) = room {
+            self.layout.room = room;
+        }
+        Ok(outcomes)
+    }
+
+    fn can_place(&self, change: &Change) -> Result<(), Hold> {
+        match change {
+            Change::Topic(_, TopicChange::Create { .. } | TopicChange::Grow { .. }) => self.layout.nodes_are_known(),
+            Change::Collection(namespace, CollectionChange::Create(_)) => self.can_create(namespace),
+            _ => Ok(()),
+        }
+    }
+
+    fn outcome(&mut self, change: &Change, is_trial: bool) -> Outcome {
+        let (record, edits) = match change {
+            Change::Topic(name, change) => {
+                let topic = self.changed_topic(name, change)?;
+                if !is_trial {
+                    self.record(change, &topic)?;
+                }
+                return Ok(Record::Topic(topic));
+            }
+            Change::Collection(namespace, change) => {
+                let (collection, edit) = self.changed_collection(namespace, change)?;
+                (Record::Collection(Box::new(collection)), Vec::from_iter(edit))
+            }
+            Change::Database(name, change) => (Record::Database, self.changed_database(name, change)?),
+        };
+        edits.into_iter().filter(|_| !is_trial).for_each(|edit| self.edit(edit));
+        Ok(record)
+    }
+
+    fn edit(&mut self, edit: Edit) {
+        self.catalog.apply(edit.clone());
+        self.edits.push(edit);
+    }
+}
