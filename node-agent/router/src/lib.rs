@@ -27,6 +27,7 @@ use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 
 use crate::commands::Clients;
+use crate::commands::catalog::StandIns;
 use crate::connection::Connection;
 use crate::memory::Pool;
 use crate::reads::cursors::Cursors;
@@ -44,6 +45,7 @@ struct Router {
     /// Tells drivers when the agent has restarted.
     process_id: ObjectId,
     clients: Clients,
+    stand_ins: Arc<StandIns>,
     cursors: Cursors,
     cursor_memory: Arc<Pool>,
     socket_memory: SocketMemory,
@@ -58,6 +60,7 @@ pub async fn serve(listener: TcpListener, host: Arc<Host>, shards: Arc<Shards>, 
         shards,
         process_id: ObjectId::new(),
         clients: Clients::new(most_connections),
+        stand_ins: Arc::default(),
         cursors: Cursors::default(),
         cursor_memory: Pool::new(memory_bytes / 2),
         socket_memory: SocketMemory::new(memory_bytes / 2, memory_bytes / 4),
@@ -67,7 +70,7 @@ pub async fn serve(listener: TcpListener, host: Arc<Host>, shards: Arc<Shards>, 
         let router = callee.clone();
         Box::pin(async move { router.answer_errand(&request).await })
     }));
-    tokio::join!(accept(&listener, &router, most_connections), router.expire_cursors());
+    tokio::join!(accept(&listener, &router, most_connections), router.expire_cursors(), router.sweep_stand_ins());
     Ok(())
 }
 

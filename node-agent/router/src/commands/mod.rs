@@ -1,6 +1,6 @@
 //! One file for each command. This one takes the options that they all have.
 
-mod catalog;
+pub(crate) mod catalog;
 mod reads;
 mod server;
 mod writes;

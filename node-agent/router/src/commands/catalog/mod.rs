@@ -1,19 +1,60 @@
-//! Commands about databases, collections, indexes and shards.
+//! Commands about databases, collections, indexes and shards. They apply MongoDB's rules, and ask the operator.
 
+mod create;
+mod drop;
+mod drop_database;
+mod enable_sharding;
 mod list_collections;
 mod list_databases;
 mod list_shards;
+mod names;
+mod operator;
+mod options;
+mod rename_collection;
+mod stand_in;
+mod views;
 
+use ballast_query::Error;
 use bson::RawDocumentBuf;
 
+pub(crate) use self::stand_in::{StandIn, StandIns};
+pub(crate) use self::views::view_of;
 use crate::reply::Refusal;
 use crate::request::Request;
 
 pub(super) async fn dispatch(name: &str, request: Request<'_>) -> Result<RawDocumentBuf, Refusal> {
+    let refuse = |feature: &str| Err(Error::unsupported(format_args!("{feature} ({name})")));
     Ok(match name {
-        "listCollections" => list_collections::run(request).await?,
-        "listDatabases" => list_databases::run(request)?,
-        "listShards" | "listshards" => list_shards::run(&request)?,
-        _ => Box::pin(super::server::dispatch(name, request)).await?,
-    })
+        "create" => create::run(request).await,
+        "drop" => drop::run(request).await,
+        "dropDatabase" => drop_database::run(request).await,
+        "enableSharding" | "enablesharding" => enable_sharding::run(request).await,
+        "listCollections" => list_collections::run(request).await,
+        "listDatabases" | "listdatabases" => list_databases::run(request),
+        "listShards" | "listshards" => list_shards::run(&request),
+        "renameCollection" => rename_collection::run(request).await,
+        "reshardCollection" | "unshardCollection" => request.require_admin().and(refuse("resharding")),
+        "refineCollectionShardKey" => request.require_admin().and(refuse("refining a shard key")),
+        "split"
+        | "moveChunk"
+        | "moveRange"
+        | "mergeChunks"
+        | "mergeAllChunksOnShard"
+        | "moveCollection"
+        | "movePrimary" => request.require_admin().and(refuse("splitting, merging or moving data by hand")),
+        "balancerStart"
+        | "balancerStop"
+        | "balancerStatus"
+        | "balancerCollectionStatus"
+        | "configureCollectionBalancing" => request.require_admin().and(refuse("the balancer")),
+        "addShardToZone" | "removeShardFromZone" | "updateZoneKeyRange" => {
+            request.require_admin().and(refuse("changing zones without a ShardZone resource"))
+        }
+        "addShard" | "removeShard" => {
+            request.require_admin().and(refuse("changing shards without the StorageCluster resource"))
+        }
+        "convertToCapped" | "cloneCollectionAsCapped" => refuse("a capped collection"),
+        "validate" => refuse("checking a collection's indexes against its documents"),
+        _ => return Box::pin(super::server::dispatch(name, request)).await,
+    }?)
 }

@@ -1,0 +1,103 @@
+//! The temporary collection that `$out` fills, and that then takes its target's place in one step.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use ballast_control::catalog::{Catalog, Collection, Namespace, TEMPORARY_PREFIX};
+use ballast_control::messages::{Blueprint, NewIndex};
+use ballast_query::{Code, Error, Result};
+use bson::oid::ObjectId;
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use tokio::time::timeout;
+
+use super::rename_collection::renaming;
+use super::{names, operator};
+use crate::Router;
+
+const SWEEP_INTERVAL: Duration = Duration::from_secs(30);
+const COMMAND_FAILED: Code = Code(125);
+const OUT_TO_SHARDED: Code = Code(28769);
+
+/// The stand-ins that are in use on this agent. Any other that bears its node's number is left over.
+#[derive(Default)]
+pub(crate) struct StandIns {
+    in_use: Mutex<BTreeSet<Namespace>>,
+    released: Notify,
+}
+
+/// Unless it has been promoted, its collection goes with it.
+pub(crate) struct StandIn {
+    pub(crate) namespace: Namespace,
+    target: Namespace,
+    blueprint: Blueprint,
+    register: Arc<StandIns>,
+}
+
+impl Drop for StandIn {
+    fn drop(&mut self) {
+        self.register.in_use.lock().remove(&self.namespace);
+        self.register.released.notify_one();
+    }
+}
+
+impl Router {
+    /// It has the target's options and indexes.
+    pub(crate) async fn create_stand_in(&self, target: &Namespace) -> Result<StandIn> {
+        let catalog = self.host.catalog();
+        names::check_new(&catalog, target)?;
+        let blueprint = blueprint_of(names::lookup(&catalog, target)?)?;
+        let collection = format!("{}{}", self.stand_in_prefix(), ObjectId::new());
+        let namespace = Namespace { database: target.database.clone(), collection };
+        self.stand_ins.in_use.lock().insert(namespace.clone());
+        let stand_in = StandIn { namespace, target: target.clone(), blueprint, register: self.stand_ins.clone() };
+        let creation = super::create::creation(&catalog, &stand_in.namespace, stand_in.blueprint.clone())?;
+        self.ask(creation).await?.map_err(operator::denied)?;
+        Ok(stand_in)
+    }
+
+    pub(crate) async fn promote(&self, stand_in: StandIn) -> Result<()> {
+        let plan = |catalog: &Catalog| {
+            let (source, target) =
+                (names::existing(catalog, &stand_in.namespace)?, names::lookup(catalog, &stand_in.target)?);
+            // A source that differs was dropped with its database, and made again by the next write.
+            if blueprint_of(target)? != stand_in.blueprint || blueprint_of(Some(source))? != stand_in.blueprint {
+                let message = format!("the options or indexes of {} changed while $out ran", stand_in.target);
+                return Err(Error::new(COMMAND_FAILED, message));
+            }
+            Ok(((), Some(renaming(source, &stand_in.target, target))))
+        };
+        self.propose(plan).await.map(drop)
+    }
+
+    /// Drops the stand-ins of commands that failed, also before this agent last started. Never returns.
+    pub(crate) async fn sweep_stand_ins(&self) {
+        let prefix = self.stand_in_prefix();
+        loop {
+            let catalog = self.host.catalog();
+            let own = catalog.collections().filter(|it| it.namespace.collection.starts_with(&prefix));
+            let unused: Vec<_> = own.filter(|it| !self.stand_ins.in_use.lock().contains(&it.namespace)).collect();
+            for Collection { namespace, id, .. } in unused {
+                if let Err(error) = self.drop_collection(namespace, Some(*id)).await {
+                    tracing::debug!("cannot drop {namespace} yet: {error}");
+                    break;
+                }
+            }
+            timeout(SWEEP_INTERVAL, self.stand_ins.released.notified()).await.ok();
+        }
+    }
+
+    fn stand_in_prefix(&self) -> String {
+        format!("{TEMPORARY_PREFIX}node{}.", self.host.node())
+    }
+}
+
+fn blueprint_of(target: Option<&Collection>) -> Result<Blueprint> {
+    let Some(target) = target else { return Ok(Blueprint::default()) };
+    if !target.coming_shard_key().is_empty() {
+        return Err(Error::new(OUT_TO_SHARDED, format!("$out cannot replace {}, which is sharded", target.namespace)));
+    }
+    let indexes = target.indexes.iter().map(|index| NewIndex { name: index.name.clone(), spec: index.spec.clone() });
+    Ok(Blueprint { options: target.options.clone(), indexes: indexes.collect(), ..Blueprint::default() })
+}
