@@ -69,6 +69,22 @@ impl Writer {
         self.bytes[start..start + 4].copy_from_slice(&length.to_le_bytes());
     }
 
+    /// Takes back all that was written since `position`.
+    pub fn truncate(&mut self, position: usize) {
+        self.bytes.truncate(position);
+    }
+
+    /// Starts the next document in the same buffer.
+    pub fn clear(&mut self) {
+        self.truncate(4);
+    }
+
+    /// Ends the document and lends it. Only `clear` may follow.
+    pub fn finished(&mut self) -> &RawDocument {
+        self.close(0);
+        RawDocument::from_bytes(&self.bytes).expect("the length and the terminator were just written")
+    }
+
     pub fn finish(mut self) -> RawDocumentBuf {
         self.close(0);
         RawDocumentBuf::from_bytes(self.bytes).expect("the length and the terminator were just written")

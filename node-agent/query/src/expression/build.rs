@@ -27,6 +27,15 @@ pub(super) fn elements(array: &RawDocument) -> impl Iterator<Item = Value<'_>> +
     fields(array).map(|element| element.value())
 }
 
+/// The elements of an array, for random access.
+pub(super) fn list(array: &RawDocument) -> Result<Vec<Value<'_>>> {
+    let length = fields(array).count();
+    check_size(length * size_of::<Value<'_>>())?;
+    let mut list = Vec::with_capacity(length);
+    list.extend(elements(array));
+    Ok(list)
+}
+
 #[derive(Default)]
 pub(super) struct ArrayBuilder(ArrayWriter);
 

@@ -77,6 +77,11 @@ impl Evaluated<'_> {
 }
 
 impl<'a> Evaluated<'a> {
+    /// What a search found, or -1.
+    pub(super) fn position(index: Option<usize>) -> Evaluated<'a> {
+        index.map_or(Value::Int32(-1).into(), Evaluated::from)
+    }
+
     /// A part of the value, which is copied only if the value is owned.
     #[inline]
     pub(super) fn part(self, pick: impl for<'v> FnOnce(Value<'v>) -> Option<Value<'v>>) -> Evaluated<'a> {
@@ -111,6 +116,13 @@ impl From<Number> for Evaluated<'_> {
     #[inline]
     fn from(number: Number) -> Self {
         number.value().into()
+    }
+}
+
+/// A length or an index.
+impl From<usize> for Evaluated<'_> {
+    fn from(count: usize) -> Self {
+        Number::narrowest(count as i64).into()
     }
 }
 

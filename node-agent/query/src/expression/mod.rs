@@ -4,6 +4,7 @@
 //! a file in `operators/`, with a table that gives each one's name, syntax and function.
 
 mod build;
+mod calendar;
 mod evaluated;
 mod node;
 mod operands;
@@ -11,6 +12,7 @@ mod operators;
 mod parse;
 mod path;
 mod syntax;
+mod text;
 mod variables;
 
 use std::collections::BTreeSet;
@@ -18,6 +20,7 @@ use std::collections::BTreeSet;
 use bson::RawDocument;
 
 use crate::{Result, Value};
+pub use calendar::TimeUnit;
 pub use evaluated::{Evaluated, type_name};
 use node::{Frame, Node, Scope};
 pub use operators::{Comparison, Percentiles};
@@ -43,7 +46,7 @@ impl Expression {
             variables.bind(name, Some(name.to_lowercase().into()));
         }
         let mut parser = Parser::new(&variables);
-        let node = parser.operand_with(&["CURRENT"], spec)?;
+        let node = parser.operand_with(&["CURRENT"], Some(spec))?;
         parser.finish(node).map(Expression)
     }
 

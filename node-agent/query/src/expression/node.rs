@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use bson::RawDocument;
+use bson::{RawDocument, RawDocumentBuf};
 
 use super::Evaluated;
 use super::operands::Operands;
@@ -48,6 +48,13 @@ impl<'a> Scope<'a> {
     #[inline]
     pub(super) fn new(root: &'a RawDocument) -> Self {
         Scope { root, frame: None, held: 0, repeats: 1 }
+    }
+}
+
+impl Call {
+    /// Runs a part of the operator's function that reads only constant operands.
+    pub(super) fn ahead<T>(&self, part: impl FnOnce(&Operands<'_>) -> Result<T>) -> Result<T> {
+        part(&Operands::new(self, Scope::new(&RawDocumentBuf::new())))
     }
 }
 

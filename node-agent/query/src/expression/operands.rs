@@ -7,11 +7,11 @@ use bson::RawDocument;
 use smallvec::SmallVec;
 
 use super::Evaluated;
-use super::build::check_size;
+use super::build::{check_size, elements};
 use super::node::{Call, Frame, Node, Scope};
 use super::operators::Prepared;
 use crate::number::Number;
-use crate::{Code, Error, Result, fields};
+use crate::{Code, Error, Result, Value, fields};
 
 /// Nothing interrupts an evaluation, so loops within loops must end in reasonable time.
 const MAX_REPEATS: usize = 1_000_000_000;
@@ -80,14 +80,14 @@ impl<'a> Operands<'a> {
             .collect()
     }
 
-    /// Announces a loop over an array, before [`Operands::with_variables`] is called for each element.
-    pub(super) fn repeat_for(&self, array: &RawDocument) -> Result<()> {
+    /// The elements of an array, for a loop that calls [`Operands::with_variables`] on each.
+    pub(super) fn repeat_for<'v>(&self, array: &'v RawDocument) -> Result<impl Iterator<Item = Value<'v>> + use<'v>> {
         self.repeats.set(self.scope.repeats.saturating_mul(fields(array).count()));
         if self.repeats.get() > MAX_REPEATS {
             let problem = format!("would run more than {MAX_REPEATS} times, with the loops around it");
             return Err(self.error(Code::EXCEEDED_TIME_LIMIT.0, problem));
         }
-        Ok(())
+        Ok(elements(array))
     }
 
     /// Evaluates an operand that sees new variables, while the operator holds `held` more bytes, and hands the
@@ -133,6 +133,11 @@ impl<'a> Operands<'a> {
     pub(super) fn index(&self, operand: &Evaluated<'_>, not_whole: i32, negative: i32) -> Result<usize> {
         let index = self.int32(operand, not_whole)?;
         index.try_into().map_err(|_| self.error(negative, format_args!("cannot take the negative number {index}")))
+    }
+
+    pub(super) fn positive(&self, count: i64, code: i32) -> Result<usize> {
+        let positive = usize::try_from(count).ok().filter(|count| *count > 0);
+        positive.ok_or_else(|| self.error(code, format_args!("needs a positive number, not {count}")))
     }
 
     #[inline]

@@ -38,9 +38,9 @@ impl<'v> Parser<'v> {
     }
 
     /// Parses an operand that sees new variables.
-    pub(super) fn operand_with(&mut self, names: &[&str], spec: Value<'_>) -> Result<Node> {
+    pub(super) fn operand_with(&mut self, names: &[&str], spec: Option<Value<'_>>) -> Result<Node> {
         self.frames.push(names.iter().enumerate().map(|(index, name)| (name.to_string(), index)).collect());
-        let node = self.operand(spec);
+        let node = self.optional(spec);
         self.frames.pop();
         node
     }
@@ -83,6 +83,13 @@ impl<'v> Parser<'v> {
         }
     }
 
+    pub(super) fn at_least_two(&mut self, operator: &'static Operator, spec: Value<'_>, code: i32) -> Result<Node> {
+        match self.list(spec)? {
+            operands if operands.len() < 2 => Err(operator.error(code, "takes at least 2 operands")),
+            operands => Ok(operator.call(operands)),
+        }
+    }
+
     fn operator(&mut self, name: &str, spec: Value<'_>, object: &RawDocument) -> Result<Node> {
         if fields(object).nth(1).is_some() {
             return Err(Error::new(Code(15983), format!("{name} must be the only field of its object")));
@@ -107,7 +114,10 @@ impl<'v> Parser<'v> {
         check_variable_reference(name)?;
         let mut frames = self.frames.iter().rev().enumerate();
         let bound = frames.find_map(|(outward, frame)| Some(Source::Variable { outward, index: *frame.get(name)? }));
-        let source = bound.or(matches!(name, "ROOT" | "CURRENT").then_some(Source::Root));
+        let is_unknown = self.variables.unknown.iter().any(|unknown| unknown == name);
+        let source = bound
+            .or(is_unknown.then_some(Source::Unknown))
+            .or(matches!(name, "ROOT" | "CURRENT").then_some(Source::Root));
         let fixed = if source.is_none() { self.variables.get(name)? } else { None };
         if dotted.is_some() {
             check_field_path(text.strip_prefix('$').unwrap_or(text))?;

@@ -24,6 +24,8 @@ pub(super) enum Source {
         outward: usize,
         index: usize,
     },
+    /// A variable that has no value yet.
+    Unknown,
 }
 
 impl Path {
@@ -40,6 +42,7 @@ impl Path {
     pub(super) fn evaluate<'a>(&self, scope: Scope<'a>) -> Result<Evaluated<'a>> {
         self.follow(match self.source {
             Source::Root => Some(Value::Document(scope.root)),
+            Source::Unknown => None,
             Source::Variable { outward, index } => {
                 successors(scope.frame, |frame| frame.outer).nth(outward).and_then(|frame| frame.values[index].value())
             }

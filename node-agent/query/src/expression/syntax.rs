@@ -9,7 +9,7 @@ use super::{Evaluated, type_name};
 use crate::{Code, Error, Result, Value, fields};
 
 pub(super) type Outcome<'a> = Result<Evaluated<'a>>;
-type Evaluate = for<'a> fn(&Operands<'a>) -> Outcome<'a>;
+pub(super) type Evaluate = for<'a> fn(&Operands<'a>) -> Outcome<'a>;
 type Parse = fn(&mut Parser<'_>, &'static Operator, Value<'_>) -> Result<Node>;
 /// Runs once the operands are folded. It may check the constant ones, or work ahead on them.
 type Prepare = fn(&mut Call) -> Result<()>;
@@ -59,6 +59,11 @@ pub(super) const fn named(not_object: i32, unknown: i32, arguments: &'static [(&
 
 pub(super) const fn operator(name: &'static str, syntax: Syntax, evaluate: Evaluate) -> Operator {
     Operator { name, syntax, evaluate, prepare: None }
+}
+
+/// Whether it is an object of named arguments, as opposed to an expression.
+pub(super) fn is_arguments(spec: Value<'_>) -> bool {
+    spec.as_document().is_some_and(|spec| fields(spec).next().is_none_or(|first| !first.name().starts_with('$')))
 }
 
 impl Operator {

@@ -17,15 +17,29 @@ pub struct Variables {
     pub now: i64,
     /// A later one hides an earlier one of its name. `None` is a missing value.
     pub bound: Vec<(String, Option<OwnedValue>)>,
+    /// Defined but without values yet, in a pipeline that is only being checked.
+    pub unknown: Vec<String>,
 }
 
 impl Variables {
     pub fn at_present() -> Self {
-        Self { now: wall_clock() as i64, bound: Vec::new() }
+        Self { now: wall_clock() as i64, ..Self::default() }
     }
 
     pub fn bind(&mut self, name: &str, value: Option<OwnedValue>) {
+        self.unknown.retain(|unknown| unknown != name);
         self.bound.push((name.into(), value));
+    }
+
+    /// Checks a stage's `let`, and defines its names, so that the stage's pipeline can be checked without a document.
+    pub fn with_unknown(&self, spec: &RawDocument) -> Result<Variables> {
+        let mut variables = self.clone();
+        for field in fields(spec) {
+            check_variable_name(field.name())?;
+            Expression::parse(field.value(), self)?;
+            variables.unknown.push(field.name().into());
+        }
+        Ok(variables)
     }
 
     /// Adds the variables of a stage's `let`, evaluated on `root`. They do not see each other.

@@ -102,3 +102,19 @@ fn print<'a>(buffer: &'a mut [u8], text: std::fmt::Arguments<'_>) -> &'a str {
     let unused = rest.write_fmt(text).map_or(0, |()| rest.len());
     str::from_utf8(&buffer[..buffer.len() - unused]).unwrap_or_default()
 }
+
+pub(crate) fn with_sign(number: Decimal, negative: bool) -> Decimal {
+    let magnitude = u128::from_le_bytes(number.to_le_bytes()) & !SIGN;
+    Decimal::from_le_bytes((if negative { magnitude | SIGN } else { magnitude }).to_le_bytes())
+}
+
+/// Has the sign of the dividend. decNumber alone gives up when the quotient has more than 34 digits.
+pub(crate) fn remainder(dividend: Decimal, divisor: Decimal) -> Decimal {
+    if !dividend.is_finite() || !divisor.is_finite() || divisor.is_zero() || dividend.exponent() < divisor.exponent() {
+        return dividend % divisor;
+    }
+    let modulus = divisor.coefficient().unsigned_abs();
+    let scalings = divisor.exponent()..dividend.exponent();
+    let rest = scalings.fold(dividend.coefficient().unsigned_abs() % modulus, |rest, _| rest * 10 % modulus);
+    from_parts(dividend.is_signed(), rest, divisor.exponent())
+}

@@ -3,6 +3,7 @@
 pub(crate) mod decimal;
 mod statistics;
 mod sum;
+pub(crate) mod wide;
 
 use std::ops::{Add, Div, Mul, Sub};
 

@@ -91,10 +91,7 @@ fn cond<'a>(operands: &Operands<'a>) -> Outcome<'a> {
 }
 
 fn parse_if_null(parser: &mut Parser<'_>, operator: &'static Operator, spec: Value<'_>) -> Result<Node> {
-    match parser.list(spec)? {
-        operands if operands.len() < 2 => Err(operator.error(1257300, "takes at least 2 operands")),
-        operands => Ok(operator.call(operands)),
-    }
+    parser.at_least_two(operator, spec, 1257300)
 }
 
 fn if_null<'a>(operands: &Operands<'a>) -> Outcome<'a> {

@@ -1,17 +1,57 @@
 //! The operators, by family.
 
+mod arithmetic;
+mod arrays;
+mod binary;
+mod binding;
+mod convert;
+mod date_arithmetic;
+mod date_operands;
+mod date_parts;
+mod date_text;
 mod literal;
 mod logic;
+mod objects;
+mod patterns;
+mod powers;
+mod rounding;
+mod sets;
+mod sorting;
 mod statistics;
+mod strings;
+mod trigonometry;
+mod types;
 
+use super::calendar::Zone;
 use super::syntax::Operator;
-use crate::{Code, Error, Result};
+use crate::regex::Regex;
+use crate::{Code, Error, OwnedValue, Result};
 pub(super) use literal::{ARRAY, parse_object};
 pub use logic::Comparison;
 pub(super) use logic::comparisons;
 pub use statistics::Percentiles;
 
-static FAMILIES: &[&[Operator]] = &[logic::OPERATORS, literal::OPERATORS, statistics::OPERATORS];
+static FAMILIES: &[&[Operator]] = &[
+    logic::OPERATORS,
+    arithmetic::OPERATORS,
+    arrays::OPERATORS,
+    binding::OPERATORS,
+    convert::OPERATORS,
+    date_arithmetic::OPERATORS,
+    date_parts::OPERATORS,
+    date_text::OPERATORS,
+    literal::OPERATORS,
+    objects::OPERATORS,
+    patterns::OPERATORS,
+    powers::OPERATORS,
+    rounding::OPERATORS,
+    sets::OPERATORS,
+    sorting::OPERATORS,
+    statistics::OPERATORS,
+    strings::OPERATORS,
+    trigonometry::OPERATORS,
+    types::OPERATORS,
+];
 
 /// What an operator has worked out from its constant operands.
 #[derive(Clone, Debug, Default)]
@@ -20,6 +60,10 @@ pub(super) enum Prepared {
     Nothing,
     Names(Vec<String>),
     Percentiles(Percentiles),
+    Regex(Regex),
+    /// The elements of an array, in order.
+    Sorted(Vec<OwnedValue>),
+    Zone(Zone),
 }
 
 pub(super) fn find(name: &str) -> Result<&'static Operator> {
@@ -39,7 +83,7 @@ mod prelude {
     pub(super) use crate::expression::build::{self, ArrayBuilder, check_size, elements};
     pub(super) use crate::expression::evaluated::is_nullish;
     pub(super) use crate::expression::node::{Call, Node};
-    pub(super) use crate::expression::operands::{Operands, null_if_nullish};
+    pub(super) use crate::expression::operands::{Operands, Several, null_if_nullish};
     pub(super) use crate::expression::parse::Parser;
     pub(super) use crate::expression::syntax::*;
     pub(super) use crate::number::Number;
