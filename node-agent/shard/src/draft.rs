@@ -10,6 +10,7 @@ use bytes::{Bytes, BytesMut};
 
 use crate::entry::{self, Entry, Operation, Receipt};
 use crate::holding::Holding;
+use crate::index::IndexChanges;
 use crate::machine::Replica;
 use crate::overlay::Head;
 use crate::protocol::Failure;
@@ -44,7 +45,7 @@ pub(crate) fn append(
 
 pub(crate) fn hold(locked: &mut Locked<'_>, collection: OwnerId, holding: Holding) -> Result<(), Failure> {
     let log = |draft: &mut Draft<'_>| {
-        draft.log(collection, Operation::Hold(holding), None);
+        draft.log(collection, Operation::Hold(holding), IndexChanges::default(), None);
         Ok(())
     };
     append(locked, 0, log).map(drop)
@@ -66,10 +67,16 @@ impl<'a> Draft<'a> {
         Head { overlay: &self.replica.overlay, store: &self.replica.store }
     }
 
-    pub(crate) fn log(&mut self, collection: OwnerId, operation: Operation<'_>, receipt: Option<Receipt>) {
+    pub(crate) fn log(
+        &mut self,
+        collection: OwnerId,
+        operation: Operation<'_>,
+        indexes: IndexChanges,
+        receipt: Option<Receipt>,
+    ) {
         let cluster_time = (self.replica.cluster_time + 1).max((self.now_millis / 1000) << 32);
         self.replica.cluster_time = cluster_time;
-        let entry = Entry { cluster_time, collection, migration: false, operation, receipt };
+        let entry = Entry { cluster_time, collection, migration: false, operation, indexes, receipt };
         entry.write_to(&mut self.batch);
         entry.changes(|key, value| self.replica.overlay.set(self.base, key, value.map(Bytes::copy_from_slice)));
         self.entries += 1;

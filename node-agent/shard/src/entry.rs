@@ -8,6 +8,7 @@ use bytes::{BufMut, BytesMut};
 use serde::{Deserialize, Serialize, Serializer};
 
 use crate::holding::Holding;
+use crate::index::IndexChanges;
 use crate::layout;
 use crate::protocol::{Outcome, Retry};
 
@@ -22,6 +23,7 @@ pub(crate) struct Entry<'a> {
     pub(crate) migration: bool,
     #[serde(borrow)]
     pub(crate) operation: Operation<'a>,
+    pub(crate) indexes: IndexChanges,
     pub(crate) receipt: Option<Receipt>,
 }
 
@@ -102,6 +104,7 @@ impl Entry<'_> {
             }
             Operation::Forget(key) => set(key.0.to_vec(), None),
         }
+        self.indexes.sets(self.collection, set);
     }
 
     /// Adds the entry to a batch from [`begin`].
@@ -151,12 +154,14 @@ mod tests {
             collection: OwnerId(6),
             migration: false,
             operation: Operation::Update { key, document: Raw(b"doc"), description: Some(Raw(b"u")) },
+            indexes: IndexChanges::default(),
             receipt: Some(Receipt { retry, statement: 7, outcome: Outcome::Done { matched: 1, changed: 1 } }),
         };
         let mut batch = begin(0);
         entry.write_to(&mut batch);
         let golden =
-            [&b"\x01\x05\x06\x00\x02\x01k\x01i\x01\x03doc\x01\x01u\x01"[..], &[9; 16], &[4, 7, 0, 1, 1]].concat();
+            [&b"\x01\x05\x06\x00\x02\x01k\x01i\x01\x03doc\x01\x01u\0\0\0\0\0\0\x01"[..], &[9; 16], &[4, 7, 0, 1, 1]]
+                .concat();
         assert_eq!(batch[batch::HEADER_BYTES..], golden);
         assert_eq!(entries(&batch).unwrap(), [entry]);
         batch[batch::HEADER_BYTES] = 2;

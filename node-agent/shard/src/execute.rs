@@ -10,6 +10,7 @@ use bytes::Bytes;
 use crate::draft::Draft;
 use crate::entry::{DocumentKey, Operation, Raw, Receipt};
 use crate::holding::Ownership;
+use crate::index::{self, IndexChanges};
 use crate::layout::{self, MAX_KEY_BYTES};
 use crate::protocol::{Failure, Outcome, Retry, Selection, Statement, Upsert, Write};
 use crate::receipts::{CHOICE, Earlier};
@@ -110,7 +111,7 @@ impl<'a> Execution<'a> {
             };
             // Without a receipt, a repeat could do what its first try reported as not done.
             if scope.owed.is_some() {
-                scope.log(Operation::Nothing, &outcome);
+                scope.log(Operation::Nothing, IndexChanges::default(), &outcome);
             }
             self.finish(outcome);
         }
@@ -145,7 +146,7 @@ impl Scope<'_, '_> {
             Statement::Delete { selection, multi } => (selection, None, *multi, &Upsert::Nothing),
         };
         let search = match search {
-            Some(search) => self.ownership.check(&selection.ranges).map(|()| search)?,
+            Some(search) => search.walk.check(self.ownership).map(|()| search)?,
             None => search.insert(self.begin(selection, update)?),
         };
         if !self.change_matches(search, multi)? {
@@ -168,7 +169,8 @@ impl Scope<'_, '_> {
     }
 
     fn begin(&self, selection: &Selection, update: Option<&Bytes>) -> Result<Search, Failure> {
-        let walk = Walk::new(self.collection, self.ownership, selection)?;
+        let mut walk = Walk::open(&self.draft.head(), self.collection, self.ownership, selection, &[])?;
+        walk.visit_once();
         let update_bytes = update.map_or(0, Bytes::len);
         let update = update.map(|update| Update::parse(document(update)?)).transpose()?;
         Ok(Search { walk, update, update_bytes, matched: 0, changed: 0 })
@@ -179,8 +181,8 @@ impl Scope<'_, '_> {
         // An update adds its own size to each document, so a large one takes fewer of them in a turn.
         let at_once = if multi { (TURN_EFFORT / search.update_bytes.max(1)).max(1) } else { 1 };
         let mut matches = Vec::new();
-        let halt = search.walk.step(&self.draft.head(), self.effort, |found| {
-            matches.push(found);
+        let halt = search.walk.visit(&self.draft.head(), self.effort, |found| {
+            matches.push(found.share());
             Ok(if matches.len() < at_once { ControlFlow::Continue(()) } else { ControlFlow::Break(()) })
         })?;
         for found in &matches {
@@ -200,18 +202,18 @@ impl Scope<'_, '_> {
         }
         let unique = match keys.indexed {
             true => layout::id_entry(self.collection, &keys.id),
-            false => layout::document(self.collection, &keys.shard_key, &keys.id),
+            false => layout::document(self.collection, keys.place(), &keys.id),
         };
         if self.draft.head().get(&unique)?.is_some() {
-            let id = bson::Document::try_from(id_document(new)?).unwrap_or_default();
-            return Err(Error::new(Code::DUPLICATE_KEY, format!("index: _id_ dup key: {id}")).into());
+            return Err(index::duplicate_id(self.ownership, new).into());
         }
         self.effort.spend(new.as_bytes().len());
-        self.log(Operation::Insert { key: keys.borrowed(), document: Raw(new.as_bytes()) }, &outcome);
+        let indexes = self.index_changes(&keys, None, Some(new))?;
+        self.log(Operation::Insert { key: keys.borrowed(), document: Raw(new.as_bytes()) }, indexes, &outcome);
         Ok(outcome)
     }
 
-    fn update(&mut self, old: &RawDocument, update: &Update) -> Result<bool, Error> {
+    fn update(&mut self, old: &RawDocument, update: &Update) -> Result<bool, Failure> {
         let Some(new) = update.apply(old)? else { return Ok(false) };
         let keys = Keys::of(self.ownership, old)?;
         let new_keys = Keys::of(self.ownership, &new.document).map_err(|error| match error.code {
@@ -219,16 +221,17 @@ impl Scope<'_, '_> {
             _ => error,
         })?;
         if new_keys.shard_key != keys.shard_key {
-            return Err(changed_shard_key());
+            return Err(changed_shard_key().into());
         }
         let document = Raw(new.document.as_bytes());
         let description = (!update.is_replacement()).then(|| Raw(new.description.as_bytes()));
         self.effort.spend(document.0.len());
-        self.log(Operation::Update { key: keys.borrowed(), document, description }, &ONE_CHANGE);
+        let indexes = self.index_changes(&keys, Some(old), Some(&new.document))?;
+        self.log(Operation::Update { key: keys.borrowed(), document, description }, indexes, &ONE_CHANGE);
         Ok(true)
     }
 
-    fn delete(&mut self, old: &RawDocument) -> Result<(), Error> {
+    fn delete(&mut self, old: &RawDocument) -> Result<(), Failure> {
         let keys = Keys::of(self.ownership, old)?;
         let paths = self.ownership.shard_key.iter().map(|field| field.path.as_str());
         let mut key_document = Writer::with_capacity(64);
@@ -236,27 +239,47 @@ impl Scope<'_, '_> {
             value_at(old, path).into_iter().for_each(|value| key_document.value(path, value));
         }
         let key_document = key_document.finish();
-        self.log(Operation::Delete { key: keys.borrowed(), key_document: Raw(key_document.as_bytes()) }, &ONE_CHANGE);
+        let indexes = self.index_changes(&keys, Some(old), None)?;
+        self.log(
+            Operation::Delete { key: keys.borrowed(), key_document: Raw(key_document.as_bytes()) },
+            indexes,
+            &ONE_CHANGE,
+        );
         Ok(())
     }
 
+    fn index_changes(
+        &mut self,
+        keys: &Keys,
+        old: Option<&RawDocument>,
+        new: Option<&RawDocument>,
+    ) -> Result<IndexChanges, Failure> {
+        new.map_or(Ok(()), |new| self.ownership.validate(old, new))?;
+        let changes =
+            index::changes(&self.draft.head(), self.collection, self.ownership, (keys.place(), &keys.id), old, new)?;
+        self.effort.spend(changes.weight());
+        Ok(changes)
+    }
+
     /// `outcome` goes into the entry if the statement is retryable, which only those that change one document are.
-    fn log(&mut self, operation: Operation<'_>, outcome: &Outcome) {
+    fn log(&mut self, operation: Operation<'_>, indexes: IndexChanges, outcome: &Outcome) {
         let receipt = self.owed.take().map(|(retry, statement)| Receipt { retry, statement, outcome: outcome.clone() });
-        self.draft.log(self.collection, operation, receipt);
+        self.draft.log(self.collection, operation, indexes, receipt);
     }
 }
 
 struct Keys {
     shard_key: Vec<u8>,
     id: Vec<u8>,
+    place_bytes: usize,
     indexed: bool,
 }
 
 impl Keys {
     fn of(ownership: &Ownership, document: &RawDocument) -> Result<Self, Error> {
-        let mut keys = Self { shard_key: Vec::new(), id: Vec::new(), indexed: ownership.indexes_ids() };
+        let mut keys = Self { shard_key: Vec::new(), id: Vec::new(), place_bytes: 0, indexed: ownership.indexes_ids() };
         shard_key(&ownership.shard_key, document, &mut keys.shard_key)?;
+        keys.place_bytes = ownership.place(&keys.shard_key).len();
         key::encode(id_of(document)?, &mut keys.id);
         if keys.shard_key.len() + keys.id.len() > MAX_KEY_BYTES {
             let message = format!("the _id and the shard key together take more than {MAX_KEY_BYTES} bytes");
@@ -265,8 +288,12 @@ impl Keys {
         Ok(keys)
     }
 
+    fn place(&self) -> &[u8] {
+        &self.shard_key[..self.place_bytes]
+    }
+
     fn borrowed(&self) -> DocumentKey<'_> {
-        DocumentKey { shard_key: Raw(&self.shard_key), id: Raw(&self.id), indexed: self.indexed }
+        DocumentKey { shard_key: Raw(self.place()), id: Raw(&self.id), indexed: self.indexed }
     }
 }
 

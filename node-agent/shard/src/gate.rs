@@ -7,7 +7,6 @@ use ballast_control::{Epoch, OwnerId};
 use ballast_replication::{Commit, Group, Host, Locked};
 use tokio::time::timeout;
 
-use crate::draft;
 use crate::holding::Holding;
 use crate::layout;
 use crate::machine::Replica;
@@ -40,7 +39,7 @@ impl Gate<'_> {
     pub(crate) async fn pass<T>(
         &self,
         purpose: Purpose,
-        (collection, _version): (OwnerId, u64),
+        (collection, version): (OwnerId, u64),
         enter: impl FnOnce(&mut Locked<'_>, Epoch, Arc<Holding>) -> Result<T, Failure>,
     ) -> Result<T, Failure> {
         let mut sees_answered_writes = purpose == Purpose::Write;
@@ -63,11 +62,12 @@ impl Gate<'_> {
                 {
                     // With no change of ownership in flight, the applied one is the one at the write's place.
                     Wait::Commit(locked.committed(end))
-                } else if let Some(holding) = holding {
+                } else if let Some(holding) = holding.filter(|holding| holding.has_reached(version)) {
+                    holding.admit(version)?;
                     return enter(&mut locked, epoch, holding);
                 } else {
                     if writes {
-                        self.adopt(&mut locked, collection)?;
+                        self.follow(&mut locked, collection, version)?;
                     }
                     must_adopt = true;
                     continue;
@@ -86,14 +86,6 @@ impl Gate<'_> {
     pub(crate) async fn writable(&self) -> Result<Locked<'_>, Failure> {
         timeout(PATIENCE, self.host.room()).await.map_err(|_| Failure::Overloaded)?;
         Ok(self.group.writable().await?)
-    }
-
-    /// Logs this shard's first chunks of a new collection.
-    fn adopt(&self, locked: &mut Locked<'_>, id: OwnerId) -> Result<(), Failure> {
-        let catalog = self.host.catalog();
-        let collection = catalog.collections().find(|collection| collection.id == id);
-        let holding = collection.and_then(|collection| Holding::first(collection, self.group.id().owner));
-        draft::hold(locked, id, holding.ok_or(Failure::NotOwned)?)
     }
 
     /// Whether this node still led `epoch` at some moment after the call began.

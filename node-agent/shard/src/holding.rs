@@ -1,49 +1,144 @@
 //! What a shard owns of a collection. This is state in the shard's log; the catalog's chunk map only routes.
 
+use std::sync::Arc;
+
 use ballast_control::OwnerId;
-use ballast_control::catalog::{Collection, KeyField};
+use ballast_control::catalog::{KeyField, shard_key};
+use ballast_control::messages::Verdict;
+use ballast_query::index::IndexSpec;
 use ballast_query::{Code, Error};
+use bson::RawDocument;
 use serde::{Deserialize, Serialize};
 
+use crate::index::Validation;
+use crate::layout::{self, FIRST_INDEX};
 use crate::protocol::Failure;
 use crate::range::{KeyRange, RangeSet};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Holding {
-    Owns(Ownership),
+    Owns(Box<Ownership>),
     /// For good, so that a leader with an old catalog cannot take the collection up again.
     Dropped,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Ownership {
+    /// The catalog's version of the collection that all this follows.
+    pub(crate) version: u64,
+    /// Requests of earlier versions were routed without the shard key.
+    pub(crate) oldest_version: u64,
+    pub(crate) namespace: String,
     pub(crate) shard_key: Vec<KeyField>,
     pub(crate) ranges: RangeSet,
+    /// The collection had documents when it got its shard key, and they stayed in the order of `_id`.
+    pub(crate) keeps_id_layout: bool,
+    /// The latest proposal of a shard key, and what became of it.
+    pub(crate) verdict: Option<(u64, Verdict)>,
+    /// By rising id.
+    pub(crate) indexes: Vec<Index>,
+    /// Indexes that could not be built, until the catalog drops them.
+    pub(crate) failures: Vec<(u32, Error)>,
+    /// Each lower id that no index has is dead.
+    pub(crate) next_index: u32,
+    pub(crate) validation: Arc<Validation>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Index {
+    pub(crate) id: u32,
+    pub(crate) spec: Arc<IndexSpec>,
+    pub(crate) stage: Stage,
+    /// The documents themselves lie in its order, so it has no entries.
+    pub(crate) is_layout: bool,
+}
+
+/// Writes keep an index's entries at every stage.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Stage {
+    /// Older documents are getting their entries.
+    Filling,
+    /// Writes can add no duplicate, and the leader looks for older ones.
+    Checking,
+    Ready,
 }
 
 impl Holding {
-    /// The chunks that a new collection starts with on `shard`, if any.
-    pub(crate) fn first(collection: &Collection, shard: OwnerId) -> Option<Self> {
-        let chunks = (0..collection.chunks.len()).filter(|&index| collection.chunks[index].shard == shard);
-        let ranges: RangeSet = chunks.map(|index| KeyRange::of_chunk(collection, index)).collect();
-        (!ranges.is_empty()).then(|| Self::Owns(Ownership { shard_key: collection.shard_key.clone(), ranges }))
-    }
-
     pub(crate) fn ownership(&self) -> Result<&Ownership, Failure> {
         match self {
             Self::Owns(ownership) => Ok(ownership),
             Self::Dropped => Err(Error::new(Code::NAMESPACE_NOT_FOUND, "the collection was deleted").into()),
         }
     }
+
+    /// Whether it follows this version of the catalog, or a later one.
+    pub(crate) fn has_reached(&self, version: u64) -> bool {
+        !matches!(self, Self::Owns(ownership) if ownership.version < version)
+    }
+
+    /// Refuses a request that was routed before the collection had its shard key.
+    pub(crate) fn admit(&self, version: u64) -> Result<(), Failure> {
+        match self {
+            Self::Owns(ownership) if version < ownership.oldest_version => Err(Failure::NotOwned),
+            _ => Ok(()),
+        }
+    }
+
+    pub(crate) fn leaves_garbage(&self) -> bool {
+        !self.garbage(OwnerId::default()).is_empty()
+    }
+
+    /// The keys that nothing will read or write again.
+    pub(crate) fn garbage(&self, collection: OwnerId) -> Vec<KeyRange> {
+        let Self::Owns(ownership) = self else { return vec![layout::data(collection)] };
+        let live = || ownership.indexes.iter().map(|index| index.id);
+        let starts = [FIRST_INDEX].into_iter().chain(live().map(|id| id + 1));
+        let gaps = starts.zip(live().chain([ownership.next_index])).filter(|(start, end)| start < end);
+        gaps.flat_map(|(start, end)| layout::indexes(collection, start..end)).collect()
+    }
+}
+
+impl From<Ownership> for Holding {
+    fn from(ownership: Ownership) -> Self {
+        Self::Owns(Box::new(ownership))
+    }
 }
 
 impl Ownership {
-    /// Whether finding a document by `_id` takes an index, because its shard key has other fields.
+    pub(crate) fn new(shard_key: Vec<KeyField>, ranges: RangeSet) -> Self {
+        Self { shard_key, ranges, ..Self::default() }
+    }
+
+    /// The fields that order the documents, before `_id` does.
+    pub(crate) fn layout(&self) -> &[KeyField] {
+        if self.keeps_id_layout { &[] } else { &self.shard_key }
+    }
+
+    /// What stands before `_id` in the key of a document with this encoded shard key.
+    pub(crate) fn place<'a>(&self, shard_key: &'a [u8]) -> &'a [u8] {
+        if self.keeps_id_layout { &[] } else { shard_key }
+    }
+
+    /// Whether `_id` has entries of its own, because documents lie in another order.
     pub(crate) fn indexes_ids(&self) -> bool {
-        self.shard_key.iter().any(|field| field.path != "_id")
+        !self.layout().is_empty() && !shard_key::is_id(self.layout())
+    }
+
+    /// Whether a unique index cannot vouch for every document yet.
+    pub(crate) fn builds_unique(&self) -> bool {
+        self.indexes.iter().any(|index| index.spec.refuses_duplicates() && index.stage != Stage::Ready)
+    }
+
+    pub(crate) fn index(&self, id: u32) -> Option<&Index> {
+        self.indexes.iter().find(|index| index.id == id)
     }
 
     pub(crate) fn check(&self, wanted: &RangeSet) -> Result<(), Failure> {
         if self.ranges.covers(wanted) { Ok(()) } else { Err(Failure::NotOwned) }
+    }
+
+    /// Applies the collection's validator to an insert, or to an update of `old`.
+    pub(crate) fn validate(&self, old: Option<&RawDocument>, new: &RawDocument) -> Result<(), Error> {
+        self.validation.check(old, new)
     }
 }

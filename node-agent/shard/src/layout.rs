@@ -5,10 +5,15 @@
 //! | `0` | the store's position in the log |
 //! | `1, collection` | what the shard holds of the collection |
 //! | `2, session, page` | the outcomes of the session's latest retryable write |
-//! | `3, collection, index 0, shard key, _id` | the document |
-//! | `3, collection, index 1, _id` | its shard key, unless `_id` alone gives that |
+//! | `3, collection, index 0, place, _id` | the document |
+//! | `3, collection, index 1, _id` | its place, unless documents lie in the order of `_id` |
+//! | `3, collection, index, key, place, _id` | see [`crate::index::IndexEntry`] |
+//! | `3, collection, the last index number, index, note` | see [`Note`] |
 //!
-//! Documents lie in shard key order, so a chunk is one range. Higher index numbers are free for secondary indexes.
+//! A document's *place* is its shard key, so that a chunk is one range. It is empty if the collection has no shard key,
+//! or had documents before it got one. Place and `_id` together are the document's *locator*.
+
+use std::ops::Range;
 
 use ballast_control::OwnerId;
 
@@ -17,14 +22,28 @@ use crate::range::KeyRange;
 pub(crate) const POSITION: &[u8] = &[0];
 pub(crate) const HOLDINGS: &[u8] = &[1];
 pub(crate) const RECEIPTS: &[u8] = &[2];
-const DATA: &[u8] = &[3];
-const DOCUMENTS: u32 = 0;
-const ID_INDEX: u32 = 1;
+const DATA: u8 = 3;
+pub(crate) const DOCUMENTS: u32 = 0;
+pub(crate) const ID_INDEX: u32 = 1;
+pub(crate) const FIRST_INDEX: u32 = 2;
+const NOTES: u32 = u32::MAX;
 
 /// The most that a document's encoded shard key and `_id` take together. The store's own limit is 65,535.
 pub(crate) const MAX_KEY_BYTES: usize = 32_000;
-/// Where a document's shard key begins in its key.
+/// Where a collection's keys begin to differ.
+pub(crate) const COLLECTION_PREFIX_BYTES: usize = 9;
+/// Where an index's keys begin to differ.
 pub(crate) const DATA_PREFIX_BYTES: usize = 13;
+
+/// What the store keeps about an index.
+#[derive(Clone, Copy)]
+pub(crate) enum Note {
+    Totals,
+    /// Its [`ballast_query::index::Marks`].
+    Marks,
+    /// The locator at which its build goes on.
+    Progress,
+}
 
 pub(crate) fn holding(collection: OwnerId) -> [u8; 9] {
     let mut key = [HOLDINGS[0]; 9];
@@ -36,15 +55,34 @@ pub(crate) fn receipts(session: &[u8; 16], page: u32) -> Vec<u8> {
     [RECEIPTS, session, &page.to_be_bytes()].concat()
 }
 
-pub(crate) fn document(collection: OwnerId, shard_key: &[u8], id: &[u8]) -> Vec<u8> {
-    [DATA, &collection.0.to_be_bytes(), &DOCUMENTS.to_be_bytes(), shard_key, id].concat()
+/// What the keys of an index, or of the documents, start with.
+pub(crate) fn prefix(collection: OwnerId, index: u32) -> [u8; DATA_PREFIX_BYTES] {
+    let mut key = [DATA; DATA_PREFIX_BYTES];
+    key[1..COLLECTION_PREFIX_BYTES].copy_from_slice(&collection.0.to_be_bytes());
+    key[COLLECTION_PREFIX_BYTES..].copy_from_slice(&index.to_be_bytes());
+    key
+}
+
+pub(crate) fn document(collection: OwnerId, place: &[u8], id: &[u8]) -> Vec<u8> {
+    [&prefix(collection, DOCUMENTS), place, id].concat()
 }
 
 pub(crate) fn id_entry(collection: OwnerId, id: &[u8]) -> Vec<u8> {
-    [DATA, &collection.0.to_be_bytes(), &ID_INDEX.to_be_bytes(), id].concat()
+    [&prefix(collection, ID_INDEX), id].concat()
 }
 
-/// A collection's documents and index entries.
+pub(crate) fn note(collection: OwnerId, index: u32, note: Note) -> Vec<u8> {
+    [&prefix(collection, NOTES)[..], &index.to_be_bytes(), &[note as u8]].concat()
+}
+
+/// A collection's documents, index entries and notes.
 pub(crate) fn data(collection: OwnerId) -> KeyRange {
-    KeyRange::prefixed(&[DATA, &collection.0.to_be_bytes()].concat())
+    KeyRange::prefixed(&prefix(collection, DOCUMENTS)[..COLLECTION_PREFIX_BYTES])
+}
+
+/// The entries and the notes of some indexes.
+pub(crate) fn indexes(collection: OwnerId, ids: Range<u32>) -> [KeyRange; 2] {
+    let range = KeyRange { min: ids.start.to_be_bytes().into(), max: Some(ids.end.to_be_bytes().into()) };
+    let notes = prefix(collection, NOTES);
+    [range.under(&notes[..COLLECTION_PREFIX_BYTES]), range.under(&notes)]
 }

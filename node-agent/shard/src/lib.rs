@@ -40,6 +40,7 @@ use parking_lot::Mutex;
 
 use crate::budget::Budget;
 pub use crate::calls::RouterHandler;
+pub use crate::index::Statistics;
 use crate::machine::Replica;
 pub use crate::protocol::*;
 pub use crate::range::{KeyRange, RangeSet};
@@ -47,7 +48,7 @@ pub use crate::receipts::SESSION_MINUTES;
 use crate::snapshot::Home;
 pub use crate::top::Top;
 use crate::upkeep::Signals;
-pub use crate::walk::encode_key_field;
+pub use crate::walk::{Examined, encode_key_field};
 
 /// All shard replicas of one node.
 pub struct Shards {

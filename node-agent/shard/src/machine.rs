@@ -31,7 +31,7 @@ pub(crate) struct Replica {
     pub(crate) store: Arc<Store>,
     /// The store's holdings, decoded.
     pub(crate) holdings: FxHashMap<OwnerId, Arc<Holding>>,
-    /// Dropped collections that may still have keys in the store.
+    /// Collections that may still have dead keys in the store.
     pub(crate) to_purge: Vec<OwnerId>,
     pub(crate) overlay: Overlay,
     /// The highest one applied or, as leader, appended.
@@ -83,7 +83,7 @@ impl Replica {
     }
 
     fn hold(&mut self, collection: OwnerId, holding: Holding) {
-        if holding == Holding::Dropped {
+        if holding.leaves_garbage() {
             self.to_purge.push(collection);
             self.signals.compaction.notify_one();
         }
@@ -141,6 +141,7 @@ impl Replica {
             receipts::pages(&*self.store, entries.iter().filter_map(|entry| entry.receipt.as_ref()), cluster_time)?;
         self.store.write(Some(Position { applied: header.end_offset, cluster_time }), |batch| {
             entries.iter().for_each(|entry| entry.changes(|key, value| batch.set(&key, value)));
+            entries.iter().for_each(|entry| entry.indexes.apply(entry.collection, batch));
             pages.iter().for_each(|(key, page)| batch.set(key, Some(page)));
         });
         for entry in entries {

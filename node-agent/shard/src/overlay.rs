@@ -2,19 +2,27 @@
 
 use std::cmp::Ordering;
 use std::collections::BTreeMap;
+use std::ops::ControlFlow;
 use std::{io, iter};
 
 use ballast_control::Offset;
 use bytes::Bytes;
 
 use crate::range::KeyRange;
-use crate::store::{Pairs, Source, Store, bounds};
+use crate::store::{Pairs, Source, Store, Stored, bounds};
+
+const MIN_SWEEP_BYTES: usize = 64 << 10;
 
 #[derive(Default)]
 pub(crate) struct Overlay {
     changes: BTreeMap<Vec<u8>, Change>,
     /// What the newest batch overwrote, in case the log refuses it.
     replaced: Vec<(Vec<u8>, Change)>,
+    newest: Offset,
+    /// Changes of earlier batches are in the store too. They stay here until a sweep is worth its time.
+    applied: Offset,
+    bytes: usize,
+    sweep_at_bytes: usize,
 }
 
 struct Change {
@@ -26,6 +34,8 @@ struct Change {
 impl Overlay {
     pub(crate) fn set(&mut self, batch: Offset, key: Vec<u8>, value: Option<Bytes>) {
         use std::collections::btree_map::Entry;
+        self.newest = batch;
+        self.bytes += weight(&key, value.as_ref());
         match self.changes.entry(key) {
             Entry::Vacant(slot) => drop(slot.insert(Change { batch, value })),
             Entry::Occupied(mut slot) => {
@@ -38,11 +48,13 @@ impl Overlay {
     }
 
     pub(crate) fn contains(&self, key: &[u8]) -> bool {
-        self.changes.contains_key(key)
+        self.changes.get(key).is_some_and(|change| change.batch >= self.applied)
     }
 
     pub(crate) fn contains_any(&self, prefix: &[u8]) -> bool {
-        self.changes.range::<[u8], _>(bounds(&KeyRange::prefixed(prefix))).next().is_some()
+        self.changes
+            .range::<[u8], _>(bounds(&KeyRange::prefixed(prefix)))
+            .any(|(_, change)| change.batch >= self.applied)
     }
 
     /// The newest batch is in the log.
@@ -57,8 +69,17 @@ impl Overlay {
     }
 
     pub(crate) fn forget_below(&mut self, applied: Offset) {
-        self.changes.retain(|_, change| change.batch >= applied);
+        self.applied = applied;
+        if self.newest < applied || self.bytes >= self.sweep_at_bytes {
+            self.changes.retain(|_, change| change.batch >= applied);
+            self.bytes = self.changes.iter().map(|(key, change)| weight(key, change.value.as_ref())).sum();
+            self.sweep_at_bytes = 2 * self.bytes + MIN_SWEEP_BYTES;
+        }
     }
+}
+
+fn weight(key: &[u8], value: Option<&Bytes>) -> usize {
+    size_of::<(Vec<u8>, Change)>() + key.len() + value.map_or(0, Bytes::len)
 }
 
 /// The state at the end of the leader's log.
@@ -95,6 +116,29 @@ impl Source for Head<'_> {
                 }
             }
         }))
+    }
+
+    fn visit<B>(
+        &self,
+        range: &KeyRange,
+        backward: bool,
+        mut visit: impl FnMut(&[u8], Option<Stored<'_>>) -> ControlFlow<B>,
+    ) -> io::Result<ControlFlow<B>> {
+        let mut changes = self.overlay.changes.range::<[u8], _>(bounds(range));
+        let mut changes = iter::from_fn(|| if backward { changes.next_back() } else { changes.next() }).peekable();
+        // Visits the changes up to a stored pair, and then that pair unless it is changed. With none, all the rest.
+        let mut merge = |stored: Option<(&[u8], Option<Stored<'_>>)>| {
+            let is_due =
+                |key: &[u8]| stored.is_none_or(|(limit, _)| if backward { key >= limit } else { key <= limit });
+            let mut is_hidden = false;
+            while let Some((key, change)) = changes.next_if(|(key, _)| is_due(key)) {
+                is_hidden = stored.is_some_and(|(stored, _)| stored == key);
+                change.value.iter().try_for_each(|value| visit(key, Some(Stored::Shared(value))))?;
+            }
+            stored.filter(|_| !is_hidden).map_or(ControlFlow::Continue(()), |(key, value)| visit(key, value))
+        };
+        let flow = self.store.visit(range, backward, |key, value| merge(Some((key, value))))?;
+        Ok(if flow.is_break() { flow } else { merge(None) })
     }
 }
 

@@ -1,6 +1,7 @@
 //! Ranges of encoded keys.
 
-use ballast_control::catalog::Collection;
+use ballast_control::OwnerId;
+use ballast_control::catalog::{Chunk, Collection};
 use ballast_query::Interval;
 use serde::{Deserialize, Serialize};
 
@@ -23,8 +24,11 @@ impl KeyRange {
     }
 
     pub fn of_chunk(collection: &Collection, index: usize) -> Self {
-        let max = collection.chunks.get(index + 1).map(|next| next.min.clone());
-        Self { min: collection.chunks[index].min.clone(), max }
+        Self::among(&collection.chunks, index)
+    }
+
+    fn among(chunks: &[Chunk], index: usize) -> Self {
+        Self { min: chunks[index].min.clone(), max: chunks.get(index + 1).map(|next| next.min.clone()) }
     }
 
     /// The same range among the keys that start with `prefix`.
@@ -55,12 +59,36 @@ impl From<Interval> for KeyRange {
 pub struct RangeSet(Vec<KeyRange>);
 
 impl RangeSet {
-    /// Adds a range that starts at or after the end of the last.
+    pub fn everything() -> Self {
+        Self(vec![KeyRange::default()])
+    }
+
+    pub(crate) fn of_shard(chunks: &[Chunk], shard: OwnerId) -> Self {
+        let own = (0..chunks.len()).filter(|&index| chunks[index].shard == shard);
+        own.map(|index| KeyRange::among(chunks, index)).collect()
+    }
+
+    /// Adds a range that neither starts nor ends before the last.
     pub fn push(&mut self, range: KeyRange) {
         match self.0.last_mut() {
-            Some(last) if last.max.as_ref() == Some(&range.min) => last.max = range.max,
+            Some(last) if last.max.as_ref().is_none_or(|max| range.min <= *max) => last.max = range.max,
             _ => self.0.push(range),
         }
+    }
+
+    pub fn ranges(&self) -> &[KeyRange] {
+        &self.0
+    }
+
+    pub fn is_everything(&self) -> bool {
+        matches!(&self.0[..], [KeyRange { min, max: None }] if min.is_empty())
+    }
+
+    pub(crate) fn intersect(&self, other: &Self) -> Self {
+        self.0
+            .iter()
+            .flat_map(|range| other.starting_at(&range.min).iter().map_while(|it| it.intersect(range)))
+            .collect()
     }
 
     pub fn is_empty(&self) -> bool {

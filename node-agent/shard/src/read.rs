@@ -22,13 +22,13 @@ const STEP_EFFORT: usize = 64 << 20;
 impl Gate<'_> {
     pub(crate) async fn read(&self, read: &Read) -> Result<Page, Failure> {
         let entered = self.pass(Purpose::Read, (read.collection, read.version), |locked, epoch, holding| {
-            Ok((locked.machine::<Replica>().store.clone(), epoch, holding))
+            Ok((locked.machine::<Replica>().store.view(), epoch, holding))
         });
         let (store, epoch, holding) = entered.await?;
-        let page = match step(&*store, holding.ownership()?, read, Effort(INLINE_EFFORT))? {
+        let page = match step(&store, holding.ownership()?, read, Effort(INLINE_EFFORT))? {
             (_, Halt::Effort) => {
                 let read = read.clone();
-                let long = spawn_blocking(move || step(&*store, holding.ownership()?, &read, Effort(STEP_EFFORT)));
+                let long = spawn_blocking(move || step(&store, holding.ownership()?, &read, Effort(STEP_EFFORT)));
                 long.await.map_err(std::io::Error::from)??.0
             }
             (page, Halt::End | Halt::Visitor) => page,
@@ -43,8 +43,7 @@ pub(crate) fn step(
     read: &Read,
     mut effort: Effort,
 ) -> Result<(Page, Halt), Failure> {
-    let mut walk = Walk::new(read.collection, ownership, &read.selection)?;
-    walk.from = read.resume.to_vec();
+    let mut walk = Walk::open(source, read.collection, ownership, &read.selection, &read.resume)?;
     let (projection, sort) = match &read.output {
         Output::Count => (None, None),
         Output::Documents { projection, sort } => (
@@ -54,7 +53,8 @@ pub(crate) fn step(
     };
     let (mut page, mut bytes) = (Page::default(), 0);
     let mut top = Top::new(read.limit, read.max_bytes);
-    let halt = walk.step(source, &mut effort, |found| {
+    let halt = walk.visit(source, &mut effort, |found| {
+        let found = found.share();
         page.matched += 1;
         let mut goes_on = page.matched < read.limit;
         if let Output::Documents { .. } = read.output {
@@ -76,6 +76,6 @@ pub(crate) fn step(
         Ok(if goes_on { ControlFlow::Continue(()) } else { ControlFlow::Break(()) })
     })?;
     page.rows.extend(top.into_sorted());
-    page.resume = (halt != Halt::End).then(|| walk.from.into());
+    page.resume = (halt != Halt::End).then(|| walk.position());
     Ok((page, halt))
 }

@@ -95,19 +95,23 @@ pub(crate) struct Outgoing {
     /// `None` after the last part. There is always one, which carries the position.
     pairs: Option<Pairs<'static>>,
     position: Position,
+    /// Why the scan is incomplete.
+    flaw: Option<io::Error>,
     _open: Arc<Store>,
 }
 
 impl Outgoing {
     /// The store must not move to another position during this call.
     pub(crate) fn new(store: Arc<Store>) -> Self {
+        let flaw = store.settle().err();
         let pairs = store.detached_scan(&KeyRange { min: layout::HOLDINGS.to_vec(), max: None });
-        Self { pairs: Some(pairs), position: store.position(), _open: store }
+        Self { pairs: Some(pairs), position: store.position(), flaw, _open: store }
     }
 }
 
 impl SnapshotSource for Outgoing {
     fn next_part(&mut self) -> io::Result<Option<Bytes>> {
+        self.flaw.take().map_or(Ok(()), Err)?;
         let Some(pairs) = &mut self.pairs else { return Ok(None) };
         let (mut part, mut bytes): (Part, _) = ((self.position, Vec::new()), 0);
         while bytes < PART_BYTES {

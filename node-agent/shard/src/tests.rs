@@ -41,7 +41,7 @@ impl Shard {
         let dir = tempfile::tempdir().unwrap();
         let open =
             |name| Replica::open(Home { path: dir.path().join(name), budget: Budget::new(1 << 30) }, Arc::default());
-        let ownership = Ownership { shard_key: vec![KeyField { path: path.into(), hashed }], ranges: everything() };
+        let ownership = Ownership::new(vec![KeyField { path: path.into(), hashed }], everything());
         let (leader, follower) = (open("leader").unwrap(), open("follower").unwrap());
         Self { leader, follower, ownership, uncommitted: Vec::new(), end: Offset(0), _dir: dir }
     }
@@ -223,7 +223,7 @@ fn a_purge_erases_one_collection_alone() {
     shard.commit();
     let (store, neighbour) = (&shard.leader.store, layout::document(OwnerId(COLLECTION.0 + 1), b"k", b"i"));
     store.write(None, |batch| batch.set(&neighbour, Some(b"kept")));
-    upkeep::purge(store, COLLECTION).unwrap();
+    upkeep::purge(store, vec![layout::data(COLLECTION)]).unwrap();
     assert_eq!(store.scan(&layout::data(COLLECTION)).count(), 0);
     assert!(store.get(&neighbour).unwrap().is_some());
 }

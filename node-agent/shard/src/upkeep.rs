@@ -1,8 +1,8 @@
-//! A node's background work for all its shards: flushes, compactions, late applies, drops and expiry.
+//! A node's background work for all its shards: flushes, compactions, late applies, purges and expiry.
 
 use std::cmp::Reverse;
 use std::io;
-use std::ops::Range;
+use std::ops::{ControlFlow, Range};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -18,7 +18,7 @@ use crate::Shards;
 use crate::draft;
 use crate::entry::{Operation, Raw};
 use crate::gate::Gate;
-use crate::holding::Holding;
+use crate::index::{self, IndexChanges};
 use crate::machine::Replica;
 use crate::protocol::Failure;
 use crate::range::KeyRange;
@@ -37,6 +37,8 @@ const MAX_LOG_BYTES: u64 = 4 << 30;
 const EXPIRY_INTERVAL: Duration = Duration::from_secs(300);
 const RETRY_PAUSE: Duration = Duration::from_millis(500);
 const KEYS_PER_TURN: usize = 512;
+/// Fewer keys than this are deleted in memory, with no flush.
+const SMALL_PURGE_KEYS: usize = 16_384;
 
 #[derive(Default)]
 pub(crate) struct Signals {
@@ -46,13 +48,20 @@ pub(crate) struct Signals {
     pub(crate) applied: Notify,
     pub(crate) compaction: Notify,
     compacted: Notify,
+    /// A shard has logged a new version of a collection, or built its indexes.
+    pub(crate) followed: Notify,
+    /// This node leads a shard with a TTL index.
+    pub(crate) expiry: Notify,
+    /// Held through one run of an index build.
+    pub(crate) building: tokio::sync::Mutex<()>,
 }
 
 pub(crate) fn start(shards: &Arc<Shards>, host: &Arc<Host>) {
     tokio::spawn(apply_late(shards.clone()));
     tokio::spawn(flush(shards.clone()));
     tokio::spawn(compact(shards.clone()));
-    tokio::spawn(drop_deleted(shards.clone(), host.clone()));
+    tokio::spawn(index::tend(shards.clone(), host.clone()));
+    tokio::spawn(index::expire(shards.clone(), host.clone()));
     tokio::spawn(expire_receipts(shards.clone(), host.clone()));
 }
 
@@ -104,8 +113,8 @@ async fn flush(shards: Arc<Shards>) {
         stores.sort_by_cached_key(|(store, _)| Reverse(store.unflushed_bytes()));
         for (store, group) in stores {
             let due = if quiet { store.unflushed_bytes() > QUIET_BYTES } else { budget.wants_flush() };
-            if !due || store.unflushed_bytes() == 0 {
-                break;
+            if !(due || store.has_loads_due()) || store.unflushed_bytes() == 0 {
+                continue;
             }
             while store.uncompacted_runs() > MAX_UNCOMPACTED_RUNS && Arc::ptr_eq(&store, &store_of(&group)) {
                 shards.signals.compaction.notify_one();
@@ -146,14 +155,15 @@ async fn compact(shards: Arc<Shards>) {
     loop {
         signals.compaction.notified().await;
         for group in shards.groups() {
-            let (store, dropped) = {
+            let (store, dropped, garbage) = {
                 let mut locked = group.lock();
                 let replica = locked.machine::<Replica>();
-                (replica.store.clone(), std::mem::take(&mut replica.to_purge))
+                let dropped = std::mem::take(&mut replica.to_purge);
+                let garbage = dropped.iter().filter_map(|&id| Some(replica.holdings.get(&id)?.garbage(id)));
+                let garbage: Vec<_> = garbage.flatten().collect();
+                (replica.store.clone(), dropped, garbage)
             };
-            let purging = dropped.clone();
-            let work =
-                move |store: &Store| purging.iter().try_for_each(|&id| purge(store, id)).and_then(|()| store.compact());
+            let work = move |store: &Store| purge(store, garbage).and_then(|()| store.compact());
             match on_thread(&store, work).await {
                 Ok(true) => signals.compaction.notify_one(),
                 Ok(false) => {}
@@ -169,60 +179,48 @@ async fn compact(shards: Arc<Shards>) {
     }
 }
 
-/// Erases a dropped collection. Nothing reads or writes it any more, so each replica does this by itself. Blocks.
-pub(crate) fn purge(store: &Store, collection: OwnerId) -> io::Result<()> {
-    let mut range = layout::data(collection);
-    if store.scan(&range).next().is_none() {
-        return Ok(());
+/// Erases dropped collections and indexes. Nothing reads or writes them any more, so each replica does this by itself,
+/// and again after a restart. Blocks.
+pub(crate) fn purge(store: &Store, garbage: Vec<KeyRange>) -> io::Result<()> {
+    if !garbage.is_empty() {
+        store.settle()?;
     }
-    store.flush()?;
-    store.drop_files_within(&range)?;
-    loop {
-        let pairs = store.scan(&range).take(KEYS_PER_TURN);
-        let keys: Vec<_> = pairs.map(|pair| Ok(pair?.0.to_vec())).collect::<io::Result<_>>()?;
-        let Some(last) = keys.last() else { return store.flush() };
-        range.min.clone_from(last);
-        store.write(None, |batch| keys.iter().for_each(|key| batch.set(key, None)));
-        if store.budget().is_spent() {
+    for mut range in garbage {
+        let is_large = first_keys(store, &range, SMALL_PURGE_KEYS)?.is_cut_short;
+        if is_large {
+            store.flush()?;
+            store.drop_files_within(&range)?;
+        }
+        loop {
+            let FirstKeys { keys, is_cut_short } = first_keys(store, &range, KEYS_PER_TURN)?;
+            store.write(None, |batch| keys.iter().for_each(|key| batch.set(key, None)));
+            let Some(last) = keys.last().filter(|_| is_cut_short) else { break };
+            range.min.clone_from(last);
+            if store.budget().is_spent() {
+                store.flush()?;
+            }
+        }
+        if is_large {
             store.flush()?;
         }
     }
+    Ok(())
 }
 
-/// Logs the drop of each held collection that has a tombstone, in the shards that this node leads.
-async fn drop_deleted(shards: Arc<Shards>, host: Arc<Host>) {
-    let (mut catalogs, mut leaders) = (host.catalog_changes(), host.leader_changes());
-    loop {
-        let catalog = catalogs.borrow_and_update().clone();
-        let mut unfinished = false;
-        for group in shards.groups() {
-            let held: Vec<_> = {
-                let mut locked = group.lock();
-                let leads = locked.serving().is_some();
-                let replica = locked.machine::<Replica>();
-                // A holding that is not applied yet may turn out to be of a deleted collection.
-                unfinished |= leads && (replica.is_behind() || replica.overlay.contains_any(layout::HOLDINGS));
-                let owned = replica.holdings.iter().filter(|(_, holding)| leads && holding.ownership().is_ok());
-                owned.map(|(&id, _)| id).collect()
-            };
-            let gate = Gate { host: &host, signals: &shards.signals, group };
-            for id in held.into_iter().filter(|&id| catalog.is_deleted(id)) {
-                unfinished = true;
-                if let Ok(mut locked) = gate.writable().await
-                    && !locked.machine::<Replica>().overlay.contains(&layout::holding(id))
-                    && let Err(failure) = draft::hold(&mut locked, id, Holding::Dropped)
-                {
-                    tracing::debug!(collection = %id, ?failure, "the drop of a collection must wait");
-                }
-            }
-        }
-        tokio::select! {
-            Ok(()) = catalogs.changed() => {}
-            Ok(()) = leaders.changed() => {}
-            () = sleep(RETRY_PAUSE), if unfinished => {}
-            else => return,
-        }
-    }
+struct FirstKeys {
+    keys: Vec<Vec<u8>>,
+    is_cut_short: bool,
+}
+
+/// A value that lies apart is not read, and counts as many keys.
+fn first_keys(store: &Store, range: &KeyRange, most: usize) -> io::Result<FirstKeys> {
+    let (mut keys, mut weight) = (Vec::new(), 0);
+    let flow = store.visit(range, false, |key, value| {
+        keys.push(key.to_vec());
+        weight += value.map_or(64, |value| 1 + value.bytes().len() / 1024);
+        if weight < most { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+    })?;
+    Ok(FirstKeys { keys, is_cut_short: flow.is_break() })
 }
 
 async fn expire_receipts(shards: Arc<Shards>, host: Arc<Host>) {
@@ -269,7 +267,7 @@ pub(crate) fn forget_expired(
     let pages: Vec<_> = draft.head().scan(range).take(KEYS_PER_TURN).collect::<io::Result<_>>()?;
     for (key, page) in &pages {
         if receipts::has_expired(page, now_seconds)? {
-            draft.log(OwnerId::default(), Operation::Forget(Raw(key)), None);
+            draft.log(OwnerId::default(), Operation::Forget(Raw(key)), IndexChanges::default(), None);
         }
     }
     Ok(pages.last().map(|(key, _)| key.clone()))

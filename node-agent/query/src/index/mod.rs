@@ -1,1 +1,11 @@
-//! What an index is declared as, and the keys that it gives a document.
+//! MongoDB's rules for indexes: what one may be like, and which keys it holds for a document.
+
+mod duplicate;
+mod keys;
+mod options;
+mod pattern;
+mod spec;
+
+pub use keys::{Keys, MAX_KEY_BYTES, Marks};
+pub use pattern::{Column, Order, default_name};
+pub use spec::IndexSpec;

@@ -1,19 +1,33 @@
 //! An ordered map on disk with no write-ahead log of its own. Nothing else touches `lsm-tree`'s trees.
 
+mod bulk;
+#[cfg(test)]
+mod tests;
+mod totals;
+mod view;
+
 use std::fs;
 use std::io;
-use std::ops::Bound;
+use std::ops::{Bound, ControlFlow};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use ballast_control::{Offset, envelope};
+use ballast_control::{Offset, OwnerId, envelope};
 use bytes::Bytes;
 use lsm_tree::compaction::Leveled;
-use lsm_tree::{AbstractTree, AnyTree, Config, Guard, KvSeparationOptions, SeqNo, SequenceNumberCounter};
+use lsm_tree::config::{CompressionPolicy, PinningPolicy};
+use lsm_tree::{
+    AbstractTree, AnyTree, BlobTree, CompressionType, Config, KvSeparationOptions, SeqNo, SequenceNumberCounter,
+};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
+use self::bulk::Loads;
+pub(crate) use self::bulk::{Packed, Watch, unpack};
+pub(crate) use self::totals::Totals;
+use self::totals::Unsettled;
+pub(crate) use self::view::{Stored, View};
 use crate::budget::Budget;
 use crate::layout;
 use crate::range::KeyRange;
@@ -32,6 +46,19 @@ pub(crate) trait Source {
     fn get(&self, key: &[u8]) -> io::Result<Option<Bytes>>;
     /// In key order, as of this call.
     fn scan(&self, range: &KeyRange) -> Pairs<'_>;
+
+    /// A scan that lends each pair, in either direction. A large value comes as `None`, and [`Source::get`] reads it.
+    fn visit<B>(
+        &self,
+        range: &KeyRange,
+        backward: bool,
+        visit: impl FnMut(&[u8], Option<Stored<'_>>) -> ControlFlow<B>,
+    ) -> io::Result<ControlFlow<B>>;
+
+    /// The totals of one index of a collection, or of its documents, if they are known without a scan.
+    fn totals(&self, _collection: OwnerId, _index: u32) -> io::Result<Option<Totals>> {
+        Ok(None)
+    }
 }
 
 /// How much of the log a store holds.
@@ -42,7 +69,7 @@ pub(crate) struct Position {
 }
 
 pub(crate) struct Store {
-    tree: AnyTree,
+    tree: BlobTree,
     sequence: SequenceNumberCounter,
     /// Held through each batch. Scans start and memtables are sealed only under it, so neither sees half a batch.
     state: Mutex<State>,
@@ -51,10 +78,15 @@ pub(crate) struct Store {
     folder: Folder,
 }
 
+#[derive(Default)]
 struct State {
     position: Position,
     flushed: Offset,
     unflushed_bytes: usize,
+    /// The moments that open views read at.
+    views: Vec<SeqNo>,
+    totals: Unsettled,
+    loads: Loads,
 }
 
 struct Folder {
@@ -65,6 +97,7 @@ struct Folder {
 /// One atomic change.
 pub(crate) struct Batch<'a> {
     store: &'a Store,
+    state: &'a mut State,
     bytes: usize,
 }
 
@@ -72,19 +105,28 @@ impl Store {
     /// Opens or creates a store. Its folder is removed with it unless [`Store::keep`] says otherwise.
     pub(crate) fn open(path: &Path, budget: Arc<Budget>) -> io::Result<Self> {
         let sequence = SequenceNumberCounter::default();
+        // The two upper levels are small and hot, so they trade some disk and memory for cheap reads.
+        let uncompressed_above = [CompressionType::None, CompressionType::None, CompressionType::Lz4];
+        let separation =
+            KvSeparationOptions::default().separation_threshold(SEPARATE_BYTES).compression(CompressionType::None);
         let tree = Config::new(path, sequence.clone(), SequenceNumberCounter::default())
             .use_cache(budget.cache.clone())
             .use_descriptor_table(Some(budget.open_tables.clone()))
-            .with_kv_separation(Some(KvSeparationOptions::default().separation_threshold(SEPARATE_BYTES)))
+            .data_block_compression_policy(CompressionPolicy::new(uncompressed_above))
+            .filter_block_pinning_policy(PinningPolicy::new([true, true, false]))
+            .filter_block_partitioning_policy(PinningPolicy::new([false, false, true]))
+            .index_block_partitioning_policy(PinningPolicy::new([false, false, true]))
+            .with_kv_separation(Some(separation))
             .open()
             .map_err(io::Error::other)?;
+        let AnyTree::Blob(tree) = tree else { unreachable!("the tree separates large values") };
         sequence.set(tree.get_highest_seqno().unwrap_or(0) + 1);
         let position: Position = match tree.get(layout::POSITION, SeqNo::MAX).map_err(io::Error::other)? {
             Some(sealed) => envelope::open(FORMAT_VERSION, &sealed)
                 .map_err(|error| io::Error::other(format!("cannot open the store {}: {error}", path.display())))?,
             None => Position::default(),
         };
-        let state = Mutex::new(State { position, flushed: position.applied, unflushed_bytes: 0 });
+        let state = Mutex::new(State { position, flushed: position.applied, ..State::default() });
         Ok(Self { tree, sequence, state, budget, folder: Folder { path: path.into(), keep: AtomicBool::new(false) } })
     }
 
@@ -112,33 +154,33 @@ impl Store {
     /// Makes the changes that `fill` names and moves to `position`, all at once for scans and crashes.
     pub(crate) fn write(&self, position: Option<Position>, fill: impl FnOnce(&mut Batch<'_>)) {
         let mut state = self.state.lock();
-        let mut batch = Batch { store: self, bytes: 0 };
+        let mut batch = Batch { store: self, state: &mut state, bytes: 0 };
         fill(&mut batch);
+        let bytes = batch.bytes;
         state.position = position.unwrap_or(state.position);
-        state.unflushed_bytes += batch.bytes;
-        self.budget.charge(batch.bytes);
+        state.unflushed_bytes += bytes;
+        self.budget.charge(bytes);
     }
 
     /// A scan that does not borrow the store. The caller keeps the store open meanwhile.
     pub(crate) fn detached_scan(&self, range: &KeyRange) -> Pairs<'static> {
         let _between_batches = self.state.lock();
         // The iterator pins the tables and memtables that it reads, so it needs no watermark afterwards.
-        let pairs = self.tree.range::<&[u8], _>(bounds(range), self.sequence.get(), None);
-        Box::new(pairs.map(|pair| {
-            let (key, value) = pair.into_inner().map_err(io::Error::other)?;
-            Ok((Bytes::from_owner(key), Bytes::from_owner(value)))
-        }))
+        self.scan_at(range, self.sequence.get())
     }
 
     /// Makes all batches so far durable. Blocks.
     pub(crate) fn flush(&self) -> io::Result<()> {
         let flushing = self.tree.get_flush_lock();
         let (position, bytes) = {
-            let state = self.state.lock();
+            let mut state = self.state.lock();
+            self.settle_totals(&mut state)?;
             self.tree.insert(layout::POSITION, envelope::seal(FORMAT_VERSION, &state.position), self.sequence.next());
             self.tree.rotate_memtable();
             (state.position, state.unflushed_bytes)
         };
+        // First, since the position vouches for them, and the memtable may delete some of their keys.
+        self.write_loads(&flushing)?;
         self.tree.flush(&flushing, self.watermark()).map_err(io::Error::other)?;
         self.release_old_versions()?;
         let mut state = self.state.lock();
@@ -146,6 +188,12 @@ impl Store {
         state.unflushed_bytes -= bytes;
         self.budget.release(bytes);
         Ok(())
+    }
+
+    /// Puts into the tree what the store keeps beside it, so that a scan meets everything. May block.
+    pub(crate) fn settle(&self) -> io::Result<()> {
+        self.settle_loads()?;
+        self.settle_totals(&mut self.state.lock())
     }
 
     /// Runs one compaction, and tells whether any was due. Blocks.
@@ -169,10 +217,10 @@ impl Store {
         self.release_old_versions()
     }
 
-    /// No scan that starts from now on reads below this.
+    /// No view, and no scan that starts from now on, reads below this.
     fn watermark(&self) -> SeqNo {
-        let _between_batches = self.state.lock();
-        self.sequence.get()
+        let state = self.state.lock();
+        state.views.iter().copied().min().unwrap_or_else(|| self.sequence.get())
     }
 
     /// The tree would otherwise hold a flushed memtable, or compacted files, until its next change.
@@ -190,6 +238,15 @@ impl Source for Store {
     fn scan(&self, range: &KeyRange) -> Pairs<'_> {
         self.detached_scan(range)
     }
+
+    fn visit<B>(
+        &self,
+        range: &KeyRange,
+        backward: bool,
+        visit: impl FnMut(&[u8], Option<Stored<'_>>) -> ControlFlow<B>,
+    ) -> io::Result<ControlFlow<B>> {
+        View::of(self).visit(range, backward, visit)
+    }
 }
 
 impl Batch<'_> {
@@ -200,6 +257,7 @@ impl Batch<'_> {
             Some(value) => tree.insert(key, value, sequence.next()),
             None => tree.remove(key, sequence.next()),
         };
+        self.state.loads.note_change(key);
         self.bytes += key.len() + value.map_or(0, <[u8]>::len) + ITEM_OVERHEAD_BYTES;
     }
 }
@@ -227,113 +285,5 @@ impl Drop for Folder {
         {
             tracing::warn!(path = %self.path.display(), %error, "cannot remove an unused store");
         }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use std::collections::BTreeMap;
-
-    use super::*;
-
-    type Model = BTreeMap<Vec<u8>, Vec<u8>>;
-
-    fn open(path: &Path, budget: &Arc<Budget>) -> Store {
-        let store = Store::open(path, budget.clone()).unwrap();
-        store.keep(true);
-        store
-    }
-
-    fn contents(pairs: Pairs<'_>) -> Model {
-        pairs.map(Result::unwrap).map(|(key, value)| (key.to_vec(), value.to_vec())).collect()
-    }
-
-    #[test]
-    fn it_matches_a_model_through_flushes_compactions_and_crashes() {
-        let (dir, budget) = (tempfile::tempdir().unwrap(), Budget::new(1 << 20));
-        let mut random = fastrand::Rng::with_seed(7);
-        let everything = KeyRange::prefixed(b"k");
-        let mut store = open(dir.path(), &budget);
-        let (mut model, mut durable) = (Model::new(), (Model::new(), Position::default()));
-        for step in 1..600 {
-            let position = Position { applied: Offset(step), cluster_time: step * 3 };
-            let (earlier_scan, earlier_model) = (store.detached_scan(&everything), model.clone());
-            store.write(Some(position), |batch| {
-                for _ in 0..random.usize(1..6) {
-                    let key = vec![b'k', random.u8(..40)];
-                    let size = random.usize(..300) + if random.u8(..20) == 0 { SEPARATE_BYTES as usize } else { 0 };
-                    let value = (random.u8(..4) > 0).then(|| vec![random.u8(..); size]);
-                    batch.set(&key, value.as_deref());
-                    match value {
-                        Some(value) => model.insert(key, value),
-                        None => model.remove(&key),
-                    };
-                }
-            });
-            if random.u8(..12) == 0 {
-                store.flush().unwrap();
-                while store.compact().unwrap() {}
-                assert_eq!((store.flushed(), store.unflushed_bytes()), (position.applied, 0));
-                durable = (model.clone(), position);
-            }
-            assert_eq!(contents(earlier_scan), earlier_model, "a scan sees the moment of its start");
-            if random.u8(..40) == 0 {
-                drop(store);
-                store = open(dir.path(), &budget);
-                assert_eq!(store.position(), durable.1);
-                model = durable.0.clone();
-            }
-            let key = [b'k', random.u8(..40)];
-            assert_eq!(store.get(&key).unwrap().as_deref(), model.get(&key[..]).map(Vec::as_slice));
-        }
-    }
-
-    #[test]
-    fn large_values_stay_out_of_the_tables_and_their_old_versions_go() {
-        let dir = tempfile::tempdir().unwrap();
-        let store = open(dir.path(), &Budget::new(1 << 20));
-        let size_of = |folder| -> u64 {
-            fs::read_dir(dir.path().join(folder)).unwrap().map(|file| file.unwrap().metadata().unwrap().len()).sum()
-        };
-        let mut value = vec![0; 100_000];
-        fastrand::Rng::with_seed(3).fill(&mut value);
-        for _ in 0..40 {
-            store.write(None, |batch| batch.set(b"key", Some(&value)));
-            store.flush().unwrap();
-            while store.compact().unwrap() {}
-        }
-        assert!(size_of("tables") < 100_000 && size_of("blobs") < 1_000_000, "{} bytes", size_of("blobs"));
-    }
-
-    #[test]
-    fn a_scan_never_sees_half_a_batch() {
-        let dir = tempfile::tempdir().unwrap();
-        let store = open(dir.path(), &Budget::new(1 << 20));
-        std::thread::scope(|threads| {
-            let writer = threads.spawn(|| {
-                for round in 0..200 {
-                    store.write(None, |batch| (0..50).for_each(|key| batch.set(&[b'k', key], Some(&[round]))));
-                }
-            });
-            threads.spawn(|| (0..10).for_each(|_| store.flush().and_then(|()| store.compact()).map(drop).unwrap()));
-            while !writer.is_finished() {
-                let values: Vec<_> = contents(store.scan(&KeyRange::prefixed(b"k"))).into_values().collect();
-                assert!(values.is_empty() || values == vec![values[0].clone(); 50]);
-            }
-        });
-    }
-
-    #[test]
-    fn the_budget_comes_back_on_flush_and_on_close() {
-        let (dir, budget) = (tempfile::tempdir().unwrap(), Budget::new(4096));
-        let store = open(dir.path(), &budget);
-        let fill = |store: &Store| store.write(None, |batch| batch.set(b"key", Some(&[0; 2048])));
-        fill(&store);
-        assert!(budget.is_spent());
-        store.flush().unwrap();
-        assert!(!budget.wants_flush());
-        fill(&store);
-        drop(store);
-        assert!(!budget.wants_flush());
     }
 }

@@ -1,0 +1,185 @@
+//! Builds a collection's indexes on its shard's leader, while writes go on.
+//!
+//! Writes keep a new index from the moment that it is logged. The leader logs the entries of older documents in sorted
+//! runs, each with the place to go on from, so that any later leader can continue. Followers only apply the log.
+
+use std::io;
+use std::sync::Arc;
+
+use ballast_control::{Epoch, OwnerId};
+use ballast_query::{Code, Error};
+use ballast_replication::Locked;
+use tokio::task::{spawn_blocking, yield_now};
+
+use super::changes::{IndexChanges, Load};
+use super::run::{Run, check_unique};
+use crate::draft;
+use crate::entry::Operation;
+use crate::gate::{Gate, Purpose};
+use crate::holding::{Holding, Index, Ownership, Stage};
+use crate::layout;
+use crate::machine::Replica;
+use crate::overlay::Head;
+use crate::protocol::Failure;
+use crate::store::View;
+
+const MIN_RUN_BYTES: usize = 64 << 10;
+/// How many entries are checked for duplicates in one view.
+const CHECKED_AT_ONCE: usize = 1 << 20;
+
+/// One stage of one index, under one leader.
+struct Build<'a> {
+    gate: &'a Gate<'a>,
+    collection: OwnerId,
+    epoch: Epoch,
+    index: Index,
+    holding: Arc<Holding>,
+}
+
+impl Gate<'_> {
+    /// Returns once no index of the collection is left to build. After a failure, it can begin again.
+    pub(super) async fn build_indexes(&self, collection: OwnerId) -> Result<(), Failure> {
+        loop {
+            let (epoch, holding) = self.at_head(collection, |_, epoch, holding| Ok((epoch, holding))).await?;
+            let unready = holding.ownership()?.indexes.iter().find(|index| index.stage != Stage::Ready);
+            let Some(index) = unready.cloned() else { return Ok(()) };
+            let build = Build { gate: self, collection, epoch, index, holding };
+            let outcome = match build.index.stage {
+                Stage::Filling => build.fill().await,
+                Stage::Checking | Stage::Ready => build.check().await,
+            };
+            match outcome {
+                Ok(()) => build.conclude(None).await?,
+                // Those are the store's and the shard's errors. The others are about a document.
+                Err(Failure::Error(error))
+                    if ![Code::INTERNAL_ERROR, Code::NAMESPACE_NOT_FOUND].contains(&error.code) =>
+                {
+                    build.conclude(Some(error)).await?;
+                }
+                Err(failure) => return Err(failure),
+            }
+        }
+    }
+
+    /// Passes the gate as a write does, for whichever version the shard holds.
+    async fn at_head<T>(
+        &self,
+        collection: OwnerId,
+        enter: impl FnOnce(&mut Locked<'_>, Epoch, Arc<Holding>) -> Result<T, Failure>,
+    ) -> Result<T, Failure> {
+        let holding = self.group.lock().machine::<Replica>().holdings.get(&collection).cloned();
+        let version = holding.ok_or(Failure::NotOwned)?.ownership()?.version;
+        self.pass(Purpose::Write, (collection, version), enter).await
+    }
+}
+
+impl Build<'_> {
+    /// Runs `enter` under the group's lock, unless the leader or the index's stage has changed.
+    async fn turn<T>(
+        &self,
+        enter: impl FnOnce(&mut Locked<'_>, &Ownership) -> Result<T, Failure>,
+    ) -> Result<T, Failure> {
+        let turn = self.gate.at_head(self.collection, |locked, epoch, holding| {
+            let ownership = holding.ownership()?;
+            let stands = ownership.index(self.index.id).is_some_and(|index| index.stage == self.index.stage);
+            if stands && epoch == self.epoch { enter(locked, ownership) } else { Err(Failure::Unavailable) }
+        });
+        turn.await
+    }
+
+    async fn on_thread<T: Send + 'static>(
+        &self,
+        view: View,
+        work: impl FnOnce(&View, OwnerId, &Ownership, &Index) -> Result<T, Failure> + Send + 'static,
+    ) -> Result<T, Failure> {
+        let (collection, holding, index) = (self.collection, self.holding.clone(), self.index.clone());
+        spawn_blocking(move || work(&view, collection, holding.ownership()?, &index)).await.map_err(io::Error::from)?
+    }
+
+    async fn fill(&self) -> Result<(), Failure> {
+        let store = self.turn(|locked, _| Ok(locked.machine::<Replica>().store.clone())).await?;
+        let mut run_bytes = store.budget().flush_bytes();
+        loop {
+            // A run holds much memory and its store's watch, so a node makes one at a time.
+            let _alone = self.gate.signals.building.lock().await;
+            let prefix = layout::prefix(self.collection, self.index.id);
+            let (watch, view) = self.turn(|_, _| Ok((store.watch(&prefix), store.view()))).await?;
+            let collect = move |view: &View, id, ownership: &Ownership, index: &Index| {
+                Run::collect(view, id, ownership, index, run_bytes)
+            };
+            let mut run = self.on_thread(view, collect).await?;
+            let is_logged = loop {
+                let chunk = self.turn(|locked, _| {
+                    let replica = locked.machine::<Replica>();
+                    let chunk = run.next_chunk(&Head { overlay: &replica.overlay, store: &replica.store }, &watch)?;
+                    chunk.map(|chunk| self.log(locked, chunk)).transpose()
+                });
+                match chunk.await? {
+                    None => break false,
+                    Some(()) if run.is_logged() => break true,
+                    Some(()) => yield_now().await,
+                }
+            };
+            self.await_applied().await?;
+            if !is_logged {
+                run_bytes = MIN_RUN_BYTES.max(run_bytes / 2);
+            } else if run.is_last {
+                spawn_blocking(move || store.settle_loads()).await.map_err(io::Error::from)??;
+                return self.turn(|locked, _| self.log(locked, IndexChanges::of(Load::End(self.index.id)))).await;
+            }
+        }
+    }
+
+    fn log(&self, locked: &mut Locked<'_>, changes: IndexChanges) -> Result<(), Failure> {
+        let log = |draft: &mut draft::Draft<'_>| {
+            draft.log(self.collection, Operation::Nothing, changes, None);
+            Ok(())
+        };
+        draft::append(locked, 0, log).map(drop)
+    }
+
+    /// Waits until the store has all that is logged by now.
+    async fn await_applied(&self) -> Result<(), Failure> {
+        let commit = self.turn(|locked, _| {
+            let end = locked.log().end();
+            Ok(locked.committed(end))
+        });
+        let committed = tokio::time::timeout(crate::gate::PATIENCE, commit.await?).await;
+        committed.map_err(|_| Failure::Overloaded)?.map_err(|_| Failure::Unavailable)?;
+        self.turn(|_, _| Ok(())).await
+    }
+
+    /// Writes add no duplicate at this stage, so one pass decides.
+    async fn check(&self) -> Result<(), Failure> {
+        let mut from = Some(Vec::new());
+        while let Some(key) = from {
+            let view = self.turn(|locked, _| Ok(locked.machine::<Replica>().store.view())).await?;
+            let check = |view: &View, id, ownership: &Ownership, index: &Index| {
+                check_unique(view, id, ownership, index, (key, CHECKED_AT_ONCE))
+            };
+            from = self.on_thread(view, check).await?;
+        }
+        Ok(())
+    }
+
+    async fn conclude(&self, failure: Option<Error>) -> Result<(), Failure> {
+        self.turn(|locked, ownership| {
+            draft::hold(locked, self.collection, ownership.advanced(self.index.id, failure).into())
+        })
+        .await
+    }
+}
+
+impl Ownership {
+    /// With an index at its next stage, or given up.
+    pub(super) fn advanced(&self, id: u32, failure: Option<Error>) -> Self {
+        let mut next = self.clone();
+        next.indexes.retain(|index| index.id != id || failure.is_none());
+        next.failures.extend(failure.map(|error| (id, error)));
+        for index in next.indexes.iter_mut().filter(|index| index.id == id) {
+            let must_check = index.stage == Stage::Filling && index.spec.is_unique();
+            index.stage = if must_check { Stage::Checking } else { Stage::Ready };
+        }
+        next
+    }
+}

@@ -1,0 +1,148 @@
+//! Brings what a shard holds of a collection up to the catalog's version.
+
+use std::io;
+use std::ops::ControlFlow;
+use std::sync::Arc;
+
+use ballast_control::OwnerId;
+use ballast_control::catalog::{self, Collection, Sharding, shard_key};
+use ballast_control::messages::Verdict;
+use ballast_query::index::IndexSpec;
+use ballast_query::{Code, Error, document};
+use ballast_replication::Locked;
+
+use super::Validation;
+use super::changes::marks;
+use crate::draft;
+use crate::gate::Gate;
+use crate::holding::{Holding, Index, Ownership, Stage};
+use crate::layout::{self, DOCUMENTS};
+use crate::machine::Replica;
+use crate::overlay::Head;
+use crate::protocol::Failure;
+use crate::range::{KeyRange, RangeSet};
+use crate::store::Source;
+
+impl Gate<'_> {
+    /// Logs this node's version of a collection, which must be `version` at least. No other may be in flight.
+    pub(crate) fn follow(&self, locked: &mut Locked<'_>, id: OwnerId, version: u64) -> Result<(), Failure> {
+        let catalog = self.host.catalog();
+        // Midway through a rename, a collection is there under both names.
+        let newest = catalog.collections().filter(|it| it.id == id).max_by_key(|it| it.version);
+        let holding = match newest.filter(|collection| collection.version >= version) {
+            Some(collection) => {
+                let replica = locked.machine::<Replica>();
+                let held = replica.holdings.get(&id).map(|holding| holding.ownership()).transpose()?;
+                let head = Head { overlay: &replica.overlay, store: &replica.store };
+                followed(held, collection, self.group.id().owner, &head)?.into()
+            }
+            None if catalog.is_deleted(id) => Holding::Dropped,
+            // The router's node has heard from the operator before this one.
+            None => return Err(Failure::Unavailable),
+        };
+        draft::hold(locked, id, holding)
+    }
+}
+
+/// What `shard` holds once it follows `collection`.
+pub(super) fn followed(
+    held: Option<&Ownership>,
+    collection: &Collection,
+    shard: OwnerId,
+    head: &impl Source,
+) -> Result<Ownership, Failure> {
+    let mut ownership = match (held, RangeSet::of_shard(&collection.chunks, shard)) {
+        (Some(held), _) => held.clone(),
+        (None, ranges) if ranges.is_empty() => return Err(Failure::NotOwned),
+        (None, ranges) => Ownership::new(collection.shard_key.clone(), ranges),
+    };
+    let is_undecided = |sharding: &&Sharding| ownership.verdict.as_ref().is_none_or(|it| it.0 != sharding.proposal);
+    let proposed = collection.sharding.as_ref().filter(is_undecided);
+    let asks = held.is_some() && (proposed.is_some() || collection.next_index > ownership.next_index);
+    let is_filled = asks && has_documents(head, collection.id)?;
+
+    ownership.version = collection.version;
+    ownership.namespace = collection.namespace.to_string();
+    ownership.validation = Arc::new(Validation::new(collection.options.clone()));
+    ownership.follow_indexes(collection, is_filled);
+    if let Some(sharding) = proposed {
+        let verdict = ownership.judge(sharding, is_filled, head, collection.id)?;
+        ownership.take_key(sharding, &verdict, shard);
+        ownership.verdict = Some((sharding.proposal, verdict));
+    }
+    if collection.shard_key.is_empty() && !ownership.layout().is_empty() {
+        // The catalog has yet to hear that the chunks have spread, so this version routes wrongly too.
+        ownership.oldest_version = collection.version + 1;
+    } else if held.is_some_and(|held| held.oldest_version > held.version) {
+        ownership.oldest_version = collection.version;
+    }
+    Ok(ownership)
+}
+
+fn has_documents(head: &impl Source, collection: OwnerId) -> io::Result<bool> {
+    let documents = KeyRange::prefixed(&layout::prefix(collection, DOCUMENTS));
+    Ok(head.visit(&documents, false, |_, _| ControlFlow::Break(()))?.is_break())
+}
+
+impl Ownership {
+    fn follow_indexes(&mut self, collection: &Collection, is_filled: bool) {
+        let is_listed = |id: u32| collection.indexes.iter().any(|index| index.id == id);
+        self.indexes.retain(|index| is_listed(index.id));
+        self.failures.retain(|&(id, _)| is_listed(id));
+        for catalog::Index { id, spec, .. } in &collection.indexes {
+            let spec = document(spec).and_then(IndexSpec::parse).map(Arc::new);
+            match (self.indexes.iter_mut().find(|index| index.id == *id), spec) {
+                (Some(index), Ok(spec)) => index.spec = spec,
+                (None, Ok(spec)) if *id >= self.next_index => {
+                    // Looking for older duplicates takes entries.
+                    let is_layout = self.is_layout(&spec) && !(is_filled && spec.is_unique());
+                    let stage = if is_filled && !is_layout { Stage::Filling } else { Stage::Ready };
+                    self.indexes.push(Index { id: *id, spec, stage, is_layout });
+                }
+                (None, Err(error)) if *id >= self.next_index => self.failures.push((*id, error)),
+                _ => {}
+            }
+        }
+        self.next_index = collection.next_index;
+    }
+
+    fn is_layout(&self, spec: &IndexSpec) -> bool {
+        spec.columns().len() == self.layout().len() && spec.supports_shard_key(self.layout())
+    }
+
+    fn judge(&self, sharding: &Sharding, is_filled: bool, head: &impl Source, id: OwnerId) -> io::Result<Verdict> {
+        let key = &sharding.shard_key;
+        let refused = |message: &str| Verdict::Refused(Code::INVALID_OPTIONS.0, message.into());
+        if let Err(Error { message, .. }) = self.indexes.iter().try_for_each(|index| index.spec.check_shard_key(key)) {
+            return Ok(refused(&message));
+        }
+        if !is_filled {
+            return Ok(Verdict::Empty);
+        }
+        let mut is_supported = shard_key::is_id(key);
+        for index in self.indexes.iter().filter(|it| it.stage == Stage::Ready && it.spec.supports_shard_key(key)) {
+            let marks = marks(head, id, index.id)?;
+            is_supported |= !(0..key.len()).any(|column| marks.is_multikey(column));
+        }
+        Ok(match is_supported {
+            true => Verdict::Filled,
+            false => {
+                refused("a collection with documents needs an index that starts with the shard key and holds no arrays")
+            }
+        })
+    }
+
+    fn take_key(&mut self, sharding: &Sharding, verdict: &Verdict, shard: OwnerId) {
+        match verdict {
+            Verdict::Refused(..) => return,
+            Verdict::Filled => self.keeps_id_layout = true,
+            Verdict::Empty => self.ranges = RangeSet::of_shard(&sharding.chunks_if_empty, shard),
+        }
+        self.shard_key.clone_from(&sharding.shard_key);
+        if *verdict == Verdict::Empty {
+            let renewed =
+                |index: &Index| Index { stage: Stage::Ready, is_layout: self.is_layout(&index.spec), ..index.clone() };
+            self.indexes = self.indexes.iter().map(renewed).collect();
+        }
+    }
+}

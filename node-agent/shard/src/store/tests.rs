@@ -1,0 +1,104 @@
+use std::collections::BTreeMap;
+
+use super::*;
+
+type Model = BTreeMap<Vec<u8>, Vec<u8>>;
+
+fn open(path: &Path, budget: &Arc<Budget>) -> Store {
+    let store = Store::open(path, budget.clone()).unwrap();
+    store.keep(true);
+    store
+}
+
+fn contents(pairs: Pairs<'_>) -> Model {
+    pairs.map(Result::unwrap).map(|(key, value)| (key.to_vec(), value.to_vec())).collect()
+}
+
+#[test]
+fn it_matches_a_model_through_flushes_compactions_and_crashes() {
+    let (dir, budget) = (tempfile::tempdir().unwrap(), Budget::new(1 << 20));
+    let mut random = fastrand::Rng::with_seed(7);
+    let everything = KeyRange::prefixed(b"k");
+    let mut store = open(dir.path(), &budget);
+    let (mut model, mut durable) = (Model::new(), (Model::new(), Position::default()));
+    for step in 1..600 {
+        let position = Position { applied: Offset(step), cluster_time: step * 3 };
+        let (earlier_scan, earlier_model) = (store.detached_scan(&everything), model.clone());
+        store.write(Some(position), |batch| {
+            for _ in 0..random.usize(1..6) {
+                let key = vec![b'k', random.u8(..40)];
+                let size = random.usize(..300) + if random.u8(..20) == 0 { SEPARATE_BYTES as usize } else { 0 };
+                let value = (random.u8(..4) > 0).then(|| vec![random.u8(..); size]);
+                batch.set(&key, value.as_deref());
+                match value {
+                    Some(value) => model.insert(key, value),
+                    None => model.remove(&key),
+                };
+            }
+        });
+        if random.u8(..12) == 0 {
+            store.flush().unwrap();
+            while store.compact().unwrap() {}
+            assert_eq!((store.flushed(), store.unflushed_bytes()), (position.applied, 0));
+            durable = (model.clone(), position);
+        }
+        assert_eq!(contents(earlier_scan), earlier_model, "a scan sees the moment of its start");
+        if random.u8(..40) == 0 {
+            drop(store);
+            store = open(dir.path(), &budget);
+            assert_eq!(store.position(), durable.1);
+            model = durable.0.clone();
+        }
+        let key = [b'k', random.u8(..40)];
+        assert_eq!(store.get(&key).unwrap().as_deref(), model.get(&key[..]).map(Vec::as_slice));
+    }
+}
+
+#[test]
+fn large_values_stay_out_of_the_tables_and_their_old_versions_go() {
+    let dir = tempfile::tempdir().unwrap();
+    let store = open(dir.path(), &Budget::new(1 << 20));
+    let size_of = |folder| -> u64 {
+        fs::read_dir(dir.path().join(folder)).unwrap().map(|file| file.unwrap().metadata().unwrap().len()).sum()
+    };
+    let mut value = vec![0; 100_000];
+    fastrand::Rng::with_seed(3).fill(&mut value);
+    for _ in 0..40 {
+        store.write(None, |batch| batch.set(b"key", Some(&value)));
+        store.flush().unwrap();
+        while store.compact().unwrap() {}
+    }
+    assert!(size_of("tables") < 100_000 && size_of("blobs") < 1_000_000, "{} bytes", size_of("blobs"));
+}
+
+#[test]
+fn a_scan_never_sees_half_a_batch() {
+    let dir = tempfile::tempdir().unwrap();
+    let store = open(dir.path(), &Budget::new(1 << 20));
+    std::thread::scope(|threads| {
+        let writer = threads.spawn(|| {
+            for round in 0..200 {
+                store.write(None, |batch| (0..50).for_each(|key| batch.set(&[b'k', key], Some(&[round]))));
+            }
+        });
+        threads.spawn(|| (0..10).for_each(|_| store.flush().and_then(|()| store.compact()).map(drop).unwrap()));
+        while !writer.is_finished() {
+            let values: Vec<_> = contents(store.scan(&KeyRange::prefixed(b"k"))).into_values().collect();
+            assert!(values.is_empty() || values == vec![values[0].clone(); 50]);
+        }
+    });
+}
+
+#[test]
+fn the_budget_comes_back_on_flush_and_on_close() {
+    let (dir, budget) = (tempfile::tempdir().unwrap(), Budget::new(4096));
+    let store = open(dir.path(), &budget);
+    let fill = |store: &Store| store.write(None, |batch| batch.set(b"key", Some(&[0; 2048])));
+    fill(&store);
+    assert!(budget.is_spent());
+    store.flush().unwrap();
+    assert!(!budget.wants_flush());
+    fill(&store);
+    drop(store);
+    assert!(!budget.wants_flush());
+}
