@@ -22,7 +22,10 @@ pub(crate) fn render(status: &Status) -> String {
             ["TOPIC", "PARTITIONS", "WITH LEADER", "FULLY IN SYNC", "MAX LAG", "RESOURCE"],
             status.topics.iter().map(topic_row),
         ),
-        table(["COLLECTION", "SHARD KEY", "CHUNKS", "SHARDS"], status.collections.iter().map(collection_row)),
+        table(
+            ["COLLECTION", "SHARD KEY", "CHUNKS", "SHARDS", "RESOURCE"],
+            status.collections.iter().map(collection_row),
+        ),
         problems(status),
     ];
     sections.into_iter().filter(|section| !section.is_empty()).collect::<Vec<_>>().join("\n\n")
@@ -59,12 +62,18 @@ fn topic_row(topic: &TopicStatus) -> [String; 6] {
     ]
 }
 
-fn collection_row(collection: &CollectionStatus) -> [String; 4] {
+fn collection_row(collection: &CollectionStatus) -> [String; 5] {
     let fields =
         collection.shard_key.iter().map(|key| format!("{}{}", key.field, if key.hashed { " (hashed)" } else { "" }));
     let shards: BTreeSet<_> = collection.chunks.iter().map(|chunk| &chunk.shard).collect();
     let key = fields.collect::<Vec<_>>().join(", ");
-    [collection.name.clone(), key, collection.chunks.len().to_string(), shards.len().to_string()]
+    [
+        collection.name.clone(),
+        key,
+        collection.chunks.len().to_string(),
+        shards.len().to_string(),
+        collection.resource.clone().unwrap_or_default(),
+    ]
 }
 
 fn problems(status: &Status) -> String {
@@ -121,8 +130,8 @@ Cluster demo: ready, not balanced
 SHARD    ZONE  LEADER  REPLICAS  IN SYNC  LAG
 shard-0  -     0       0,1,2     0,2      7
 
-COLLECTION  SHARD KEY     CHUNKS  SHARDS
-shop.a\u{fffd}b    _id (hashed)  0       0
+COLLECTION  SHARD KEY     CHUNKS  SHARDS  RESOURCE
+shop.a\u{fffd}b    _id (hashed)  0       0       -
 
 StorageCluster demo: nodes down: 1";
         assert_eq!(render(&serde_json::from_value(status).unwrap()), expected);

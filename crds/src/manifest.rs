@@ -72,7 +72,8 @@ pub fn validate(new: &Resource, old: Option<&Resource>) -> Result<(), ManifestEr
     problems.extend(match new {
         Resource::Topic(topic) => topic.spec.settings().err().map(|error| format!("spec.config: {error}")),
         Resource::StorageCluster(cluster) => {
-            cluster.spec.kafka.settings().err().map(|error| format!("spec.kafka.config: {error}"))
+            let kafka = cluster.spec.kafka.settings().err().map(|error| format!("spec.kafka.config: {error}"));
+            kafka.or(cluster.spec.mongodb.settings().err().map(|error| format!("spec.mongodb.config: {error}")))
         }
         _ => None,
     });

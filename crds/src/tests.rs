@@ -48,6 +48,8 @@ fn a_new_cluster_is_checked() {
         ("nodes: 5, replication: {replicas: 5, minInSync: 4, durability: Replicated}", ""),
         ("nodes: 3, kafka: {config: {auto.create.topics.enable: false, num.partitions: 6}}", ""),
         ("nodes: 3, kafka: {config: {log.dirs: /data}}", r#"spec.kafka.config: the setting "log.dirs" is not"#),
+        ("nodes: 3, mongodb: {config: {ttlMonitorSleepSecs: 1, cursorTimeoutMillis: '500'}}", ""),
+        ("nodes: 3, mongodb: {config: {notablescan: true}}", r#"spec.mongodb.config: the setting "notablescan" is"#),
         ("", "StorageCluster demo is invalid: spec.nodes: required"),
         ("nodes: 0", "spec.nodes: must be at least 1"),
         ("nodes: 99999999999", "spec.nodes: must be at most 1000"),
@@ -93,12 +95,37 @@ fn new_data_resources_are_checked() {
         ("Collection", "database: shop, shardKey: [{field: a..b}]", "dotted path"),
         ("Collection", "database: shop, shardKey: [{field: a}, {field: a}]", "names a field twice"),
         ("Collection", "database: d, shardKey: [{field: a, hashed: true}, {field: b, hashed: true}]", "at most one"),
+        ("Collection", "database: d, shardKey: [{field: a.b}, {field: a}]", "inside another"),
+        ("Collection", "database: d, shardKey: [{field: ab}, {field: a}]", ""),
         ("ShardZone", "nodeSelector: {a/b: c}, ranges: [{collection: c, min: {}, max: {k: {$maxKey: 1}}}]", ""),
         ("ShardZone", "nodeSelector: {ssd: true}", "spec.nodeSelector.ssd: must be a string"),
         ("ShardZone", "ranges: [{collection: c, min: {}}]", "spec.ranges[0].max: required"),
     ];
     for (kind, spec, expected) in cases {
         assert_outcome(&apply(kind, "it", &format!("cluster: demo, {spec}"), None), expected, spec);
+    }
+}
+
+#[test]
+fn an_index_is_checked() {
+    let cases = [
+        ("keys: [{field: email}, {field: createdAt, descending: true}], name: mail, unique: true", ""),
+        ("keys: [{field: _id, hashed: true}], sparse: true", ""),
+        ("keys: [{field: at}], expireAfterSeconds: 0, partialFilterExpression: '{}'", ""),
+        ("keys: []", "spec.indexes[0].keys: must have at least 1"),
+        ("keys: [{field: $a}]", "dotted path"),
+        ("keys: [{field: _id}]", "always exists"),
+        ("keys: [{field: a}], name: _id_", "cannot be named"),
+        ("keys: [{field: a, hashed: true, descending: true}]", "cannot be descending"),
+        ("keys: [{field: a, hashed: true}, {field: b, hashed: true}]", "at most one"),
+        ("keys: [{field: a, hashed: true}], unique: true", "cannot be unique"),
+        ("keys: [{field: a}], sparse: true, partialFilterExpression: '{}'", "both sparse"),
+        ("keys: [{field: a}, {field: b}], expireAfterSeconds: 1", "one key"),
+        ("keys: [{field: a}], expireAfterSeconds: -1", "must be at least 0"),
+    ];
+    for (index, expected) in cases {
+        let spec = format!("cluster: demo, database: d, indexes: [{{{index}}}]");
+        assert_outcome(&apply("Collection", "it", &spec, None), expected, index);
     }
 }
 

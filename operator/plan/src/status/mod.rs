@@ -9,13 +9,14 @@ use ballast_control::catalog::{self, Catalog, Shard};
 use ballast_control::settings::INTERNAL_TOPICS;
 use ballast_control::{GroupId, NodeId};
 use bson::{Bson, Document};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::{Deserialize, Serialize};
 
 pub use report::{APPLIED, BALANCED, Event, Finding, POSSIBLE_LOSS, READY, ResourceReport, events};
 pub(crate) use report::{BUILDING_INDEXES, CREATING, DELETING, SHARDING, UPDATING};
 
 use crate::coordinator::Observation;
-use crate::layout::precedence;
+use crate::layout::{namespace_of, precedence};
 use crate::{Declared, Slot};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -109,6 +110,9 @@ pub struct PartitionStatus {
 pub struct CollectionStatus {
     /// `database.collection`.
     pub name: String,
+    /// The Collection resource that declares or mirrors it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub resource: Option<String>,
     pub shard_key: Vec<ballast_crds::ShardKeyField>,
     pub chunks: Vec<ChunkStatus>,
 }
@@ -124,10 +128,9 @@ pub fn status(declared: &Declared, observation: &Observation) -> Status {
     let catalog = &observation.catalog;
     let cluster = declared.cluster.metadata.name.clone().unwrap_or_default();
     let resources = conditions::reports(declared, observation);
-    let mut topics: Vec<_> = declared.topics.iter().collect();
-    topics.sort_by_key(|topic| precedence(&topic.metadata));
-    let names: BTreeMap<_, _> =
-        topics.iter().rev().filter_map(|topic| Some((topic.topic_name(), topic.metadata.name.as_deref()?))).collect();
+    let names = resource_names(declared.topics.iter().map(|topic| (topic.topic_name(), &topic.metadata)));
+    let collection_names = resource_names(declared.collections.iter().map(|it| (namespace_of(it), &it.metadata)));
+    let collections = catalog.collections().filter(|collection| !collection.is_view());
     let mut status = Status {
         ready: resources.iter().all(|report| report.is(READY) || declared.deletions.contains(&report.key)),
         balanced: resources.iter().any(|report| report.is(BALANCED)),
@@ -139,10 +142,8 @@ pub fn status(declared: &Declared, observation: &Observation) -> Status {
             .topics()
             .map(|topic| topic_status(topic, names.get(topic.name.as_str()).copied(), observation))
             .collect(),
-        collections: catalog
-            .collections()
-            .filter(|it| !it.is_view())
-            .map(|it| collection_status(it, catalog))
+        collections: collections
+            .map(|it| collection_status(it, collection_names.get(&it.namespace).copied(), catalog))
             .collect(),
         cluster,
         resources,
@@ -151,6 +152,13 @@ pub fn status(declared: &Declared, observation: &Observation) -> Status {
     status.topics.sort_by_cached_key(|topic| (INTERNAL_TOPICS.contains(&topic.name.as_str()), topic.name.clone()));
     status.collections.sort_by(|a, b| a.name.cmp(&b.name));
     status
+}
+
+/// The resource that has the first claim to each data name.
+fn resource_names<'a, Name: Ord>(claims: impl Iterator<Item = (Name, &'a ObjectMeta)>) -> BTreeMap<Name, &'a str> {
+    let mut claims: Vec<_> = claims.collect();
+    claims.sort_by_key(|&(_, metadata)| precedence(metadata));
+    claims.into_iter().rev().filter_map(|(name, metadata)| Some((name, metadata.name.as_deref()?))).collect()
 }
 
 fn node_status(cluster: &str, node: &catalog::Node, observation: &Observation) -> NodeStatus {
@@ -195,7 +203,7 @@ fn topic_status(topic: &catalog::Topic, resource: Option<&str>, observation: &Ob
     }
 }
 
-fn collection_status(collection: &catalog::Collection, catalog: &Catalog) -> CollectionStatus {
+fn collection_status(collection: &catalog::Collection, resource: Option<&str>, catalog: &Catalog) -> CollectionStatus {
     let field = |key: &catalog::KeyField| ballast_crds::ShardKeyField { field: key.path.clone(), hashed: key.hashed };
     let chunk = |chunk: &catalog::Chunk| ChunkStatus {
         min: Document::from_reader(&chunk.min_document[..]).map_or(Bson::Null, Bson::Document).into_relaxed_extjson(),
@@ -203,6 +211,7 @@ fn collection_status(collection: &catalog::Collection, catalog: &Catalog) -> Col
     };
     CollectionStatus {
         name: collection.namespace.to_string(),
+        resource: resource.map(str::to_owned),
         shard_key: collection.shard_key.iter().map(field).collect(),
         chunks: collection.chunks.iter().map(chunk).collect(),
     }

@@ -12,7 +12,7 @@ const KEYED: &str = "Collection c database: shop, shardKey: [{field: k}]";
 const PINNED: &str = "ShardZone z ranges: [{collection: c, min: {k: 1}, max: {k: 5}}]";
 
 /// Each false condition, as `<resource>:<type>=<reason>`.
-fn objections(declared: &Declared, observation: &Observation) -> String {
+pub(super) fn objections(declared: &Declared, observation: &Observation) -> String {
     let mut shown = Vec::new();
     for report in status(declared, observation).resources {
         // Applied repeats whatever keeps a resource from being Ready.

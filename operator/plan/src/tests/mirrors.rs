@@ -7,7 +7,7 @@ const NAME: &str = "_Order.Events";
 
 impl World {
     /// Takes the steps that are due, and returns their kinds.
-    fn reflect(&mut self) -> String {
+    pub(super) fn reflect(&mut self) -> String {
         let mut kinds = Vec::new();
         for step in mirror_steps(&self.declared, &self.healthy()) {
             let (kind, mirror) = match step {
@@ -17,6 +17,7 @@ impl World {
             };
             validate(&mirror, None).unwrap();
             self.declared.topics.retain(|it| Kind::Topic.key(&it.metadata) != mirror.key());
+            self.declared.collections.retain(|it| Kind::Collection.key(&it.metadata) != mirror.key());
             if kind != "remove" {
                 self.declared.add(mirror);
             }

@@ -1,6 +1,7 @@
 //! Layout and status, driven by manifests as a user writes them.
 
 mod changes;
+mod collections;
 mod conditions;
 mod layout;
 mod mirrors;
@@ -11,7 +12,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use ballast_control::catalog::{self, Catalog, Edit, Namespace, Node};
-use ballast_control::messages::{Alteration, Change, Outcome, Request, TopicChange};
+use ballast_control::messages::{Alteration, Change, CollectionChange, Outcome, Request, TopicChange};
 use ballast_control::settings::Config;
 use ballast_control::{ClusterId, Member, Membership, NodeId, OwnerId, ReplicaId};
 use ballast_crds::{Kind, Resource, ResourceKey, parse_manifest};
@@ -58,6 +59,10 @@ fn grow(partitions: i32) -> TopicChange {
 
 fn set(name: &str, value: &str) -> TopicChange {
     TopicChange::AlterConfig(vec![(name.to_owned(), Alteration::Set(value.to_owned()))])
+}
+
+fn shop(collection: &str) -> Namespace {
+    Namespace { database: "shop".to_owned(), collection: collection.to_owned() }
 }
 
 fn request(changes: Vec<Change>) -> Request {
@@ -124,6 +129,14 @@ impl World {
         self.decide(&request(vec![Change::Topic(topic.to_owned(), change)])).remove(0)
     }
 
+    fn ask(&mut self, collection: &str, change: CollectionChange) -> Outcome {
+        self.decide(&request(vec![Change::Collection(shop(collection), change)])).remove(0)
+    }
+
+    fn objections(&self) -> String {
+        conditions::objections(&self.declared, &self.healthy())
+    }
+
     fn settings(&self, topic: &str) -> String {
         let config = self.catalog.topic(topic).unwrap().config.iter();
         config.map(|(name, value)| format!("{name}={value}")).collect::<Vec<_>>().join(" ")
@@ -135,7 +148,7 @@ impl World {
     }
 
     fn collection(&self, name: &str) -> Option<&catalog::Collection> {
-        self.catalog.collection(&Namespace { database: "shop".to_owned(), collection: name.to_owned() })
+        self.catalog.collection(&shop(name))
     }
 
     /// What the coordinator reports once all is well.

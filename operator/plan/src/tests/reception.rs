@@ -1,5 +1,5 @@
 use ballast_control::Moment;
-use ballast_control::messages::{Answer, Ground, Parcel, ToAgent, ToOperator, Undecided};
+use ballast_control::messages::{Answer, Blueprint, Ground, Parcel, Seen, ToAgent, ToOperator, Undecided};
 
 use super::*;
 use crate::Reception;
@@ -22,7 +22,11 @@ impl Operator {
     }
 
     fn ask(&mut self, change: TopicChange, probe: Result<(), String>) {
-        let parcel = Parcel::new(1, &request(vec![Change::Topic("t".into(), change)]));
+        self.send(Change::Topic("t".into(), change), probe);
+    }
+
+    fn send(&mut self, change: Change, probe: Result<(), String>) {
+        let parcel = Parcel::new(1, &request(vec![change]));
         self.reception.heard(NodeId(0), &ToOperator::Request(parcel), self.now);
         assert!(self.reception.step(None, &self.stored, None, self.now).must_probe);
         self.reception.probed(probe);
@@ -97,4 +101,52 @@ fn a_request_from_a_newer_build_fails_alone() {
     let parcel = Parcel { number: 1, sealed: ballast_control::envelope::seal(99, "news") };
     operator.reception.heard(NodeId(0), &ToOperator::Request(parcel), operator.now);
     assert!(matches!(&operator.step()[..], [Err(Undecided::Unavailable(cause))] if cause.contains("version 99")));
+}
+
+#[test]
+fn a_rename_keeps_the_collection_whichever_pages_are_stored_before_a_crash() {
+    for seed in 0..100 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let mut operator = Operator::new();
+        let [source, target] = ["from", "to"].map(|name| {
+            operator.world.ask(name, CollectionChange::Create(Blueprint::default())).unwrap();
+            Seen::from(operator.world.collection(name).unwrap())
+        });
+        operator.store();
+        let rename = CollectionChange::Rename { seen: source, to: shop("to"), replaces: Some(target) };
+        operator.send(Change::Collection(shop("from"), rename), Ok(()));
+        for _ in 0..random.u8(1..6) {
+            operator.step();
+            let pages = operator.world.catalog.pages.clone();
+            operator.stored.pages.extend(pages.into_iter().filter(|_| random.bool()));
+        }
+        (operator.world.catalog, operator.reception) = (operator.stored.clone(), Reception::default());
+        for _ in 0..3 {
+            operator.step();
+            operator.store();
+        }
+        let ids = ["from", "to"].map(|name| operator.world.collection(name).map(|collection| collection.id));
+        let deleted: Vec<_> = operator.stored.tombstones().collect();
+        let is_done = (ids, &deleted[..]) == ([None, Some(source.id)], &[target.id]);
+        assert!(is_done || (ids, &deleted[..]) == ([Some(source.id), Some(target.id)], &[]), "seed {seed}");
+        assert_eq!(operator.stored.renames().count(), 0, "seed {seed}");
+    }
+}
+
+#[test]
+fn dropping_the_old_name_waits_for_the_rename_and_erases_nothing() {
+    let mut operator = Operator::new();
+    operator.world.ask("from", CollectionChange::Create(Blueprint::default())).unwrap();
+    operator.store();
+    let seen = Seen::from(operator.world.collection("from").unwrap());
+    for change in [CollectionChange::Rename { seen, to: shop("to"), replaces: None }, CollectionChange::Drop(None)] {
+        operator.send(Change::Collection(shop("from"), change), Ok(()));
+    }
+    let mut grounds = Vec::new();
+    for _ in 0..5 {
+        grounds.extend(operator.step().into_iter().flatten().flatten().map(|it| it.err().map(|it| it.ground)));
+        operator.store();
+        operator.spread(0..3);
+    }
+    assert_eq!((grounds, operator.stored.tombstones().count()), (vec![None, Some(Ground::Missing)], 0));
 }
