@@ -6,7 +6,7 @@ use ballast_control::catalog::Namespace;
 use ballast_query::{Error, Writer, document, fields};
 use bson::raw::cstr;
 use bson::spec::ElementType;
-use bson::{RawBson, RawDocumentBuf, rawbson, rawdoc};
+use bson::{RawBson, RawDocument, RawDocumentBuf, rawbson, rawdoc};
 use bytes::{BufMut, Bytes};
 
 /// A command's failure.
@@ -49,8 +49,12 @@ pub(crate) fn describe(error: &Error) -> RawDocumentBuf {
 /// Adds what an error carries beside its code, such as `keyValue`, to a reply or to one of its write errors.
 pub(crate) fn with_details(reply: RawDocumentBuf, error: &Error) -> RawDocumentBuf {
     let Some(details) = error.details.as_deref().and_then(|details| document(details).ok()) else { return reply };
-    let mut out = Writer::with_capacity(reply.as_bytes().len() + details.as_bytes().len());
-    fields(&reply).chain(fields(details)).for_each(|field| out.copy(&field));
+    joined(&reply, details)
+}
+
+pub(crate) fn joined(first: &RawDocument, second: &RawDocument) -> RawDocumentBuf {
+    let mut out = Writer::with_capacity(first.as_bytes().len() + second.as_bytes().len());
+    fields(first).chain(fields(second)).for_each(|field| out.copy(&field));
     out.finish()
 }
 

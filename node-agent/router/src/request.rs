@@ -1,9 +1,9 @@
 //! One command as its handler sees it.
 
 use ballast_control::catalog::Namespace;
-use ballast_query::{Code, Error, Filter, Result, Value};
+use ballast_query::{Code, Error, Result, Value};
 use ballast_shard::Retry;
-use bson::{RawDocument, RawDocumentBuf};
+use bson::RawDocument;
 use bytes::Bytes;
 
 use crate::fields::Fields;
@@ -90,13 +90,6 @@ impl<'a> Request<'a> {
         let mut fields = Fields::new("cursor", options)?;
         let batch_size = fields.count("batchSize")?;
         fields.finish().map(|()| batch_size)
-    }
-
-    pub(crate) fn listing_filter(&mut self) -> Result<Filter> {
-        Filter::parse(
-            self.fields.document("filter")?.unwrap_or(&RawDocumentBuf::new()),
-            &ballast_query::Variables::at_present(),
-        )
     }
 
     /// Refuses whatever the handler has not taken.

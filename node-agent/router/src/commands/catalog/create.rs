@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use ballast_control::catalog::{Catalog, Namespace};
 use ballast_control::messages::{Blueprint, Change, CollectionChange};
+use ballast_query::index::IndexSpec;
 use ballast_query::{Code, Error, Result};
 use bson::RawDocumentBuf;
 
@@ -21,6 +22,9 @@ pub(super) async fn run(mut request: Request<'_>) -> Result<RawDocumentBuf> {
     match (source, stages, id_index) {
         (None, Some(_), _) => return Err(invalid("pipeline needs viewOn")),
         (Some(_), _, Some(_)) => return Err(invalid("a view has no idIndex")),
+        (_, _, Some(spec)) if !IndexSpec::parse(spec)?.is_id() => {
+            return Err(Error::new(Code::BAD_VALUE, "the key of idIndex must be {_id: 1}"));
+        }
         _ => {}
     }
     operator::finish(&mut request)?;

@@ -1,30 +1,54 @@
 //! `listCollections`.
 
-use ballast_query::Result;
+use ballast_control::catalog::{Catalog, Collection};
+use ballast_query::index::IndexSpec;
+use ballast_query::{Filter, Result, Variables, find};
 use bson::raw::cstr;
-use bson::{RawDocumentBuf, rawdoc};
+use bson::spec::BinarySubtype;
+use bson::{Binary, RawDocumentBuf, rawdoc};
 
-use crate::reads::scan::Scan;
+use super::{names, options};
 use crate::request::Request;
 
 pub(super) async fn run(mut request: Request<'_>) -> Result<RawDocumentBuf> {
-    let (filter, batch_size) = (request.listing_filter()?, request.cursor_options()?);
+    names::check_database(request.database)?;
+    let conditions = request.fields.document("filter")?.unwrap_or(options::empty());
+    let (filter, batch_size) = (Filter::parse(conditions, &Variables::at_present())?, request.cursor_options()?);
     let name_only = request.fields.flag("nameOnly")?.unwrap_or(false);
     // Every client may use every collection.
     request.fields.flag("authorizedCollections")?;
+    request.read_options()?;
     request.finish()?;
     let catalog = request.router.host.catalog();
-    let namespaces = catalog.collections().map(|collection| &collection.namespace);
-    let mut namespaces: Vec<_> = namespaces.filter(|namespace| namespace.database == request.database).collect();
-    namespaces.sort_unstable();
-    let entries = namespaces.into_iter().filter_map(|namespace| {
-        let short = rawdoc! { "name": namespace.collection.as_str(), "type": "collection" };
-        let mut full = short.clone();
-        full.append(cstr!("options"), rawdoc! {});
-        full.append(cstr!("info"), rawdoc! { "readOnly": false });
-        full.append(cstr!("idIndex"), rawdoc! { "v": 2, "key": { "_id": 1 }, "name": "_id_" });
-        (filter.matches(&full) == Ok(true)).then(|| if name_only { short } else { full }.into_bytes().into())
-    });
-    let scan = Scan::of(request.router, request.namespace_of("$cmd.listCollections"), entries);
-    request.router.open_cursor(scan, batch_size, false).await
+    // Tools ask for each collection by name, which must not cost a look at all the others.
+    let mut collections: Vec<_> = match find(conditions, "name").and_then(|name| name.value().as_str()) {
+        Some(name) => catalog.collection(&request.namespace_of(name)).into_iter().collect(),
+        None => catalog.collections_in(request.database).collect(),
+    };
+    collections.sort_unstable_by_key(|collection| &collection.namespace.collection);
+    let (id_index, mut entries) = (IndexSpec::id(), Vec::new());
+    for collection in collections {
+        let kind = if collection.is_view() { "view" } else { "collection" };
+        let mut entry = rawdoc! { "name": collection.namespace.collection.as_str(), "type": kind };
+        if !name_only {
+            entry.append(cstr!("options"), options::of(collection));
+            if collection.is_view() {
+                entry.append(cstr!("info"), rawdoc! { "readOnly": true });
+            } else {
+                entry.append(cstr!("info"), rawdoc! { "readOnly": false, "uuid": uuid(&catalog, collection) });
+                entry.append(cstr!("idIndex"), id_index.document());
+            }
+        }
+        if filter.matches(&entry)? {
+            entries.push(entry);
+        }
+    }
+    request.router.open_listing(request.namespace_of("$cmd.listCollections"), entries, batch_size).await
+}
+
+/// The ids of the collection and its cluster, marked as a random UUID.
+fn uuid(catalog: &Catalog, collection: &Collection) -> Binary {
+    let mut bytes = [collection.id.0, catalog.cluster().unwrap_or_default().0].map(u64::to_be_bytes).concat();
+    (bytes[6], bytes[8]) = (bytes[6] & 0x0F | 0x40, bytes[8] & 0x3F | 0x80);
+    Binary { subtype: BinarySubtype::Uuid, bytes }
 }

@@ -1,22 +1,50 @@
-//! `listDatabases`. It gives names, and no sizes.
+//! `listDatabases`. A database exists while it has a collection or a view.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 
-use ballast_query::Result;
+use ballast_query::{Filter, Result, Value, Variables, Writer, fields};
 use bson::{RawArrayBuf, RawDocumentBuf, rawdoc};
 
+use super::options;
 use crate::request::Request;
 
-pub(super) fn run(mut request: Request<'_>) -> Result<RawDocumentBuf> {
+pub(super) async fn run(mut request: Request<'_>) -> Result<RawDocumentBuf> {
     request.require_admin()?;
-    let filter = request.listing_filter()?;
-    request.fields.flag("nameOnly")?;
+    let conditions = request.fields.document("filter")?.unwrap_or(options::empty());
+    let filter = Filter::parse(conditions, &Variables::at_present())?;
+    let tests_only_names = fields(conditions).all(|condition| condition.name() == "name");
+    let name_only = request.fields.flag("nameOnly")?.unwrap_or(false);
     // Every client may use every database.
     request.fields.flag("authorizedDatabases")?;
     request.finish()?;
     let catalog = request.router.host.catalog();
-    let names: BTreeSet<_> = catalog.collections().map(|collection| collection.namespace.database.as_str()).collect();
-    let databases =
-        names.into_iter().map(|name| rawdoc! { "name": name }).filter(|database| filter.matches(database) == Ok(true));
-    Ok(rawdoc! { "databases": RawArrayBuf::from_iter(databases) })
+    let mut databases = BTreeMap::<_, Vec<_>>::new();
+    for collection in catalog.collections() {
+        let members = databases.entry(collection.namespace.database.as_str()).or_default();
+        members.extend(Some(collection).filter(|collection| !collection.is_view()));
+    }
+    let (mut entries, mut total) = (RawArrayBuf::new(), 0);
+    for (name, collections) in databases {
+        let mut entry = rawdoc! { "name": name };
+        let mut size = 0;
+        if !name_only && (!tests_only_names || filter.matches(&entry)?) {
+            let mut shards = Writer::with_capacity(128);
+            for (shard, totals) in request.router.totals(&collections).await? {
+                shards.value(
+                    catalog.shard(shard).map_or("", |shard| &shard.name),
+                    Value::Int64(totals.all_bytes() as i64),
+                );
+                size += totals.all_bytes() as i64;
+            }
+            entry = rawdoc! { "name": name, "sizeOnDisk": size, "empty": false, "shards": shards.finish() };
+        }
+        if filter.matches(&entry)? {
+            entries.push(entry);
+            total += size;
+        }
+    }
+    Ok(match name_only {
+        true => rawdoc! { "databases": entries },
+        false => rawdoc! { "databases": entries, "totalSize": total, "totalSizeMb": total >> 20 },
+    })
 }
