@@ -65,7 +65,7 @@ MONGO_FRAMES = {
     "string past the end": lambda: insert("customers", bson.encode({"a": "b"}).replace(b"a\0\x02", b"a\0\x7f")),
     "one byte over 16 MiB": lambda: insert("customers", sized(16 * MIB + 1)),
     "far too deep": lambda: insert("customers", nested(100_000)),
-    "just too deep": lambda: insert("customers", nested(101)),
+    "just too deep": lambda: insert("customers", nested(181)),
 }
 
 
@@ -103,7 +103,7 @@ def test_a_kafka_frame_just_under_the_limit_gets_an_answer(shared, new_topic):
 def test_documents_at_the_limits_are_stored(shared, new_collection):
     collection = new_collection({"_id": "hashed"})
     with MongoConnection(shared.mongo_port) as router:
-        router.socket.sendall(insert(collection.name, sized(16 * MIB, 1), sized(16 * MIB, 2), nested(100)))
+        router.socket.sendall(insert(collection.name, sized(16 * MIB, 1), sized(16 * MIB, 2), nested(180)))
         assert router.receive()["n"] == 3
     assert len(bson.encode(collection.find_one({"_id": 1}))) == 16 * MIB
 

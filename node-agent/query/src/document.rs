@@ -12,17 +12,18 @@ use bson::spec::ElementType;
 
 use crate::raw::{Field, Writer, fields, find};
 use crate::validate::too_deep;
-use crate::{Code, Error, Result, Value, path};
+use crate::{Code, Error, Result, Value};
 
 pub const MAX_DOCUMENT_BYTES: usize = 16 * 1024 * 1024;
-pub const MAX_DOCUMENT_DEPTH: usize = 100;
+/// What MongoDB enforces, though its manual says 100.
+pub const MAX_DOCUMENT_DEPTH: usize = 180;
 
 /// Checks a validated document for storage, and gives it an `_id` as its first field.
 pub fn prepare_insert(document: &RawDocument) -> Result<Cow<'_, RawDocument>> {
     let mut id = None;
     for (position, field) in fields(document).enumerate() {
         check_depth(&field, 1)?;
-        if field.name() == "_id" {
+        if field.name_bytes() == b"_id" {
             check_id(&field)?;
             if id.replace((position, field)).is_some() {
                 return Err(Error::new(Code::BAD_VALUE, "a document cannot have several _id fields"));
@@ -85,7 +86,7 @@ pub(crate) fn check_depth(field: &Field<'_>, depth: usize) -> Result<()> {
     }
 }
 
-fn check_id(id: &Field<'_>) -> Result<()> {
+pub(crate) fn check_id(id: &Field<'_>) -> Result<()> {
     let refused = match id.kind() {
         ElementType::Array => "an array",
         ElementType::RegularExpression => "a regular expression",
@@ -96,12 +97,25 @@ fn check_id(id: &Field<'_>) -> Result<()> {
 }
 
 fn check_names_in_id(field: &Field<'_>) -> Result<()> {
-    let name = field.name();
-    if name.starts_with('$') && !path::is_reference_field(name) {
-        let message = format!("the _id cannot hold the field '{name}', which starts with '$'");
-        return Err(Error::new(Code::DOLLAR_PREFIXED_FIELD_NAME, message));
-    }
-    field.children().into_iter().flat_map(fields).try_for_each(|child| check_names_in_id(&child))
+    let Some(children) = field.children() else { return Ok(()) };
+    let reference = reference_length(fields(children));
+    fields(children).enumerate().try_for_each(|(position, child)| {
+        if position >= reference && child.name_bytes().starts_with(b"$") {
+            let message = format!("the _id cannot hold the field '{}', which starts with '$'", child.name());
+            return Err(Error::new(Code::DOLLAR_PREFIXED_FIELD_NAME, message));
+        }
+        check_names_in_id(&child)
+    })
+}
+
+/// How many of the first fields make a DBRef: a string `$ref`, an `$id`, and perhaps a string `$db`.
+pub(crate) fn reference_length<'a>(mut fields: impl Iterator<Item = Field<'a>>) -> usize {
+    let mut next_is = |name: &str| {
+        fields
+            .next()
+            .is_some_and(|field| field.name() == name && (name == "$id" || field.kind() == ElementType::String))
+    };
+    if next_is("$ref") && next_is("$id") { 2 + usize::from(next_is("$db")) } else { 0 }
 }
 
 /// Appends a document's encoded shard key. A missing field counts as null.
@@ -143,12 +157,12 @@ mod tests {
 
     #[test]
     fn what_cannot_be_stored_is_refused() {
-        assert!(prepare_insert(&nested(100)).is_ok());
+        assert!(prepare_insert(&nested(180)).is_ok());
         let cases = [
             (rawdoc! {"_id": [1]}, Code::INVALID_ID_FIELD),
             (rawdoc! {"_id": {"a": {"$b": 1}}}, Code::DOLLAR_PREFIXED_FIELD_NAME),
             (rawdoc! {"_id": 1, "_id": 2}, Code::BAD_VALUE),
-            (nested(101), Code::OVERFLOW),
+            (nested(181), Code::OVERFLOW),
             (rawdoc! {"a": "x".repeat(MAX_DOCUMENT_BYTES - 20)}, Code::BSON_OBJECT_TOO_LARGE),
         ];
         for (document, code) in cases {

@@ -1,5 +1,6 @@
 //! Dotted field paths.
 
+use crate::regex::Regex;
 use crate::{Code, Error, Result};
 
 /// MongoDB's limit. It also bounds every recursion along a path.
@@ -7,11 +8,14 @@ const MAX_PARTS: usize = 200;
 
 pub(crate) type Path = Vec<String>;
 
-/// The memory that the parsed paths of one filter, update or projection may take.
+/// The memory that the parsed paths and patterns of one filter, update or projection may take.
 const MAX_PARSED_BYTES: usize = 64 << 20;
 /// About what a part takes besides its text, and what the condition or change at a path takes.
 const PART_BYTES: usize = 32;
 const USE_BYTES: usize = 128;
+/// About what a compiled pattern takes.
+const REGEX_BYTES: usize = 2048;
+const REGEX_BYTES_PER_BYTE: usize = 16;
 
 /// Bounds a parser's paths. A name is sent once and copied for each thing nested in it, so the size of the request
 /// alone would let time and memory grow with its square.
@@ -22,10 +26,19 @@ pub(crate) struct Allowance {
 
 impl Allowance {
     pub(crate) fn spend(&mut self, path: &[String]) -> Result<()> {
-        self.spent += USE_BYTES + path.iter().map(|part| PART_BYTES + part.len()).sum::<usize>();
+        self.spend_bytes(USE_BYTES + path.iter().map(|part| PART_BYTES + part.len()).sum::<usize>())
+    }
+
+    pub(crate) fn regex(&mut self, pattern: &str, options: &str) -> Result<Regex> {
+        self.spend_bytes(REGEX_BYTES + REGEX_BYTES_PER_BYTE * pattern.len())?;
+        Regex::new(pattern, options)
+    }
+
+    fn spend_bytes(&mut self, bytes: usize) -> Result<()> {
+        self.spent += bytes;
         if self.spent > MAX_PARSED_BYTES {
             let limit = MAX_PARSED_BYTES >> 20;
-            let message = format!("the field paths of a filter, update or projection take more than {limit} MiB");
+            let message = format!("a filter, update or projection takes more than {limit} MiB once parsed");
             return Err(Error::new(Code::OVERFLOW, message));
         }
         Ok(())
@@ -72,7 +85,8 @@ mod tests {
     use bson::raw::{CString, cstr};
     use bson::{RawDocumentBuf, rawdoc};
 
-    use crate::{Code, Filter, Projection, Update};
+    use crate::testing::update;
+    use crate::{Code, Filter, Projection};
 
     fn ones(names: impl Iterator<Item = String>) -> RawDocumentBuf {
         names.map(|name| (CString::try_from(name).unwrap(), 1)).collect()
@@ -98,10 +112,10 @@ mod tests {
 
     #[test]
     fn many_short_parts_count_too() {
-        let paths = |count: usize| ones((0..count).map(|number| format!("{}{number}", "a.".repeat(199))));
-        assert!(Update::parse(&rawdoc! {"$unset": paths(100)}).is_ok());
+        let paths = |count: usize| ones((0..count).map(|number| format!("{}{number}", "a.".repeat(198))));
+        assert!(update(&rawdoc! {"$unset": paths(100)}).is_ok());
         let paths = paths(11_000);
         assert_eq!(Filter::parse(&paths, &Default::default()).err().map(|error| error.code), Some(Code::OVERFLOW));
-        assert_eq!(Update::parse(&rawdoc! {"$unset": paths}).err().map(|error| error.code), Some(Code::OVERFLOW));
+        assert_eq!(update(&rawdoc! {"$unset": paths}).err().map(|error| error.code), Some(Code::OVERFLOW));
     }
 }

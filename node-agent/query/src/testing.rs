@@ -1,9 +1,8 @@
 //! Helpers for this crate's tests.
 
-use bson::{RawDocumentBuf, spec::ElementType};
+use bson::{RawDocument, RawDocumentBuf, spec::ElementType};
 
-use crate::Value;
-use crate::raw::Writer;
+use crate::{Filter, Result, Update, Value, Variables, Writer};
 
 /// `{"": {"": ... {}}}`, the smallest document of its depth.
 pub(crate) fn nested(depth: usize) -> RawDocumentBuf {
@@ -17,4 +16,12 @@ pub(crate) fn key_of(value: Value<'_>) -> Vec<u8> {
     let mut out = Vec::new();
     ballast_control::key::encode(value, &mut out);
     out
+}
+
+pub(crate) fn filter(filter: &RawDocument) -> Filter {
+    Filter::parse(filter, &Variables::default()).unwrap()
+}
+
+pub(crate) fn update(update: &RawDocument) -> Result<Update> {
+    Update::parse_statement(Value::Document(update), None, &Variables::default())
 }

@@ -1,16 +1,16 @@
 //! Applies changes in one pass over a document, copying the fields that they leave alone.
 
-use std::borrow::Cow;
-
-use bson::raw::{RawArrayBuf, RawDocument, cstr};
+use bson::RawDocument;
 use bson::spec::ElementType;
+use smallvec::SmallVec;
 
-use super::Updated;
-use super::arithmetic::Number;
-use super::change::{Action, Change, Encoded, name_order};
-use crate::document::{check_depth, check_size};
-use crate::raw::{Field, Writer, fields};
-use crate::{Code, Error, Result, path};
+use super::action::{Action, Effect};
+use super::change::{Changes, Part, Pending, array_index, merge, name_order};
+use super::description::{Description, within};
+use super::{Updated, bad_value, check_growth, dollar_prefixed, immutable_id, rename};
+use crate::expression::type_name;
+use crate::filter::ElementFilter;
+use crate::{Code, Error, Field, OwnedValue, Result, Value, Writer, fields};
 
 /// MongoDB's limit on the nulls that one change may add to an array.
 const MAX_PADDING: usize = 1_500_000;
@@ -22,153 +22,322 @@ pub(super) enum Occasion {
     Insert,
 }
 
-/// `changes` are sorted by path, and no path lies inside another.
-pub(super) fn rewrite(document: &RawDocument, changes: &[Change], occasion: Occasion) -> Result<Updated> {
+/// Changes that have reached the same value. They are sorted by what is left of their paths, and free of conflicts.
+type Batch<'a> = SmallVec<[Pending<'a>; 2]>;
+
+/// `position` is what `$` stands for. None if nothing is modified.
+pub(super) fn rewrite(
+    document: &RawDocument,
+    changes: &Changes,
+    position: Option<usize>,
+    occasion: Occasion,
+) -> Result<Option<Updated>> {
+    let position = position.map(|position| position.to_string());
     let mut rewriter = Rewriter {
+        document,
+        array_filters: &changes.array_filters,
+        position: position.as_deref(),
         occasion,
         out: Writer::with_capacity(document.as_bytes().len() + 64),
-        updated: Writer::with_capacity(128),
-        removed: Vec::new(),
+        description: Description::new(),
+        modifications: 0,
     };
-    let updated_fields = rewriter.updated.open(ElementType::EmbeddedDocument, "updatedFields");
-    rewriter.container(document, false, changes, 0)?;
-    let Rewriter { out, updated: mut description, removed, .. } = rewriter;
-    check_size(out.position() + 1)?;
-    let document = out.finish();
-    fields(&document).try_for_each(|field| check_depth(&field, 1))?;
-
-    description.close(updated_fields);
-    let mut description = description.finish();
-    description.append(cstr!("removedFields"), RawArrayBuf::from_iter(removed));
-    description.append(cstr!("truncatedArrays"), RawArrayBuf::new());
-    Ok(Updated { document, description })
+    let batch: Batch<'_> =
+        changes.list.iter().map(|change| Pending { path: &change.path, action: &change.action }).collect();
+    rewriter.container(
+        document,
+        Place { is_top: true, is_array: false, in_array: false },
+        &batch,
+        &mut String::new(),
+    )?;
+    let Rewriter { out, description, modifications, .. } = rewriter;
+    Ok((modifications > 0).then(|| Updated { document: out.finish(), description: description.finish() }))
 }
 
-/// In its methods, the paths of `changes` agree in their first `depth` parts, and part `depth` names a field.
-struct Rewriter {
+/// In its methods, `path` leads to the value at hand.
+struct Rewriter<'a> {
+    document: &'a RawDocument,
+    array_filters: &'a [ElementFilter],
+    position: Option<&'a str>,
     occasion: Occasion,
     out: Writer,
-    updated: Writer,
-    removed: Vec<String>,
+    description: Description,
+    modifications: usize,
 }
 
-impl Rewriter {
-    fn container(&mut self, old: &RawDocument, is_array: bool, changes: &[Change], depth: usize) -> Result<()> {
-        let mut pending: Vec<_> = by_field(changes, depth).map(|group| (&group[0].path[depth], Some(group))).collect();
+/// What holds a field.
+#[derive(Clone, Copy)]
+struct Place {
+    is_top: bool,
+    is_array: bool,
+    /// Whether it is an array, or lies in one.
+    in_array: bool,
+}
+
+/// The changes for one field of a document or array.
+struct Group<'a> {
+    name: &'a str,
+    /// In an array, the index that the name gives.
+    index: Option<usize>,
+    batch: Batch<'a>,
+    is_done: bool,
+}
+
+impl<'a> Rewriter<'a> {
+    fn container(&mut self, old: &RawDocument, place: Place, batch: &[Pending<'a>], path: &mut String) -> Result<()> {
+        let mut groups = self.groups(batch, place.is_array)?;
+        // MongoDB goes through the fields by name, so the error of the first name is the one to report.
+        let mut failure = None;
         let mut length = 0;
         for field in fields(old) {
-            let order = if is_array { ("0", length) } else { name_order(field.name()) };
-            let found = pending.binary_search_by_key(&order, |(name, _)| name_order(name));
-            match found.ok().and_then(|index| pending[index].1.take()) {
-                Some(group) => self.existing(&field, is_array, group, depth)?,
-                None => self.out.copy(&field),
-            }
+            let order =
+                if place.is_array { (false, (&[][..], length)) } else { (true, name_order(field.name_bytes())) };
             length += 1;
-        }
-        for group in pending.into_iter().filter_map(|(_, group)| group) {
-            let Some(creating) = self.first_creating(group) else { continue };
-            if is_array {
-                length = self.pad(length, creating, depth)? + 1;
-            } else if depth == 0 && creating.path[0].starts_with('$') {
-                let message = format!("an update cannot add the field '{}', which starts with '$'", creating.path[0]);
-                return Err(Error::new(Code::DOLLAR_PREFIXED_FIELD_NAME, message));
+            match groups.binary_search_by(|group| group.order().cmp(&order)) {
+                Ok(found) if !std::mem::replace(&mut groups[found].is_done, true) => {
+                    let result =
+                        within(path, field.name(), |path| self.existing(&field, place, &groups[found].batch, path));
+                    if let Err(error) = result {
+                        groups.truncate(found);
+                        failure = Some(error);
+                    }
+                }
+                _ => self.out.copy(&field),
             }
-            let (kind, start) = self.create(group, depth)?;
-            self.updated.put(kind, &creating.path[..=depth].join("."), self.out.since(start));
+        }
+        for group in groups.iter().filter(|group| !group.is_done) {
+            match (place.is_array, group.index) {
+                (true, None) => self.blocked(&group.batch, group.name, ElementType::Array, true, path)?,
+                (true, Some(index)) => self.add_element(&mut length, index, &group.batch, path)?,
+                (false, _) => self.add_field(group, place, path)?,
+            }
+        }
+        failure.map_or(Ok(()), Err)
+    }
+
+    /// Splits changes by the field that they go to, in the order of `Group::order`.
+    fn groups(&self, batch: &[Pending<'a>], is_array: bool) -> Result<SmallVec<[Group<'a>; 2]>> {
+        let mut groups = SmallVec::<[Group<'a>; 2]>::new();
+        for changes in batch.chunk_by(|a, b| a.path[0] == b.path[0]) {
+            let name = changes[0].path[0].name(self.position)?;
+            let index = if is_array { array_index(name) } else { None };
+            groups.push(Group { name, index, batch: changes.iter().map(Pending::advanced).collect(), is_done: false });
+        }
+        // Two parts can name one field: `$` and a number, or numbers with leading zeros.
+        groups.sort_by(|a, b| a.order().cmp(&b.order()));
+        let mut merged = Ok(());
+        groups.dedup_by(|next, kept| {
+            let is_same = next.order() == kept.order();
+            if is_same && merged.is_ok() {
+                kept.batch.append(&mut next.batch);
+                merged = merge(&mut kept.batch);
+            }
+            is_same
+        });
+        merged.map(|()| groups)
+    }
+
+    /// Applies each change to the elements that its `$[]` or `$[identifier]` selects.
+    fn elements(&mut self, old: &RawDocument, batch: &[Pending<'a>], path: &mut String) -> Result<()> {
+        let place = Place { is_top: false, is_array: true, in_array: true };
+        for element in fields(old) {
+            let mut selected = Batch::new();
+            for changes in batch.chunk_by(|a, b| a.path[0] == b.path[0]) {
+                if let Part::Elements(Some(filter)) = changes[0].path[0]
+                    && !self.array_filters[filter].matches(element.value())?
+                {
+                    continue;
+                }
+                selected.extend(changes.iter().map(Pending::advanced));
+            }
+            if selected.is_empty() {
+                self.out.copy(&element);
+                continue;
+            }
+            merge(&mut selected)?;
+            within(path, element.name(), |path| self.existing(&element, place, &selected, path))?;
         }
         Ok(())
     }
 
-    fn existing(&mut self, field: &Field<'_>, in_array: bool, changes: &[Change], depth: usize) -> Result<()> {
-        if changes[0].path.len() == depth + 1 {
-            return self.overwrite(field, in_array, &changes[0]);
+    fn existing(&mut self, field: &Field<'_>, place: Place, batch: &[Pending<'a>], path: &mut String) -> Result<()> {
+        let before = self.modifications;
+        let is_array = field.kind() == ElementType::Array;
+        match (batch[0].path.first(), field.children()) {
+            (None, _) => self.overwrite(field, place, batch[0].action, path)?,
+            (Some(Part::Elements(_)), _) if !is_array => {
+                return Err(bad_value(format!("cannot update the elements of '{path}', which is not an array")));
+            }
+            (Some(part), Some(children)) => {
+                let start = self.out.open(field.kind(), field.name());
+                if let Part::Elements(_) = part {
+                    self.elements(children, batch, path)?;
+                } else {
+                    self.container(
+                        children,
+                        Place { is_top: false, is_array, in_array: place.in_array || is_array },
+                        batch,
+                        path,
+                    )?;
+                }
+                self.out.close(start);
+            }
+            (Some(_), None) => {
+                for group in self.groups(batch, false)? {
+                    self.blocked(&group.batch, group.name, field.kind(), place.in_array, path)?;
+                }
+                self.out.copy(field);
+            }
         }
-        if let Some(children) = field.children() {
-            let start = self.out.open(field.kind(), field.name());
-            self.container(children, field.kind() == ElementType::Array, changes, depth + 1)?;
-            self.out.close(start);
-        } else if let Some(creating) = self.first_creating(changes) {
-            return Err(not_viable(creating, depth + 1, field.kind()));
-        } else {
-            self.out.copy(field);
+        if place.is_top && self.modifications > before && field.name_bytes() == b"_id" {
+            return Err(immutable_id());
         }
-        Ok(())
+        check_growth(self.out.position())
     }
 
-    fn overwrite(&mut self, field: &Field<'_>, in_array: bool, change: &Change) -> Result<()> {
-        let dotted = || change.path.join(".");
-        let value = match &change.action {
-            Action::SetOnInsert(_) if self.occasion == Occasion::Update => Cow::Owned(field.into()),
-            Action::Set(value) | Action::SetOnInsert(value) => Cow::Borrowed(value),
-            Action::Increment(step) => {
-                let overflow = || Error::new(Code::BAD_VALUE, format!("$inc would overflow '{}'", dotted()));
-                Cow::Owned(Number::of(field)?.checked_add(*step).ok_or_else(overflow)?.as_bson().into())
-            }
-            // Later elements keep their indexes.
-            Action::Unset if in_array => Cow::Owned(Encoded { kind: ElementType::Null, bytes: Vec::new() }),
-            Action::Unset => {
-                self.removed.push(dotted());
+    fn overwrite(&mut self, field: &Field<'_>, place: Place, action: &Action, path: &mut String) -> Result<()> {
+        match action.update(field, path, self.document, self.occasion)? {
+            Effect::Keep => {
+                self.out.copy(field);
                 return Ok(());
             }
-        };
-        self.out.put(value.kind, field.name(), &value.bytes);
-        if (value.kind, &value.bytes[..]) != (field.kind(), field.value_bytes()) {
-            self.updated.put(value.kind, &dotted(), &value.bytes);
+            // Later elements keep their indexes.
+            Effect::Remove if place.is_array => self.put(field.name(), Value::Null, path),
+            Effect::Remove => self.description.remove(path),
+            _ if place.is_top && self.is_forbidden(field.name()) => return Err(dollar_prefixed(field.name())),
+            _ if place.in_array && matches!(action, Action::Rename(_)) => return Err(rename::through_array()),
+            Effect::Set(value) => self.put(field.name(), value.or_null(), path),
+            Effect::Append(values) => self.append(field, values, path),
+        }
+        self.modifications += 1;
+        Ok(())
+    }
+
+    fn put(&mut self, name: &str, value: Value<'_>, path: &str) {
+        let start = self.out.position() + name.len() + 2;
+        self.out.value(name, value);
+        self.description.update(path, value.kind(), self.out.since(start));
+    }
+
+    fn append(&mut self, array: &Field<'_>, values: &[OwnedValue], path: &mut String) {
+        let start = self.out.open(ElementType::Array, array.name());
+        let length = array.array().into_iter().flat_map(fields).inspect(|element| self.out.copy(element)).count();
+        for (index, value) in (length..).zip(values) {
+            let mut digits = itoa::Buffer::new();
+            let name = digits.format(index);
+            within(path, name, |path| self.put(name, value.value(), path));
+        }
+        self.out.close(start);
+    }
+
+    fn add_field(&mut self, group: &Group<'a>, place: Place, path: &mut String) -> Result<()> {
+        let before = self.modifications;
+        self.add(group.name, &group.batch, place.in_array, path)?;
+        if place.is_top && self.modifications > before && self.is_forbidden(group.name) {
+            return Err(dollar_prefixed(group.name));
+        }
+        // The first operator makes the `_id`, and a second would change it.
+        let is_copy = matches!(group.batch[0].action, Action::Copy(_));
+        if place.is_top && group.name == "_id" && self.modifications > before + 1 && !is_copy {
+            return Err(immutable_id());
         }
         Ok(())
     }
 
-    /// Writes a new field, and returns its type and the position of its value.
-    fn create(&mut self, changes: &[Change], depth: usize) -> Result<(ElementType, usize)> {
-        let Change { path, action } = &changes[0];
-        check_size(self.out.position())?;
-        if path.len() == depth + 1
-            && let Some(value) = self.initial_value(action)
-        {
-            self.out.put(value.kind, &path[depth], &value.bytes);
-            return Ok((value.kind, self.out.position() - value.bytes.len()));
+    /// Fills an array of `length` elements with nulls up to a new one.
+    fn add_element(
+        &mut self,
+        length: &mut usize,
+        index: usize,
+        batch: &[Pending<'a>],
+        path: &mut String,
+    ) -> Result<()> {
+        if !self.would_create(batch, true, path)? {
+            return Ok(());
         }
-        let start = self.out.open(ElementType::EmbeddedDocument, &path[depth]);
-        for group in by_field(changes, depth + 1) {
-            if self.first_creating(group).is_some() {
-                self.create(group, depth + 1)?;
+        if index - *length > MAX_PADDING {
+            let message = format!("'{path}.{index}' would pad an array with more than {MAX_PADDING} nulls");
+            return Err(Error::new(Code::CANNOT_BACKFILL_ARRAY, message));
+        }
+        (*length..index).for_each(|gap| self.out.put(ElementType::Null, itoa::Buffer::new().format(gap), &[]));
+        *length = index + 1;
+        self.add(itoa::Buffer::new().format(index), batch, true, path)
+    }
+
+    /// Writes and describes a new field, unless the changes leave it missing.
+    fn add(&mut self, name: &str, batch: &[Pending<'a>], in_array: bool, path: &mut String) -> Result<()> {
+        let start = self.out.position() + name.len() + 2;
+        within(path, name, |path| {
+            if self.would_create(batch, in_array, path)? {
+                let kind = self.create(name, batch)?;
+                self.description.update(path, kind, self.out.since(start));
+            }
+            Ok(())
+        })
+    }
+
+    /// Writes a field for which `would_create` holds, and returns its type.
+    fn create(&mut self, name: &str, batch: &[Pending<'a>]) -> Result<ElementType> {
+        if batch[0].path.is_empty() {
+            let value = batch[0].action.create(self.document, self.occasion)?;
+            let value = value.as_ref().map_or(Value::Null, |value| value.or_null());
+            self.out.value(name, value);
+            self.modifications += 1;
+            return check_growth(self.out.position()).map(|()| value.kind());
+        }
+        let start = self.out.open(ElementType::EmbeddedDocument, name);
+        for group in self.groups(batch, false)? {
+            if self.would_create(&group.batch, false, "")? {
+                self.create(group.name, &group.batch)?;
             }
         }
         self.out.close(start);
-        Ok((ElementType::EmbeddedDocument, start))
+        Ok(ElementType::EmbeddedDocument)
     }
 
-    /// Fills an array with nulls up to the index that a change names, and returns that index.
-    fn pad(&mut self, length: usize, change: &Change, depth: usize) -> Result<usize> {
-        let index = path::index(&change.path[depth]).ok_or_else(|| not_viable(change, depth, ElementType::Array))?;
-        if index - length > MAX_PADDING {
-            let message = format!("'{}' would pad an array with more than {MAX_PADDING} nulls", change.path.join("."));
-            return Err(Error::new(Code::CANNOT_BACKFILL_ARRAY, message));
+    /// Whether any of the changes gives a value to a field that is missing.
+    fn would_create(&self, batch: &[Pending<'a>], in_array: bool, path: &str) -> Result<bool> {
+        let mut creates = false;
+        for change in batch {
+            for part in change.path {
+                if let Part::Elements(_) = part {
+                    return Err(bad_value(format!("an array must exist in or at '{path}' to update its elements")));
+                }
+                part.name(self.position)?;
+            }
+            let gives = change.action.gives_a_value(self.document, self.occasion)?;
+            if gives && in_array && matches!(change.action, Action::Rename(_)) {
+                return Err(rename::through_array());
+            }
+            creates |= gives;
         }
-        (length..index).for_each(|gap| self.out.put(ElementType::Null, &gap.to_string(), &[]));
-        Ok(index)
+        Ok(creates)
     }
 
-    /// What an action gives a field that does not exist. None if it leaves the field missing.
-    fn initial_value<'a>(&self, action: &'a Action) -> Option<Cow<'a, Encoded>> {
-        match action {
-            Action::Set(value) => Some(Cow::Borrowed(value)),
-            Action::SetOnInsert(value) => (self.occasion == Occasion::Insert).then_some(Cow::Borrowed(value)),
-            Action::Increment(step) => Some(Cow::Owned(step.as_bson().into())),
-            Action::Unset => None,
+    /// Checks changes whose next part, `name`, cannot exist in a value of this type.
+    fn blocked(&self, batch: &[Pending<'a>], name: &str, kind: ElementType, in_array: bool, path: &str) -> Result<()> {
+        for change in batch {
+            if self.would_create(&[*change], in_array, path)? || change.action.needs_viable_path() {
+                return Err(not_viable(name, path, kind));
+            }
         }
+        Ok(())
     }
 
-    fn first_creating<'a>(&self, changes: &'a [Change]) -> Option<&'a Change> {
-        changes.iter().find(|change| self.initial_value(&change.action).is_some())
+    fn is_forbidden(&self, top_level_name: &str) -> bool {
+        self.occasion == Occasion::Update && top_level_name.starts_with('$')
     }
 }
 
-fn by_field(changes: &[Change], depth: usize) -> impl Iterator<Item = &[Change]> {
-    changes.chunk_by(move |a, b| a.path[depth] == b.path[depth])
+impl<'a> Group<'a> {
+    fn order(&self) -> (bool, (&'a [u8], usize)) {
+        self.index.map_or_else(|| (true, name_order(self.name.as_bytes())), |index| (false, (&[], index)))
+    }
 }
 
-fn not_viable(change: &Change, depth: usize, kind: ElementType) -> Error {
-    let (name, parent) = (&change.path[depth], change.path[..depth].join("."));
-    Error::new(Code::PATH_NOT_VIABLE, format!("cannot create the field '{name}' in '{parent}', of type {kind:?}"))
+pub(super) fn not_viable(name: &str, parent: &str, kind: ElementType) -> Error {
+    Error::new(
+        Code::PATH_NOT_VIABLE,
+        format!("there can be no field '{name}' in '{parent}', of type {}", type_name(kind)),
+    )
 }
