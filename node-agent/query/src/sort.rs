@@ -1,26 +1,34 @@
 //! Sort orders, as keys that compare bytewise.
 
+use std::collections::BTreeSet;
+
 use ballast_control::key;
 use bson::RawDocument;
+use smallvec::SmallVec;
 
+use crate::number::Number;
 use crate::path::{self, Path};
-use crate::raw::{Field, fields, find};
-use crate::{Code, Error, Result, Value, compare};
+use crate::pipeline::arguments::{ensure, fail};
+use crate::{Error, Field, Result, Value, fields, find};
 
 /// MongoDB's limit.
 const MAX_FIELDS: usize = 32;
 
 #[derive(Clone, Debug)]
 pub struct Sort {
-    /// Each path, and whether it descends.
-    fields: Vec<(Path, bool)>,
+    fields: Vec<SortField>,
+}
+
+#[derive(Clone, Debug)]
+struct SortField {
+    dotted: String,
+    path: Path,
+    descends: bool,
 }
 
 impl Sort {
     pub fn parse(sort: &RawDocument) -> Result<Sort> {
-        if fields(sort).count() > MAX_FIELDS {
-            return Err(Error::new(Code(13103), format!("a sort has more than {MAX_FIELDS} fields")));
-        }
+        ensure!(fields(sort).count() <= MAX_FIELDS, 13103, "a sort has more than {MAX_FIELDS} fields");
         Ok(Sort { fields: fields(sort).map(|field| parse_field(&field)).collect::<Result<_>>()? })
     }
 
@@ -28,28 +36,56 @@ impl Sort {
         self.fields.is_empty()
     }
 
-    /// Documents sort as these bytes do. An array counts as the element that comes first in the order.
+    /// Each dotted path, and whether it descends.
+    pub fn fields(&self) -> impl ExactSizeIterator<Item = (&str, bool)> + Clone {
+        self.fields.iter().map(|field| (field.dotted.as_str(), field.descends))
+    }
+
+    pub(crate) fn paths(&self) -> impl Iterator<Item = &Path> {
+        self.fields.iter().map(|field| &field.path)
+    }
+
+    /// Adds the top-level fields that it reads.
+    pub(crate) fn dependencies(&self, names: &mut BTreeSet<String>) {
+        names.extend(self.paths().map(|path| path[0].clone()));
+    }
+
     pub fn key(&self, document: &RawDocument) -> Result<Vec<u8>> {
-        let columns: Vec<_> = self.fields.iter().map(|(path, descends)| Column { path, descends: *descends }).collect();
-        Ok(first_row(Value::Document(document), &columns)?.concat())
+        let mut key = Vec::new();
+        self.key_into(document, &mut key)?;
+        Ok(key)
+    }
+
+    /// Appends bytes that sort as the documents do. An array counts as the element that comes first in the order.
+    pub fn key_into(&self, document: &RawDocument, out: &mut Vec<u8>) -> Result<()> {
+        let columns = self.fields.iter().map(|field| Column { path: &field.path, descends: field.descends });
+        first_row(Value::Document(document), &columns.collect::<Few<_>>(), out, &mut Few::new())
     }
 }
 
-fn parse_field(field: &Field<'_>) -> Result<(Path, bool)> {
-    let (name, value) = (field.name(), field.value());
-    if name == "$natural" {
-        return Err(Error::unsupported("sorting by $natural"));
+fn parse_field(field: &Field<'_>) -> Result<SortField> {
+    let name = field.name();
+    if let Some(inner) = field.document() {
+        let Some(meta) = fields(inner).next().filter(|first| first.name() == "$meta") else {
+            fail!(17312, "the sort order of '{name}' is a document without $meta")
+        };
+        ensure!(fields(inner).count() == 1, 9, "$meta must be alone in the sort order of '{name}'");
+        match meta.value().as_str() {
+            Some("textScore" | "randVal" | "searchScore" | "vectorSearchScore" | "geoNearDistance") => {
+                return Err(Error::unsupported("sorting by $meta"));
+            }
+            _ => fail!(31138, "the sort order of '{name}' has an unknown $meta"),
+        }
     }
-    if field.document().is_some_and(|document| find(document, "$meta").is_some()) {
-        return Err(Error::unsupported("sorting by $meta"));
-    }
-    let is = |direction| compare(value, Value::Int32(direction)).is_eq();
-    if !is(1) && !is(-1) {
-        let code = if key::rank(value) == key::rank(Value::Int32(1)) { 15975 } else { 15974 };
-        return Err(Error::new(Code(code), format!("the sort order of '{name}' must be 1 or -1")));
-    }
-    Ok((path::split_strictly(name)?, is(-1)))
+    let Some(number) = Number::of(field.value()) else { fail!(15974, "the sort order of '{name}' must be 1 or -1") };
+    let Some(direction @ (1 | -1)) = number.truncated() else {
+        fail!(15975, "the sort order of '{name}' must be 1 or -1")
+    };
+    Ok(SortField { dotted: name.into(), path: path::split_strictly(name)?, descends: direction < 0 })
 }
+
+/// One item for each field of a sort.
+type Few<T> = SmallVec<[T; 4]>;
 
 /// One field of the sort, with the part of its path that is still to follow.
 #[derive(Clone, Copy)]
@@ -59,13 +95,12 @@ struct Column<'a> {
 }
 
 impl Column<'_> {
-    fn encode(self, value: Value<'_>) -> Vec<u8> {
-        let mut bytes = Vec::new();
-        key::encode(value, &mut bytes);
+    fn encode(self, value: Value<'_>, out: &mut Vec<u8>) {
+        let start = out.len();
+        key::encode(value, out);
         if self.descends {
-            bytes.iter_mut().for_each(|byte| *byte = !*byte);
+            out[start..].iter_mut().for_each(|byte| *byte = !*byte);
         }
-        bytes
     }
 }
 
@@ -97,34 +132,45 @@ fn follow<'a>(start: Value<'a>, mut path: &'a [String]) -> Reached<'a> {
     Reached::Value(Value::Null)
 }
 
-/// The encoded values of the columns. Those that pass through one array take theirs from the same element.
-fn first_row(start: Value<'_>, columns: &[Column<'_>]) -> Result<Vec<Vec<u8>>> {
-    let mut row = vec![Vec::new(); columns.len()];
+/// Appends the key of the columns, and the value of each to `chosen`. Columns that pass through one array take their
+/// values from the same element.
+fn first_row<'a>(
+    start: Value<'a>,
+    columns: &[Column<'a>],
+    out: &mut Vec<u8>,
+    chosen: &mut Few<Value<'a>>,
+) -> Result<()> {
     let mut shared: Option<&RawDocument> = None;
-    let (mut places, mut inner) = (Vec::new(), Vec::new());
+    let (mut places, mut inner) = (Few::new(), Few::new());
     for (place, column) in columns.iter().enumerate() {
-        match follow(start, column.path) {
-            Reached::Value(value) => row[place] = column.encode(value),
+        chosen.push(match follow(start, column.path) {
+            Reached::Value(value) => value,
             Reached::Array(array, path) => {
-                if !std::ptr::eq(*shared.get_or_insert(array), array) {
-                    return Err(Error::new(Code::BAD_VALUE, "cannot sort with keys that are parallel arrays"));
-                }
+                let is_shared = std::ptr::eq(*shared.get_or_insert(array), array);
+                ensure!(is_shared, 2, "cannot sort with keys that are parallel arrays");
                 places.push(place);
                 inner.push(Column { path, ..*column });
+                Value::Null
+            }
+        });
+    }
+    if let Some(array) = shared {
+        // The end of `out` holds the lowest key so far, and then the candidate's.
+        let base = out.len();
+        for element in fields(array) {
+            let (middle, mut candidate) = (out.len(), Few::new());
+            first_row(element.value(), &inner, out, &mut candidate)?;
+            if middle == base || out[middle..] < out[base..middle] {
+                out.drain(base..middle);
+                places.iter().zip(candidate).for_each(|(&place, value)| chosen[place] = value);
+            } else {
+                out.truncate(middle);
             }
         }
+        out.truncate(base);
     }
-    let mut first: Option<Vec<Vec<u8>>> = None;
-    for element in shared.into_iter().flat_map(fields) {
-        let candidate = first_row(element.value(), &inner)?;
-        if first.as_ref().is_none_or(|first| candidate < *first) {
-            first = Some(candidate);
-        }
-    }
-    for (place, bytes) in places.into_iter().zip(first.into_iter().flatten()) {
-        row[place] = bytes;
-    }
-    Ok(row)
+    columns.iter().zip(chosen).for_each(|(column, value)| column.encode(*value, out));
+    Ok(())
 }
 
 #[cfg(test)]
@@ -132,6 +178,7 @@ mod tests {
     use bson::{RawDocumentBuf, rawdoc};
 
     use super::*;
+    use crate::Code;
 
     fn assert_rising(sort: RawDocumentBuf, documents: &[RawDocumentBuf]) {
         let sort = Sort::parse(&sort).unwrap();
@@ -166,6 +213,5 @@ mod tests {
         assert_eq!(parallel.unwrap_err().code, Code::BAD_VALUE);
         assert_eq!(Sort::parse(&rawdoc! {"a": 0}).unwrap_err().code, Code(15975));
         assert_eq!(Sort::parse(&rawdoc! {"a": "up"}).unwrap_err().code, Code(15974));
-        assert_eq!(Sort::parse(&rawdoc! {"$natural": 1}).unwrap_err().code, Code::NOT_IMPLEMENTED);
     }
 }
