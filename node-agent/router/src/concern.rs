@@ -47,18 +47,22 @@ impl WriteConcern {
         Ok(Self { concern: Concern { wait_for, timeout }, journaled })
     }
 
-    /// Refuses what a shard can never do.
-    pub(crate) fn check(&self, shard: &str, replication: Replication) -> Result<()> {
-        let message = match self.concern.wait_for {
-            Acknowledgement::Copies(copies) if copies > replication.replicas => {
-                format!("writeConcern w: {copies} cannot be met: {shard} has {} replicas", replication.replicas)
-            }
-            _ if self.journaled && replication.durability == Durability::Replicated => {
-                format!("writeConcern j: true is not supported on {shard}, whose durability is Replicated")
-            }
-            _ => return Ok(()),
-        };
-        Err(Error::new(Code::UNSATISFIABLE_WRITE_CONCERN, message))
+    pub(crate) fn check_copies(&self, shard: &str, replication: Replication) -> Result<()> {
+        match self.concern.wait_for {
+            Acknowledgement::Copies(copies) if copies > replication.replicas => Err(Error::new(
+                Code::UNSATISFIABLE_WRITE_CONCERN,
+                format!("writeConcern w: {copies} cannot be met: {shard} has {} replicas", replication.replicas),
+            )),
+            _ => Ok(()),
+        }
+    }
+
+    pub(crate) fn check_journal(&self, shard: &str, replication: Replication) -> Result<()> {
+        if self.journaled && replication.durability == Durability::Replicated {
+            let message = format!("writeConcern j: true is not supported on {shard}, whose durability is Replicated");
+            return Err(Error::new(Code::UNSATISFIABLE_WRITE_CONCERN, message));
+        }
+        Ok(())
     }
 }
 
@@ -118,7 +122,8 @@ mod tests {
     fn a_concern_that_a_shard_cannot_meet_is_refused() {
         let met = |document: bson::RawDocumentBuf, durability| {
             let replication = Replication { replicas: 3, min_in_sync: 2, durability };
-            WriteConcern::parse(Some(&document)).unwrap().check("shard-0", replication).is_ok()
+            let concern = WriteConcern::parse(Some(&document)).unwrap();
+            concern.check_copies("shard-0", replication).and(concern.check_journal("shard-0", replication)).is_ok()
         };
         assert!(met(rawdoc! { "w": 3, "j": true }, Durability::Disk));
         assert!(!met(rawdoc! { "w": 4 }, Durability::Disk));

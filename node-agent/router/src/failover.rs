@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use ballast_control::OwnerId;
 use ballast_query::{Code, Error, Result};
-use ballast_shard::{Failure, Page, Read, Write, Written};
+use ballast_shard::{Courier, Failure, Page, Read, Step, Stepped, Write, Written};
 use tokio::time::{Instant, timeout};
 
 use crate::Router;
@@ -16,32 +16,38 @@ const RETRY_PAUSE: Duration = Duration::from_millis(25);
 
 impl Router {
     pub(crate) async fn read(&self, shard: OwnerId, read: &Read) -> Result<Page> {
-        self.persist(shard, true, || self.shards.read(&self.host, shard, read)).await
+        self.persist(shard, Some((read.collection, read.version)), true, || self.shards.read(&self.host, shard, read))
+            .await
     }
 
-    pub(crate) async fn write(&self, shard: OwnerId, write: &Write) -> Result<Written> {
-        self.persist(shard, write.retry.is_some(), || self.shards.write(&self.host, shard, write)).await
-    }
-
-    async fn persist<T, F>(&self, shard: OwnerId, repeatable: bool, attempt: impl Fn() -> F) -> Result<T>
+    /// Gives `StaleConfig` if the request was planned for a version of a collection that has since been replaced, and
+    /// has done nothing that still counts.
+    pub(crate) async fn persist<T, F>(
+        &self,
+        shard: OwnerId,
+        planned_for: Option<(OwnerId, u64)>,
+        is_repeatable: bool,
+        attempt: impl Fn() -> F,
+    ) -> Result<T>
     where
         F: Future<Output = Result<T, Failure>>,
     {
         let mut deadline = None;
         loop {
-            let reason = match attempt().await {
+            let failure = match attempt().await {
                 Ok(answer) => return Ok(answer),
-                Err(Failure::Error(error)) => return Err(error),
-                Err(Failure::Unknown) if !repeatable => {
-                    return Err(self
-                        .unreachable(shard, "lost its leader or stalled, and the write may or may not have happened"));
-                }
-                Err(Failure::Unknown | Failure::Unavailable) => "has no leader that can serve this request",
-                Err(Failure::Overloaded) => "is overloaded: its disks do not keep up",
-                Err(Failure::NotOwned) => "does not own the keys that the catalog gives it",
+                // The shard has heard of the drop first.
+                Err(Failure::Error(error)) if error.code == Code::NAMESPACE_NOT_FOUND => Failure::NotOwned,
+                Err(failure) => failure,
             };
-            if Instant::now() >= *deadline.get_or_insert_with(|| Instant::now() + LEADER_WAIT) {
-                return Err(self.unreachable(shard, reason));
+            if let (Failure::NotOwned, Some((id, version))) = (&failure, planned_for)
+                && self.host.catalog().collection_with_id(id).is_none_or(|collection| collection.version > version)
+            {
+                return Err(Error::new(Code::STALE_CONFIG, "the collection changed while the request ran"));
+            }
+            let is_final = matches!(failure, Failure::Error(_)) || (failure == Failure::Unknown && !is_repeatable);
+            if is_final || Instant::now() >= *deadline.get_or_insert_with(|| Instant::now() + LEADER_WAIT) {
+                return Err(self.explain_failure(shard, failure));
             }
             let mut leaders = self.host.leader_changes();
             leaders.mark_unchanged();
@@ -49,9 +55,31 @@ impl Router {
         }
     }
 
-    /// Drivers retry on this code, and do not take it as a fault of this agent.
-    fn unreachable(&self, shard: OwnerId, reason: &str) -> Error {
+    /// Drivers retry on `HostUnreachable`, and do not take it as a fault of this agent.
+    pub(crate) fn explain_failure(&self, shard: OwnerId, failure: Failure) -> Error {
+        let reason = match failure {
+            Failure::Error(error) => return error,
+            Failure::Unknown => "lost its leader or stalled, and a write may or may not have happened",
+            Failure::Unavailable => "has no leader that can serve this request",
+            Failure::Overloaded => "is overloaded: its disks do not keep up",
+            Failure::NotOwned => "does not own the keys that the catalog gives it",
+            Failure::Blocked => "holds this request back for a write across shards, or for the build of a unique index",
+        };
         let name = self.host.catalog().shard(shard).map_or_else(|| shard.to_string(), |shard| shard.name.clone());
         Error::new(Code::HOST_UNREACHABLE, format!("the shard {name} {reason}"))
+    }
+}
+
+impl Courier for Router {
+    async fn deliver(&self, shard: OwnerId, write: &Write) -> Result<Written, Failure> {
+        self.shards.write(&self.host, shard, write).await
+    }
+
+    async fn step(&self, shard: OwnerId, step: &Step) -> Result<Stepped, Failure> {
+        self.shards.step(&self.host, shard, step).await
+    }
+
+    async fn insist(&self, shard: OwnerId, step: &Step) -> Result<Stepped, Failure> {
+        Ok(self.persist(shard, None, true, || self.step(shard, step)).await?)
     }
 }

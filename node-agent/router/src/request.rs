@@ -21,6 +21,7 @@ pub(crate) struct Request<'a> {
     pub(crate) preference: Option<&'a RawDocument>,
     pub(crate) sequences: Vec<(&'a str, Vec<&'a RawDocument>)>,
     pub(crate) message: &'a Bytes,
+    pub(crate) deadline: Option<tokio::time::Instant>,
 }
 
 impl<'a> Request<'a> {

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use crate::Shards;
 use crate::entry::{decode, encode};
 use crate::gate::Gate;
-use crate::protocol::{Failure, Page, Read, Write, Written};
+use crate::protocol::{Failure, Page, Read, Step, Stepped, Write, Written};
 
 const FORMAT_VERSION: u8 = 1;
 
@@ -26,6 +26,7 @@ enum Call<R = Read, W = Write> {
     Read(OwnerId, R),
     Write(OwnerId, W),
     Router(Bytes),
+    Step(OwnerId, Step),
 }
 
 impl Shards {
@@ -42,6 +43,14 @@ impl Shards {
         match leader(host, shard)? {
             node if node == host.node() => self.gate(host, shard)?.write(write).await,
             node => call(host, node, Call::Write(shard, write)).await,
+        }
+    }
+
+    /// One try at a step of a commit across shards.
+    pub async fn step(&self, host: &Host, shard: OwnerId, step: &Step) -> Result<Stepped, Failure> {
+        match leader(host, shard)? {
+            node if node == host.node() => self.gate(host, shard)?.step(step).await,
+            node => call(host, node, Call::Step(shard, step.clone())).await,
         }
     }
 
@@ -66,6 +75,9 @@ impl Shards {
             }
             Ok((FORMAT_VERSION, Call::Write(shard, write))) => {
                 encode(&async { self.gate(host, shard)?.write(&write).await }.await)
+            }
+            Ok((FORMAT_VERSION, Call::Step(shard, step))) => {
+                encode(&async { self.gate(host, shard)?.step(&step).await }.await)
             }
             Ok((FORMAT_VERSION, Call::Router(command))) => match self.router.get() {
                 Some(router) => encode(&Ok::<_, Failure>(router(command).await)),

@@ -1,6 +1,8 @@
 //! The batch that a leader is building. Each entry shows in the overlay at once, for the next statement to read.
 
 use std::io;
+use std::sync::Arc;
+use std::time::Instant;
 
 use ballast_control::clock::wall_clock;
 use ballast_control::{Offset, OwnerId};
@@ -8,7 +10,8 @@ use ballast_log::batch;
 use ballast_replication::Locked;
 use bytes::{Bytes, BytesMut};
 
-use crate::entry::{self, Entry, Operation, Receipt};
+use crate::commit::Table;
+use crate::entry::{self, Entry, Operation, Raw, Receipt};
 use crate::holding::Holding;
 use crate::index::IndexChanges;
 use crate::machine::Replica;
@@ -19,6 +22,8 @@ use crate::receipts;
 pub(crate) struct Draft<'a> {
     replica: &'a mut Replica,
     base: Offset,
+    /// The same for the whole batch.
+    pub(crate) now: Instant,
     now_millis: u64,
     batch: BytesMut,
     entries: u32,
@@ -33,18 +38,28 @@ pub(crate) fn append(
 ) -> Result<bool, Failure> {
     let base = locked.log().end();
     let mut draft = Draft::new(locked.machine(), base, capacity);
-    let batch = fill(&mut draft).and_then(|()| Ok(draft.finish()?));
+    let (filled, has_entries) = (fill(&mut draft), draft.entries > 0);
+    let batch = filled.and_then(|()| Ok(draft.finish()?));
     let appended = batch.and_then(|batch| Ok(batch.map(|batch| locked.append(batch)).transpose()?.is_some()));
-    let overlay = &mut locked.machine::<Replica>().overlay;
+    let replica = locked.machine::<Replica>();
     match appended {
-        Ok(_) => overlay.settle(),
-        Err(_) => overlay.undo(base),
+        Ok(_) => replica.overlay.settle(),
+        Err(_) if has_entries => {
+            replica.overlay.undo(base);
+            replica.commits.distrust();
+            replica.answered = replica.answered.min(base);
+        }
+        Err(_) => {}
     }
     appended
 }
 
+/// Must run inside [`crate::gate::Gate::pass`], unless it drops the collection.
 pub(crate) fn hold(locked: &mut Locked<'_>, collection: OwnerId, holding: Holding) -> Result<(), Failure> {
     let log = |draft: &mut Draft<'_>| {
+        if holding != Holding::Dropped {
+            draft.replica.commits.admit_version(collection, draft.now)?;
+        }
         draft.log(collection, Operation::Hold(holding), IndexChanges::default(), None);
         Ok(())
     };
@@ -56,6 +71,7 @@ impl<'a> Draft<'a> {
         Self {
             replica,
             base,
+            now: Instant::now(),
             now_millis: wall_clock() as u64,
             batch: entry::begin(capacity),
             entries: 0,
@@ -65,6 +81,27 @@ impl<'a> Draft<'a> {
 
     pub(crate) fn head(&self) -> Head<'_> {
         Head { overlay: &self.replica.overlay, store: &self.replica.store }
+    }
+
+    pub(crate) fn holding(&self, collection: OwnerId) -> Option<Arc<Holding>> {
+        self.replica.holdings.get(&collection).cloned()
+    }
+
+    pub(crate) fn commits(&mut self) -> &mut Table {
+        &mut self.replica.commits
+    }
+
+    /// Makes reads wait until the entries so far are committed.
+    pub(crate) fn hold_reads(&mut self) {
+        self.replica.answered = self.base + self.entries.into();
+    }
+
+    pub(crate) fn keep(&mut self, collection: OwnerId, key: &[u8], value: &[u8]) {
+        self.log(collection, Operation::Keep { key: Raw(key), value: Raw(value) }, IndexChanges::default(), None);
+    }
+
+    pub(crate) fn forget(&mut self, key: &[u8]) {
+        self.log(OwnerId::default(), Operation::Forget(Raw(key)), IndexChanges::default(), None);
     }
 
     pub(crate) fn log(

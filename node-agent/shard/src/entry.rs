@@ -48,8 +48,13 @@ pub(crate) enum Operation<'a> {
         key_document: Raw<'a>,
     },
     Hold(Holding),
-    /// Removes an expired page of receipts by its key.
+    /// Removes an expired page of receipts, or what `Keep` has stored, by its key.
     Forget(#[serde(borrow)] Raw<'a>),
+    /// Stores what is no document yet or any more: prepared inserts, a decision, or the image for a retry.
+    Keep {
+        key: Raw<'a>,
+        value: Raw<'a>,
+    },
 }
 
 /// Encoded as [`ballast_control::key`] does.
@@ -103,6 +108,7 @@ impl Entry<'_> {
                 set(layout::holding(self.collection).to_vec(), Some(&encode(&(self.collection, holding))));
             }
             Operation::Forget(key) => set(key.0.to_vec(), None),
+            Operation::Keep { key, value } => set(key.0.to_vec(), Some(value.0)),
         }
         self.indexes.sets(self.collection, set);
     }

@@ -1,20 +1,24 @@
 //! What a request waits for before and after it runs on a shard's leader.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use ballast_control::{Epoch, OwnerId};
+use ballast_query::{Filter, document};
 use ballast_replication::{Commit, Group, Host, Locked};
+use tokio::sync::futures::OwnedNotified;
 use tokio::time::timeout;
 
 use crate::holding::Holding;
 use crate::layout;
 use crate::machine::Replica;
-use crate::protocol::Failure;
+use crate::protocol::{Failure, Selection};
 use crate::upkeep::Signals;
 
 /// The longest that one wait lasts. A leader that is cut off may not hear that it was replaced.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(5);
+/// What a commit across shards holds can also come free with no signal: by expiry, or by a change of leader.
+pub(crate) const RECHECK: Duration = Duration::from_millis(50);
 
 /// A shard's replica on this node, taken to be its leader.
 pub(crate) struct Gate<'a> {
@@ -23,64 +27,105 @@ pub(crate) struct Gate<'a> {
     pub(crate) group: Arc<Group>,
 }
 
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Purpose {
+#[derive(Clone, Copy)]
+pub(crate) enum Purpose<'a> {
     Read,
+    /// A read that also waits for matches that are on their way here from another shard.
+    Select(&'a Selection),
     Write,
+    /// A later turn of a write, which goes on even if its collection has been sharded since.
+    Resume,
 }
 
 enum Wait {
     Commit(Commit),
     Apply,
+    Arrival(OwnedNotified),
 }
 
 impl Gate<'_> {
     /// Runs `enter` under the group's lock, once this node serves the shard and its store has all that is committed.
     pub(crate) async fn pass<T>(
         &self,
-        purpose: Purpose,
+        purpose: Purpose<'_>,
         (collection, version): (OwnerId, u64),
         enter: impl FnOnce(&mut Locked<'_>, Epoch, Arc<Holding>) -> Result<T, Failure>,
     ) -> Result<T, Failure> {
-        let mut sees_answered_writes = purpose == Purpose::Write;
-        let mut must_adopt = false;
-        loop {
+        let mut writes = matches!(purpose, Purpose::Write | Purpose::Resume);
+        let (mut sees_answered_writes, mut first_look) = (writes, None);
+        'pass: loop {
             let applied = self.signals.applied.notified();
-            let wait = {
-                let writes = purpose == Purpose::Write || must_adopt;
+            let wait = 'wait: {
                 let mut locked = if writes { self.writable().await? } else { self.group.lock() };
-                let epoch = locked.serving().ok_or(Failure::Unavailable)?.epoch;
+                let epoch = match self.check_ready(&mut locked, writes)? {
+                    Ok(epoch) => epoch,
+                    Err(wait) => break 'wait wait,
+                };
                 let (commit, end) = (locked.commit(), locked.log().end());
                 let replica = locked.machine::<Replica>();
+                if let Purpose::Select(selection) = purpose
+                    && let (serial, since) =
+                        *first_look.get_or_insert_with(|| (replica.commits.serial(), Instant::now()))
+                    && replica.commits.arrivals(collection, serial).next().is_some()
+                    && let filter = Filter::parse(document(&selection.filter)?, &selection.variables)?
+                    && replica.commits.expects_match(collection, serial, &filter)
+                {
+                    if since.elapsed() > PATIENCE {
+                        return Err(Failure::Blocked);
+                    }
+                    break 'wait Wait::Arrival(replica.commits.released.clone().notified_owned());
+                }
                 let (answered, holding) = (replica.answered, replica.holdings.get(&collection).cloned());
                 if !std::mem::replace(&mut sees_answered_writes, true) && answered > commit {
                     Wait::Commit(locked.committed(answered))
-                } else if replica.is_behind() {
-                    Wait::Apply
-                } else if writes
-                    && (!replica.has_room_to_append() || replica.overlay.contains(&layout::holding(collection)))
-                {
+                } else if writes && replica.overlay.contains(&layout::holding(collection)) {
                     // With no change of ownership in flight, the applied one is the one at the write's place.
                     Wait::Commit(locked.committed(end))
                 } else if let Some(holding) = holding.filter(|holding| holding.has_reached(version)) {
-                    holding.admit(version)?;
+                    if !matches!(purpose, Purpose::Resume) {
+                        holding.admit(version)?;
+                    }
                     return enter(&mut locked, epoch, holding);
                 } else {
                     if writes {
                         self.follow(&mut locked, collection, version)?;
                     }
-                    must_adopt = true;
-                    continue;
+                    writes = true;
+                    continue 'pass;
                 }
             };
-            match wait {
-                Wait::Commit(commit) => match timeout(PATIENCE, commit).await {
-                    Ok(committed) => committed.map_err(|_| Failure::Unavailable)?,
-                    Err(_) => return Err(Failure::Overloaded),
-                },
-                Wait::Apply => timeout(PATIENCE, applied).await.map_err(|_| Failure::Overloaded)?,
-            }
+            wait.run(applied).await?;
         }
+    }
+
+    /// Like [`Self::pass`], for a write that concerns no one collection.
+    pub(crate) async fn pass_for_any<T>(
+        &self,
+        enter: impl FnOnce(&mut Locked<'_>, Epoch) -> Result<T, Failure>,
+    ) -> Result<T, Failure> {
+        loop {
+            let applied = self.signals.applied.notified();
+            let wait = {
+                let mut locked = self.writable().await?;
+                match self.check_ready(&mut locked, true)? {
+                    Ok(epoch) => return enter(&mut locked, epoch),
+                    Err(wait) => wait,
+                }
+            };
+            wait.run(applied).await?;
+        }
+    }
+
+    fn check_ready(&self, locked: &mut Locked<'_>, writes: bool) -> Result<Result<Epoch, Wait>, Failure> {
+        let (epoch, end) = (locked.serving().ok_or(Failure::Unavailable)?.epoch, locked.log().end());
+        let replica = locked.machine::<Replica>();
+        if replica.is_behind() {
+            return Ok(Err(Wait::Apply));
+        }
+        if writes && !replica.has_room_to_append() {
+            return Ok(Err(Wait::Commit(locked.committed(end))));
+        }
+        replica.lead(self.group.id().owner, epoch, Instant::now).map(|()| Ok(epoch))
     }
 
     pub(crate) async fn writable(&self) -> Result<Locked<'_>, Failure> {
@@ -91,5 +136,18 @@ impl Gate<'_> {
     /// Whether this node still led `epoch` at some moment after the call began.
     pub(crate) async fn confirms(&self, epoch: Epoch, trust_lease: bool) -> bool {
         matches!(timeout(PATIENCE, self.group.confirm(trust_lease)).await, Ok(Ok(led)) if led == epoch)
+    }
+}
+
+impl Wait {
+    async fn run(self, applied: impl Future<Output = ()>) -> Result<(), Failure> {
+        match self {
+            Self::Commit(commit) => match timeout(PATIENCE, commit).await {
+                Ok(committed) => committed.map_err(|_| Failure::Unavailable),
+                Err(_) => Err(Failure::Overloaded),
+            },
+            Self::Apply => timeout(PATIENCE, applied).await.map_err(|_| Failure::Overloaded),
+            Self::Arrival(released) => timeout(RECHECK, released).await.or(Ok(())),
+        }
     }
 }

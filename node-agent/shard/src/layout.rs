@@ -9,6 +9,8 @@
 //! | `3, collection, index 1, _id` | its place, unless documents lie in the order of `_id` |
 //! | `3, collection, index, key, place, _id` | see [`crate::index::IndexEntry`] |
 //! | `3, collection, the last index number, index, note` | see [`Note`] |
+//! | `8, commit, statement` | inserts that are prepared for a commit across shards |
+//! | `9, commit` | its decision, on its coordinator |
 //!
 //! A document's *place* is its shard key, so that a chunk is one range. It is empty if the collection has no shard key,
 //! or had documents before it got one. Place and `_id` together are the document's *locator*.
@@ -23,6 +25,8 @@ pub(crate) const POSITION: &[u8] = &[0];
 pub(crate) const HOLDINGS: &[u8] = &[1];
 pub(crate) const RECEIPTS: &[u8] = &[2];
 const DATA: u8 = 3;
+pub(crate) const PREPARED: &[u8] = &[8];
+pub(crate) const DECISIONS: &[u8] = &[9];
 pub(crate) const DOCUMENTS: u32 = 0;
 pub(crate) const ID_INDEX: u32 = 1;
 pub(crate) const FIRST_INDEX: u32 = 2;

@@ -40,6 +40,7 @@ use parking_lot::Mutex;
 
 use crate::budget::Budget;
 pub use crate::calls::RouterHandler;
+pub use crate::commit::{Courier, PIN_RENEWAL, Prefix, complete_move, insert_in_order};
 pub use crate::index::Statistics;
 use crate::machine::Replica;
 pub use crate::protocol::*;
@@ -84,6 +85,7 @@ impl Shards {
     /// Starts to answer other nodes, and the background work.
     pub fn attach(self: &Arc<Self>, host: Arc<Host>) {
         upkeep::start(self, &host);
+        commit::start(self, &host);
         let (shards, callee) = (self.clone(), host.clone());
         host.serve_calls(Callee::Shards, move |request| {
             let (shards, host) = (shards.clone(), callee.clone());

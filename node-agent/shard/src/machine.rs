@@ -2,18 +2,21 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::time::Instant;
 use std::{fs, io};
 
-use ballast_control::{Offset, OwnerId};
+use ballast_control::{Epoch, Offset, OwnerId};
 use ballast_log::Log;
 use ballast_log::batch::{self, Header};
 use ballast_replication::{Machine, SnapshotSink, SnapshotSource};
 use bytes::Bytes;
 use rustc_hash::FxHashMap;
 
+use crate::commit::Table;
 use crate::entry::{self, Operation};
 use crate::holding::Holding;
-use crate::overlay::Overlay;
+use crate::overlay::{Head, Overlay};
+use crate::protocol::Failure;
 use crate::range::KeyRange;
 use crate::snapshot::{Home, Incoming, Outgoing};
 use crate::store::{Position, Store};
@@ -34,6 +37,8 @@ pub(crate) struct Replica {
     /// Collections that may still have dead keys in the store.
     pub(crate) to_purge: Vec<OwnerId>,
     pub(crate) overlay: Overlay,
+    /// Kept up only while it leads.
+    pub(crate) commits: Table,
     /// The highest one applied or, as leader, appended.
     pub(crate) cluster_time: u64,
     /// The end of the last write that was answered before its commit. Reads wait for it.
@@ -58,6 +63,7 @@ impl Replica {
             holdings: FxHashMap::default(),
             to_purge: Vec::new(),
             overlay: Overlay::default(),
+            commits: Table::default(),
             cluster_time: 0,
             answered: Offset(0),
             damage: None,
@@ -88,6 +94,14 @@ impl Replica {
             self.signals.compaction.notify_one();
         }
         self.holdings.insert(collection, Arc::new(holding));
+    }
+
+    /// Takes up the unfinished commits of earlier epochs, whose entries must all be applied.
+    pub(crate) fn lead(&mut self, shard: OwnerId, epoch: Epoch, now: impl FnOnce() -> Instant) -> Result<(), Failure> {
+        if self.commits.is_loaded(epoch) {
+            return Ok(());
+        }
+        self.commits.load((shard, epoch), &Head { overlay: &self.overlay, store: &self.store }, &self.holdings, now())
     }
 
     /// Whether committed entries wait for memory or for their turn. A leader then serves nothing, which slows its clients.

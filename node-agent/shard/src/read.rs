@@ -21,9 +21,10 @@ const STEP_EFFORT: usize = 64 << 20;
 
 impl Gate<'_> {
     pub(crate) async fn read(&self, read: &Read) -> Result<Page, Failure> {
-        let entered = self.pass(Purpose::Read, (read.collection, read.version), |locked, epoch, holding| {
-            Ok((locked.machine::<Replica>().store.view(), epoch, holding))
-        });
+        let entered =
+            self.pass(Purpose::Select(&read.selection), (read.collection, read.version), |locked, epoch, holding| {
+                Ok((locked.machine::<Replica>().store.view(), epoch, holding))
+            });
         let (store, epoch, holding) = entered.await?;
         let page = match step(&store, holding.ownership()?, read, Effort(INLINE_EFFORT))? {
             (_, Halt::Effort) => {

@@ -1,20 +1,26 @@
 //! The stored outcomes of each session's latest retryable write.
 //!
 //! They lie in pages by statement number, so that a bulk costs few keys and one statement one lookup. A later write
-//! of the session overwrites them. Page 0 always names the latest transaction number.
+//! of the session overwrites them. Page 0 always names the latest transaction number. The document that a
+//! `findAndModify` returned has a page of its own, which only its retry reads.
 
 use std::collections::BTreeMap;
 use std::io;
 
+use ballast_control::OwnerId;
+use ballast_control::clock::wall_clock;
 use ballast_query::{Code, Error};
+use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use crate::entry::{Receipt, decode, encode};
+use crate::draft::Draft;
+use crate::entry::{Raw, Receipt, decode, encode};
 use crate::layout;
 use crate::protocol::{Failure, Outcome, Retry};
 use crate::store::Source;
 
 const STATEMENTS_PER_PAGE: u32 = 128;
+const IMAGE_PAGE: u32 = u32::MAX;
 /// Added to a statement's number for the choice of its shard, which is an outcome of its own.
 pub(crate) const CHOICE: u32 = 1 << 31;
 /// How long a session's receipts outlast its last write.
@@ -93,6 +99,21 @@ pub(crate) fn pages<'a>(
         .collect())
 }
 
+/// It begins as every page does.
+type ImagePage<'a> = (i64, u64, Raw<'a>);
+
+pub(crate) fn keep_image(draft: &mut Draft<'_>, retry: Retry, image: &[u8]) {
+    let page: ImagePage<'_> = (retry.transaction, (wall_clock() as u64 / 1000 + 1) << 32, Raw(image));
+    draft.keep(OwnerId::default(), &layout::receipts(&retry.session, IMAGE_PAGE), &encode(&page));
+}
+
+pub(crate) fn image(source: &impl Source, retry: Retry) -> io::Result<Option<Bytes>> {
+    let Some(page) = source.get(&layout::receipts(&retry.session, IMAGE_PAGE))? else { return Ok(None) };
+    let (transaction, _, image): ImagePage<'_> = decode(&page)?;
+    Ok((transaction == retry.transaction).then(|| page.slice_ref(image.0)))
+}
+
 pub(crate) fn has_expired(page: &[u8], now_seconds: u64) -> io::Result<bool> {
-    Ok((decode::<Page>(page)?.cluster_time >> 32) + u64::from(SESSION_MINUTES) * 60 < now_seconds)
+    let (_, cluster_time): (i64, u64) = decode(page)?;
+    Ok((cluster_time >> 32) + u64::from(SESSION_MINUTES) * 60 < now_seconds)
 }

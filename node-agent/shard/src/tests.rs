@@ -14,18 +14,19 @@ use bytes::BytesMut;
 use crate::budget::Budget;
 use crate::draft::Draft;
 use crate::execute::Execution;
-use crate::holding::Ownership;
+use crate::holding::{Holding, Ownership};
 use crate::machine::Replica;
 use crate::protocol::*;
 use crate::range::{KeyRange, RangeSet};
 use crate::snapshot::Home;
 use crate::store::Source;
 use crate::walk::Effort;
+use crate::write::{Job, Turn};
 use crate::{entry, layout, read, upkeep};
 
 const COLLECTION: OwnerId = OwnerId(7);
-const ONE: Outcome = Outcome::Done { matched: 1, changed: 1 };
-const NONE: Outcome = Outcome::Done { matched: 0, changed: 0 };
+const ONE: Outcome = Outcome::ONE_CHANGE;
+const NONE: Outcome = Outcome::NO_MATCH;
 
 struct Shard {
     leader: Replica,
@@ -46,9 +47,10 @@ impl Shard {
         Self { leader, follower, ownership, uncommitted: Vec::new(), end: Offset(0), _dir: dir }
     }
 
-    fn append<T>(&mut self, fill: impl FnOnce(&mut Draft<'_>, &Ownership) -> T) -> T {
+    fn append<T>(&mut self, fill: impl FnOnce(&mut Draft<'_>) -> T) -> T {
+        self.leader.holdings.insert(COLLECTION, Arc::new(Holding::from(self.ownership.clone())));
         let mut draft = Draft::new(&mut self.leader, self.end, 0);
-        let result = fill(&mut draft, &self.ownership);
+        let result = fill(&mut draft);
         if let Some(mut sealed) = draft.finish().unwrap() {
             batch::stamp(&mut sealed, self.end, 0);
             self.end = Header::parse(&sealed).unwrap().end_offset;
@@ -60,13 +62,10 @@ impl Shard {
     fn try_write(&mut self, transaction: Option<i64>, statements: Vec<Statement>) -> Result<Vec<Outcome>, Failure> {
         let retry = transaction.map(|transaction| Retry { session: [1; 16], transaction });
         let statements = (0..).zip(statements).collect();
-        let write =
-            Write { collection: COLLECTION, version: 1, retry, concern: Concern::default(), ordered: true, statements };
+        let write = Write { retry, ordered: true, ..Write::new(COLLECTION, 1, statements) };
         let mut execution = Execution::new(&write);
-        while !execution.is_done() {
-            self.append(|draft, ownership| execution.turn(draft, ownership))?;
-        }
-        Ok(execution.into_outcomes())
+        while self.append(|draft| execution.turn(draft))? != Turn::Done {}
+        Ok(execution.into_written().outcomes)
     }
 
     fn write(&mut self, transaction: Option<i64>, statements: Vec<Statement>) -> Vec<Outcome> {
@@ -115,7 +114,8 @@ fn insert(document: RawDocumentBuf) -> Statement {
 }
 
 fn update(filter: RawDocumentBuf, update: RawDocumentBuf, multi: bool, upsert: Upsert) -> Statement {
-    Statement::Update { selection: select(filter), update: update.into_bytes().into(), multi, upsert }
+    let update = Some(Modification { spec: update.into_bytes().into(), is_pipeline: false, array_filters: None });
+    Statement::Change(Box::new(Change { selection: select(filter), update, multi, upsert, ..Change::default() }))
 }
 
 fn increment(filter: RawDocumentBuf, multi: bool) -> Statement {
@@ -138,7 +138,7 @@ fn writes_build_on_uncommitted_ones_which_reads_do_not_see() {
         assert_eq!(shard.find(rawdoc! {}), []);
         shard.commit();
         assert_eq!(shard.find(rawdoc! { "_id": { "$in": [0, 1] } }), [rawdoc! { "_id": 1, "k": 5, "n": 2 }]);
-        let delete = Statement::Delete { selection: select(rawdoc! {}), multi: false };
+        let delete = Statement::Change(Box::new(Change { selection: select(rawdoc! {}), ..Change::default() }));
         assert_eq!(shard.write(None, vec![delete.clone(), delete, insert(rawdoc! { "_id": 1 })]), [ONE, NONE, ONE]);
     }
 }
@@ -177,11 +177,11 @@ fn a_repeat_gets_the_first_answer_from_either_leader() {
 }
 
 #[test]
-fn a_chosen_shard_stands_until_it_is_ruled_out() {
+fn a_chosen_shard_stands_until_the_next_attempt() {
     let mut shard = Shard::new("k", false);
-    for (candidate, ruled_out, chosen) in [(1, vec![], 1), (2, vec![], 1), (2, vec![OwnerId(1)], 2), (1, vec![], 2)] {
-        let choose = Statement::Choose { candidate: Some(OwnerId(candidate)), ruled_out };
-        assert_eq!(shard.write(Some(1), vec![choose]), [Outcome::Chose(Some(OwnerId(chosen)))]);
+    let choice = |(attempt, shard)| Choice { attempt, shard: Some(OwnerId(shard)) };
+    for (wanted, chosen) in [((0, 1), (0, 1)), ((0, 2), (0, 1)), ((1, 2), (1, 2)), ((0, 1), (1, 2))] {
+        assert_eq!(shard.write(Some(1), vec![Statement::Choose(choice(wanted))]), [Outcome::Chose(choice(chosen))]);
         shard.fail_over();
     }
     assert_eq!(shard.write(Some(1), vec![insert(rawdoc! { "_id": 1 })]), [ONE], "a choice is not the write's outcome");
@@ -193,9 +193,7 @@ fn receipts_expire_after_the_session_timeout() {
     shard.write(Some(1), vec![insert(rawdoc! { "_id": 1 })]);
     let range = KeyRange::prefixed(layout::RECEIPTS);
     for (minutes, pages) in [(29, 1), (31, 0)] {
-        shard
-            .append(|draft, _| upkeep::forget_expired(draft, &range, wall_clock() as u64 / 1000 + minutes * 60))
-            .unwrap();
+        shard.append(|draft| upkeep::forget_expired(draft, &range, wall_clock() as u64 / 1000 + minutes * 60)).unwrap();
         shard.commit();
         assert_eq!(shard.follower.store.scan(&range).count(), pages);
     }
@@ -206,7 +204,7 @@ fn a_shard_refuses_foreign_keys_changed_keys_and_huge_keys() {
     let mut shard = Shard::new("k", false);
     shard.write(None, vec![insert(rawdoc! { "_id": 1, "k": 1 })]);
     let moving = update(rawdoc! {}, rawdoc! { "$set": { "k": 2 } }, false, Upsert::Nothing);
-    assert_eq!(code(&shard.write(None, vec![moving])[0]), Some(Code::NOT_IMPLEMENTED));
+    assert_eq!(code(&shard.write(None, vec![moving])[0]), Some(Code::ILLEGAL_OPERATION));
     let huge = "x".repeat(70_000);
     assert_eq!(code(&shard.write(None, vec![insert(rawdoc! { "_id": huge.as_str() })])[0]), Some(Code::KEY_TOO_LONG));
     assert_eq!(shard.find(rawdoc! { "_id": huge }), []);

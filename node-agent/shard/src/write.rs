@@ -2,32 +2,70 @@
 
 use std::time::Duration;
 
-use ballast_control::{Epoch, Offset};
+use ballast_control::{Epoch, Offset, OwnerId};
 use ballast_query::{Code, Error};
 use ballast_replication::{Commit, Locked};
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, timeout, timeout_at};
 
-use crate::draft;
+use crate::commit::Stepping;
+use crate::draft::{self, Draft};
 use crate::execute::Execution;
-use crate::gate::{Gate, PATIENCE, Purpose};
+use crate::gate::{Gate, PATIENCE, Purpose, RECHECK};
 use crate::machine::Replica;
-use crate::protocol::{Acknowledgement, Concern, Failure, Write, Written};
+use crate::protocol::{Acknowledgement, Concern, Failure, Step, Stepped, Write, Written};
 
 /// How long `w: <number>` waits for a replica when the client names no `wtimeout`.
 const DEFAULT_COPY_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// A write that has begun may not be repeatable, so it sits out this many waits for an overloaded shard.
-const MAX_STALLS: u32 = 12;
+/// A write that has begun may not be repeatable, so it sits out an overloaded shard or a held key for this long.
+const MAX_STALL: Duration = Duration::from_secs(60);
 
-/// What stands between a write that has run and its answer.
+/// Work on the head of a shard's log, free of I/O.
+pub(crate) trait Job {
+    /// After an error, the entries of the turn are discarded.
+    fn turn(&mut self, draft: &mut Draft<'_>) -> Result<Turn, Failure>;
+
+    /// About the size of the next turn's batch.
+    fn size_hint(&self) -> usize {
+        0
+    }
+
+    fn concern(&self) -> Concern;
+
+    /// Once it is done: what its answer rests on.
+    fn proof(&self) -> Proof;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Turn {
+    Done,
+    More,
+    /// A commit across shards holds what it needs next.
+    Blocked,
+}
+
+/// What must be known before an answer is given.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Proof {
+    None,
+    /// It only reports changes, so the write concern decides.
+    Concern,
+    /// It reports what it read, which must be committed and must have been current.
+    Lease,
+    /// The same with no trust in clocks, and no `wtimeout` on the commit, because other shards act on it.
+    Quorum,
+}
+
+/// What stands between a job that has run and its answer.
+#[derive(Default)]
 struct Pending {
     commit: Option<Commit>,
     copies: Option<Commit>,
-    /// Set when the write's last turn appended nothing, so that no commit shows that this node still led.
+    /// Set when the job's last turn appended nothing, so that no commit shows that this node still led.
     confirm: Option<Epoch>,
 }
 
-/// What the turns of a write have done so far.
+/// What the turns of a job have done so far.
 #[derive(Default)]
 struct Progress {
     epoch: Option<Epoch>,
@@ -48,54 +86,81 @@ impl Progress {
 impl Gate<'_> {
     pub(crate) async fn write(&self, write: &Write) -> Result<Written, Failure> {
         let mut execution = Execution::new(write);
-        let mut progress = Progress::default();
-        let mut stalls = 0;
-        let pending = loop {
-            let turn = self.pass(Purpose::Write, (write.collection, write.version), |locked, epoch, holding| {
-                progress.enter(epoch)?;
-                let ownership = holding.ownership()?;
-                let appended = draft::append(locked, execution.size_hint(), |draft| execution.turn(draft, ownership))?;
-                progress.appended |= appended;
-                let confirm = (!appended).then_some(epoch);
-                Ok(execution
-                    .is_done()
-                    .then(|| Pending::new(locked, write.concern, execution.rests_on_reads(), confirm)))
-            });
-            match turn.await {
-                Ok(Some(pending)) => break pending,
-                Ok(None) => {
-                    stalls = 0;
-                    tokio::task::yield_now().await;
-                }
-                Err(failure) if !progress.appended => return Err(failure),
-                Err(Failure::Overloaded) if stalls < MAX_STALLS => stalls += 1,
-                Err(Failure::Error(error)) => return Err(error.into()),
-                Err(_) => return Err(Failure::Unknown),
-            }
-        };
-        match self.settle(pending, write.concern, execution.rests_on_reads()).await {
-            Ok(timed_out) => Ok(Written { outcomes: execution.into_outcomes(), timed_out }),
-            Err(Failure::Unknown) => Err(progress.interruption()),
-            Err(failure) => Err(failure),
-        }
+        let timed_out = self.run(&mut execution, Some((write.collection, write.version))).await?;
+        Ok(Written { timed_out, ..execution.into_written() })
+    }
+
+    pub(crate) async fn step(&self, step: &Step) -> Result<Stepped, Failure> {
+        let mut stepping = Stepping::new(step);
+        let timed_out = self.run(&mut stepping, None).await?;
+        Ok(Stepped { report: stepping.report, timed_out })
     }
 
     /// Tells whether the client's `wtimeout` passed.
-    async fn settle(&self, pending: Pending, concern: Concern, rests_on_reads: bool) -> Result<bool, Failure> {
+    async fn run(&self, job: &mut impl Job, collection: Option<(OwnerId, u64)>) -> Result<bool, Failure> {
+        let mut progress = Progress::default();
+        let mut stalled_since = None;
+        let pending = loop {
+            let purpose = if progress.appended { Purpose::Resume } else { Purpose::Write };
+            let mut take_turn = |locked: &mut Locked<'_>, epoch| {
+                progress.enter(epoch)?;
+                let mut turn = Turn::More;
+                let appended = draft::append(locked, job.size_hint(), |draft| job.turn(draft).map(|end| turn = end))?;
+                progress.appended |= appended;
+                Ok(match turn {
+                    Turn::Done => (Some(Pending::new(locked, job, (!appended).then_some(epoch))), None),
+                    Turn::More => (None, None),
+                    Turn::Blocked => {
+                        (None, Some(locked.machine::<Replica>().commits.released.clone().notified_owned()))
+                    }
+                })
+            };
+            let turn = match collection {
+                Some(collection) => self.pass(purpose, collection, |locked, epoch, _| take_turn(locked, epoch)).await,
+                None => self.pass_for_any(take_turn).await,
+            };
+            let (failure, released) = match turn {
+                Ok((Some(pending), _)) => break pending,
+                Ok((None, None)) => {
+                    stalled_since = None;
+                    tokio::task::yield_now().await;
+                    continue;
+                }
+                Ok((None, released)) => (Failure::Blocked, released),
+                Err(failure @ (Failure::Overloaded | Failure::Blocked)) if progress.appended => (failure, None),
+                Err(Failure::Error(error)) => return Err(error.into()),
+                Err(failure) => return Err(if progress.appended { Failure::Unknown } else { failure }),
+            };
+            let stall = stalled_since.get_or_insert_with(Instant::now).elapsed();
+            match released {
+                _ if stall > PATIENCE && !progress.appended => return Err(failure),
+                _ if stall > MAX_STALL => return Err(Failure::Unknown),
+                Some(released) => drop(timeout(RECHECK, released).await),
+                None => tokio::time::sleep(RECHECK).await,
+            }
+        };
+        match self.settle(pending, job.concern(), job.proof()).await {
+            Err(Failure::Unknown) => Err(progress.interruption()),
+            settled => settled,
+        }
+    }
+
+    async fn settle(&self, pending: Pending, concern: Concern, proof: Proof) -> Result<bool, Failure> {
         let start = Instant::now();
         if let Some(commit) = pending.commit {
-            match timeout_at(start + concern.timeout.unwrap_or(PATIENCE), commit).await {
+            let limit = concern.timeout.filter(|_| proof != Proof::Quorum);
+            match timeout_at(start + limit.unwrap_or(PATIENCE), commit).await {
                 Ok(Ok(())) => {}
-                Err(_) if concern.timeout.is_some() && rests_on_reads => {
+                Err(_) if limit.is_some() && proof == Proof::Lease => {
                     let message = "waiting for replication timed out, and the result of the write is not certain";
                     return Err(Error::new(Code::WRITE_CONCERN_FAILED, message).into());
                 }
-                Err(_) if concern.timeout.is_some() => return Ok(true),
+                Err(_) if limit.is_some() => return Ok(true),
                 Ok(Err(_)) | Err(_) => return Err(Failure::Unknown),
             }
         }
         if let Some(epoch) = pending.confirm
-            && !self.confirms(epoch, true).await
+            && !self.confirms(epoch, proof != Proof::Quorum).await
         {
             return Err(Failure::Unknown);
         }
@@ -108,15 +173,16 @@ impl Gate<'_> {
 }
 
 impl Pending {
-    fn new(locked: &mut Locked<'_>, concern: Concern, rests_on_reads: bool, confirm: Option<Epoch>) -> Self {
+    fn new(locked: &mut Locked<'_>, job: &impl Job, confirm: Option<Epoch>) -> Self {
         let end: Offset = locked.log().end();
-        if concern.wait_for == Acknowledgement::Appended && !rests_on_reads {
-            locked.machine::<Replica>().answered = end;
-            return Self { commit: None, copies: None, confirm: None };
-        }
-        let copies = match concern.wait_for {
-            Acknowledgement::Copies(copies) => Some(locked.copied(end, copies.into())),
-            Acknowledgement::Appended | Acknowledgement::Committed => None,
+        let copies = match (job.proof(), job.concern().wait_for) {
+            (Proof::None, _) => return Self::default(),
+            (Proof::Concern, Acknowledgement::Appended) => {
+                locked.machine::<Replica>().answered = end;
+                return Self::default();
+            }
+            (_, Acknowledgement::Copies(copies)) => Some(locked.copied(end, copies.into())),
+            (_, Acknowledgement::Appended | Acknowledgement::Committed) => None,
         };
         Self { commit: Some(locked.committed(end)), copies, confirm }
     }

@@ -46,13 +46,15 @@ pub(crate) async fn run(
     let time_limit = fields.count("maxTimeMS")?.filter(|&millis| millis > 0);
     let (database, session) = (fields.required("$db", Fields::string)?, fields.document("lsid")?);
     let preference = fields.document("$readPreference")?;
+    let deadline =
+        time_limit.map(|millis| tokio::time::Instant::now() + Duration::from_millis(millis.min(i32::MAX as u64)));
     let running = reads::dispatch(
         name,
-        Request { router, connection, argument, database, fields, session, preference, sequences, message },
+        Request { router, connection, argument, database, fields, session, preference, sequences, message, deadline },
     );
     let Some(millis) = time_limit else { return running.await };
     let expired = |_| Err(Error::new(Code::MAX_TIME_MS_EXPIRED, "operation exceeded time limit").into());
-    Box::pin(timeout(Duration::from_millis(millis), running)).await.unwrap_or_else(expired)
+    Box::pin(timeout(Duration::from_millis(millis) + writes::grace(name), running)).await.unwrap_or_else(expired)
 }
 
 fn take_common_options(fields: &mut Fields<'_>) -> Result<()> {

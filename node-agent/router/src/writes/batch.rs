@@ -1,101 +1,84 @@
-//! Runs the statements of one insert, update or delete command on their shards.
+//! Runs statements on the shards of one version of a collection.
+
+use std::collections::BTreeMap;
 
 use ballast_control::OwnerId;
 use ballast_control::catalog::{Catalog, Collection};
-use ballast_query::{Code, Error, Result};
-use ballast_shard::{Acknowledgement, Concern, Outcome, Output, Read, Retry, Selection, Statement, Upsert, Write};
-use futures::future::{join_all, try_join_all};
+use ballast_query::{Code, Error, Result, document};
+use ballast_shard::{Acknowledgement, Concern, Outcome, Statement, Write, Written, complete_move};
+use futures::future::join_all;
+use tokio::time::Instant;
 
-use crate::Router;
-use crate::concern::WriteConcern;
-use crate::reply::Refusal;
-use crate::request::Request;
-use crate::writes::queue::Queue;
-use crate::writes::route::{Change, Keyless, Route};
-use crate::writes::tally::Tally;
+use super::queue::{Queue, Routed};
+use super::route::{Route, Routing};
+use super::{Operation, Options, Tally};
+use crate::{Router, target};
 
-pub(crate) struct Batch<'a> {
-    router: &'a Router,
-    pub(crate) collection: &'a Collection,
-    pub(crate) retry: Option<Retry>,
+pub(super) struct Batch<'a> {
+    pub(super) router: &'a Router,
+    pub(super) collection: &'a Collection,
+    pub(super) options: &'a Options,
+    pub(super) tally: &'a mut Tally,
     concern: Concern,
-    ordered: bool,
     queued: Queue,
-    tally: Tally,
 }
 
 impl<'a> Batch<'a> {
-    /// Takes the options that all writes have, and refuses any that is left.
-    pub(crate) fn new(request: &mut Request<'a>, catalog: &'a Catalog) -> Result<Self> {
-        let namespace = request.namespace()?;
-        let concern = WriteConcern::parse(request.fields.document("writeConcern")?)?;
-        let (retry, ordered) = (request.retry()?, request.fields.flag("ordered")?.unwrap_or(true));
-        // There are no validators to bypass, and an empty timestamp is always stored as it is.
-        request.fields.flag("bypassDocumentValidation")?;
-        request.fields.flag("bypassEmptyTsReplacement")?;
-        request.finish()?;
-        let collection = catalog.collection(&namespace).ok_or_else(|| {
-            let message = format!("no Collection declares {namespace}, and creating one by a write is not supported");
-            Error::new(Code::NAMESPACE_NOT_FOUND, message)
-        })?;
+    pub(super) fn new(
+        router: &'a Router,
+        catalog: &Catalog,
+        collection: &'a Collection,
+        options: &'a Options,
+        tally: &'a mut Tally,
+    ) -> Result<Self> {
+        let mut concern = options.concern.concern;
         for shard in catalog.shards() {
-            if let Err(error) = concern.check(&shard.name, shard.replication)
-                && collection.chunks.iter().any(|chunk| chunk.shard == shard.id)
+            let holds_chunks = || collection.chunks.iter().any(|chunk| chunk.shard == shard.id);
+            if let Err(error) = options.concern.check_journal(&shard.name, shard.replication)
+                && holds_chunks()
             {
                 return Err(error);
             }
-        }
-        let (router, concern) = (request.router, concern.concern);
-        Ok(Self { router, collection, retry, concern, ordered, queued: Queue::default(), tally: Tally::default() })
-    }
-
-    pub(crate) async fn run_changes(self, changes: Vec<Change>) -> Result<Tally, Refusal> {
-        if self.retry.is_some() && changes.iter().any(|change| change.multi) {
-            return Err(Error::new(Code::INVALID_OPTIONS, "a write to many documents cannot have a txnNumber").into());
-        }
-        let (collection, retry) = (self.collection, self.retry);
-        self.run(changes.into_iter().enumerate().map(|(number, change)| change.route(collection, retry, number))).await
-    }
-
-    pub(crate) async fn run(mut self, routes: impl Iterator<Item = Result<Route>>) -> Result<Tally, Refusal> {
-        match self.run_routes(routes).await.and_then(|()| self.tally.check_size()) {
-            Ok(()) => Ok(self.tally),
-            Err(error) => {
-                Err(Refusal { retryable_write: self.retry.is_some() && error.code == Code::HOST_UNREACHABLE, error })
+            if let Err(error) = options.concern.check_copies(&shard.name, shard.replication)
+                && holds_chunks()
+            {
+                (tally.unmet_concern, concern.wait_for) = (Some(error), Acknowledgement::Committed);
             }
         }
+        Ok(Self { router, collection, options, tally, concern, queued: Queue::default() })
     }
 
-    async fn run_routes(&mut self, routes: impl Iterator<Item = Result<Route>>) -> Result<()> {
-        for (number, route) in (0..).zip(routes) {
-            let route = match route {
-                Ok(route) if route.may_upsert() => self.tally.admit_upsert().map(|()| route),
-                other => other,
-            };
-            // In an ordered batch, a statement may start only behind those of its own shard, which stops at an error.
+    /// After `StaleConfig`, the operations that the tally lacks have done nothing.
+    pub(super) async fn run(mut self, operations: &[Operation], numbers: &[u32]) -> Result<()> {
+        let (collection, options) = (self.collection, self.options);
+        for &number in numbers {
+            let operation = &operations[number as usize];
+            let routing = Routing { collection, options, number, is_alone: operations.len() == 1 };
+            let route = self.tally.admit(operation).and_then(|()| routing.route(operation));
             let joins = match &route {
-                Ok(Route::One(shard, _)) => !self.ordered || self.queued.is_only_for(*shard),
-                Ok(Route::Each(_)) | Err(_) => !self.ordered,
+                Ok(Route::One(shard, statement)) => !options.ordered || self.queued.keeps_order(*shard, statement),
+                Ok(Route::Each { .. }) | Err(_) => !options.ordered,
                 Ok(Route::Keyless(_)) => false,
             };
             if !joins {
                 self.send_queued().await?;
             }
-            if self.ordered && self.tally.has_errors() {
+            if self.tally.is_stopped() {
                 return Ok(());
             }
+            let stands_alone = options.ordered && matches!(route, Ok(Route::Each { .. }));
             match route {
                 Ok(Route::One(shard, statement)) => self.queued.push(shard, number, statement),
-                Ok(Route::Each(parts)) => {
-                    parts.into_iter().for_each(|(shard, part)| self.queued.push(shard, number, part))
+                Ok(Route::Each { parts, is_pinned }) => {
+                    for (shard, part) in parts {
+                        self.queued.pinned.extend(is_pinned.then_some(shard));
+                        self.queued.push(shard, number, part);
+                    }
                 }
-                Ok(Route::Keyless(keyless)) => {
-                    let outcome = Box::pin(self.run_keyless(number, keyless)).await?;
-                    self.tally.add(number, outcome);
-                }
+                Ok(Route::Keyless(keyless)) => Box::pin(self.run_keyless(number, *keyless)).await?,
                 Err(error) => self.tally.add(number, Outcome::Failed(error)),
             }
-            if self.queued.is_full() {
+            if stands_alone || self.queued.is_full() {
                 self.send_queued().await?;
             }
             // Routing a large batch is work too.
@@ -104,91 +87,89 @@ impl<'a> Batch<'a> {
         self.send_queued().await
     }
 
-    fn write_of(&self, statements: Vec<(u32, Statement)>) -> Write {
+    async fn send_queued(&mut self) -> Result<()> {
+        let Queue { statements, pinned, spans_shards, .. } = std::mem::take(&mut self.queued);
+        let (router, collection) = (self.router, self.collection.id);
+        match statements.first().map(|first| &first.statement) {
+            None => Ok(()),
+            Some(Statement::Insert(_)) if self.options.ordered && spans_shards => {
+                Box::pin(self.insert_across_shards(&statements)).await
+            }
+            Some(_) if pinned.is_empty() => self.send(statements).await,
+            Some(_) => Box::pin(router.while_pinned(collection, &pinned, self.send(statements))).await,
+        }
+    }
+
+    /// Sends each shard its statements, all at once.
+    pub(super) async fn send(&mut self, statements: Vec<Routed>) -> Result<()> {
+        let writes = self.writes_of(statements);
+        let results = join_all(writes.iter().map(|(shard, write)| self.write(*shard, write))).await;
+        let mut refused = Vec::new();
+        for ((_, write), result) in writes.iter().zip(results) {
+            match result {
+                Ok(written) => self.tally.add_all(write, written),
+                Err(error) => refused.push((write, error)),
+            }
+        }
+        for (write, error) in &refused {
+            let was_dropped = self.router.host.catalog().collection_with_id(self.collection.id).is_none();
+            // A statement that has run on other shards cannot be planned again, and must not pass for complete.
+            for (number, _) in &write.statements {
+                if self.tally.has(*number) && !was_dropped {
+                    self.tally.add(*number, Outcome::Failed(error.clone()));
+                }
+            }
+        }
+        // Only if every refusal is harmless may the caller plan again.
+        let worst = refused.into_iter().map(|(_, error)| error).min_by_key(|error| match error.code {
+            Code::HOST_UNREACHABLE => 0,
+            Code::STALE_CONFIG => 2,
+            _ => 1,
+        });
+        worst.map_or(Ok(()), Err)
+    }
+
+    pub(super) fn writes_of(&self, statements: impl IntoIterator<Item = Routed>) -> Vec<(OwnerId, Write)> {
+        let mut by_shard: BTreeMap<OwnerId, Vec<(u32, Statement)>> = BTreeMap::new();
+        for Routed { shard, number, statement } in statements {
+            by_shard.entry(shard).or_default().push((number, statement));
+        }
+        by_shard.into_iter().map(|(shard, statements)| (shard, self.write_of(statements))).collect()
+    }
+
+    pub(super) fn write_of(&self, statements: Vec<(u32, Statement)>) -> Write {
         // Once a replica has been waited for in vain, the rest of the batch need not wait for it again.
         let wait_for = if self.tally.timed_out { Acknowledgement::Appended } else { self.concern.wait_for };
-        let concern = Concern { wait_for, ..self.concern };
         Write {
-            collection: self.collection.id,
-            version: self.collection.version,
-            retry: self.retry,
-            concern,
-            ordered: self.ordered,
-            statements,
+            retry: self.options.retry,
+            concern: Concern { wait_for, ..self.concern },
+            ordered: self.options.ordered,
+            bypass_validation: self.options.bypass_validation,
+            time_limit: self.options.deadline.map(|deadline| deadline.saturating_duration_since(Instant::now())),
+            ..Write::new(self.collection.id, self.collection.version, statements)
         }
     }
 
-    async fn send_queued(&mut self) -> Result<()> {
-        let queued = self.queued.take().into_iter();
-        let writes: Vec<_> = queued.map(|(shard, statements)| (shard, self.write_of(statements))).collect();
-        let results = join_all(writes.iter().map(|(shard, write)| self.router.write(*shard, write))).await;
-        for ((_, write), written) in writes.iter().zip(results) {
-            let written = written?;
-            self.tally.timed_out |= written.timed_out;
-            for ((number, _), outcome) in write.statements.iter().zip(written.outcomes) {
-                self.tally.add(*number, outcome);
+    /// Also takes a document whose shard key has changed to its new shard.
+    pub(super) async fn write(&self, shard: OwnerId, write: &Write) -> Result<Written> {
+        let Self { router, collection, .. } = *self;
+        let attempt = || async {
+            let mut written = router.shards.write(&router.host, shard, write).await?;
+            match written.outcomes.pop_if(|outcome| matches!(outcome, Outcome::Leaving { .. })) {
+                Some(Outcome::Leaving { txn, document: new }) => {
+                    let (origin, destination) =
+                        ((write, write.statements[0].0), target::of_document(collection, document(&new)?)?);
+                    Box::pin(complete_move(router, origin, (txn, new), destination)).await
+                }
+                _ => Ok(written),
             }
-        }
-        Ok(())
+        };
+        let only_reads = matches!(write.statements[..], [(_, Statement::Probe(_))]);
+        let is_repeatable = write.retry.is_some() || only_reads;
+        router.persist(shard, Some((collection.id, collection.version)), is_repeatable, attempt).await
     }
+}
 
-    async fn send_one(&mut self, shard: OwnerId, number: u32, statement: Statement) -> Result<Outcome> {
-        let mut written = self.router.write(shard, &self.write_of(vec![(number, statement)])).await?;
-        self.tally.timed_out |= written.timed_out;
-        written
-            .outcomes
-            .pop()
-            .ok_or_else(|| Error::new(Code::INTERNAL_ERROR, "a shard gave no outcome for a statement"))
-    }
-
-    /// Looks for a shard with a match and runs the change there. If the match is gone by then, it looks on.
-    async fn run_keyless(&mut self, number: u32, keyless: Keyless) -> Result<Outcome> {
-        let Keyless { change, shards, upsert } = keyless;
-        let home = upsert.as_ref().and_then(|upsert| upsert.as_ref().ok());
-        let mut ruled_out = Vec::new();
-        loop {
-            let open: Vec<_> = shards.iter().filter(|(shard, _)| !ruled_out.contains(shard)).collect();
-            let probes = open.iter().map(|(shard, ranges)| {
-                let selection =
-                    Selection { filter: change.filter.clone(), ranges: ranges.clone(), ..Selection::default() };
-                self.router.count(
-                    *shard,
-                    Read::first(self.collection.id, self.collection.version, selection, Output::Count, 1),
-                )
-            });
-            let matches = try_join_all(probes).await?;
-            let found = open.iter().zip(matches).find(|(_, count)| *count > 0).map(|((shard, _), _)| *shard);
-            let candidate = found.or(home.map(|(shard, _)| *shard).filter(|shard| !ruled_out.contains(shard)));
-            let Some(shard) = self.choose(number, candidate, &ruled_out).await? else {
-                return Ok(upsert
-                    .and_then(Result::err)
-                    .map_or(Outcome::Done { matched: 0, changed: 0 }, Outcome::Failed));
-            };
-            let ranges = shards.iter().find(|(other, _)| *other == shard).map(|(_, ranges)| ranges.clone());
-            let insert = home
-                .filter(|(home, _)| *home == shard)
-                .map_or(Upsert::Nothing, |(_, new)| Upsert::Document(new.clone()));
-            match self.send_one(shard, number, change.statement(ranges.unwrap_or_default(), insert)).await? {
-                Outcome::Done { matched: 0, .. } => ruled_out.push(shard),
-                outcome => return Ok(outcome),
-            }
-        }
-    }
-
-    /// A retry through any agent must go to the same shard, so the owner of the first chunk logs the choice.
-    async fn choose(
-        &mut self,
-        number: u32,
-        candidate: Option<OwnerId>,
-        ruled_out: &[OwnerId],
-    ) -> Result<Option<OwnerId>> {
-        if self.retry.is_none() {
-            return Ok(candidate);
-        }
-        let choose = Statement::Choose { candidate, ruled_out: ruled_out.to_vec() };
-        match self.send_one(self.collection.chunks[0].shard, number, choose).await? {
-            Outcome::Chose(shard) => Ok(shard),
-            _ => Err(Error::new(Code::INTERNAL_ERROR, "a shard did not log the target of a write")),
-        }
-    }
+pub(super) fn no_outcome() -> Error {
+    Error::new(Code::INTERNAL_ERROR, "a shard gave no fitting outcome for a statement")
 }

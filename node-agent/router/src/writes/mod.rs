@@ -1,6 +1,16 @@
 //! Takes writes to their shards.
 
-pub(crate) mod batch;
+mod batch;
+mod keyless;
+mod operation;
+mod options;
+mod ordered;
+mod pins;
 mod queue;
-pub(crate) mod route;
+mod route;
+mod run;
 mod tally;
+
+pub(crate) use operation::{Operation, Wanted};
+pub(crate) use options::Options;
+pub(crate) use tally::{Effect, Tally};

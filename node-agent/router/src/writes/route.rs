@@ -4,111 +4,157 @@ use std::borrow::Cow;
 
 use ballast_control::catalog::Collection;
 use ballast_control::{OwnerId, key};
-use ballast_query::{Code, Error, Filter, Result, Update, Value, Variables, document, prepare_insert};
-use ballast_shard::{RangeSet, Retry, Selection, Statement, Upsert};
-use bson::RawDocument;
+use ballast_query::{Code, Error, Filter, Result, Sort, Update, Value, document, fields, find, prepare_insert};
+use ballast_shard::{Change, KeyRange, Outcome, RangeSet, Retry, Statement, Upsert};
 use bson::oid::ObjectId;
 use bson::raw::cstr;
 use bytes::Bytes;
 
-use crate::target;
+use super::operation::is_replacement;
+use super::{Operation, Options, Wanted};
+use crate::target::{self, Targets};
 
-pub(crate) enum Route {
+pub(super) enum Route {
     One(OwnerId, Statement),
-    Each(Vec<(OwnerId, Statement)>),
-    Keyless(Keyless),
-}
-
-impl Route {
-    pub(crate) fn may_upsert(&self) -> bool {
-        match self {
-            Self::One(_, Statement::Update { upsert, .. }) => !matches!(upsert, Upsert::Nothing),
-            Self::Keyless(keyless) => keyless.change.upsert,
-            Self::One(..) | Self::Each(_) => false,
-        }
-    }
-}
-
-/// An update or a delete.
-pub(crate) struct Change {
-    pub(crate) filter: Bytes,
-    /// `None` deletes.
-    pub(crate) update: Option<Bytes>,
-    pub(crate) multi: bool,
-    pub(crate) upsert: bool,
+    /// A write to many documents, whose shard keys must not change meanwhile if `is_pinned`.
+    Each {
+        parts: Vec<(OwnerId, Statement)>,
+        is_pinned: bool,
+    },
+    Keyless(Box<Keyless>),
 }
 
 /// A change of one document whose shard is not known yet.
-pub(crate) struct Keyless {
-    pub(crate) change: Change,
-    pub(crate) shards: Vec<(OwnerId, RangeSet)>,
+pub(super) struct Keyless {
+    pub(super) change: Change,
+    pub(super) shards: Vec<(OwnerId, RangeSet)>,
     /// What to insert if nothing matches, and where. An error counts only in that case.
-    pub(crate) upsert: Option<Result<(OwnerId, Bytes)>>,
+    pub(super) upsert: Option<Result<(OwnerId, Bytes)>>,
 }
 
-impl Change {
-    pub(crate) fn route(self, collection: &Collection, retry: Option<Retry>, number: usize) -> Result<Route> {
-        let filter = Filter::parse(document(&self.filter)?, &Variables::default())?;
-        let update = self.update.as_ref().map(|update| Update::parse(document(update)?)).transpose()?;
-        if self.multi && update.as_ref().is_some_and(Update::is_replacement) {
-            return Err(Error::new(Code::INVALID_OPTIONS, "a replacement cannot have multi: true"));
+/// What routing one statement depends on.
+pub(super) struct Routing<'a> {
+    pub(super) collection: &'a Collection,
+    pub(super) options: &'a Options,
+    pub(super) number: u32,
+    pub(super) is_alone: bool,
+}
+
+impl Routing<'_> {
+    pub(super) fn route(&self, operation: &Operation) -> Result<Route> {
+        match operation {
+            Operation::Insert(new) => {
+                let (shard, new) = self.place(self.options.stamp(new)?)?;
+                Ok(Route::One(shard, Statement::Insert(new)))
+            }
+            Operation::Change(wanted) => self.route_change(wanted),
+            Operation::Refused(error) => Err(error.clone()),
         }
-        let mut targets = target::of_filter(collection, &filter);
-        if targets.shards.len() == 1 && (targets.exact || !self.upsert) {
-            let (shard, ranges) = targets.shards.remove(0);
-            let upsert = if self.upsert { Upsert::FromFilter } else { Upsert::Nothing };
-            return Ok(Route::One(shard, self.statement(ranges, upsert)));
-        }
-        if self.multi && self.upsert {
-            return Err(Error::new(
-                Code::SHARD_KEY_NOT_FOUND,
-                "a multi upsert must give the whole shard key in its filter",
-            ));
-        }
-        if self.multi {
-            let shards = targets.shards.into_iter();
-            return Ok(Route::Each(
-                shards.map(|(shard, ranges)| (shard, self.statement(ranges, Upsert::Nothing))).collect(),
-            ));
-        }
-        let upsert = update.filter(|_| self.upsert).map(|update| {
-            let built = update.upsert(&filter)?;
-            let (home, new) = place(collection, &built, retry, number)?;
-            Ok((home, new.into_owned().into_bytes().into()))
-        });
-        Ok(Route::Keyless(Keyless { change: self, shards: targets.shards, upsert }))
     }
 
-    pub(crate) fn statement(&self, ranges: RangeSet, upsert: Upsert) -> Statement {
-        let (selection, multi) =
-            (Selection { filter: self.filter.clone(), ranges, ..Selection::default() }, self.multi);
-        match self.update.clone() {
-            Some(update) => Statement::Update { selection, update, multi, upsert },
-            None => Statement::Delete { selection, multi },
+    fn route_change(&self, wanted: &Wanted) -> Result<Route> {
+        let Collection { shard_key, chunks, .. } = self.collection;
+        let mut change = Change { is_alone: self.is_alone, ..wanted.complete(self.options)? };
+        check(&change, self.options, !shard_key.is_empty())?;
+        if let Upsert::Document(new) = &mut change.upsert {
+            *new = self.place(new.clone())?.1;
         }
+        // Its shard parses it, so nothing is parsed twice.
+        if shard_key.is_empty() {
+            return Ok(Route::One(chunks[0].shard, within(change, [KeyRange::default()].into_iter().collect())));
+        }
+        let filter = Filter::parse(document(&change.selection.filter)?, &change.selection.variables)?;
+        let Targets { mut shards, exact } = target::of_filter(self.collection, &filter);
+        let has_one_shard = shards.len() == 1;
+        if shards.is_empty() {
+            // Some shard has to check the hint.
+            shards.push((chunks[0].shard, RangeSet::default()));
+        }
+        if change.multi && !exact {
+            if wanted.upserts() {
+                let message = "a multi upsert must give the whole shard key in its filter";
+                return Err(Error::new(Code::SHARD_KEY_NOT_FOUND, message));
+            }
+            let parts = shards.into_iter().map(|(shard, ranges)| (shard, within(change.clone(), ranges))).collect();
+            return Ok(Route::Each { parts, is_pinned: shard_key.iter().any(|field| field.path != "_id") });
+        }
+        if has_one_shard {
+            let (shard, ranges) = shards.remove(0);
+            return Ok(Route::One(shard, within(change, ranges)));
+        }
+        let upsert = match (parse_rest(&change)?, std::mem::take(&mut change.upsert)) {
+            (Some(update), Upsert::FromFilter) => Some(update.upsert(&filter).map(|new| new.into_bytes().into())),
+            (_, Upsert::Document(new)) => Some(Ok(new)),
+            _ => None,
+        };
+        let upsert = upsert.map(|new| self.place(new?));
+        Ok(Route::Keyless(Box::new(Keyless { change, shards, upsert })))
+    }
+
+    /// The shard of a new document, the same in every try, and the document as it is stored.
+    fn place(&self, mut bytes: Bytes) -> Result<(OwnerId, Bytes)> {
+        if let Some(retry) = self.options.retry
+            && self.collection.shard_key.iter().any(|field| field.path == "_id")
+            && find(document(&bytes)?, "_id").is_none()
+        {
+            let mut named = document(&bytes)?.to_owned();
+            named.append(cstr!("_id"), repeatable_id(retry, self.number));
+            bytes = named.into_bytes().into();
+        }
+        if let Cow::Owned(prepared) = prepare_insert(document(&bytes)?)? {
+            bytes = prepared.into_bytes().into();
+        }
+        Ok((target::of_document(self.collection, document(&bytes)?)?, bytes))
     }
 }
 
-/// The shard of the new document of statement `number`, the same in every try, and the document as it is stored.
-pub(crate) fn place<'a>(
-    collection: &Collection,
-    document: &'a RawDocument,
-    retry: Option<Retry>,
-    number: usize,
-) -> Result<(OwnerId, Cow<'a, RawDocument>)> {
-    let prepared = match retry.filter(|_| collection.shard_key.iter().any(|field| field.path == "_id")) {
-        Some(retry) if matches!(document.get("_id"), Ok(None)) => {
-            let mut named = document.to_owned();
-            named.append(cstr!("_id"), repeatable_id(retry, number));
-            Cow::Owned(prepare_insert(&named)?.into_owned())
-        }
-        _ => prepare_insert(document)?,
+pub(super) fn within(mut change: Change, ranges: RangeSet) -> Statement {
+    change.selection.ranges = ranges;
+    Statement::Change(Box::new(change))
+}
+
+/// `None` if the operation creates the collection.
+pub(super) fn on_missing_collection(operation: &Operation, options: &Options) -> Option<Outcome> {
+    let check_only = |wanted: &Wanted| {
+        let change = wanted.complete(options)?;
+        check(&change, options, false)?;
+        Filter::parse(document(&change.selection.filter)?, &change.selection.variables)?;
+        parse_rest(&change).map(|_| Outcome::NO_MATCH)
     };
-    Ok((target::of_document(collection, &prepared)?, prepared))
+    match operation {
+        Operation::Insert(new) => document(new).and_then(prepare_insert).err().map(Outcome::Failed),
+        Operation::Change(wanted) if wanted.upserts() => None,
+        Operation::Change(wanted) => Some(check_only(wanted).unwrap_or_else(Outcome::Failed)),
+        Operation::Refused(error) => Some(Outcome::Failed(error.clone())),
+    }
+}
+
+/// Finds the faults of a statement that may never reach a shard.
+fn parse_rest(change: &Change) -> Result<Option<Update>> {
+    change.selection.sort.as_ref().map(|sort| Sort::parse(document(sort)?)).transpose()?;
+    change.update.as_ref().map(|update| update.parse(&change.selection.variables)).transpose()
+}
+
+/// MongoDB's router looks at the updates of a sharded collection itself, and has other codes than its shards.
+fn check(change: &Change, options: &Options, is_sharded: bool) -> Result<()> {
+    if let Some(update) = change.update.as_ref().filter(|update| !update.is_pipeline) {
+        let (spec, replaces) = (document(&update.spec)?, is_replacement(update));
+        if is_sharded && change.image.is_none() && fields(spec).any(|field| field.name().starts_with('$') == replaces) {
+            return Err(Error::new(Code::UNSUPPORTED_FORMAT, "the update mixes operators with plain fields"));
+        }
+        if change.multi && replaces {
+            let code = if is_sharded { Code::INVALID_OPTIONS } else { Code::FAILED_TO_PARSE };
+            return Err(Error::new(code, "a replacement cannot have multi: true"));
+        }
+    }
+    if change.multi && options.retry.is_some() {
+        return Err(Error::new(Code::INVALID_OPTIONS, "a write to many documents cannot have a txnNumber"));
+    }
+    Ok(())
 }
 
 /// A fresh `_id` could send a retry to another shard, and so insert the document twice or never.
-fn repeatable_id(retry: Retry, number: usize) -> ObjectId {
+fn repeatable_id(retry: Retry, number: u32) -> ObjectId {
     let hash = |half| key::hash(Value::String(&format!("{:?} {} {number} {half}", retry.session, retry.transaction)));
     let halves = [0, 1].map(|half| hash(half).to_le_bytes());
     ObjectId::from_bytes(std::array::from_fn(|index| halves.as_flattened()[index]))
@@ -124,11 +170,12 @@ mod tests {
     fn every_try_of_a_keyless_upsert_has_the_same_document_and_home() {
         let collection = target::tests::collection(&[("_id", true)], &[&[], &[0]]);
         let upsert = |transaction, number| {
-            let [filter, update] = [rawdoc! { "a": 1 }, rawdoc! { "b": 2 }].map(|part| part.into_bytes().into());
-            let change = Change { filter, update: Some(update), multi: false, upsert: true };
-            let route = change.route(&collection, Some(Retry { session: [1; 16], transaction }), number).unwrap();
-            assert!(route.may_upsert());
-            let Route::Keyless(keyless) = route else { panic!("the filter names no shard key") };
+            let (filter, update) = (rawdoc! { "a": 1 }.into_bytes().into(), rawdoc! { "b": 2 }.into());
+            let operation = Operation::update(filter, update, Default::default(), Upsert::FromFilter);
+            let options = Options { retry: Some(Retry { session: [1; 16], transaction }), ..Options::default() };
+            let route =
+                Routing { collection: &collection, options: &options, number, is_alone: false }.route(&operation);
+            let Ok(Route::Keyless(keyless)) = route else { panic!("the filter names no shard key") };
             keyless.upsert.unwrap().unwrap()
         };
         assert_eq!(upsert(1, 0), upsert(1, 0));

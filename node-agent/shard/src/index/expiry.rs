@@ -16,7 +16,7 @@ use crate::Shards;
 use crate::gate::Gate;
 use crate::holding::{Holding, Stage};
 use crate::machine::Replica;
-use crate::protocol::{Concern, Selection, Statement, Write};
+use crate::protocol::{Change, Selection, Statement, Write};
 
 /// Sleeps without a timer while this node leads no shard with a TTL index.
 pub(crate) async fn expire(shards: Arc<Shards>, host: Arc<Host>) {
@@ -50,18 +50,10 @@ fn delete(collection: OwnerId, holding: &Holding, now: i64) -> Option<Write> {
     let ready = ownership.indexes.iter().filter(|index| index.stage == Stage::Ready);
     let statement = |filter| {
         let selection = Selection { filter, ranges: ownership.ranges.clone(), ..Selection::default() };
-        Statement::Delete { selection, multi: true }
+        Statement::Change(Box::new(Change::delete_all(selection)))
     };
     let statements: Vec<_> = (0..).zip(ready.filter_map(|index| expired(&index.spec, now)).map(statement)).collect();
-    let version = ownership.version;
-    (!statements.is_empty()).then(|| Write {
-        collection,
-        version,
-        retry: None,
-        concern: Concern::default(),
-        ordered: false,
-        statements,
-    })
+    (!statements.is_empty()).then(|| Write::new(collection, ownership.version, statements))
 }
 
 /// Only dates expire, and an array does with its earliest.

@@ -1,5 +1,6 @@
 //! What a router asks of a shard's leader, and its answers.
 
+mod commit;
 mod read;
 mod selection;
 mod write;
@@ -10,6 +11,7 @@ use ballast_query::{Code, Error};
 use ballast_replication::Refusal;
 use serde::{Deserialize, Serialize};
 
+pub use commit::*;
 pub use read::*;
 pub use selection::*;
 pub use write::*;
@@ -22,6 +24,8 @@ pub enum Failure {
     Overloaded,
     /// Nothing was done: the shard does not own all that was asked for.
     NotOwned,
+    /// Nothing was done: a commit across shards holds what the request needs.
+    Blocked,
     /// Any part of the write may or may not have happened.
     Unknown,
     /// Trying again will not help.

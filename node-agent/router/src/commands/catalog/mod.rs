@@ -28,6 +28,7 @@ use ballast_query::Error;
 use bson::RawDocumentBuf;
 
 pub(crate) use self::coll_stats::storage_stats;
+pub(crate) use self::names::{check_new, lookup};
 pub(crate) use self::stand_in::{StandIn, StandIns};
 pub(crate) use self::views::view_of;
 use crate::reply::Refusal;

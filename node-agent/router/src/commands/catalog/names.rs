@@ -58,7 +58,7 @@ pub(super) fn check_collection(name: &str) -> Result<()> {
 }
 
 /// Whether a collection or a view can be made under this name.
-pub(super) fn check_new(catalog: &Catalog, namespace: &Namespace) -> Result<()> {
+pub(crate) fn check_new(catalog: &Catalog, namespace: &Namespace) -> Result<()> {
     let Namespace { database, collection } = namespace;
     check_new_database(catalog, database)?;
     check_collection(collection)?;
@@ -93,7 +93,7 @@ pub(super) fn check_new_database(catalog: &Catalog, name: &str) -> Result<()> {
 }
 
 /// Refuses a view.
-pub(super) fn lookup<'a>(catalog: &'a Catalog, namespace: &Namespace) -> Result<Option<&'a Collection>> {
+pub(crate) fn lookup<'a>(catalog: &'a Catalog, namespace: &Namespace) -> Result<Option<&'a Collection>> {
     match catalog.collection(namespace) {
         Some(view) if view.is_view() => {
             Err(Error::new(Code::COMMAND_NOT_SUPPORTED_ON_VIEW, format!("{namespace} is a view, not a collection")))

@@ -1,29 +1,31 @@
 //! `delete`.
 
+use ballast_query::number::Number;
 use ballast_query::{Code, Error, Result};
 use bson::{RawDocument, RawDocumentBuf};
 
+use super::statement::{Reader, is_ordered, namespace};
 use crate::fields::Fields;
 use crate::reply::Refusal;
 use crate::request::Request;
-use crate::writes::batch::Batch;
-use crate::writes::route::Change;
+use crate::writes::{Operation, Options};
 
 pub(super) async fn run(mut request: Request<'_>) -> Result<RawDocumentBuf, Refusal> {
-    let (statements, catalog) = (request.statements("deletes")?, request.router.host.catalog());
-    let changes = statements.into_iter().map(|statement| parse(&request, statement)).collect::<Result<_>>()?;
-    let batch = Batch::new(&mut request, &catalog)?;
-    let namespace = &batch.collection.namespace;
-    Ok(batch.run_changes(changes).await?.reply(namespace, false))
+    let (namespace, statements, ordered) =
+        (namespace(&request)?, request.statements("deletes")?, is_ordered(&mut request)?);
+    let reader = Reader::new(&mut request)?;
+    let options = Options::take(&mut request, ordered)?;
+    let operations: Vec<_> =
+        statements.into_iter().map(|statement| parse(&reader, statement)).collect::<Result<_>>()?;
+    Ok(request.router.run_command(&namespace, &operations, &options).await?.reply(false))
 }
 
-fn parse(request: &Request<'_>, statement: &RawDocument) -> Result<Change> {
+/// MongoDB reads a limit that is no number as 0, and deletes every match. That is refused here.
+fn parse(reader: &Reader<'_>, statement: &RawDocument) -> Result<Operation> {
     let mut fields = Fields::new("delete.deletes", statement)?;
-    let filter = request.share(fields.required("q", Fields::document)?);
-    let limit = fields.required("limit", Fields::integer)?;
-    if !matches!(limit, 0 | 1) {
-        return Err(Error::new(Code::FAILED_TO_PARSE, format!("the limit of a delete must be 0 or 1, not {limit}")));
+    let limit = fields.required("limit", |fields, name| Ok(fields.value(name)))?;
+    match Number::of(limit).and_then(|limit| limit.to_i64()) {
+        Some(limit @ (0 | 1)) => reader.delete(fields, "q", limit == 0),
+        _ => Err(Error::new(Code::FAILED_TO_PARSE, "the limit of a delete must be 0 or 1")),
     }
-    fields.finish()?;
-    Ok(Change { filter, update: None, multi: limit == 0, upsert: false })
 }

@@ -1,36 +1,16 @@
 //! `insert`.
 
-use std::borrow::Cow;
+use bson::RawDocumentBuf;
 
-use ballast_control::catalog::Collection;
-use ballast_query::Result;
-use ballast_shard::{Retry, Statement};
-use bson::{RawDocument, RawDocumentBuf};
-
+use super::statement::{is_ordered, namespace};
 use crate::reply::Refusal;
 use crate::request::Request;
-use crate::writes::batch::Batch;
-use crate::writes::route::{Route, place};
+use crate::writes::{Operation, Options};
 
 pub(super) async fn run(mut request: Request<'_>) -> Result<RawDocumentBuf, Refusal> {
-    let (documents, catalog) = (request.statements("documents")?, request.router.host.catalog());
-    let batch = Batch::new(&mut request, &catalog)?;
-    let (collection, retry) = (batch.collection, batch.retry);
-    let routes = (0..documents.len()).map(|number| route(&request, collection, documents[number], retry, number));
-    Ok(batch.run(routes).await?.reply(&collection.namespace, false))
-}
-
-fn route(
-    request: &Request<'_>,
-    collection: &Collection,
-    document: &RawDocument,
-    retry: Option<Retry>,
-    number: usize,
-) -> Result<Route> {
-    let (shard, prepared) = place(collection, document, retry, number)?;
-    let bytes = match prepared {
-        Cow::Borrowed(document) => request.share(document),
-        Cow::Owned(document) => document.into_bytes().into(),
-    };
-    Ok(Route::One(shard, Statement::Insert(bytes)))
+    let (namespace, documents, ordered) =
+        (namespace(&request)?, request.statements("documents")?, is_ordered(&mut request)?);
+    let options = Options::take(&mut request, ordered)?;
+    let operations: Vec<_> = documents.into_iter().map(|new| Operation::Insert(request.share(new))).collect();
+    Ok(request.router.run_command(&namespace, &operations, &options).await?.reply(false))
 }

@@ -1,0 +1,136 @@
+//! A change of one document whose filter fits several shards: look for the first match, and run the change there.
+
+use std::time::Duration;
+
+use ballast_control::OwnerId;
+use ballast_query::{Code, Error, Result};
+use ballast_shard::{Attempt, Change, Choice, Outcome, Selection, Statement, Upsert, Write};
+use bytes::Bytes;
+use futures::future::try_join_all;
+use tokio::time::Instant;
+
+use super::batch::{Batch, no_outcome};
+use super::route::{Keyless, within};
+
+/// A round is lost only to another write that got through, so this is rarely reached.
+const MAX_ROUNDS: usize = 1000;
+
+/// What the answers of all shards to a probe come to.
+#[derive(Debug, PartialEq)]
+enum Sighting {
+    /// `bound` is the sort key of the next shard's match.
+    Match {
+        shard: OwnerId,
+        bound: Option<Bytes>,
+    },
+    Nothing,
+    /// A match has changed shards meanwhile, and may have been passed on both.
+    Unsure,
+    Failed(Error),
+}
+
+impl Sighting {
+    fn of(answers: impl IntoIterator<Item = (OwnerId, Option<Outcome>)>, took: Duration) -> Self {
+        let (mut matches, mut is_sure) = (Vec::new(), true);
+        for (shard, answer) in answers {
+            match answer {
+                Some(Outcome::Found(sort_key)) => matches.push((sort_key, shard)),
+                // The shard's clock may run at another rate.
+                Some(Outcome::Absent(quiet)) => is_sure &= quiet > took + took / 8,
+                Some(Outcome::Failed(error)) => return Self::Failed(error),
+                _ => return Self::Failed(no_outcome()),
+            }
+        }
+        matches.sort_unstable();
+        match matches.first() {
+            Some(&(_, shard)) => Self::Match { shard, bound: matches.get(1).map(|(sort_key, _)| sort_key.clone()) },
+            None if is_sure => Self::Nothing,
+            None => Self::Unsure,
+        }
+    }
+}
+
+impl Batch<'_> {
+    pub(super) async fn run_keyless(&mut self, number: u32, keyless: Keyless) -> Result<()> {
+        self.tally.had_keyless = true;
+        let mut attempt = 0;
+        for _ in 0..MAX_ROUNDS {
+            let (mut bound, mut upsert, mut otherwise) = (None, Upsert::Nothing, Outcome::NO_MATCH);
+            let mut candidate = None;
+            match (self.probe(&keyless).await?, &keyless.upsert) {
+                (Sighting::Unsure, _) => continue,
+                (Sighting::Match { shard, bound: next }, _) => (candidate, bound) = (Some(shard), next),
+                (Sighting::Failed(error), _) if error.code == Code::MAX_TIME_MS_EXPIRED => return Err(error),
+                (Sighting::Failed(error), _) => otherwise = Outcome::Failed(error),
+                (Sighting::Nothing, Some(Err(error))) => otherwise = Outcome::Failed(error.clone()),
+                (Sighting::Nothing, Some(Ok((home, new)))) => {
+                    (candidate, upsert) = (Some(*home), Upsert::Document(new.clone()))
+                }
+                (Sighting::Nothing, None) => {}
+            }
+            let choice = self.choose(number, Choice { attempt, shard: candidate }).await?;
+            let Some(shard) = choice.shard else {
+                self.tally.add(number, otherwise);
+                return Ok(());
+            };
+            if choice.shard != candidate {
+                // An earlier try chose it. Either it has the answer, or this attempt ends there.
+                (upsert, bound) = (Upsert::Nothing, Some(Bytes::new()));
+            }
+            let ranges = keyless.shards.iter().find(|(other, _)| *other == shard).map(|(_, ranges)| ranges.clone());
+            let change =
+                Change { upsert, attempt: Some(Attempt { number: choice.attempt, bound }), ..keyless.change.clone() };
+            let write = self.write_of(vec![(number, within(change, ranges.unwrap_or_default()))]);
+            let written = self.write(shard, &write).await?;
+            if !matches!(written.outcomes[..], [Outcome::Missed(_)]) {
+                self.tally.add_all(&write, written);
+                return Ok(());
+            }
+            attempt = choice.attempt + 1;
+        }
+        let message = format!("other writes took the matching document {MAX_ROUNDS} times in a row");
+        self.tally.add(number, Outcome::Failed(Error::new(Code::WRITE_CONFLICT, message)));
+        Ok(())
+    }
+
+    async fn probe(&self, keyless: &Keyless) -> Result<Sighting> {
+        let began = Instant::now();
+        let probes = keyless.shards.iter().map(|(shard, ranges)| async move {
+            let selection = Selection { ranges: ranges.clone(), ..keyless.change.selection.clone() };
+            let probe = self.write_of(vec![(0, Statement::Probe(Box::new(selection)))]);
+            let probe = Write { retry: None, concern: Default::default(), ..probe };
+            Ok::<_, Error>((*shard, self.write(*shard, &probe).await?.outcomes.pop()))
+        });
+        let answers = try_join_all(probes).await?;
+        Ok(Sighting::of(answers, began.elapsed()))
+    }
+
+    /// A retry through any agent must go to the same shard, so the owner of the first chunk logs the choice.
+    async fn choose(&self, number: u32, choice: Choice) -> Result<Choice> {
+        if self.options.retry.is_none() {
+            return Ok(choice);
+        }
+        let choose = Write { concern: Default::default(), ..self.write_of(vec![(number, Statement::Choose(choice))]) };
+        match self.write(self.collection.chunks[0].shard, &choose).await?.outcomes.pop() {
+            Some(Outcome::Chose(choice)) => Ok(choice),
+            Some(Outcome::Failed(error)) => Err(error),
+            _ => Err(no_outcome()),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn nothing_matches_only_if_no_match_has_moved_meanwhile() {
+        let sight =
+            |answers: [Outcome; 3]| Sighting::of((0..).map(OwnerId).zip(answers.map(Some)), Duration::from_millis(8));
+        let absent = |millis| Outcome::Absent(Duration::from_millis(millis));
+        assert_eq!(sight([absent(10), absent(99), absent(10)]), Sighting::Nothing);
+        assert_eq!(sight([absent(10), absent(9), absent(10)]), Sighting::Unsure);
+        let lowest = Sighting::Match { shard: OwnerId(2), bound: Some("b".into()) };
+        assert_eq!(sight([Outcome::Found("b".into()), absent(0), Outcome::Found("a".into())]), lowest);
+    }
+}

@@ -1,0 +1,423 @@
+//! Runs the real shards, drivers and resolvers under a seeded schedule. At any step a router can die, a leader can fail
+//! and lose the end of its log, a message can be lost or come late, and the clock can jump.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
+use std::time::{Duration, Instant};
+
+use ballast_control::catalog::KeyField;
+use ballast_control::{Epoch, Offset, OwnerId, key};
+use ballast_log::batch::{self, Header};
+use ballast_query::{Value, document};
+use bson::{RawDocument, RawDocumentBuf, rawdoc};
+use bytes::BytesMut;
+use futures::channel::oneshot;
+use parking_lot::Mutex;
+
+use super::driver::{Courier, complete_move, insert_in_order};
+use super::resolver::resolve;
+use super::{Stepping, records};
+use crate::budget::Budget;
+use crate::draft::Draft;
+use crate::execute::Execution;
+use crate::holding::{Holding, Ownership};
+use crate::layout;
+use crate::machine::Replica;
+use crate::overlay::Overlay;
+use crate::protocol::*;
+use crate::range::{KeyRange, RangeSet};
+use crate::snapshot::Home;
+use crate::store::Source;
+use crate::write::{Job, Proof, Turn};
+
+const SHARDS: i32 = 3;
+const SEEDS: u64 = 150;
+/// The `_id` of the document that moves, and of one on each shard that inserts collide with.
+const MOVER: i32 = -1;
+const TAKEN: i32 = -2;
+
+type Task = Pin<Box<dyn Future<Output = ()> + Send>>;
+
+/// The shard with id `n` owns the shard key `n`.
+struct Shard {
+    replica: Replica,
+    epoch: Epoch,
+    uncommitted: Vec<BytesMut>,
+    commit: Offset,
+    end: Offset,
+}
+
+struct State {
+    shards: Vec<Shard>,
+    random: fastrand::Rng,
+    now: Instant,
+    has_faults: bool,
+    spawned: Vec<Task>,
+    /// The changes to the moving document that were acknowledged.
+    changes: i32,
+}
+
+#[derive(Clone)]
+struct World {
+    state: Arc<Mutex<State>>,
+    collection: OwnerId,
+}
+
+impl Shard {
+    fn take_turn(&mut self, id: OwnerId, job: &mut impl Job, now: Instant) -> Result<(Turn, bool), Failure> {
+        self.replica.lead(id, self.epoch, || now)?;
+        let mut draft = Draft::new(&mut self.replica, self.end, 0);
+        draft.now = now;
+        let turn = job.turn(&mut draft)?;
+        let Some(mut sealed) = draft.finish()? else { return Ok((turn, false)) };
+        batch::stamp(&mut sealed, self.end, 0);
+        self.end = Header::parse(&sealed).unwrap().end_offset;
+        self.uncommitted.push(sealed);
+        self.replica.overlay.settle();
+        Ok((turn, true))
+    }
+
+    fn commit(&mut self, batches: usize) {
+        for sealed in self.uncommitted.drain(..batches.min(self.uncommitted.len())) {
+            let header = Header::parse(&sealed).unwrap();
+            self.replica.apply(&header, &sealed).unwrap();
+            self.commit = header.end_offset;
+        }
+        self.replica.overlay.forget_below(self.commit);
+    }
+
+    fn fail_over(&mut self, surviving_batches: usize) {
+        self.commit(surviving_batches);
+        (self.uncommitted, self.end, self.replica.overlay) = (Vec::new(), self.commit, Overlay::default());
+        self.epoch.counter += 1;
+    }
+}
+
+/// Lets the scheduler run something else.
+async fn pause() {
+    let mut has_paused = false;
+    std::future::poll_fn(|_| if std::mem::replace(&mut has_paused, true) { Poll::Ready(()) } else { Poll::Pending })
+        .await
+}
+
+impl World {
+    fn chance(&self, one_in: u32) -> bool {
+        let state = &mut *self.state.lock();
+        state.has_faults && state.random.u32(..one_in) == 0
+    }
+
+    /// What the gate does, with this world's logs.
+    async fn serve(&self, id: OwnerId, job: &mut impl Job) -> Result<(), Failure> {
+        let (mut epoch, mut has_appended) = (None, false);
+        let mut end = None;
+        for stalls in 0.. {
+            pause().await;
+            let State { shards, now, .. } = &mut *self.state.lock();
+            let shard = &mut shards[id.0 as usize];
+            let interruption = if has_appended { Failure::Unknown } else { Failure::Unavailable };
+            if *epoch.get_or_insert(shard.epoch) != shard.epoch {
+                return Err(interruption);
+            }
+            match end {
+                Some(end) if shard.commit >= end => break,
+                Some(_) => continue,
+                None => {}
+            }
+            let (turn, appended) = shard.take_turn(id, job, *now).map_err(|_| interruption)?;
+            has_appended |= appended;
+            match turn {
+                Turn::Done if job.proof() == Proof::None => break,
+                Turn::Done => end = Some(shard.end),
+                Turn::Blocked if stalls > 5 && !has_appended => return Err(Failure::Blocked),
+                Turn::Blocked | Turn::More => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// The callee goes on when its caller has died or given up.
+    async fn call<T: Send + 'static>(
+        &self,
+        work: impl Future<Output = Result<T, Failure>> + Send + 'static,
+    ) -> Result<T, Failure> {
+        if self.chance(20) {
+            return Err(Failure::Unavailable);
+        }
+        let (reply, answer) = oneshot::channel();
+        let delay = if self.chance(10) { 60 } else { 0 };
+        self.state.lock().spawned.push(Box::pin(async move {
+            for _ in 0..delay {
+                pause().await;
+            }
+            reply.send(work.await).ok();
+        }));
+        if self.chance(20) {
+            return Err(Failure::Unknown);
+        }
+        let answer = answer.await.unwrap();
+        if self.chance(20) { Err(Failure::Unknown) } else { answer }
+    }
+
+    fn write_of(&self, retry: Option<Retry>, statements: Vec<(u32, Statement)>) -> Write {
+        Write { retry, ordered: true, ..Write::new(self.collection, 0, statements) }
+    }
+
+    fn documents(&self) -> Vec<RawDocumentBuf> {
+        let range = KeyRange::prefixed(&layout::document(self.collection, &[], &[]));
+        let state = self.state.lock();
+        let pairs = state.shards.iter().flat_map(|shard| shard.replica.store.scan(&range));
+        pairs.map(|pair| document(&pair.unwrap().1).unwrap().to_owned()).collect()
+    }
+
+    /// A router that may die at any step of `attempt`. Its client then tries again, through another.
+    async fn until_answered<T, F: Future<Output = Result<T, Failure>>>(&self, attempt: impl Fn() -> F) -> T {
+        loop {
+            if let Ok(answer) = self.mortal(attempt()).await {
+                return answer;
+            }
+            pause().await;
+        }
+    }
+
+    async fn mortal<T>(&self, attempt: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
+        let mut attempt = std::pin::pin!(attempt);
+        let poll = |context: &mut Context<'_>| match self.chance(100) {
+            true => Poll::Ready(Err(Failure::Unknown)),
+            false => attempt.as_mut().poll(context),
+        };
+        std::future::poll_fn(poll).await
+    }
+
+    /// How many of the documents an ordered insert reports as inserted.
+    async fn insert(&self, retry: Option<Retry>, documents: &[RawDocumentBuf]) -> Result<usize, Failure> {
+        let insert = |at: usize| (at as u32, Statement::Insert(documents[at].clone().into_bytes().into()));
+        let mut done = 0;
+        while done < documents.len() {
+            let of_shard =
+                |shard| (done..documents.len()).filter(|&at| home(&documents[at]) == shard).map(insert).collect();
+            let writes = shard_ids().map(|shard| (shard, self.write_of(retry, of_shard(shard))));
+            let writes = writes.filter(|(_, write)| !write.statements.is_empty()).collect();
+            done = (insert_in_order(self, writes).await?.cut as usize).clamp(done, documents.len());
+            let Some(next) = documents.get(done) else { break };
+            match self.deliver(home(next), &self.write_of(retry, vec![insert(done)])).await?.outcomes[..] {
+                [Outcome::Failed(_)] => break,
+                _ => done += 1,
+            }
+        }
+        Ok(done)
+    }
+
+    /// Counts one change of the moving document if it is on `shard`, and gives it the shard key `key`.
+    async fn change(&self, retry: Retry, shard: OwnerId, key: OwnerId) -> Result<Outcome, Failure> {
+        let filter = rawdoc! { "_id": MOVER }.into_bytes().into();
+        let spec = rawdoc! { "$set": { "k": key.0 as i32 }, "$inc": { "n": 1 } }.into_bytes().into();
+        let change = Change {
+            selection: Selection { filter, ranges: ranges_of(shard), ..Selection::default() },
+            update: Some(Modification { spec, is_pipeline: false, array_filters: None }),
+            is_alone: true,
+            ..Change::default()
+        };
+        let write = self.write_of(Some(retry), vec![(0, Statement::Change(Box::new(change)))]);
+        match self.deliver(shard, &write).await?.outcomes.remove(0) {
+            Outcome::Leaving { txn, document } => {
+                Ok(complete_move(self, (&write, 0), (txn, document), key).await?.outcomes.remove(0))
+            }
+            outcome => Ok(outcome),
+        }
+    }
+}
+
+impl Courier for World {
+    async fn deliver(&self, shard: OwnerId, write: &Write) -> Result<Written, Failure> {
+        let (world, write) = (self.clone(), write.clone());
+        let work = async move {
+            let mut execution = Execution::new(&write);
+            world.serve(shard, &mut execution).await.map(|()| execution.into_written())
+        };
+        self.call(work).await
+    }
+
+    async fn step(&self, shard: OwnerId, step: &Step) -> Result<Stepped, Failure> {
+        let (world, step) = (self.clone(), step.clone());
+        let work = async move {
+            let mut stepping = Stepping::new(&step);
+            world.serve(shard, &mut stepping).await.map(|()| Stepped { report: stepping.report, timed_out: false })
+        };
+        self.call(work).await
+    }
+}
+
+fn shard_ids() -> impl Iterator<Item = OwnerId> {
+    (0..SHARDS as u64).map(OwnerId)
+}
+
+fn home(document: &RawDocument) -> OwnerId {
+    OwnerId(document.get_i32("k").unwrap() as u64)
+}
+
+fn ranges_of(shard: OwnerId) -> RangeSet {
+    let mut encoded = Vec::new();
+    key::encode(Value::Int64(shard.0 as i64), &mut encoded);
+    [KeyRange::prefixed(&encoded)].into_iter().collect()
+}
+
+fn retry(world: &World, client: u8, transaction: i64) -> Retry {
+    let session = u128::from(world.collection.0) << 8 | u128::from(client);
+    Retry { session: session.to_be_bytes(), transaction }
+}
+
+/// Inserts a batch that may hold a duplicate, and checks that exactly the part before it is stored when it is answered.
+async fn inserter(world: World, client: u8, mut random: fastrand::Rng) -> (Vec<RawDocumentBuf>, Option<usize>) {
+    // Large ones make a shard take several turns.
+    let padding = "x".repeat(if random.u8(..8) == 0 { 200_000 } else { 0 });
+    let new = |id| rawdoc! { "_id": id, "k": random.i32(0..SHARDS), "padding": padding.as_str() };
+    let mut documents: Vec<_> = (100 * i32::from(client)..).take(10).map(new).collect();
+    let valid = random.usize(1..14).min(documents.len());
+    if valid < documents.len() {
+        documents[valid] = if random.bool() {
+            documents[0].clone()
+        } else {
+            rawdoc! { "_id": TAKEN, "k": 1 }
+        };
+    }
+    let answer = match random.bool() {
+        true => Some(world.until_answered(|| world.insert(Some(retry(&world, client, 1)), &documents)).await),
+        false => world.mortal(world.insert(None, &documents)).await.ok(),
+    };
+    documents.truncate(valid);
+    if let Some(answer) = answer {
+        assert_eq!(answer, valid, "an insert is answered as if nothing had failed");
+    }
+    (documents, answer)
+}
+
+async fn mover(world: World, client: u8, mut random: fastrand::Rng) {
+    for transaction in 0..6 {
+        let [shard, key] = [(); 2].map(|()| OwnerId(random.u64(..SHARDS as u64)));
+        let change = || world.change(retry(&world, client, transaction), shard, key);
+        let outcome = world.until_answered(change).await;
+        assert_eq!(world.until_answered(change).await, outcome, "a retry gets the first answer");
+        assert!([Outcome::ONE_CHANGE, Outcome::NO_MATCH].contains(&outcome), "{outcome:?}");
+        world.state.lock().changes += i32::from(outcome == Outcome::ONE_CHANGE);
+    }
+}
+
+/// Readers find the moving document once: in a store, or as an arrival that they wait for.
+fn check_mover(world: &World) {
+    let state = world.state.lock();
+    let (mut id, mut stored, mut arriving) = (Vec::new(), 0, false);
+    key::encode(Value::Int32(MOVER), &mut id);
+    for store in state.shards.iter().map(|shard| &*shard.replica.store) {
+        stored += usize::from(store.get(&layout::id_entry(world.collection, &id)).unwrap().is_some());
+        arriving |= records::parts(store, None).any(|part| part.unwrap().1.is_arrival);
+    }
+    assert!(stored == 1 || (stored == 0 && arriving), "the moving document is stored {stored} times");
+}
+
+fn run(world: &World, seed: u64) -> i32 {
+    let mut random = fastrand::Rng::with_seed(seed);
+    let batches = Arc::new(Mutex::new(Vec::new()));
+    let mut clients: Vec<Task> = Vec::new();
+    for client in 0..2 {
+        let (insert, batches) = (inserter(world.clone(), client, random.fork()), batches.clone());
+        clients.push(Box::pin(async move {
+            let batch = insert.await;
+            batches.lock().push(batch);
+        }));
+        clients.push(Box::pin(mover(world.clone(), 2 + client, random.fork())));
+    }
+    let mut others: Vec<Task> = Vec::new();
+    let poll_one = |tasks: &mut Vec<Task>, at: usize| {
+        let at = at % tasks.len().max(1);
+        if tasks.get_mut(at).is_some_and(|task| task.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_ready())
+        {
+            drop(tasks.swap_remove(at));
+        }
+    };
+    for step in 0.. {
+        assert!(step < 200_000, "the commits never settle");
+        let has_faults = step < 4000 && !clients.is_empty();
+        let (shard, at) = (random.usize(..SHARDS as usize), random.usize(..1000));
+        let mut state = world.state.lock();
+        state.has_faults = has_faults;
+        others.append(&mut state.spawned);
+        match random.u32(..400) {
+            0 if has_faults => state.shards[shard].fail_over(at % 3),
+            1..4 => state.now += Duration::from_secs(at as u64 % 4),
+            4..12 => {
+                let is_settled =
+                    |shard: &Shard| shard.replica.commits.is_idle(shard.epoch) && shard.end == shard.commit;
+                if clients.is_empty() && others.is_empty() && state.shards.iter().all(is_settled) {
+                    break;
+                }
+                if !state.shards[shard].replica.commits.is_idle(state.shards[shard].epoch) {
+                    let world = world.clone();
+                    others.push(Box::pin(async move { resolve(&world, OwnerId(shard as u64)).await }));
+                }
+            }
+            12..100 if !state.shards[shard].uncommitted.is_empty() => {
+                state.shards[shard].commit(1);
+                drop(state);
+                check_mover(world);
+            }
+            draw => {
+                drop(state);
+                poll_one(if draw % 3 == 0 { &mut clients } else { &mut others }, at);
+            }
+        }
+    }
+    let stored = world.documents();
+    for (documents, answer) in batches.lock().iter() {
+        let prefix = documents.iter().take_while(|new| stored.contains(new)).count();
+        assert!(!documents[prefix..].iter().any(|new| stored.contains(new)), "an ordered insert leaves no gap");
+        assert!(answer.is_none_or(|answer| answer == prefix), "what was acknowledged is stored");
+    }
+    let inserted = stored.iter().filter(|stored| stored.get_i32("_id").unwrap() >= 0);
+    assert!(
+        inserted.clone().all(|stored| batches.lock().iter().any(|(valid, _)| valid.contains(stored))),
+        "nothing follows an error"
+    );
+    let state = world.state.lock();
+    let counts: Vec<_> = stored.iter().filter_map(|stored| stored.get_i32("n").ok()).collect();
+    assert_eq!(counts, [state.changes], "each acknowledged change counts once");
+    for store in state.shards.iter().map(|shard| &*shard.replica.store) {
+        assert_eq!(records::parts(store, None).count() + records::decisions(store).count(), 0, "all is forgotten");
+    }
+    state.changes
+}
+
+/// `BALLAST_SEEDS=1000..2000` runs others.
+#[test]
+fn no_fault_loses_or_repeats_a_write_across_shards() {
+    let dir = tempfile::tempdir().unwrap();
+    let open = |id: OwnerId| {
+        let home = Home { path: dir.path().join(id.to_string()), budget: Budget::new(1 << 30) };
+        let replica = Replica::open(home, Arc::default()).unwrap();
+        Shard { replica, epoch: Epoch::default(), uncommitted: Vec::new(), commit: Offset(0), end: Offset(0) }
+    };
+    let named = std::env::var("BALLAST_SEEDS").ok();
+    let named =
+        named.and_then(|seeds| seeds.split_once("..").map(|(from, to)| from.parse().unwrap()..to.parse().unwrap()));
+    let (mut shards, mut changes): (Vec<_>, _) = (shard_ids().map(open).collect(), 0);
+    for seed in named.unwrap_or(0..SEEDS) {
+        println!("seed {seed}");
+        let (collection, now) = (OwnerId(seed), Instant::now());
+        for (id, shard) in shard_ids().zip(&mut shards) {
+            let ownership = Ownership::new(vec![KeyField { path: "k".into(), hashed: false }], ranges_of(id));
+            shard.replica.holdings.insert(collection, Arc::new(Holding::from(ownership)));
+            let first = [rawdoc! { "_id": TAKEN, "k": id.0 as i32 }, rawdoc! { "_id": MOVER, "k": 0, "n": 0 }];
+            let inserts =
+                first.into_iter().filter(|new| home(new) == id).map(|new| Statement::Insert(new.into_bytes().into()));
+            let write = Write::new(collection, 0, (0..).zip(inserts).collect());
+            shard.take_turn(id, &mut Execution::new(&write), now).unwrap();
+            shard.fail_over(1);
+        }
+        let random = fastrand::Rng::with_seed(!seed);
+        let state = State { shards, random, now, has_faults: true, spawned: Vec::new(), changes: 0 };
+        let world = World { state: Arc::new(Mutex::new(state)), collection };
+        changes += run(&world, seed);
+        shards = std::mem::take(&mut world.state.lock().shards);
+    }
+    assert!(changes > 0);
+}

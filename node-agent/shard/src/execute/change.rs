@@ -1,0 +1,212 @@
+//! Updates, deletes and upserts, with MongoDB's rules for changing a shard key.
+
+use ballast_query::{Code, Error, Filter, Update, Updated, document, prepare_insert};
+use bytes::Bytes;
+
+use super::TURN_EFFORT;
+use super::edit::Scope;
+use super::keys::{Keys, changes_shard_key, id_document};
+use super::search::{First, Search};
+use crate::protocol::{Change, Failure, Image, Outcome, Selection, Upsert};
+
+/// A search starts again only because another write got through, so this is rarely reached.
+const MAX_RESTARTS: u32 = 1000;
+
+/// What a statement keeps between its turns. Its methods give `None` while it has more to do.
+#[derive(Default)]
+pub(super) struct Running {
+    search: Option<Search>,
+    update: Option<Update>,
+    restarts: u32,
+    has_met_duplicate: bool,
+    matched: u64,
+    changed: u64,
+}
+
+impl Running {
+    pub(super) fn probe(
+        &mut self,
+        scope: &mut Scope<'_, '_>,
+        selection: &Selection,
+    ) -> Result<Option<Outcome>, Failure> {
+        let search = match &mut self.search {
+            Some(search) => search,
+            none => none.insert(Search::begin(scope, selection)?),
+        };
+        match search.first(scope)? {
+            First::Is(found) => Ok(Some(Outcome::Found(found.sort_key.into()))),
+            First::None => Ok(Some(Outcome::Absent(search.quiet(scope)))),
+            First::Unfinished => Ok(None),
+            First::Spoiled => self.restart(),
+        }
+    }
+
+    pub(super) fn change(&mut self, scope: &mut Scope<'_, '_>, change: &Change) -> Result<Option<Outcome>, Failure> {
+        if let (None, Some(update)) = (&self.update, &change.update) {
+            self.update = Some(update.parse(&change.selection.variables)?);
+        }
+        let search = match &mut self.search {
+            Some(search) => search,
+            none => {
+                let search = none.insert(Search::begin(scope, &change.selection)?);
+                if change.multi && self.update.is_some() {
+                    search.walk.visit_once();
+                }
+                search
+            }
+        };
+        let mut edit = Edit { scope, change, update: self.update.as_ref() };
+        let ending = if change.multi {
+            if !edit.change_next(search, (&mut self.matched, &mut self.changed))? {
+                return Ok(None);
+            }
+            match self.matched {
+                0 => edit.upsert(&search.walk.filter),
+                matched => Ok(Outcome::Done { matched, changed: self.changed }),
+            }
+        } else {
+            match (search.first(edit.scope)?, &change.attempt) {
+                (First::Unfinished, _) => return Ok(None),
+                (First::Spoiled, _) => return self.restart(),
+                (First::Is(found), Some(attempt))
+                    if attempt.bound.as_ref().is_some_and(|max| found.sort_key[..] > max[..]) =>
+                {
+                    Ok(Outcome::Missed(attempt.number))
+                }
+                (First::Is(found), _) => edit.change_one(&found.document, &search.walk.filter),
+                (First::None, _) if search.was_dodged(edit.scope) => return self.restart(),
+                (First::None, Some(attempt)) if matches!(change.upsert, Upsert::Nothing) => {
+                    Ok(Outcome::Missed(attempt.number))
+                }
+                (First::None, _) => edit.upsert(&search.walk.filter),
+            }
+        };
+        match ending {
+            // Whatever it found may be different once the key is free.
+            Err(Failure::Blocked) => {
+                self.search = None;
+                Err(Failure::Blocked)
+            }
+            // Another upsert may have inserted the match behind this walk.
+            Err(Failure::Error(error))
+                if error.code == Code::DUPLICATE_KEY
+                    && search.was_interrupted()
+                    && !std::mem::replace(&mut self.has_met_duplicate, true) =>
+            {
+                self.restart()
+            }
+            ending => ending.map(Some),
+        }
+    }
+
+    fn restart(&mut self) -> Result<Option<Outcome>, Failure> {
+        (self.search, self.restarts) = (None, self.restarts + 1);
+        if self.restarts > MAX_RESTARTS {
+            let message = format!("other writes changed the matching documents {MAX_RESTARTS} times in a row");
+            return Err(Error::new(Code::WRITE_CONFLICT, message).into());
+        }
+        Ok(None)
+    }
+}
+
+struct Edit<'a, 'b, 'c> {
+    scope: &'a mut Scope<'b, 'c>,
+    change: &'a Change,
+    /// `None` deletes.
+    update: Option<&'a Update>,
+}
+
+impl Edit<'_, '_, '_> {
+    /// Changes the next matches, and tells whether that was all.
+    fn change_next(&mut self, search: &mut Search, (matched, changed): (&mut u64, &mut u64)) -> Result<bool, Failure> {
+        let at_once = match &self.change.update {
+            // The walk can step back by one document only.
+            _ if self.scope.draft.commits().holds_any() => 1,
+            // An update adds its own size to each document, so a large one takes fewer of them in a turn.
+            Some(update) => (TURN_EFFORT / update.weight().max(1)).max(1),
+            None => usize::MAX,
+        };
+        let (matches, is_last) = search.next(self.scope, at_once)?;
+        for found in &matches {
+            let outcome = self.change_one(found, &search.walk.filter);
+            if let Err(Failure::Blocked) = outcome {
+                search.walk.revisit_last();
+            }
+            *changed += u64::from(outcome? == Outcome::ONE_CHANGE);
+            *matched += 1;
+        }
+        Ok(is_last)
+    }
+
+    fn change_one(&mut self, found: &Bytes, filter: &Filter) -> Result<Outcome, Failure> {
+        let old = document(found)?;
+        self.scope.image = self.change.image.map(|_| found.clone());
+        let Some(update) = self.update else { return self.scope.delete(old).map(|()| Outcome::ONE_CHANGE) };
+        let Some(Updated { document: new, description }) = update.apply_to(old, filter)? else {
+            return Ok(Outcome::Done { matched: 1, changed: 0 });
+        };
+        let (ownership, versions) = (self.scope.ownership, (old, &*new));
+        if self.change.image == Some(Image::New) {
+            self.scope.image = Some(Bytes::copy_from_slice(new.as_bytes()));
+        }
+        let keys = Keys::of_updated(ownership, &new)?;
+        let old_keys = changes_shard_key(ownership, old, &new).then(|| self.admit_key_change(old)).transpose()?;
+        self.scope.validate(Some(old), &new)?;
+        match old_keys {
+            Some(_) if !keys.is_owned() => {
+                return self.leave(Some(found), new.into_bytes().into(), Outcome::ONE_CHANGE);
+            }
+            Some(old_keys) if old_keys.pair() != keys.pair() => self.scope.relocate((&old_keys, old), (&keys, &new))?,
+            _ => self.scope.replace(&keys, versions, (!description.is_empty()).then_some(&description))?,
+        }
+        Ok(Outcome::ONE_CHANGE)
+    }
+
+    fn upsert(&mut self, filter: &Filter) -> Result<Outcome, Failure> {
+        let new: Bytes = match (&self.change.upsert, self.update) {
+            (Upsert::FromFilter, Some(update)) => {
+                Bytes::copy_from_slice(prepare_insert(&update.upsert(filter)?)?.as_bytes())
+            }
+            (Upsert::Document(new), _) => new.clone(),
+            _ => return Ok(Outcome::NO_MATCH),
+        };
+        let outcome = Outcome::Upserted(id_document(document(&new)?)?.into_bytes().into());
+        self.scope.image = (self.change.image == Some(Image::New)).then(|| new.clone());
+        if Keys::of_updated(self.scope.ownership, document(&new)?)?.is_owned() {
+            return self.scope.insert(document(&new)?, &outcome).map(|()| outcome);
+        }
+        self.require_retry("an upsert whose document belongs to another shard than its filter")?;
+        self.scope.validate(None, document(&new)?)?;
+        self.leave(None, new, outcome)
+    }
+
+    fn require_retry(&self, what: &str) -> Result<(), Error> {
+        let refusal = || Error::new(Code::ILLEGAL_OPERATION, format!("{what} must be a retryable write"));
+        self.scope.owed.map(drop).ok_or_else(refusal)
+    }
+
+    fn leave(&mut self, old: Option<&Bytes>, new: Bytes, outcome: Outcome) -> Result<Outcome, Failure> {
+        if !self.change.is_alone {
+            let message = "a write that moves a document to another shard must be the only one in its batch";
+            return Err(Error::new(Code::INVALID_OPTIONS, message).into());
+        }
+        self.scope.leave(old, new, outcome)
+    }
+}
+
+impl<'b> Edit<'_, 'b, '_> {
+    /// The keys of the old version.
+    fn admit_key_change(&mut self, old: &bson::RawDocument) -> Result<Keys<'b>, Failure> {
+        if self.change.multi {
+            return Err(
+                Error::new(Code::INVALID_OPTIONS, "an update with multi: true cannot change a shard key").into()
+            );
+        }
+        self.require_retry("an update that changes a shard key")?;
+        let now = self.scope.draft.now;
+        if !self.scope.draft.commits().pins.admit_move(self.scope.collection, now) {
+            return Err(Failure::Blocked);
+        }
+        Ok(Keys::of(self.scope.ownership, old)?)
+    }
+}
