@@ -13,6 +13,7 @@ mod tests;
 use bson::{RawDocument, RawDocumentBuf};
 
 use crate::document::{check_depth, check_id, check_size, reference_length};
+use crate::pipeline::Reshape;
 use crate::{Code, Error, Filter, MAX_DOCUMENT_BYTES, Result, Value, Variables, Writer, compare, fields, find, path};
 use change::Changes;
 use rewrite::{Occasion, rewrite};
@@ -188,17 +189,4 @@ fn immutable_id() -> Error {
 
 fn bad_value(message: impl Into<String>) -> Error {
     Error::new(Code::BAD_VALUE, message)
-}
-
-#[derive(Clone, Debug)]
-enum Reshape {}
-
-impl Reshape {
-    fn parse_update(_: &RawDocument, _: &Variables) -> Result<Reshape> {
-        Err(Error::unsupported("a pipeline update"))
-    }
-
-    fn apply(&self, _: &RawDocument) -> Result<RawDocumentBuf> {
-        match *self {}
-    }
 }

@@ -71,7 +71,8 @@ impl Rule {
     fn explain_items(&self, array: &RawDocument, report: &mut Report) {
         let items = (0..).zip(fields(array).map(|item| item.value()));
         let explain = |report: &mut Report, ((index, item), schema): ((i32, Value<'_>), &Schema)| {
-            report.value("itemIndex", Value::Int32(index));
+            let is_tuple = matches!(self.check, Check::Tuple(_));
+            report.value("itemIndex", if is_tuple { Value::Int64(index.into()) } else { Value::Int32(index) });
             schema.list_broken("details", item, report);
         };
         match &self.check {
