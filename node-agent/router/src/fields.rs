@@ -1,5 +1,6 @@
 //! Takes a command's options one by one, so that any that is left over can be refused by name.
 
+use ballast_query::number::Number;
 use ballast_query::{Code, Error, Result, Value};
 use ballast_shard::Hint;
 use bson::RawDocument;
@@ -15,14 +16,7 @@ pub(crate) struct Fields<'a> {
 
 /// A number of any type that has no fraction.
 pub(crate) fn whole_number(value: Value<'_>) -> Option<i64> {
-    let whole = |number: f64| (number.fract() == 0.0).then_some(number as i64);
-    match value {
-        Value::Int32(number) => Some(number.into()),
-        Value::Int64(number) => Some(number),
-        Value::Double(number) => whole(number),
-        Value::Decimal128(number) => whole(number.to_string().parse().ok()?),
-        _ => None,
-    }
+    Number::of(value)?.to_i64()
 }
 
 /// The direction of a hint or a sort by `$natural`.
@@ -75,12 +69,21 @@ impl<'a> Fields<'a> {
         self.typed(name, "a boolean", |value| value.as_bool().or_else(|| Some(whole_number(value)? != 0)))
     }
 
+    /// A flag that no number can stand for.
+    pub(crate) fn boolean(&mut self, name: &str) -> Result<Option<bool>> {
+        self.typed(name, "a boolean", Value::as_bool)
+    }
+
     pub(crate) fn integer(&mut self, name: &str) -> Result<Option<i64>> {
         self.typed(name, "a whole number", whole_number)
     }
 
+    /// A fraction is cut off.
     pub(crate) fn count(&mut self, name: &str) -> Result<Option<u64>> {
-        let number = self.integer(name)?;
+        let number = self.typed(name, "a number", |value| {
+            let number = Number::of(value)?;
+            Some(number.truncated().unwrap_or(number.to_f64() as i64))
+        })?;
         let negative =
             |_| Error::new(Code::BAD_VALUE, format!("BSON field '{}.{name}' must not be negative", self.context));
         number.map(|number| u64::try_from(number).map_err(negative)).transpose()

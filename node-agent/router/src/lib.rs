@@ -31,6 +31,7 @@ use crate::commands::catalog::StandIns;
 use crate::connection::Connection;
 use crate::memory::Pool;
 use crate::reads::cursors::Cursors;
+use crate::reads::spill::SpillFolder;
 use crate::socket::SocketMemory;
 
 /// Accepting fails while file descriptors are short, which passes as connections close.
@@ -48,6 +49,7 @@ struct Router {
     stand_ins: Arc<StandIns>,
     cursors: Cursors,
     cursor_memory: Arc<Pool>,
+    spills: Arc<SpillFolder>,
     socket_memory: SocketMemory,
 }
 
@@ -56,6 +58,7 @@ struct Router {
 pub async fn serve(listener: TcpListener, host: Arc<Host>, shards: Arc<Shards>, memory_bytes: usize) -> io::Result<()> {
     let most_connections = (memory_bytes / CONNECTION_BYTES).max(MIN_CONNECTIONS);
     let router = Arc::new(Router {
+        spills: SpillFolder::new(host.dir()),
         host,
         shards,
         process_id: ObjectId::new(),

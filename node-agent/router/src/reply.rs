@@ -69,7 +69,13 @@ pub(crate) fn count(count: u64) -> RawBson {
 }
 
 /// `{cursor: {<batch_name>: documents, id, ns}}`, written by hand so that each document is copied once.
-pub(crate) fn cursor(batch_name: &str, documents: &[Bytes], id: i64, namespace: &Namespace) -> RawDocumentBuf {
+pub(crate) fn cursor(
+    batch_name: &str,
+    documents: &[Bytes],
+    id: i64,
+    namespace: &Namespace,
+    is_partial: bool,
+) -> RawDocumentBuf {
     let mut out = Vec::with_capacity(256 + documents.iter().map(|document| document.len() + 9).sum::<usize>());
     nest(&mut out, |out| {
         put_name(out, ElementType::EmbeddedDocument, "cursor");
@@ -77,10 +83,14 @@ pub(crate) fn cursor(batch_name: &str, documents: &[Bytes], id: i64, namespace: 
             put_name(out, ElementType::Array, batch_name);
             nest(out, |out| {
                 for (index, document) in documents.iter().enumerate() {
-                    put_name(out, ElementType::EmbeddedDocument, index);
+                    put_name(out, ElementType::EmbeddedDocument, itoa::Buffer::new().format(index));
                     out.put_slice(document);
                 }
             });
+            if is_partial {
+                put_name(out, ElementType::Boolean, "partialResultsReturned");
+                out.push(1);
+            }
             put_name(out, ElementType::Int64, "id");
             out.put_i64_le(id);
             put_name(out, ElementType::String, "ns");
@@ -91,9 +101,10 @@ pub(crate) fn cursor(batch_name: &str, documents: &[Bytes], id: i64, namespace: 
     RawDocumentBuf::from_bytes(out).expect("its length and end are right")
 }
 
-fn put_name(out: &mut Vec<u8>, kind: ElementType, name: impl std::fmt::Display) {
+fn put_name(out: &mut Vec<u8>, kind: ElementType, name: &str) {
     out.push(kind as u8);
-    write!(out, "{name}\0").expect("a vector takes any bytes");
+    out.put_slice(name.as_bytes());
+    out.push(0);
 }
 
 fn nest(out: &mut Vec<u8>, fill: impl FnOnce(&mut Vec<u8>)) {
@@ -114,6 +125,6 @@ mod tests {
         let namespace = Namespace { database: "d".into(), collection: "é".into() };
         let documents = [rawdoc! { "a": 1 }, rawdoc! {}].map(|document| document.into_bytes().into());
         let expected = rawdoc! { "cursor": { "nextBatch": [{ "a": 1 }, {}], "id": 9_i64, "ns": "d.é" } };
-        assert_eq!(cursor("nextBatch", &documents, 9, &namespace), expected);
+        assert_eq!(cursor("nextBatch", &documents, 9, &namespace, false), expected);
     }
 }

@@ -5,6 +5,7 @@ use ballast_query::{Code, Error, Result, Value};
 use ballast_shard::Retry;
 use bson::RawDocument;
 use bytes::Bytes;
+use tokio::time::Instant;
 
 use crate::fields::Fields;
 use crate::wire::{self, MAX_BATCH_STATEMENTS};
@@ -20,8 +21,10 @@ pub(crate) struct Request<'a> {
     pub(crate) session: Option<&'a RawDocument>,
     pub(crate) preference: Option<&'a RawDocument>,
     pub(crate) sequences: Vec<(&'a str, Vec<&'a RawDocument>)>,
+    pub(crate) body: &'a RawDocument,
     pub(crate) message: &'a Bytes,
-    pub(crate) deadline: Option<tokio::time::Instant>,
+    /// From `maxTimeMS`.
+    pub(crate) deadline: Option<Instant>,
 }
 
 impl<'a> Request<'a> {

@@ -23,7 +23,6 @@ mod snapshot;
 mod store;
 #[cfg(test)]
 mod tests;
-mod top;
 mod upkeep;
 mod walk;
 mod write;
@@ -47,7 +46,6 @@ pub use crate::protocol::*;
 pub use crate::range::{KeyRange, RangeSet};
 pub use crate::receipts::SESSION_MINUTES;
 use crate::snapshot::Home;
-pub use crate::top::Top;
 use crate::upkeep::Signals;
 pub use crate::walk::{Examined, encode_key_field};
 

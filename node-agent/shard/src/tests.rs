@@ -88,12 +88,12 @@ impl Shard {
 
     /// Reads in very small steps, from alternating replicas.
     fn find(&self, filter: RawDocumentBuf) -> Vec<RawDocumentBuf> {
-        let mut read =
-            Read::first(COLLECTION, 1, select(filter), Output::Documents { projection: None, sort: None }, 3);
+        let mut read = Read::first(COLLECTION, 1, select(filter), Output::Rows(Default::default()), 3);
         let mut found = Vec::new();
         for replica in [&self.leader, &self.follower].into_iter().cycle() {
-            let (page, _) = read::step(&*replica.store, &self.ownership, &read, Effort(9000)).unwrap();
-            found.extend(page.rows.iter().map(|row| document(&row.document).unwrap().to_owned()));
+            let (page, _) =
+                read::step(&*replica.store, &self.ownership, &read, read::Pace { effort: 9000, until: None }).unwrap();
+            found.extend(page.rows.into_iter().map(|row| document(&row.document).unwrap().to_owned()));
             let Some(resume) = page.resume else { break };
             read.resume = resume;
         }

@@ -10,12 +10,12 @@ use std::time::Duration;
 use ballast_query::{Code, Error, Result};
 use bson::RawDocumentBuf;
 use bytes::Bytes;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout_at};
 
 pub(crate) use self::server::clients::Clients;
 pub(crate) use self::server::hello;
 use crate::Router;
-use crate::fields::Fields;
+use crate::fields::{Fields, whole_number};
 use crate::reply::Refusal;
 use crate::request::Request;
 use crate::wire::{self, Contents};
@@ -43,18 +43,42 @@ pub(crate) async fn run(
     fields.value(name);
     take_common_options(&mut fields)?;
     server::stable_api::take_options(name, &mut fields)?;
-    let time_limit = fields.count("maxTimeMS")?.filter(|&millis| millis > 0);
+    let deadline = take_deadline(&mut fields)?;
     let (database, session) = (fields.required("$db", Fields::string)?, fields.document("lsid")?);
     let preference = fields.document("$readPreference")?;
-    let deadline =
-        time_limit.map(|millis| tokio::time::Instant::now() + Duration::from_millis(millis.min(i32::MAX as u64)));
-    let running = reads::dispatch(
-        name,
-        Request { router, connection, argument, database, fields, session, preference, sequences, message, deadline },
-    );
-    let Some(millis) = time_limit else { return running.await };
+    let request = Request {
+        router,
+        connection,
+        argument,
+        database,
+        fields,
+        session,
+        preference,
+        sequences,
+        body,
+        message,
+        deadline,
+    };
+    within(deadline.map(|deadline| deadline + writes::grace(name)), reads::dispatch(name, request)).await
+}
+
+/// Stops the work when `maxTimeMS` runs out.
+pub(crate) async fn within<T, E: From<Error>>(
+    deadline: Option<Instant>,
+    work: impl Future<Output = Result<T, E>>,
+) -> Result<T, E> {
+    let Some(deadline) = deadline else { return work.await };
     let expired = |_| Err(Error::new(Code::MAX_TIME_MS_EXPIRED, "operation exceeded time limit").into());
-    Box::pin(timeout(Duration::from_millis(millis) + writes::grace(name), running)).await.unwrap_or_else(expired)
+    Box::pin(timeout_at(deadline, work)).await.unwrap_or_else(expired)
+}
+
+fn take_deadline(fields: &mut Fields<'_>) -> Result<Option<Instant>> {
+    let Some(millis) = fields.value("maxTimeMS") else { return Ok(None) };
+    match whole_number(millis).and_then(|millis| i32::try_from(millis).ok()) {
+        Some(0) => Ok(None),
+        Some(millis @ 1..) => Ok(Some(Instant::now() + Duration::from_millis(millis as u64))),
+        _ => Err(Error::new(Code::BAD_VALUE, format!("maxTimeMS must be a whole number from 0 to {}", i32::MAX))),
+    }
 }
 
 fn take_common_options(fields: &mut Fields<'_>) -> Result<()> {

@@ -11,31 +11,52 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
-use tokio::time::{Instant, sleep};
+use tokio::sync::oneshot;
+use tokio::time::{Instant, timeout};
 
-use crate::reads::scan::Scan;
+use super::cursor::Cursor;
+use super::stream::Stream;
+use crate::commands::within;
 use crate::{Router, reply};
 
-/// MongoDB's defaults.
-const IDLE_LIMIT: Duration = Duration::from_secs(600);
+/// MongoDB's default.
 const FIRST_BATCH_DOCUMENTS: u64 = 101;
+/// Even with `noCursorTimeout`, a client that has died must not hold memory for good.
+const LONGEST_IDLE_TIME: Duration = Duration::from_secs(24 * 3600);
+const MIN_SWEEP_PAUSE: Duration = Duration::from_millis(10);
 /// Above these random bits, an id has its node's number plus one.
 const RANDOM_BITS: u32 = 40;
 const ERRAND_VERSION: u16 = 1;
 
-/// A cursor is taken out while it is in use.
 #[derive(Default)]
-pub(crate) struct Cursors(Mutex<FxHashMap<i64, (Scan, Instant)>>);
+pub(crate) struct Cursors(Mutex<FxHashMap<i64, Slot>>);
+
+enum Slot {
+    Idle(Box<Cursor>, Instant),
+    /// Dropping the sender stops the `getMore` that has the cursor.
+    InUse {
+        _alive: oneshot::Sender<()>,
+    },
+}
+
+/// Forgets a cursor whose `getMore` ends in any way but by putting it back.
+struct Loan<'a>(&'a Cursors, i64);
 
 /// A request about one cursor. Variants are only ever added at the end.
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Errand {
-    More { count: Option<u64> },
+    More { namespace: Namespace, count: Option<u64> },
     Kill,
 }
 
-/// The documents, and whether the cursor stays open.
-type Delivery = (Vec<Bytes>, bool);
+/// How a client wants its first batch.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct FirstBatch {
+    pub(crate) count: Option<u64>,
+    /// No cursor is to stay open.
+    pub(crate) is_single: bool,
+    pub(crate) deadline: Option<Instant>,
+}
 
 fn new_id(node: NodeId) -> i64 {
     (((u64::from(node.0) + 1) << RANDOM_BITS) | (ids::random() >> (64 - RANDOM_BITS))) as i64
@@ -49,14 +70,46 @@ fn not_found(id: i64) -> Error {
     Error::new(Code::CURSOR_NOT_FOUND, format!("cursor id {id} not found"))
 }
 
+impl Cursors {
+    /// Also gives what ends when the cursor is killed.
+    fn lend(&self, id: i64) -> Result<(Box<Cursor>, oneshot::Receiver<()>)> {
+        let mut slots = self.0.lock();
+        let slot = slots.get_mut(&id).ok_or_else(|| not_found(id))?;
+        let (alive, killed) = oneshot::channel();
+        match std::mem::replace(slot, Slot::InUse { _alive: alive }) {
+            Slot::Idle(cursor, _) => Ok((cursor, killed)),
+            in_use => {
+                *slot = in_use;
+                Err(Error::new(Code::CURSOR_IN_USE, format!("cursor id {id} is in use")))
+            }
+        }
+    }
+}
+
+impl Loan<'_> {
+    fn put_back(self, cursor: Box<Cursor>) {
+        if let Some(slot) = self.0.0.lock().get_mut(&self.1) {
+            *slot = Slot::Idle(cursor, Instant::now());
+        }
+        std::mem::forget(self);
+    }
+}
+
+impl Drop for Loan<'_> {
+    fn drop(&mut self) {
+        self.0.0.lock().remove(&self.1);
+    }
+}
+
 impl Router {
-    /// The reply with a scan's first batch. A cursor keeps the rest, unless the client wants a `single` batch.
-    pub(crate) async fn open_cursor(&self, mut scan: Scan, count: Option<u64>, single: bool) -> Result<RawDocumentBuf> {
-        let documents = scan.next_batch(self, count.or(Some(FIRST_BATCH_DOCUMENTS))).await?;
-        let id = if single || scan.is_finished() { 0 } else { new_id(self.host.node()) };
-        let reply = reply::cursor("firstBatch", &documents, id, &scan.namespace);
-        if id != 0 {
-            self.park(id, scan)?;
+    /// The reply with a cursor's first batch.
+    pub(crate) async fn open_cursor(&self, mut cursor: Cursor, first: FirstBatch) -> Result<RawDocumentBuf> {
+        let documents = cursor.next_batch(self, first.count.unwrap_or(FIRST_BATCH_DOCUMENTS)).await?;
+        let stays_open = !first.is_single && cursor.park(self, first.deadline).await?;
+        let id = if stays_open { new_id(self.host.node()) } else { 0 };
+        let reply = reply::cursor("firstBatch", &documents, id, &cursor.namespace, cursor.is_partial());
+        if stays_open {
+            self.cursors.0.lock().insert(id, Slot::Idle(Box::new(cursor), Instant::now()));
         }
         Ok(reply)
     }
@@ -68,61 +121,71 @@ impl Router {
         documents: Vec<RawDocumentBuf>,
         count: Option<u64>,
     ) -> Result<RawDocumentBuf> {
-        let documents = documents.into_iter().map(|document| document.into_bytes().into());
-        self.open_cursor(Scan::of(self, namespace, documents), count.or(Some(u64::MAX)), false).await
+        let stream = Stream::of(documents.into_iter().map(|document| document.into_bytes().into()));
+        let first = FirstBatch { count: count.or(Some(u64::MAX)), ..FirstBatch::default() };
+        self.open_cursor(Cursor::over(self, namespace, stream), first).await
     }
 
-    /// Runs an errand on the node that holds the cursor.
-    pub(crate) async fn visit_cursor(&self, id: i64, namespace: &Namespace, errand: Errand) -> Result<Delivery> {
+    /// Runs an errand on the node that holds the cursor. A cursor whose node is out of reach is lost.
+    pub(crate) async fn visit_cursor(&self, id: i64, errand: Errand) -> Result<RawDocumentBuf> {
         let node = owner(id).filter(|&node| self.host.catalog().node(node).is_some()).ok_or_else(|| not_found(id))?;
         if node == self.host.node() {
-            return self.run_errand(id, namespace, errand).await;
+            return self.run_errand(id, errand).await;
         }
-        let request = envelope::seal(ERRAND_VERSION, &(id, namespace, errand));
-        let reply = Shards::call_router(&self.host, node, request.into()).await.ok();
-        reply.and_then(|reply| envelope::open(ERRAND_VERSION, &reply).ok()).unwrap_or_else(|| {
-            Err(Error::new(Code::HOST_UNREACHABLE, format!("node {node}, which holds cursor {id}, does not answer")))
-        })
+        let lost =
+            || Error::new(Code::CURSOR_NOT_FOUND, format!("cursor id {id} not found: its node {node} does not answer"));
+        let request = envelope::seal(ERRAND_VERSION, &(id, errand));
+        let reply = Shards::call_router(&self.host, node, request.into()).await.map_err(|_| lost())?;
+        let reply: Result<Bytes> = envelope::open(ERRAND_VERSION, &reply).map_err(|_| lost())?;
+        RawDocumentBuf::from_bytes(reply?.into()).map_err(|_| lost())
     }
 
     /// Answers another node's [`Router::visit_cursor`].
     pub(crate) async fn answer_errand(&self, request: &[u8]) -> Bytes {
-        let result = match envelope::open::<(i64, Namespace, Errand)>(ERRAND_VERSION, request) {
-            Ok((id, namespace, errand)) => self.run_errand(id, &namespace, errand).await,
+        let result = match envelope::open(ERRAND_VERSION, request) {
+            Ok((id, errand)) => self.run_errand(id, errand).await.map(|reply| Bytes::from(reply.into_bytes())),
             Err(error) => Err(Error::new(Code::INTERNAL_ERROR, format!("cannot read a request for a cursor: {error}"))),
         };
         envelope::seal(ERRAND_VERSION, &result).into()
     }
 
-    async fn run_errand(&self, id: i64, namespace: &Namespace, errand: Errand) -> Result<Delivery> {
-        let mut scan = self.take(id, namespace)?;
-        let Errand::More { count } = errand else { return Ok((Vec::new(), false)) };
-        let documents = scan.next_batch(self, count).await?;
-        let stays_open = !scan.is_finished();
+    async fn run_errand(&self, id: i64, errand: Errand) -> Result<RawDocumentBuf> {
+        let Errand::More { namespace, count } = errand else {
+            let killed = self.cursors.0.lock().remove(&id);
+            return killed.map(|_| RawDocumentBuf::new()).ok_or_else(|| not_found(id));
+        };
+        let (mut cursor, killed) = self.cursors.lend(id)?;
+        let loan = Loan(&self.cursors, id);
+        cursor.check_collection(self)?;
+        let deadline = cursor.time_left.map(|left| Instant::now() + left);
+        let making = within(deadline, async {
+            let documents = cursor.next_batch(self, count.unwrap_or(u64::MAX)).await?;
+            Ok::<_, Error>((documents, cursor.park(self, deadline).await?))
+        });
+        let (documents, stays_open) = tokio::select! {
+            made = making => made?,
+            _ = killed => return Err(Error::new(Code::CURSOR_KILLED, format!("cursor id {id} was killed"))),
+        };
+        let reply =
+            reply::cursor("nextBatch", &documents, if stays_open { id } else { 0 }, &namespace, cursor.is_partial());
         if stays_open {
-            self.park(id, scan)?;
+            loan.put_back(cursor);
         }
-        Ok((documents, stays_open))
-    }
-
-    fn take(&self, id: i64, namespace: &Namespace) -> Result<Scan> {
-        let mut cursors = self.cursors.0.lock();
-        if cursors.get(&id).is_some_and(|(scan, _)| scan.namespace != *namespace) {
-            return Err(Error::new(Code::UNAUTHORIZED, format!("cursor {id} does not belong to {namespace}")));
-        }
-        cursors.remove(&id).map(|(scan, _)| scan).ok_or_else(|| not_found(id))
-    }
-
-    fn park(&self, id: i64, mut scan: Scan) -> Result<()> {
-        scan.park()?;
-        self.cursors.0.lock().insert(id, (scan, Instant::now()));
-        Ok(())
+        Ok(reply)
     }
 
     pub(crate) async fn expire_cursors(&self) {
+        let mut catalogs = self.host.catalog_changes();
         loop {
-            sleep(IDLE_LIMIT / 10).await;
-            self.cursors.0.lock().retain(|_, (_, used)| used.elapsed() < IDLE_LIMIT);
+            let limit = Duration::from_millis(catalogs.borrow_and_update().mongo_setting("cursorTimeoutMillis"));
+            self.cursors.0.lock().retain(|_, slot| match slot {
+                Slot::Idle(cursor, since) if cursor.never_times_out => since.elapsed() < limit.max(LONGEST_IDLE_TIME),
+                Slot::Idle(_, since) => since.elapsed() < limit,
+                Slot::InUse { .. } => true,
+            });
+            if let Ok(Err(_)) = timeout((limit / 10).max(MIN_SWEEP_PAUSE), catalogs.changed()).await {
+                return;
+            }
         }
     }
 }

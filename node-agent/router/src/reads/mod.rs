@@ -1,4 +1,15 @@
-//! Pulls results from shards, and keeps them for cursors.
+//! Runs reads. `find`, `count`, `distinct` and `aggregate` are all pipelines, which a cursor pulls batch by batch.
 
+pub(crate) mod cursor;
 pub(crate) mod cursors;
-pub(crate) mod scan;
+pub(crate) mod job;
+mod scan;
+mod shelf;
+pub(crate) mod spill;
+mod stages;
+mod statistics;
+mod step;
+pub(crate) mod stream;
+pub(crate) mod trace;
+mod views;
+mod worker;

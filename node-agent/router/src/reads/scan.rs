@@ -1,180 +1,181 @@
-//! Pulls a query's documents from its shards and merges them.
+//! The first step of most pipelines: it asks the shards for pages, and gathers them.
+//!
+//! The shards hold nothing for a scan, so it outlives their leaders.
 
-use std::collections::VecDeque;
+use std::sync::atomic::Ordering::Relaxed;
 
 use ballast_control::OwnerId;
-use ballast_control::catalog::Namespace;
-use ballast_query::{Code, Error, Filter, MAX_DOCUMENT_BYTES, Result, Variables, document};
-use ballast_shard::{Output, Read, Row, Selection, Top};
-use bytes::Bytes;
+use ballast_control::catalog::{Catalog, Collection, Namespace};
+use ballast_query::pipeline::{Gather, Next, Scan};
+use ballast_query::{Code, Error, Result};
+use ballast_shard::{Hint, Output, Page, Read, Selection};
 use futures::future::try_join_all;
 
-use crate::memory::Share;
+use super::job::Scope;
+use super::step::{Inbox, Pulled, Pulling, Step, Want};
+use super::trace::Trace;
+use super::worker::{Work, Worker};
+use crate::memory::Use;
 use crate::{Router, target};
 
-/// What one round asks of all shards together, and the size of a batch whose count the client left open.
-const ROUND_BYTES: usize = 4 << 20;
-const MIN_PAGE_BYTES: usize = 128 << 10;
-/// MongoDB's limit.
-const MAX_SORT_BYTES: usize = 100 << 20;
-/// What a cursor or one of its shards costs apart from documents and filters.
-const OVERHEAD_BYTES: usize = 512;
-const EMPTY_DOCUMENT: &[u8] = &[5, 0, 0, 0, 0];
+/// What one round asks of all shards together. The smallest takes no share of the pool.
+const MIN_ROUND_BYTES: usize = 256 << 10;
+const MAX_ROUND_BYTES: usize = 4 << 20;
+const MIN_PAGE_BYTES: usize = 32 << 10;
 
-/// Which documents a find or a count is about.
-pub(crate) struct Query {
-    pub(crate) namespace: Namespace,
-    pub(crate) filter: Option<Bytes>,
-    pub(crate) skip: u64,
-    /// `u64::MAX` for none.
-    pub(crate) limit: u64,
-    pub(crate) linearizable: bool,
+/// The collection that a scan began on.
+#[derive(Clone)]
+pub(super) struct Origin(Namespace, OwnerId);
+
+impl Origin {
+    pub(super) fn find<'a>(&self, catalog: &'a Catalog) -> Result<&'a Collection> {
+        catalog.collection(&self.0).filter(|collection| collection.id == self.1).ok_or_else(|| ended(&self.0))
+    }
 }
 
-/// What is left of a query's result. The shards hold nothing for it, so it outlives their leaders.
-pub(crate) struct Scan {
-    pub(crate) namespace: Namespace,
-    unfinished: Vec<(OwnerId, Read)>,
-    rows: VecDeque<Row>,
-    row_bytes: usize,
-    skip: u64,
-    limit: u64,
-    share: Share,
+fn ended(namespace: &Namespace) -> Error {
+    Error::new(Code::QUERY_PLAN_KILLED, format!("{namespace} was dropped, renamed or sharded during the query"))
 }
 
-impl Query {
-    /// The first step on each shard. A collection that does not exist has none.
-    fn reads(&self, router: &Router, output: &Output) -> Result<Vec<(OwnerId, Read)>> {
-        let filter = self.filter.clone().unwrap_or(Bytes::from_static(EMPTY_DOCUMENT));
-        let (parsed, catalog) = (Filter::parse(document(&filter)?, &Variables::default())?, router.host.catalog());
-        let Some(collection) = catalog.collection(&self.namespace) else { return Ok(Vec::new()) };
-        let reads = target::of_filter(collection, &parsed).shards.into_iter().map(|(shard, ranges)| {
-            let selection = Selection { filter: filter.clone(), ranges, ..Selection::default() };
-            let read = Read::first(
-                collection.id,
-                collection.version,
-                selection,
-                output.clone(),
-                self.skip.saturating_add(self.limit),
-            );
-            (shard, Read { linearizable: self.linearizable, ..read })
-        });
-        Ok(reads.collect())
-    }
+pub(super) struct ScanStep {
+    namespace: Namespace,
+    scan: Scan,
+    hint: Option<Hint>,
+    scope: Scope,
+    trace: Option<Trace>,
+    /// The next step on each shard.
+    reads: Vec<(OwnerId, Read)>,
+    gather: Worker<Gather>,
+    has_begun: bool,
+    round_bytes: usize,
+}
 
-    pub(crate) async fn count(&self, router: &Router) -> Result<u64> {
-        let reads = self.reads(router, &Output::Count)?;
-        let counts = try_join_all(reads.into_iter().map(|(shard, read)| router.count(shard, read))).await?;
-        Ok(counts.iter().sum::<u64>().saturating_sub(self.skip).min(self.limit))
+impl Work for Gather {
+    fn pull(&mut self) -> Result<Next> {
+        Gather::pull(self)
     }
+}
 
-    pub(crate) async fn find(self, router: &Router, projection: Option<Bytes>, sort: Option<Bytes>) -> Result<Scan> {
-        let sorted = sort.is_some();
-        let unfinished = self.reads(router, &Output::Documents { projection, sort })?;
-        let mut scan = Scan { unfinished, skip: self.skip, limit: self.limit, ..Scan::of(router, self.namespace, []) };
-        if sorted {
-            Box::pin(scan.sort(router)).await?;
+impl ScanStep {
+    pub(super) fn new(
+        catalog: &Catalog,
+        namespace: Namespace,
+        scan: Scan,
+        hint: Option<Hint>,
+        scope: Scope,
+        trace: Option<Trace>,
+    ) -> Self {
+        let reads = first_reads(catalog.collection(&namespace), &scan, &hint, &scope);
+        let gather = Worker::new(Gather::new(&scan, reads.len(), &scope.workspace()), scope.may_run_long);
+        if let Some(trace) = &trace {
+            trace.begin(&namespace, &reads);
         }
-        Ok(scan)
+        Self { namespace, scan, hint, scope, trace, reads, gather, has_begun: false, round_bytes: MIN_ROUND_BYTES }
     }
-}
 
-impl Router {
-    /// The matches on one shard, up to the read's limit.
-    pub(crate) async fn count(&self, shard: OwnerId, mut read: Read) -> Result<u64> {
-        let mut count = 0;
-        loop {
-            let page = self.read(shard, &read).await?;
-            count += page.matched;
-            read.limit = read.limit.saturating_sub(page.matched);
-            match page.resume {
-                Some(resume) if read.limit > 0 => read.resume = resume,
-                _ => return Ok(count),
+    pub(super) fn origin(&self) -> Option<Origin> {
+        self.reads.first().map(|(_, read)| Origin(self.namespace.clone(), read.collection))
+    }
+
+    /// One step on each shard whose rows are needed.
+    async fn round(&mut self, router: &Router, wanted: u64) -> Result<()> {
+        let mut memory = router.cursor_memory.share();
+        if self.round_bytes > MIN_ROUND_BYTES && !memory.resize_for(Use::Transit, self.round_bytes) {
+            self.round_bytes = MIN_ROUND_BYTES;
+        }
+        let requests = self.gather.get().requests(wanted);
+        for &(index, limit) in &requests {
+            let (_, read) = &mut self.reads[index];
+            (read.limit, read.max_bytes) = (limit, (self.round_bytes / requests.len()).max(MIN_PAGE_BYTES));
+            read.reports = self.trace.is_some();
+        }
+        let steps = requests.iter().map(|&(index, _)| read_page(router, &self.reads[index], &self.scope));
+        let pages = match try_join_all(steps).await {
+            Ok(pages) => pages,
+            Err(error) if error.code == Code::STALE_CONFIG => return self.plan_again(&router.host.catalog()),
+            Err(error) => return Err(error),
+        };
+        let (mut arrived, mut bytes) = (Vec::with_capacity(pages.len()), 0);
+        for ((index, _), page) in requests.into_iter().zip(pages) {
+            let (shard, read) = &mut self.reads[index];
+            if let (Some(trace), Some(report)) = (&self.trace, page.report) {
+                trace.add(*shard, *report);
             }
+            bytes += page.rows.weight();
+            arrived.push((index, page.rows, page.resume.is_none()));
+            read.resume = page.resume.unwrap_or_default();
         }
-    }
-}
-
-impl Scan {
-    /// A result that is known already.
-    pub(crate) fn of(router: &Router, namespace: Namespace, documents: impl IntoIterator<Item = Bytes>) -> Self {
-        let rows: VecDeque<_> =
-            documents.into_iter().map(|document| Row { sort_key: Bytes::new(), document }).collect();
-        let (row_bytes, share) = (rows.iter().map(Row::weight).sum(), router.cursor_memory.share());
-        Self { namespace, unfinished: Vec::new(), rows, row_bytes, skip: 0, limit: u64::MAX, share }
+        // A sort or a group that is still taking its input does better with larger pages.
+        (self.has_begun, self.round_bytes) = (true, MAX_ROUND_BYTES.min(4 * self.round_bytes));
+        let feed = move |gather: &mut Gather| {
+            arrived.into_iter().try_for_each(|(index, rows, is_last)| gather.feed(index, rows, is_last))
+        };
+        self.gather.feed(bytes, feed).await
     }
 
-    pub(crate) fn is_finished(&self) -> bool {
-        self.limit == 0 || (self.rows.is_empty() && self.unfinished.is_empty())
-    }
-
-    /// Up to `count` documents, or without one, as many as make a good batch.
-    pub(crate) async fn next_batch(&mut self, router: &Router, count: Option<u64>) -> Result<Vec<Bytes>> {
-        let max_bytes = if count.is_some() { MAX_DOCUMENT_BYTES } else { ROUND_BYTES };
-        let wanted = usize::try_from(count.unwrap_or(u64::MAX).min(self.limit)).unwrap_or(usize::MAX);
-        while self.rows.len() < wanted && self.row_bytes < max_bytes && !self.unfinished.is_empty() {
-            for row in self.round(router, self.skip.saturating_add((wanted - self.rows.len()) as u64)).await? {
-                self.accept(if self.rows.len() < wanted { row } else { row.detached() });
-            }
-        }
-        let (mut batch, mut bytes) = (Vec::new(), 0);
-        // A document's place in the reply's array takes up to 9 bytes.
-        while let Some(row) = self.rows.pop_front_if(|row| {
-            batch.len() < wanted && (batch.is_empty() || bytes + row.document.len() + 9 <= max_bytes)
-        }) {
-            bytes += row.document.len() + 9;
-            self.row_bytes -= row.weight();
-            batch.push(row.document);
-        }
-        self.limit -= batch.len() as u64;
-        Ok(batch)
-    }
-
-    /// Claims the memory to wait for the next `getMore`.
-    pub(crate) fn park(&mut self) -> Result<()> {
-        let reads: usize = self.unfinished.iter().map(|(_, read)| OVERHEAD_BYTES + read.weight()).sum();
-        if self.share.resize(OVERHEAD_BYTES + self.row_bytes + reads) {
-            return Ok(());
-        }
-        Err(Error::new(Code::EXCEEDED_MEMORY_LIMIT, "open cursors hold too much of this agent's memory; close some"))
-    }
-
-    fn accept(&mut self, row: Row) {
-        if self.skip > 0 {
-            self.skip -= 1;
+    /// Follows the catalog. Once rows have come, that works only if they are still on the same shards.
+    fn plan_again(&mut self, catalog: &Catalog) -> Result<()> {
+        let mut reads = first_reads(catalog.collection(&self.namespace), &self.scan, &self.hint, &self.scope);
+        let place = |(shard, read): &(OwnerId, Read)| (*shard, read.collection);
+        if !self.has_begun {
+            let gather = Gather::new(&self.scan, reads.len(), &self.scope.workspace());
+            self.gather = Worker::new(gather, self.scope.may_run_long);
+        } else if reads.iter().map(place).eq(self.reads.iter().map(place)) {
+            reads.iter_mut().zip(&self.reads).for_each(|((_, new), (_, old))| new.resume = old.resume.clone());
         } else {
-            self.row_bytes += row.weight();
-            self.rows.push_back(row);
+            return Err(ended(&self.namespace));
         }
-    }
-
-    /// One step on each unfinished shard.
-    async fn round(&mut self, router: &Router, limit: u64) -> Result<impl Iterator<Item = Row> + use<>> {
-        let max_bytes = (ROUND_BYTES / self.unfinished.len()).max(MIN_PAGE_BYTES);
-        for (_, read) in &mut self.unfinished {
-            (read.limit, read.max_bytes) = (limit, max_bytes);
-        }
-        let mut pages = try_join_all(self.unfinished.iter().map(|(shard, read)| router.read(*shard, read))).await?;
-        let mut resumes = pages.iter_mut().map(|page| page.resume.take());
-        self.unfinished.retain_mut(|(_, read)| resumes.next().flatten().map(|resume| read.resume = resume).is_some());
-        Ok(pages.into_iter().flat_map(|page| page.rows))
-    }
-
-    async fn sort(&mut self, router: &Router) -> Result<()> {
-        let limit = self.skip.saturating_add(self.limit);
-        let max_bytes = MAX_SORT_BYTES.min(router.cursor_memory.limit());
-        let mut top = Top::new(limit, max_bytes);
-        while !self.unfinished.is_empty() {
-            let fits = self.round(router, limit).await?.all(|row| top.push(row));
-            if !fits || !self.share.resize(top.bytes().min(max_bytes)) {
-                let message = format!(
-                    "Sort exceeded memory limit of {max_bytes} bytes, which it shares with other cursors, \
-                     and sorting on disk (allowDiskUse) is not supported; add a limit or a narrower filter"
-                );
-                return Err(Error::new(Code::QUERY_EXCEEDED_MEMORY_LIMIT_NO_DISK_USE_ALLOWED, message));
-            }
-        }
-        top.into_sorted().into_iter().for_each(|row| self.accept(row));
+        self.reads = reads;
         Ok(())
+    }
+}
+
+impl Step for ScanStep {
+    fn pull<'a>(&'a mut self, router: &'a Router, _: &'a mut Inbox, want: Want) -> Pulling<'a> {
+        Box::pin(async move {
+            self.round_bytes = self.round_bytes.min(want.bytes.max(MIN_ROUND_BYTES));
+            loop {
+                match self.gather.pull(want).await? {
+                    Pulled::Hungry if want.asks_shards => self.round(router, want.documents).await?,
+                    pulled => return Ok(pulled),
+                }
+            }
+        })
+    }
+
+    fn weight(&self) -> usize {
+        self.gather.get().weight() + self.reads.iter().map(|(_, read)| read.weight()).sum::<usize>()
+    }
+}
+
+/// A collection that does not exist has none.
+fn first_reads(
+    collection: Option<&Collection>,
+    scan: &Scan,
+    hint: &Option<Hint>,
+    scope: &Scope,
+) -> Vec<(OwnerId, Read)> {
+    let Some(collection) = collection else { return Vec::new() };
+    let reads = target::of_filter(collection, &scan.parsed).shards.into_iter().map(|(shard, ranges)| {
+        let selection = Selection {
+            filter: scan.filter.clone(),
+            variables: scope.variables.clone(),
+            ranges,
+            sort: scan.sort.clone(),
+            hint: hint.clone(),
+        };
+        let read = Read::first(collection.id, collection.version, selection, Output::Rows(scan.shard.clone()), 0);
+        (shard, Read { linearizable: scope.job.options.linearizable, may_run_long: scope.may_run_long, ..read })
+    });
+    reads.collect()
+}
+
+async fn read_page(router: &Router, (shard, read): &(OwnerId, Read), scope: &Scope) -> Result<Page> {
+    match router.read(*shard, read).await {
+        Err(error) if error.code == Code::HOST_UNREACHABLE && scope.job.options.allows_partial_results => {
+            scope.job.is_partial.store(true, Relaxed);
+            Ok(Page::default())
+        }
+        page => page,
     }
 }

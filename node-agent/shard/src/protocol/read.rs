@@ -1,10 +1,12 @@
 //! Reads.
 
 use ballast_control::OwnerId;
+use ballast_query::pipeline::{Rows, ShardPart};
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::Selection;
+use crate::index::Statistics;
 
 /// One step of a query. A shard keeps nothing between steps, so the next one can go to a new leader.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -16,11 +18,15 @@ pub struct Read {
     pub output: Output,
     /// Where the last step said to go on. Empty at first.
     pub resume: Bytes,
-    /// The most matches to return; under a sort, the lowest ones.
+    /// The most rows to return; under a sort, the lowest ones.
     pub limit: u64,
     pub max_bytes: usize,
     /// Confirm leadership with a quorum, and trust no clock.
     pub linearizable: bool,
+    /// Even one document may take long, so none is handled on the network thread.
+    pub may_run_long: bool,
+    /// Asks for an [`Explanation`].
+    pub reports: bool,
 }
 
 impl Read {
@@ -34,14 +40,16 @@ impl Read {
             limit,
             max_bytes: usize::MAX,
             linearizable: false,
+            may_run_long: false,
+            reports: false,
         }
     }
 
     /// About the memory that it holds.
     pub fn weight(&self) -> usize {
         let output = match &self.output {
-            Output::Count => 0,
-            Output::Documents { projection, sort } => projection.iter().chain(sort).map(Bytes::len).sum(),
+            Output::Rows(part) => part.weight(),
+            Output::Statistics => 0,
         };
         self.selection.weight() + self.resume.len() + output
     }
@@ -49,21 +57,29 @@ impl Read {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Output {
-    Count,
-    Documents { projection: Option<Bytes>, sort: Option<Bytes> },
+    Rows(ShardPart),
+    /// Of all that the shard holds of the collection, whatever the selection.
+    Statistics,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Page {
-    pub matched: u64,
-    pub rows: Vec<Row>,
+    pub rows: Rows,
     /// `None` when nothing is left.
     pub resume: Option<Bytes>,
+    pub report: Option<Box<Explanation>>,
+    pub statistics: Option<Box<Statistics>>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Row {
-    /// Empty without a sort.
-    pub sort_key: Bytes,
-    pub document: Bytes,
+/// How a step went, for `explain`.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Explanation {
+    /// A BSON document, as MongoDB's `winningPlan`.
+    pub plan: Bytes,
+    /// An index gave the selection's sort.
+    pub is_sorted: bool,
+    /// How many were looked at.
+    pub keys: u64,
+    pub documents: u64,
+    pub matched: u64,
 }

@@ -52,7 +52,7 @@ impl Router {
     pub(super) async fn sizes(&self, collection: &Collection) -> Result<Vec<(OwnerId, Statistics)>> {
         let mut newer = None;
         loop {
-            match self.statistics_for_now(newer.as_ref().unwrap_or(collection)).await {
+            match self.statistics(newer.as_ref().unwrap_or(collection)).await {
                 Err(error) if matches!(error.code, Code::STALE_CONFIG | Code::NAMESPACE_NOT_FOUND) => {
                     let is_stale = error.code == Code::STALE_CONFIG;
                     newer = self.host.catalog().collection_with_id(collection.id).filter(|_| is_stale).cloned();
@@ -63,13 +63,6 @@ impl Router {
                 answer => return answer,
             }
         }
-    }
-
-    async fn statistics_for_now(&self, collection: &Collection) -> Result<Vec<(OwnerId, Statistics)>> {
-        let namespace = collection.namespace.clone();
-        let query =
-            crate::reads::scan::Query { namespace, filter: None, skip: 0, limit: u64::MAX, linearizable: false };
-        Ok(vec![(collection.chunks[0].shard, Statistics { documents: query.count(self).await?, ..Default::default() })])
     }
 
     /// By shard.

@@ -1,20 +1,27 @@
 //! `count`. It is exact, also without a filter.
 
-use ballast_query::Result;
-use bson::{RawDocumentBuf, rawdoc};
+use ballast_query::number::Number;
+use ballast_query::pipeline::Pipeline;
+use ballast_query::{Code, Error, Result};
 
-use crate::reads::scan::Query;
-use crate::reply;
+use super::{copy, finish};
+use crate::reads::job::Options;
+use crate::reads::stream::Query;
 use crate::request::Request;
 
-pub(super) async fn run(mut request: Request<'_>) -> Result<RawDocumentBuf> {
-    let query = Query {
-        namespace: request.namespace()?,
-        filter: request.fields.document("query")?.map(|filter| request.share(filter)),
-        skip: request.fields.count("skip")?.unwrap_or(0),
-        limit: request.fields.integer("limit")?.filter(|&limit| limit != 0).map_or(u64::MAX, i64::unsigned_abs),
-        linearizable: request.read_options()?,
+pub(super) async fn parse(request: &mut Request<'_>) -> Result<Query> {
+    let (namespace, fields) = (request.namespace()?, &mut request.fields);
+    let (filter, hint) = (copy(fields.document("query")?), fields.hint()?);
+    let skip = fields.count("skip")?.unwrap_or(0);
+    let limit = match fields.value("limit").map(|limit| Number::of(limit).map(Number::to_i64)) {
+        None | Some(Some(Some(0))) => u64::MAX,
+        Some(Some(Some(limit))) => limit.unsigned_abs(),
+        Some(Some(None)) => return Err(Error::new(Code::FAILED_TO_PARSE, "count's limit must be a whole number")),
+        Some(None) => return Err(Error::new(Code::BAD_VALUE, "count's limit must be a number")),
     };
-    request.finish()?;
-    Ok(rawdoc! { "n": reply::count(query.count(request.router).await?) })
+    // Old shells send it, and it has no effect in MongoDB either.
+    fields.value("fields");
+    let scope = finish(request, None, Options::default())?;
+    let pipeline = scope.parse(move |variables| Pipeline::for_count(filter, skip, limit, variables)).await?;
+    Ok(Query { hint, ..Query::new(Some(namespace), pipeline, scope) })
 }

@@ -5,7 +5,6 @@ use bson::RawDocumentBuf;
 
 use crate::fields::Fields;
 use crate::reads::cursors::Errand;
-use crate::reply;
 use crate::request::Request;
 
 pub(super) async fn run(mut request: Request<'_>) -> Result<RawDocumentBuf> {
@@ -15,7 +14,8 @@ pub(super) async fn run(mut request: Request<'_>) -> Result<RawDocumentBuf> {
     let collection = request.fields.required("collection", Fields::string)?;
     let count = request.fields.count("batchSize")?.filter(|&count| count > 0);
     request.finish()?;
-    let namespace = request.namespace_of(collection);
-    let (documents, stays_open) = request.router.visit_cursor(id, &namespace, Errand::More { count }).await?;
-    Ok(reply::cursor("nextBatch", &documents, if stays_open { id } else { 0 }, &namespace))
+    if collection.is_empty() {
+        return Err(Error::new(Code::INVALID_NAMESPACE, "a collection's name must not be empty"));
+    }
+    request.router.visit_cursor(id, Errand::More { namespace: request.namespace_of(collection), count }).await
 }

@@ -8,18 +8,17 @@ use crate::reads::cursors::Errand;
 use crate::request::Request;
 
 pub(super) async fn run(mut request: Request<'_>) -> Result<RawDocumentBuf> {
-    let (namespace, ids) = (request.namespace()?, request.fields.required("cursors", Fields::array)?);
+    let ids = request.fields.required("cursors", Fields::array)?;
     request.finish()?;
-    let (mut killed, mut not_found, mut unknown) = (RawArrayBuf::new(), RawArrayBuf::new(), RawArrayBuf::new());
+    let (mut killed, mut not_found) = (RawArrayBuf::new(), RawArrayBuf::new());
     for id in fields(ids) {
         let Value::Int64(id) = id.value() else {
             return Err(Error::new(Code::TYPE_MISMATCH, "a cursor id must be an int64"));
         };
-        match request.router.visit_cursor(id, &namespace, Errand::Kill).await {
+        match request.router.visit_cursor(id, Errand::Kill).await {
             Ok(_) => killed.push(id),
-            Err(error) if error.code == Code::HOST_UNREACHABLE => unknown.push(id),
             Err(_) => not_found.push(id),
         }
     }
-    Ok(rawdoc! { "cursorsKilled": killed, "cursorsNotFound": not_found, "cursorsAlive": [], "cursorsUnknown": unknown })
+    Ok(rawdoc! { "cursorsKilled": killed, "cursorsNotFound": not_found, "cursorsAlive": [], "cursorsUnknown": [] })
 }

@@ -33,7 +33,7 @@ pub(super) async fn run(mut request: Request<'_>) -> Result<RawDocumentBuf, Refu
     let value = match (tally.image.as_deref().map(document).transpose()?, projection) {
         (None, _) => RawBson::Null,
         (Some(image), None) => image.to_owned().into(),
-        (Some(image), Some((projection, _filter))) => projection.apply(image).into(),
+        (Some(image), Some((projection, filter))) => projection.apply(image, &filter)?.into(),
     };
     Ok(tally.with_concern_error(rawdoc! { "lastErrorObject": summary, "value": value }))
 }
@@ -66,7 +66,7 @@ fn parse(reader: &Reader<'_>, fields: &mut Fields<'_>) -> Result<Change> {
 
 fn projection(reader: &Reader<'_>, spec: &RawDocument, change: &Change) -> Result<(Projection, Filter)> {
     let filter = Filter::parse(document(&change.selection.filter)?, &reader.variables)?;
-    let projection = Projection::parse(spec)?;
+    let projection = Projection::for_find(spec, &reader.variables)?;
     if change.image == Some(Image::New) && fields(spec).any(|field| field.name().ends_with(".$")) {
         return Err(Error::new(Code::BAD_VALUE, "a positional projection cannot go with new: true"));
     }

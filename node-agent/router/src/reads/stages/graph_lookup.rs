@@ -1,0 +1,67 @@
+//! `$graphLookup`: one read for each level of each document's search.
+
+use std::sync::Arc;
+
+use ballast_query::pipeline::GraphLookup;
+use ballast_query::{Result, document};
+use bytes::Bytes;
+
+use super::memo::Memo;
+use crate::Router;
+use crate::reads::job::Scope;
+use crate::reads::step::{Inbox, PIECE_BYTES, Pulled, Pulling, Step, Want};
+use crate::reads::stream::Query;
+
+pub(super) struct GraphLookupStep {
+    graph: Arc<GraphLookup>,
+    scope: Scope,
+    /// Searches through one hierarchy soon meet.
+    memo: Memo,
+}
+
+impl GraphLookupStep {
+    pub(super) fn new(graph: Arc<GraphLookup>, scope: Scope) -> Self {
+        Self { graph, memo: Memo::new(&scope), scope }
+    }
+
+    async fn search(&mut self, router: &Router, local: &[u8]) -> Result<Bytes> {
+        let mut search = self.graph.search(document(local)?)?;
+        while let Some(filter) = search.next_filter()? {
+            tokio::task::coop::consume_budget().await;
+            if let Some(found) = self.memo.get(&filter) {
+                found.iter().try_for_each(|found| search.visit(found.clone()))?;
+                continue;
+            }
+            let from = self.scope.namespace(&self.graph.from);
+            let mut stream = Query::matching(from, Some(filter.clone()), &self.scope)?.open(router)?;
+            let mut found = Vec::new();
+            let is_whole = stream.collect(router, &mut found, PIECE_BYTES).await?;
+            found.iter().try_for_each(|found| search.visit(found.clone()))?;
+            if is_whole {
+                self.memo.put(filter.into(), &Arc::new(found));
+                continue;
+            }
+            while let Some(found) = stream.next(router).await? {
+                found.into_iter().try_for_each(|found| search.visit(found))?;
+            }
+        }
+        search.finish(document(local)?)
+    }
+}
+
+impl Step for GraphLookupStep {
+    fn pull<'a>(&'a mut self, router: &'a Router, inbox: &'a mut Inbox, want: Want) -> Pulling<'a> {
+        Box::pin(async move {
+            let (mut results, mut bytes) = (Vec::new(), 0);
+            while let Some(local) = inbox.documents.pop_front() {
+                let result = self.search(router, &local).await?;
+                bytes += result.len();
+                results.push(result);
+                if want.is_met(results.len(), bytes) {
+                    break;
+                }
+            }
+            Ok(if results.is_empty() { inbox.when_empty() } else { Pulled::Documents(results) })
+        })
+    }
+}
