@@ -97,3 +97,21 @@ impl PartialEq for Regex {
         (self.pattern(), self.options()) == (other.pattern(), other.options())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn endless_backtracking_is_an_error() {
+        let error = Regex::new("^(a+)+$", "").unwrap().is_match(&("a".repeat(50) + "b")).unwrap_err();
+        assert_eq!(error.code, Code(51156));
+    }
+
+    #[test]
+    fn a_deep_match_gets_a_larger_stack() {
+        let (regex, text) = (Regex::new("^(a|b)*$", "").unwrap(), "ab".repeat(20_000));
+        assert_eq!(regex.is_match(&text), Ok(true));
+        assert_eq!(regex.find_at(&text, 0).unwrap().unwrap().whole, 0..text.len());
+    }
+}

@@ -12,6 +12,8 @@ mod operators;
 mod parse;
 mod path;
 mod syntax;
+#[cfg(test)]
+mod tests;
 mod text;
 mod variables;
 

@@ -52,6 +52,11 @@ impl<'a> Scope<'a> {
 }
 
 impl Call {
+    /// Whether it gives the same for every document.
+    pub(super) fn is_fixed(&self) -> bool {
+        self.operands.iter().all(Node::is_fixed) && !self.operator.is_random()
+    }
+
     /// Runs a part of the operator's function that reads only constant operands.
     pub(super) fn ahead<T>(&self, part: impl FnOnce(&Operands<'_>) -> Result<T>) -> Result<T> {
         part(&Operands::new(self, Scope::new(&RawDocumentBuf::new())))

@@ -40,6 +40,11 @@ impl<'a> Operands<'a> {
         &self.call.prepared
     }
 
+    /// Whether an operand is the same for every document. Some of MongoDB's error codes depend on that.
+    pub(super) fn is_fixed(&self, index: usize) -> bool {
+        self.call.operands.get(index).is_none_or(Node::is_fixed)
+    }
+
     /// Whether an optional operand was given.
     #[inline]
     pub(super) fn has(&self, index: usize) -> bool {
@@ -127,6 +132,11 @@ impl<'a> Operands<'a> {
 
     pub(super) fn int64(&self, operand: &Evaluated<'_>, code: i32) -> Result<i64> {
         operand.number().and_then(Number::to_i64).ok_or_else(|| self.expected(code, "a whole 64-bit number", operand))
+    }
+
+    /// Takes a number with a fraction too.
+    pub(super) fn coerced(&self, operand: &Evaluated<'_>, not_number: i32) -> Result<i64> {
+        self.number(operand, not_number)?.coerced().ok_or_else(|| self.error(31109, "got a number that fits no integer"))
     }
 
     /// A whole 32-bit number that is not negative.

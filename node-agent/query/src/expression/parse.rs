@@ -142,13 +142,16 @@ impl<'v> Parser<'v> {
     pub(super) fn fold(&mut self, node: &mut Node) -> Result<()> {
         let Node::Call(call) = node else { return Ok(()) };
         let computed_before = self.computed_bytes;
-        for operand in &mut call.operands {
-            self.fold(operand)?;
+        for index in 0..call.operands.len() {
+            if operators::is_never_taken(call, index) {
+                call.operands[index] = Node::Absent;
+            }
+            self.fold(&mut call.operands[index])?;
         }
         if let Some(prepare) = call.operator.prepare {
             prepare(call)?;
         }
-        if call.operands.iter().all(Node::is_fixed) && !call.operator.is_random() {
+        if call.is_fixed() {
             self.computed_bytes = computed_before;
             *node = self.constant(node.evaluate(Scope::new(&RawDocumentBuf::new()))?)?;
         }

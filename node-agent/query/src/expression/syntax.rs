@@ -71,6 +71,14 @@ impl Operator {
         Operator { prepare: Some(prepare), ..self }
     }
 
+    /// MongoDB evaluates such an operator's constants last, which decides between equal values such as 0 and 0.0.
+    pub(super) const fn commutative(self) -> Operator {
+        self.prepared_by(|call| {
+            call.operands.sort_by_key(Node::is_fixed);
+            Ok(())
+        })
+    }
+
     pub(super) fn call(&'static self, operands: Vec<Node>) -> Node {
         Node::Call(Box::new(Call { operator: self, operands, prepared: Default::default() }))
     }

@@ -87,21 +87,21 @@ impl Variables {
 
 /// Checks the name of a variable that a user defines.
 pub fn check_variable_name(name: &str) -> Result<()> {
-    if name == "CURRENT" { Ok(()) } else { check_name(name, u8::is_ascii_lowercase, [16866, 16867, 16868]) }
+    if name == "CURRENT" { Ok(()) } else { check_name(name, u8::is_ascii_lowercase) }
 }
 
 /// Checks the name of a variable that is read, which may be one of the system's.
 pub(super) fn check_variable_reference(name: &str) -> Result<()> {
-    check_name(name, u8::is_ascii_alphabetic, [16869, 16870, 16871])
+    check_name(name, u8::is_ascii_alphabetic)
 }
 
-fn check_name(name: &str, may_start: fn(&u8) -> bool, [empty, bad_start, bad_rest]: [i32; 3]) -> Result<()> {
+fn check_name(name: &str, may_start: fn(&u8) -> bool) -> Result<()> {
     let may_follow = |byte: &u8| !byte.is_ascii() || byte.is_ascii_alphanumeric() || *byte == b'_';
-    let (code, problem) = match name.as_bytes() {
-        [] => (empty, "is empty"),
-        [first, ..] if first.is_ascii() && !may_start(first) => (bad_start, "cannot start with this character"),
-        [_, rest @ ..] if !rest.iter().all(may_follow) => (bad_rest, "may hold only letters, digits and '_'"),
+    let problem = match name.as_bytes() {
+        [] => "is empty",
+        [first, ..] if first.is_ascii() && !may_start(first) => "cannot start with this character",
+        [_, rest @ ..] if !rest.iter().all(may_follow) => "may hold only letters, digits and '_'",
         _ => return Ok(()),
     };
-    Err(Error::new(Code(code), format!("the variable name '{name}' {problem}")))
+    Err(Error::new(Code::FAILED_TO_PARSE, format!("the variable name '{name}' {problem}")))
 }

@@ -7,9 +7,10 @@ use dec::{Context, Rounding};
 /// decNumber packs three digits in ten bits, where BSON stores one binary integer.
 pub type Decimal = dec::Decimal128;
 
-const EXPONENT_BIAS: i32 = 6176;
+pub(crate) const EXPONENT_BIAS: i32 = 6176;
 const COEFFICIENT_BITS: u32 = 113;
-const COEFFICIENT_LIMIT: u128 = 10u128.pow(34);
+const DIGITS: u32 = 34;
+const COEFFICIENT_LIMIT: u128 = 10u128.pow(DIGITS);
 /// Both layouts mark the special values with the five bits after the sign.
 const INFINITY: u128 = 0b11110 << 122;
 const NAN: u128 = 0b11111 << 122;
@@ -103,9 +104,17 @@ fn print<'a>(buffer: &'a mut [u8], text: std::fmt::Arguments<'_>) -> &'a str {
     str::from_utf8(&buffer[..buffer.len() - unused]).unwrap_or_default()
 }
 
-pub(crate) fn with_sign(number: Decimal, negative: bool) -> Decimal {
-    let magnitude = u128::from_le_bytes(number.to_le_bytes()) & !SIGN;
-    Decimal::from_le_bytes((if negative { magnitude | SIGN } else { magnitude }).to_le_bytes())
+pub(crate) fn absolute(number: Decimal) -> Decimal {
+    Decimal::from_le_bytes((u128::from_le_bytes(number.to_le_bytes()) & !SIGN).to_le_bytes())
+}
+
+/// The same number with all 34 digits, as MongoDB gives results that it does not know to be exact.
+pub(crate) fn padded(number: Decimal) -> Decimal {
+    if !number.is_finite() || number.is_zero() {
+        return number;
+    }
+    let zeros = DIGITS - number.digits();
+    from_parts(number.is_signed(), number.coefficient().unsigned_abs() * 10u128.pow(zeros), number.exponent() - zeros as i32)
 }
 
 /// Has the sign of the dividend. decNumber alone gives up when the quotient has more than 34 digits.

@@ -3,6 +3,8 @@
 pub(crate) mod decimal;
 mod statistics;
 mod sum;
+#[cfg(test)]
+mod tests;
 pub(crate) mod wide;
 
 use std::ops::{Add, Div, Mul, Sub};

@@ -88,7 +88,7 @@ impl Wide {
     }
 
     pub(crate) fn cos(self) -> Wide {
-        if self.0.is_zero() { 1.into() } else { (*HALF_PI - self).sin() }
+        (*HALF_PI - self).sin()
     }
 
     pub(crate) fn tan(self) -> Wide {

@@ -35,7 +35,7 @@ const TERMS: &[(&str, &str)] = &[
     ("{s}", r"(?<second>60|[0-5]?\d)"),
     ("{f}", r"(?<fraction>\d+)"),
     ("{am}", r"(?<half>[AaPp])\.?[Mm]\.?(?=[ \t]|$)"),
-    ("{offset}", r"(?:GMT)?[+-](?:\d\d:[0-5]\d:[0-5]\d|\d\d[0-5]\d[0-5]\d|\d\d?:[0-5]?\d|\d{1,4})"),
+    ("{offset}", r"(?:GMT)?[+-](?:2[0-4]|[01]?\d)(?::[0-5]\d:[0-5]\d|[0-5]\d[0-5]\d|:?[0-5]?\d)?"),
     ("{_}", r"[ \t.-]*"),
 ];
 
@@ -71,6 +71,7 @@ const FORMS: &[&str] = &[
     r"@(?<unix>-?\d{1,15})(?:\.(?<fraction>\d{0,6}))?",
     r"(?<weekday>(?i:(?:mon|tues|wednes|thurs|fri|satur|sun)days?|mon|tues?|wed(?:nes)?|thu(?:rs?)?|fri|sat|sun))",
     r"{Month}",
+    r"(?i:(?<noon>noon)|midnight)",
     r"(?<zone>{offset}|\(?[A-Za-z]{1,6}\)?)",
     r"{Month}{_}{D}[,.stndrh\t ]+{h12}[:.]{mm}(?:[:.]{ss})?[ \t]*{am}",
     r"{Month}{_}{D}[,.stndrh\t ]+[Tt]?{h}[:.]{m}(?:[:.]{s})?",
@@ -164,7 +165,7 @@ impl Reader {
     }
 
     fn take_time(&mut self, part: &Part<'_>) -> Option<()> {
-        let Some(hour) = part.number("hour") else { return Some(()) };
+        let Some(hour) = part.number("hour").or(part.text("noon").map(|_| 12)) else { return Some(()) };
         self.reading.hour = match part.text("half") {
             Some("a" | "A") => hour % 12,
             Some(_) => hour % 12 + 12,

@@ -7,6 +7,8 @@ mod civil;
 mod format;
 mod free_form;
 mod reading;
+#[cfg(test)]
+mod tests;
 mod unit;
 mod with_format;
 mod zone;

@@ -63,6 +63,8 @@ impl TimeUnit {
         if amount.unsigned_abs() >= self.in_all_dates() {
             return Err(overflow(5976500));
         }
+        // MongoDB loses a second before 1970, unless the date falls on a whole second.
+        let instant = if instant % SECOND < 0 { instant.saturating_sub(SECOND) } else { instant };
         let local = zone.local(instant);
         let on = |days| zone.instant(Local { days, ..local }, Some(instant));
         match self.length() {

@@ -10,7 +10,7 @@ pub(super) fn read(text: &str, format: &str) -> Option<Reading> {
     for piece in pieces(format) {
         match piece {
             Piece::Literal(literal) => rest.0 = rest.0.strip_prefix(literal)?,
-            Piece::Specifier('Y') => reading.year = Some(rest.number(4, 4)?),
+            Piece::Specifier('Y') => reading.year = Some(rest.number(1, 4)?),
             Piece::Specifier('m') => reading.month = Some(rest.number(1, 2)?),
             Piece::Specifier('b' | 'B') => reading.month = Some(month_named(rest.take(9, u8::is_ascii_alphabetic))?),
             Piece::Specifier('d') => reading.day = Some(rest.number(1, 2)?),

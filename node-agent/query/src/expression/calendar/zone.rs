@@ -43,21 +43,16 @@ impl Zone {
     }
 
     /// None if it is out of a date's range. A time that the clocks skip is read by the offset before the change.
-    /// Of a time that they show twice, the one in summer time is taken if `near` is in summer time.
+    /// Of a time that they show twice, the second is taken, unless `near` is in summer time.
     pub(crate) fn instant(&self, local: Local, near: Option<i64>) -> Option<i64> {
         let offset = match self {
             Zone::Fixed(offset) => *offset,
             Zone::Named(zone) => {
-                let as_if_utc = stand_in(local);
                 let in_summer = |instant| zone.to_offset_info(stand_in(Local::new(0, instant))).dst().is_dst();
-                millis(match (zone.to_ambiguous_timestamp(Offset::UTC.to_datetime(as_if_utc)).offset(), near) {
-                    (AmbiguousOffset::Unambiguous { offset } | AmbiguousOffset::Gap { before: offset, .. }, _) => {
-                        offset
-                    }
-                    (AmbiguousOffset::Fold { before, .. }, Some(near)) if in_summer(near) => before,
-                    (AmbiguousOffset::Fold { after, .. }, Some(_)) => after,
-                    // MongoDB takes the first one west of Greenwich, and the second one east of it.
-                    (AmbiguousOffset::Fold { .. }, None) => zone.to_offset(as_if_utc),
+                millis(match zone.to_ambiguous_timestamp(Offset::UTC.to_datetime(stand_in(local))).offset() {
+                    AmbiguousOffset::Unambiguous { offset } | AmbiguousOffset::Gap { before: offset, .. } => offset,
+                    AmbiguousOffset::Fold { before, .. } if near.is_some_and(in_summer) => before,
+                    AmbiguousOffset::Fold { after, .. } => after,
                 })
             }
         };

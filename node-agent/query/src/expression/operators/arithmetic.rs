@@ -3,7 +3,7 @@
 use std::ops::{Add, BitAnd, BitOr, BitXor, Mul};
 
 use super::prelude::*;
-use crate::number::Pair;
+use crate::number::{Pair, decimal};
 
 const WRONG_TYPE: i32 = Code::TYPE_MISMATCH.0;
 /// What the operators with one numeric operand give for another type.
@@ -16,9 +16,9 @@ pub(super) static OPERATORS: &[Operator] = &[
     operator("$divide", exactly(2), divide),
     operator("$mod", exactly(2), remainder),
     operator("$abs", exactly(1), |operands| unary(operands, |number| absolute(operands, number))),
-    operator("$bitAnd", ANY_NUMBER, |operands| bitwise(operands, -1, i64::bitand)),
-    operator("$bitOr", ANY_NUMBER, |operands| bitwise(operands, 0, i64::bitor)),
-    operator("$bitXor", ANY_NUMBER, |operands| bitwise(operands, 0, i64::bitxor)),
+    operator("$bitAnd", ANY_NUMBER, |operands| bitwise(operands, -1, i64::bitand)).commutative(),
+    operator("$bitOr", ANY_NUMBER, |operands| bitwise(operands, 0, i64::bitor)).commutative(),
+    operator("$bitXor", ANY_NUMBER, |operands| bitwise(operands, 0, i64::bitxor)).commutative(),
     operator("$bitNot", exactly(1), |operands| unary(operands, |number| invert(operands, number))),
     operator("$rand", Syntax::Custom(parse_rand), |_| Ok(Value::Double(fastrand::f64()).into())),
 ];
@@ -94,9 +94,7 @@ fn subtract<'a>(operands: &Operands<'a>) -> Outcome<'a> {
     let (left, right) = (operands.get(0)?, operands.get(1)?);
     null_if_nullish!(left, right);
     Ok(match (left.or_null(), right.or_null()) {
-        (Value::DateTime(end), Value::DateTime(start)) => {
-            Value::Int64(end.checked_sub(start).ok_or_else(|| operands.error(159, "got dates too far apart"))?)
-        }
+        (Value::DateTime(end), Value::DateTime(start)) => Value::Int64(end.wrapping_sub(start)),
         (Value::DateTime(date), _) => {
             Value::DateTime(shift(operands, date, operands.number(&right, WRONG_TYPE)?, i64::checked_sub)?)
         }
@@ -131,7 +129,7 @@ fn remainder<'a>(operands: &Operands<'a>) -> Outcome<'a> {
         Pair::Int32(a, b) => Number::narrowest(a % b),
         Pair::Int64(a, b) => Number::Int64(a.wrapping_rem(b)),
         Pair::Double(a, b) => Number::Double(a % b),
-        Pair::Decimal(a, b) => Number::Decimal(crate::number::decimal::remainder(a, b)),
+        Pair::Decimal(a, b) => Number::Decimal(decimal::remainder(a, b)),
     }
     .into())
 }
@@ -143,7 +141,7 @@ fn absolute(operands: &Operands<'_>, number: Number) -> Result<Number> {
             Number::Int64(integer.checked_abs().ok_or_else(|| operands.error(28680, "overflows on the least int64"))?)
         }
         Number::Double(double) => Number::Double(double.abs()),
-        Number::Decimal(decimal) => Number::Decimal(crate::number::decimal::with_sign(decimal, false)),
+        Number::Decimal(number) => Number::Decimal(decimal::absolute(number)),
     })
 }
 

@@ -32,10 +32,11 @@ pub(super) static OPERATORS: &[Operator] = &[
     operator("$toUUID", SHORT, |operands| short(operands, ElementType::Binary)),
 ];
 
-struct Target {
+struct Target<'v> {
     /// None for `missing`, which nothing converts to.
     kind: Option<ElementType>,
-    subtype: BinarySubtype,
+    /// Not yet checked.
+    subtype: Option<Value<'v>>,
     format: Option<Format>,
 }
 
@@ -50,7 +51,7 @@ fn short<'a>(operands: &Operands<'a>, kind: ElementType) -> Outcome<'a> {
     let input = operands.get(0)?;
     null_if_nullish!(input);
     let format = if kind == ElementType::Binary { Format::Uuid } else { Format::Auto };
-    cast(operands, input, &Target { kind: Some(kind), subtype: BinarySubtype::Uuid, format: Some(format) })
+    cast(operands, input, &Target { kind: Some(kind), subtype: Some(Value::Int32(u8::from(BinarySubtype::Uuid).into())), format: Some(format) })
 }
 
 fn convert<'a>(operands: &Operands<'a>) -> Outcome<'a> {
@@ -66,7 +67,7 @@ fn convert<'a>(operands: &Operands<'a>) -> Outcome<'a> {
     }
 }
 
-fn read_target(operands: &Operands<'_>, to: Value<'_>) -> Result<Target> {
+fn read_target<'v>(operands: &Operands<'_>, to: Value<'v>) -> Result<Target<'v>> {
     let part = |to, name| crate::find(to, name).map(|field| field.value());
     let (to, subtype) = to.as_document().map_or((Some(to), None), |to| (part(to, "type"), part(to, "subtype")));
     let to = Evaluated::from(to);
@@ -82,24 +83,25 @@ fn read_target(operands: &Operands<'_>, to: Value<'_>) -> Result<Target> {
             number => Some(ElementType::from(number as u8).ok_or_else(|| unknown(BAD_SYNTAX))?),
         },
     };
-    let subtype = subtype.filter(|_| kind == Some(ElementType::Binary));
-    Ok(Target { kind, subtype: binary::read_subtype(operands, &subtype.into())?, format: None })
+    
+    Ok(Target { kind, subtype, format: None })
 }
 
-fn cast<'a>(operands: &Operands<'a>, input: Evaluated<'a>, target: &Target) -> Outcome<'a> {
+fn cast<'a>(operands: &Operands<'a>, input: Evaluated<'a>, target: &Target<'_>) -> Outcome<'a> {
     use ElementType as To;
     let value = input.or_null();
     let format =
         || target.format.ok_or_else(|| operands.error(4341115, "needs a 'format' between strings and binData"));
-    let converted: Option<Evaluated<'static>> = match (value, target.kind) {
+    let subtype = || binary::read_subtype(operands, &target.subtype.into());
+let converted: Option<Evaluated<'static>> = match (value, target.kind) {
         (_, Some(To::Boolean)) => Some(is_truthy(value).into()),
         (_, Some(kind @ (To::Int32 | To::Int64 | To::Double | To::Decimal128))) => {
             to_number(value, kind).map(Into::into)
         }
         (Value::String(_), Some(To::String)) | (Value::ObjectId(_), Some(To::ObjectId)) => return Ok(input),
-        (Value::Binary(subtype, _), Some(To::Binary)) if subtype == target.subtype => return Ok(input),
+        (Value::Binary(_, bytes), Some(To::Binary)) => binary::labelled(subtype()?, bytes),
         (Value::Binary(subtype, bytes), Some(To::String)) => format()?.print(subtype, bytes).map(Into::into),
-        (Value::String(text), Some(To::Binary)) => format()?.parse(target.subtype, text),
+        (Value::String(text), Some(To::Binary)) => format()?.parse(subtype()?, text),
         (Value::String(text), Some(To::ObjectId)) => {
             ObjectId::parse_str(text).ok().map(|id| Value::ObjectId(id).into())
         }
@@ -161,9 +163,11 @@ fn parse_number(text: &str, kind: ElementType) -> Option<Number> {
             (!is_lost).then_some(Number::Double(double))
         }
         ElementType::Decimal128 => {
-            let mut context = decimal::context(Rounding::HalfEven);
-            let decimal = context.parse(text).ok()?;
-            (!context.status().overflow() && !context.status().underflow()).then_some(Number::Decimal(decimal))
+            let mut context = decimal::context(Rounding::Down);
+let decimal = context.parse(text).ok()?;
+// decNumber also reads `sNaN`, and digits after `NaN`.
+let is_odd_nan = decimal.is_nan() && !text.trim_start_matches(['+', '-']).eq_ignore_ascii_case("nan");
+(!is_odd_nan && !context.status().overflow() && !context.status().underflow()).then_some(Number::Decimal(decimal))
         }
         _ => text.parse().ok().map(Number::Int64),
     }

@@ -16,7 +16,7 @@ pub(super) const fn zoned(name: &'static str, syntax: Syntax, evaluate: Evaluate
 }
 
 pub(super) fn prepare_zone(call: &mut Call) -> Result<()> {
-    if call.operands.last().is_some_and(Node::is_fixed) {
+    if !call.is_fixed() && call.operands.last().is_some_and(Node::is_fixed) {
         let zone = call.ahead(|operands| Ok(zone(operands)?.map(Cow::into_owned)))?;
         call.prepared = zone.map_or(Prepared::Nothing, Prepared::Zone);
     }
@@ -25,13 +25,17 @@ pub(super) fn prepare_zone(call: &mut Call) -> Result<()> {
 
 /// None if it is given, but nullish.
 pub(super) fn zone<'a>(operands: &Operands<'a>) -> Result<Option<Cow<'a, Zone>>> {
+    zone_or(operands, 40517)
+}
+
+pub(super) fn zone_or<'a>(operands: &Operands<'a>, not_string: i32) -> Result<Option<Cow<'a, Zone>>> {
     if let Prepared::Zone(zone) = operands.prepared() {
         return Ok(Some(Cow::Borrowed(zone)));
     }
     Ok(match operands.optional(operands.count() - 1)? {
         None => Some(Cow::Owned(Zone::UTC)),
         Some(name) if name.is_nullish() => None,
-        Some(name) => Some(Cow::Owned(Zone::parse(operands.string(&name, 40517)?)?)),
+        Some(name) => Some(Cow::Owned(Zone::parse(operands.string(&name, not_string)?)?)),
     })
 }
 

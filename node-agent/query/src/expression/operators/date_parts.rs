@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use super::date_operands::{NOT_A_DATE, TIMEZONE, instant, zone, zoned};
+use super::date_operands::{NOT_A_DATE, TIMEZONE, instant, zone, zone_or, zoned};
 use super::prelude::*;
 use crate::expression::calendar::{Date, HOUR, Local, MINUTE, SECOND};
 
@@ -42,7 +42,7 @@ fn part<'a>(operands: &Operands<'a>, pick: fn(Local) -> i64) -> Outcome<'a> {
     let date = operands.get(0)?;
     null_if_nullish!(date);
     let instant = instant(operands, &date, NOT_A_DATE)?;
-    Ok(zone(operands)?.map_or(Evaluated::NULL, |zone| Number::narrowest(pick(zone.local(instant))).into()))
+    Ok(zone_or(operands, 40533)?.map_or(Evaluated::NULL, |zone| Number::narrowest(pick(zone.local(instant))).into()))
 }
 
 const CALENDAR: [&str; 3] = ["year", "month", "day"];
@@ -113,10 +113,11 @@ fn from_parts<'a>(operands: &Operands<'a>) -> Outcome<'a> {
     let Some(zone) = zone(operands)? else { return Ok(Evaluated::NULL) };
     let is_iso = !operands.has(0);
     let (first, bad_year) = if is_iso { (3, 31095) } else { (0, 40523) };
-    let Some(year) = read(first, 1970, (1..=9999, bad_year))? else { return Ok(Evaluated::NULL) };
+let Some(year) = read(first, 1970, ANY)? else { return Ok(Evaluated::NULL) };
     let Some(month) = read(first + 1, 1, SMALL)? else { return Ok(Evaluated::NULL) };
     let Some(day) = read(first + 2, 1, SMALL)? else { return Ok(Evaluated::NULL) };
-    let date = if is_iso { Date::of_iso_week(year, month, day) } else { Date { year, month, day } };
+    read(first, 1970, (1..=9999, bad_year))?;
+let date = if is_iso { Date::of_iso_week(year, month, day) } else { Date { year, month, day } };
     let instant = millis.try_into().ok().and_then(|millis| zone.instant(Local::new(date.days(), millis), None));
     Ok(Value::DateTime(instant.ok_or_else(|| operands.error(159, "gives a date that is out of range"))?).into())
 }

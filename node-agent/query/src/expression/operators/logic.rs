@@ -118,6 +118,11 @@ fn parse_switch(parser: &mut Parser<'_>, operator: &'static Operator, spec: Valu
     Ok(operator.call(operands))
 }
 
+/// Whether an operand is the result of a `$switch` case that is always false. Its errors do not count.
+pub(in crate::expression) fn is_never_taken(call: &Call, index: usize) -> bool {
+    call.operator.name == "$switch" && index % 2 == 1 && constant_truth(&call.operands[index - 1]) == Some(false)
+}
+
 fn prepare_switch(call: &mut Call) -> Result<()> {
     let (branches, default) = call.operands.as_chunks::<2>();
     if matches!(default, [Node::Absent]) && branches.iter().all(|[case, _]| constant_truth(case) == Some(false)) {

@@ -28,7 +28,7 @@ use crate::regex::Regex;
 use crate::{Code, Error, OwnedValue, Result};
 pub(super) use literal::{ARRAY, parse_object};
 pub use logic::Comparison;
-pub(super) use logic::comparisons;
+pub(super) use logic::{comparisons, is_never_taken};
 pub use statistics::Percentiles;
 
 static FAMILIES: &[&[Operator]] = &[

@@ -3,7 +3,7 @@
 use super::arithmetic::{two_numbers, unary};
 use super::prelude::*;
 use crate::number::wide::Wide;
-use crate::number::{Decimal, Pair};
+use crate::number::{Decimal, Pair, decimal};
 
 pub(super) static OPERATORS: &[Operator] = &[
     operator("$pow", exactly(2), power),
@@ -65,7 +65,7 @@ fn logarithm<'a>(operands: &Operands<'a>) -> Outcome<'a> {
 
 fn power<'a>(operands: &Operands<'a>) -> Outcome<'a> {
     let Some((base, exponent)) = two_numbers(operands, [28762, 28763])? else { return Ok(Evaluated::NULL) };
-    if base.to_f64() == 0.0 && exponent.to_f64() < 0.0 {
+    if base.is_zero() && is_negative(exponent) {
         return Err(operands.error(28764, "cannot raise zero to a negative power"));
     }
     let exact = match base.pair(exponent) {
@@ -86,8 +86,9 @@ fn integer_power(base: i64, exponent: i64) -> Option<i64> {
 }
 
 fn decimal_power(base: Decimal, exponent: Decimal) -> Decimal {
-    if exponent.is_zero() || base == Decimal::ONE {
-        return Decimal::ONE;
+    let is_one = exponent.is_zero() || base == Decimal::ONE || (-base == Decimal::ONE && exponent.is_infinite());
+    match if is_one { Decimal::ONE } else { Wide::from(base).pow(exponent.into()).rounded() } {
+        zero if zero.is_zero() => decimal::from_parts(zero.is_signed(), 0, -decimal::EXPONENT_BIAS),
+        power => decimal::padded(power),
     }
-    Wide::from(base).pow(exponent.into()).rounded()
 }

@@ -44,16 +44,21 @@ fn to_places<'a>(operands: &Operands<'a>, round: fn(f64) -> f64, rounding: Round
             if matches!(number, Number::Int32(_)) { Number::narrowest(integer) } else { Number::Int64(integer) }
         }
         Number::Double(double) if places == 0 => Number::Double(round(double)),
-        Number::Double(double) => Number::Double(rounded(decimal::from_f64(double)).map_or(double, decimal::to_f64)),
-        Number::Decimal(decimal) => Number::Decimal(rounded(decimal).unwrap_or(decimal)),
+        Number::Double(double) => Number::Double(by_scaling(double, places, round).unwrap_or_else(|| rounded(decimal::from_f64(double)).map_or(double, decimal::to_f64))),
+        Number::Decimal(number) => Number::Decimal(rounded(number).unwrap_or_else(|| decimal::padded(number))),
     }
     .into())
 }
 
+/// Much faster than decimals. None if the error of scaling could change the result.
+fn by_scaling(number: f64, places: i32, round: fn(f64) -> f64) -> Option<f64> {
+    let scale = 10u64.checked_pow(places.try_into().ok()?)? as f64;
+    let scaled = number * scale;
+    (round(scaled.next_down()) == round(scaled.next_up())).then(|| round(scaled) / scale)
+}
+
 fn read_places(operands: &Operands<'_>, places: &Evaluated<'_>) -> Result<i32> {
-    if operands.number(places, 16004)?.coerced().is_none() {
-        return Err(operands.error(31109, "got a number of places that fits no integer"));
-    }
+    operands.coerced(places, 16004)?;
     match operands.int32(places, 51082)? {
         places @ -20..=100 => Ok(places),
         places => Err(operands.error(51083, format_args!("takes -20 to 100 places, not {places}"))),

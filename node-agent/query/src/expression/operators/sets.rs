@@ -7,11 +7,11 @@ use crate::{OwnedValue, is_truthy};
 
 pub(super) static OPERATORS: &[Operator] = &[
     operator("$in", exactly(2), is_in).prepared_by(prepare_in),
-    operator("$setUnion", ANY_NUMBER, union),
-    operator("$setIntersection", ANY_NUMBER, intersection),
+    operator("$setUnion", ANY_NUMBER, union).commutative(),
+    operator("$setIntersection", ANY_NUMBER, intersection).commutative(),
     operator("$setDifference", exactly(2), difference),
-    operator("$setEquals", Syntax::Custom(parse_equals), equals).prepared_by(|call| check_constants(call, 0, 5887502)),
-    operator("$setIsSubset", exactly(2), is_subset).prepared_by(|call| check_constants(call, 1, 17311)),
+    operator("$setEquals", Syntax::Custom(parse_equals), equals).prepared_by(|call| check_constants(call, &call.operands, 5887502)),
+    operator("$setIsSubset", exactly(2), is_subset).prepared_by(prepare_subset),
     operator("$anyElementTrue", exactly(1), |operands| {
         Ok(elements(operands.array(&operands.get(0)?, 17041)?).any(is_truthy).into())
     }),
@@ -80,10 +80,11 @@ fn union<'a>(operands: &Operands<'a>) -> Outcome<'a> {
 }
 
 fn intersection<'a>(operands: &Operands<'a>) -> Outcome<'a> {
-    combine(operands, 17047, |mut set, array| {
+    combine(operands, 17047, |set, array| {
         let other = Set::of(array)?;
-        set.0.retain(|member| other.contains(*member));
-        Ok(set)
+        let (mut smaller, larger) = if other.0.len() < set.0.len() { (other, set) } else { (set, other) };
+        smaller.0.retain(|member| larger.contains(*member));
+        Ok(smaller)
     })
 }
 
@@ -96,14 +97,11 @@ fn difference<'a>(operands: &Operands<'a>) -> Outcome<'a> {
     build::array(elements(left).filter(|value| !excluded.contains(*value) && seen.insert(members.position(*value))))
 }
 
-/// MongoDB has codes of its own for a constant that is no array, beside an operand that varies.
-fn check_constants(call: &Call, from: usize, code: i32) -> Result<()> {
-    let first = call.operands[from..].iter().find_map(Node::constant);
-    match first {
-        Some(constant) if constant.and_then(Value::as_array).is_none() && !call.operands.iter().all(Node::is_fixed) => {
-            Err(call.operator.error(code, "needs arrays"))
-        }
-        _ => Ok(()),
+/// MongoDB has codes of its own for constants that are no arrays.
+fn check_constants(call: &Call, operands: &[Node], code: i32) -> Result<()> {
+    match operands.iter().filter_map(Node::constant).all(|constant| constant.and_then(Value::as_array).is_some()) {
+        true => Ok(()),
+        false => Err(call.operator.error(code, "needs arrays")),
     }
 }
 
@@ -124,8 +122,13 @@ fn equals<'a>(operands: &Operands<'a>) -> Outcome<'a> {
     Ok(true.into())
 }
 
+fn prepare_subset(call: &mut Call) -> Result<()> {
+    if call.is_fixed() { Ok(()) } else { check_constants(call, &call.operands[1..], 17311) }
+}
+
 fn is_subset<'a>(operands: &Operands<'a>) -> Outcome<'a> {
     let (part, whole) = (operands.get(0)?, operands.get(1)?);
-    let (part, whole) = (operands.array(&part, 17046)?, Set::of(operands.array(&whole, 17042)?)?);
+    let part = operands.array(&part, if operands.is_fixed(1) && !operands.is_fixed(0) { 17310 } else { 17046 })?;
+let whole = Set::of(operands.array(&whole, 17042)?)?;
     Ok(elements(part).all(|value| whole.contains(value)).into())
 }

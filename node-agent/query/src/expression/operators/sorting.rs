@@ -21,7 +21,7 @@ pub(super) static OPERATORS: &[Operator] = &[
 
 fn take<'a>(operands: &Operands<'a>, choose: fn(&RawDocument, usize) -> Outcome<'static>) -> Outcome<'a> {
     let n = operands.get(0)?;
-    operands.number(&n, 5787902)?;
+    operands.coerced(&n, 5787902)?;
     let n = operands.positive(operands.int64(&n, 5787903)?, 5787908)?;
     choose(operands.array(&operands.get(1)?, 5788200)?, n)
 }

@@ -8,7 +8,7 @@ use crate::number::{Deviation, Sum, percentile};
 use crate::{ArrayWriter, OwnedValue};
 
 pub(super) static OPERATORS: &[Operator] = &[
-    operator("$sum", ANY_NUMBER, |operands| Ok(accumulate(operands, Sum::add)?.total().into())),
+    operator("$sum", ANY_NUMBER, |operands| Ok(accumulate(operands, Sum::add)?.total().into())).commutative(),
     operator("$avg", ANY_NUMBER, |operands| {
         Ok(accumulate(operands, Sum::add)?.mean().map_or(Evaluated::NULL, Into::into))
     }),
@@ -18,8 +18,8 @@ pub(super) static OPERATORS: &[Operator] = &[
         |operands| Ok(double(accumulate(operands, Deviation::add)?.population()).into()),
     ),
     operator("$stdDevSamp", ANY_NUMBER, |operands| Ok(double(accumulate(operands, Deviation::add)?.sample()).into())),
-    operator("$min", ANY_NUMBER, |operands| extreme(operands, Ordering::Less)),
-    operator("$max", ANY_NUMBER, |operands| extreme(operands, Ordering::Greater)),
+    operator("$min", ANY_NUMBER, |operands| extreme(operands, Ordering::Less)).commutative(),
+    operator("$max", ANY_NUMBER, |operands| extreme(operands, Ordering::Greater)).commutative(),
     operator("$median", Syntax::Custom(parse_percentiles), percentiles),
     operator("$percentile", Syntax::Custom(parse_percentiles), percentiles),
 ];
@@ -96,7 +96,8 @@ impl Percentiles {
         match arguments[1].and_then(Value::as_str) {
             Some("approximate") => {}
             Some(_) => return Err(operator.error(Code::BAD_VALUE.0, "has only the method 'approximate'")),
-            None => return Err(operator.error(Code::TYPE_MISMATCH.0, "needs a string as its method")),
+            None if arguments[1] == Some(Value::Null) => return Err(operator.error(REQUIRED, "needs a method")),
+None => return Err(operator.error(Code::TYPE_MISMATCH.0, "needs a string as its method")),
         }
         let input = parser.optional(arguments[0])?;
         let Some(&shares) = arguments.get(2) else { return Ok((input, Percentiles::Median)) };

@@ -53,11 +53,11 @@ fn compare_without_case<'a>(operands: &Operands<'a>) -> Outcome<'a> {
 fn substring_by_bytes<'a>(operands: &Operands<'a>) -> Outcome<'a> {
     let (input, start, length) = (operands.get(0)?, operands.get(1)?, operands.get(2)?);
     let text = coerce(input.or_null())?;
-    let (start, length) = (operands.number(&start, 16034)?, operands.number(&length, 16035)?);
-    let whole =
-        |number: Number| number.coerced().ok_or_else(|| operands.error(31109, "got a number that fits no integer"));
-    let start = usize::try_from(whole(start)?).map_err(|_| operands.error(50752, "cannot start before the string"))?;
-    let end = usize::try_from(whole(length)?).map_or(usize::MAX, |length| start.saturating_add(length));
+    operands.number(&start, 16034)?;
+    operands.number(&length, 16035)?;
+    let start = usize::try_from(operands.coerced(&start, 16034)?);
+    let start = start.map_err(|_| operands.error(50752, "cannot start before the string"))?;
+    let end = usize::try_from(operands.coerced(&length, 16035)?).map_or(usize::MAX, |length| start.saturating_add(length));
     match (start.min(text.len()), end.min(text.len())) {
         (start, _) if !text.is_char_boundary(start) => Err(operands.error(28656, "cannot start within a character")),
         (_, end) if !text.is_char_boundary(end) => Err(operands.error(28657, "cannot end within a character")),
@@ -86,7 +86,7 @@ fn index_of_bytes<'a>(operands: &Operands<'a>) -> Outcome<'a> {
     null_if_nullish!(input);
     let (text, sought) = (operands.string(&input, 40091)?, operands.get(1)?);
     let sought = operands.string(&sought, 40092)?;
-    let range = search_range(operands, [40096, 40097])?;
+    let range = search_range(operands)?;
     if sought.is_empty() {
         return Ok(Evaluated::position(Some(range.start).filter(|start| *start <= range.end.min(text.len()))));
     }
@@ -100,7 +100,7 @@ fn index_of_code_points<'a>(operands: &Operands<'a>) -> Outcome<'a> {
     null_if_nullish!(input);
     let (text, sought) = (operands.string(&input, 40093)?, operands.get(1)?);
     let sought = operands.string(&sought, 40094)?;
-    let range = search_range(operands, [40096, 40097])?;
+    let range = search_range(operands)?;
     let rest =
         byte_of(text, range.start).map(|start| &text[start..]).filter(|rest| !rest.is_empty() || text.is_empty());
     let found = rest.and_then(|rest| Some(range.start + rest[..rest.find(sought)?].chars().count()));

@@ -35,6 +35,13 @@ pub(super) static OPERATORS: &[Operator] = &[
     }),
 ];
 
+fn inexact(number: Number, of_double: fn(f64) -> f64, of_decimal: fn(Wide) -> Wide) -> Number {
+    match real(number, of_double, of_decimal) {
+        Number::Decimal(result) => Number::Decimal(decimal::padded(result)),
+        result => result,
+    }
+}
+
 fn within<'a>(
     operands: &Operands<'a>,
     domain: RangeInclusive<f64>,
@@ -46,7 +53,7 @@ fn within<'a>(
         if !number.is_nan() && (to_start.is_lt() || to_end.is_gt()) {
             return Err(operands.error(OUT_OF_DOMAIN, format_args!("takes numbers in {domain:?}")));
         }
-        Ok(real(number, of_double, of_decimal))
+        Ok(inexact(number, of_double, of_decimal))
     })
 }
 
@@ -57,7 +64,7 @@ fn of_angle<'a>(operands: &Operands<'a>, of_double: fn(f64) -> f64, of_decimal: 
         Number::Decimal(angle) if Wide::from(angle).magnitude() > MAX_ANGLE_DIGITS => {
             Err(Error::unsupported(format_args!("a decimal angle of 1E+{MAX_ANGLE_DIGITS} or more")))
         }
-        _ => Ok(real(angle, of_double, of_decimal)),
+        _ => Ok(inexact(angle, of_double, of_decimal)),
     })
 }
 
