@@ -16,7 +16,7 @@ use crate::{Code, Error, Result, Value, fields};
 /// Nothing interrupts an evaluation, so loops within loops must end in reasonable time.
 const MAX_REPEATS: usize = 1_000_000_000;
 
-pub(super) type Several<'a> = SmallVec<[Evaluated<'a>; 4]>;
+type Several<'a> = SmallVec<[Evaluated<'a>; 4]>;
 
 pub(super) struct Operands<'a> {
     call: &'a Call,
@@ -72,17 +72,30 @@ impl<'a> Operands<'a> {
     }
 
     pub(super) fn all(&self) -> Result<Several<'a>> {
-        self.each().collect()
+        self.first(self.count())
+    }
+
+    pub(super) fn first(&self, count: usize) -> Result<Several<'a>> {
+        // Collecting would take several more stack frames for each level of nesting.
+        let mut values = Several::with_capacity(count);
+        for index in 0..count {
+            values.push(self.get(index)?);
+        }
+        Ok(values)
     }
 
     /// Evaluates in turn, and checks each with `check`. None as soon as one is nullish.
     pub(super) fn all_present(&self, check: impl Fn(&Evaluated<'a>) -> Result<()>) -> Result<Option<Several<'a>>> {
-        self.each()
-            .map(|operand| {
-                let operand = operand?;
-                if operand.is_nullish() { Ok(None) } else { check(&operand).map(|()| Some(operand)) }
-            })
-            .collect()
+        let mut values = Several::with_capacity(self.count());
+        for index in 0..self.count() {
+            let value = self.get(index)?;
+            if value.is_nullish() {
+                return Ok(None);
+            }
+            check(&value)?;
+            values.push(value);
+        }
+        Ok(Some(values))
     }
 
     /// The elements of an array, for a loop that calls [`Operands::with_variables`] on each.
@@ -136,7 +149,9 @@ impl<'a> Operands<'a> {
 
     /// Takes a number with a fraction too.
     pub(super) fn coerced(&self, operand: &Evaluated<'_>, not_number: i32) -> Result<i64> {
-        self.number(operand, not_number)?.coerced().ok_or_else(|| self.error(31109, "got a number that fits no integer"))
+        self.number(operand, not_number)?
+            .coerced()
+            .ok_or_else(|| self.error(31109, "got a number that fits no integer"))
     }
 
     /// A whole 32-bit number that is not negative.

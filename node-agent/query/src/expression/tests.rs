@@ -66,7 +66,9 @@ fn loops_within_loops_are_limited() {
 #[test]
 fn the_deepest_expressions_fit_a_small_stack() {
     let root = rawdoc! { "a": 1 };
-    for name in ["$abs", "$add", "$sum", "$year", "$toString", "$concatArrays", "$mergeObjects", "$getField", "a"] {
+    for name in "a $abs $round $add $sum $max $year $toString $concat $setUnion $mergeObjects $arrayToObject $getField"
+        .split(' ')
+    {
         let mut spec = crate::Writer::with_capacity(0);
         let starts: Vec<_> = (1..200).map(|_| spec.open(bson::spec::ElementType::EmbeddedDocument, name)).collect();
         spec.value(name, Value::String("$none"));
@@ -76,7 +78,8 @@ fn the_deepest_expressions_fit_a_small_stack() {
             let expression = Expression::parse(Value::Document(&spec), &Variables::default()).unwrap();
             expression.clone().evaluate(&root).is_ok()
         };
-        let succeeded = std::thread::Builder::new().stack_size(1 << 20).spawn(work).unwrap().join().unwrap();
+        let succeeded =
+            std::thread::Builder::new().name(name.into()).stack_size(1 << 20).spawn(work).unwrap().join().unwrap();
         assert_eq!(succeeded, name != "$getField", "{name}");
     }
 }

@@ -114,7 +114,11 @@ pub(crate) fn padded(number: Decimal) -> Decimal {
         return number;
     }
     let zeros = DIGITS - number.digits();
-    from_parts(number.is_signed(), number.coefficient().unsigned_abs() * 10u128.pow(zeros), number.exponent() - zeros as i32)
+    from_parts(
+        number.is_signed(),
+        number.coefficient().unsigned_abs() * 10u128.pow(zeros),
+        number.exponent() - zeros as i32,
+    )
 }
 
 /// Has the sign of the dividend. decNumber alone gives up when the quotient has more than 34 digits.

@@ -76,7 +76,7 @@ fn abbreviation(name: &str) -> Option<i64> {
         [letter @ b'N'..=b'Y'] => i64::from(letter - b'M') * -60,
         b"SST" => -660,
         b"HST" => -600,
-        b"AKST"  => -540,
+        b"AKST" => -540,
         b"PST" | b"AKDT" => -480,
         b"MST" | b"PDT" => -420,
         b"CST" | b"MDT" => -360,
@@ -84,7 +84,7 @@ fn abbreviation(name: &str) -> Option<i64> {
         b"AST" | b"EDT" => -240,
         b"NST" => -210,
         b"ADT" => -180,
-        
+
         b"CET" | b"MET" | b"BST" | b"WEST" | b"WAT" => 60,
         b"EET" | b"CEST" | b"MEST" | b"IST" | b"CAT" | b"SAST" => 120,
         b"MSK" | b"EEST" | b"IDT" | b"EAT" => 180,

@@ -56,7 +56,8 @@ fn a_damaged_text_is_a_date_or_a_failed_conversion() {
                 damaged.splice(at..at + random.usize(..2), random.choice(&alphabet).copied());
             }
             let damaged = String::from_iter(damaged);
-            for error in [None, Some(format)].into_iter().filter_map(|format| parse(&damaged, format, &Zone::UTC).err()) {
+            for error in [None, Some(format)].into_iter().filter_map(|format| parse(&damaged, format, &Zone::UTC).err())
+            {
                 assert_eq!(error.code, Code::CONVERSION_FAILURE, "{damaged}");
             }
         }

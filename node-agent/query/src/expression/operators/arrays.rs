@@ -30,15 +30,15 @@ fn element_at<'a>(operands: &Operands<'a>, input: Evaluated<'a>, index: Evaluate
 
 /// The optional third and fourth operands of the `$indexOf` operators.
 pub(super) fn search_range(operands: &Operands<'_>) -> Result<Range<usize>> {
-    let bound =
-        |at, default| operands.optional(at)?.map_or(Ok(default), |bound| operands.index(&bound, 40096, 40097));
+    let bound = |at, default| operands.optional(at)?.map_or(Ok(default), |bound| operands.index(&bound, 40096, 40097));
     Ok(bound(2, 0)?..bound(3, usize::MAX)?)
 }
 
 fn index_of<'a>(operands: &Operands<'a>) -> Outcome<'a> {
     let input = operands.get(0)?;
     null_if_nullish!(input);
-    let array = operands.array(&input, if operands.is_fixed(0) && !(1..4).all(|at| operands.is_fixed(at)) { 50809 } else { 40090 })?;
+    let array = operands
+        .array(&input, if operands.is_fixed(0) && !(1..4).all(|at| operands.is_fixed(at)) { 50809 } else { 40090 })?;
     let (range, sought) = (search_range(operands)?, operands.get(1)?);
     let mut candidates = elements(array).take(range.end).skip(range.start);
     let found = candidates.position(|element| compare(element, sought.or_undefined()).is_eq());

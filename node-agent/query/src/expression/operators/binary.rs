@@ -76,8 +76,10 @@ impl Format {
 
 /// None for the old subtype, unless the bytes start with the length that it repeats. No driver could read that.
 pub(super) fn labelled(subtype: BinarySubtype, bytes: &[u8]) -> Option<Evaluated<'static>> {
-    let has_length = bytes.split_first_chunk().is_some_and(|(length, rest)| u32::from_le_bytes(*length) as usize == rest.len());
-    (subtype != BinarySubtype::BinaryOld || has_length).then(|| Evaluated::from(Value::Binary(subtype, bytes)).detached())
+    let has_length =
+        bytes.split_first_chunk().is_some_and(|(length, rest)| u32::from_le_bytes(*length) as usize == rest.len());
+    (subtype != BinarySubtype::BinaryOld || has_length)
+        .then(|| Evaluated::from(Value::Binary(subtype, bytes)).detached())
 }
 
 pub(super) fn read_subtype(operands: &Operands<'_>, subtype: &Evaluated<'_>) -> Result<BinarySubtype> {

@@ -29,8 +29,7 @@ fn parse_let(parser: &mut Parser<'_>, operator: &'static Operator, spec: Value<'
 
 fn evaluate_let<'a>(operands: &Operands<'a>) -> Outcome<'a> {
     let body = operands.count() - 1;
-    let values: Several<'_> = operands.each().take(body).collect::<Result<_>>()?;
-    operands.with_variables(body, &values, 0, |result| Ok(result.detached()))
+    operands.with_variables(body, &operands.first(body)?, 0, |result| Ok(result.detached()))
 }
 
 /// The argument `as`.

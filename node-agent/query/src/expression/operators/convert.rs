@@ -51,7 +51,15 @@ fn short<'a>(operands: &Operands<'a>, kind: ElementType) -> Outcome<'a> {
     let input = operands.get(0)?;
     null_if_nullish!(input);
     let format = if kind == ElementType::Binary { Format::Uuid } else { Format::Auto };
-    cast(operands, input, &Target { kind: Some(kind), subtype: Some(Value::Int32(u8::from(BinarySubtype::Uuid).into())), format: Some(format) })
+    cast(
+        operands,
+        input,
+        &Target {
+            kind: Some(kind),
+            subtype: Some(Value::Int32(u8::from(BinarySubtype::Uuid).into())),
+            format: Some(format),
+        },
+    )
 }
 
 fn convert<'a>(operands: &Operands<'a>) -> Outcome<'a> {
@@ -83,7 +91,7 @@ fn read_target<'v>(operands: &Operands<'_>, to: Value<'v>) -> Result<Target<'v>>
             number => Some(ElementType::from(number as u8).ok_or_else(|| unknown(BAD_SYNTAX))?),
         },
     };
-    
+
     Ok(Target { kind, subtype, format: None })
 }
 
@@ -93,7 +101,7 @@ fn cast<'a>(operands: &Operands<'a>, input: Evaluated<'a>, target: &Target<'_>) 
     let format =
         || target.format.ok_or_else(|| operands.error(4341115, "needs a 'format' between strings and binData"));
     let subtype = || binary::read_subtype(operands, &target.subtype.into());
-let converted: Option<Evaluated<'static>> = match (value, target.kind) {
+    let converted: Option<Evaluated<'static>> = match (value, target.kind) {
         (_, Some(To::Boolean)) => Some(is_truthy(value).into()),
         (_, Some(kind @ (To::Int32 | To::Int64 | To::Double | To::Decimal128))) => {
             to_number(value, kind).map(Into::into)
@@ -164,10 +172,11 @@ fn parse_number(text: &str, kind: ElementType) -> Option<Number> {
         }
         ElementType::Decimal128 => {
             let mut context = decimal::context(Rounding::Down);
-let decimal = context.parse(text).ok()?;
-// decNumber also reads `sNaN`, and digits after `NaN`.
-let is_odd_nan = decimal.is_nan() && !text.trim_start_matches(['+', '-']).eq_ignore_ascii_case("nan");
-(!is_odd_nan && !context.status().overflow() && !context.status().underflow()).then_some(Number::Decimal(decimal))
+            let decimal = context.parse(text).ok()?;
+            // decNumber also reads `sNaN`, and digits after `NaN`.
+            let is_odd_nan = decimal.is_nan() && !text.trim_start_matches(['+', '-']).eq_ignore_ascii_case("nan");
+            (!is_odd_nan && !context.status().overflow() && !context.status().underflow())
+                .then_some(Number::Decimal(decimal))
         }
         _ => text.parse().ok().map(Number::Int64),
     }

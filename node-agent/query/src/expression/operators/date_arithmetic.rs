@@ -5,9 +5,13 @@ use super::prelude::*;
 use crate::expression::calendar::{TimeUnit, weekday_named};
 
 const START_OF_WEEK: (&str, i32) = ("startOfWeek", OPTIONAL);
-const ADD: Syntax = named(5166400, 5166401, &[("startDate", 5166402), ("amount", 5166402), ("unit", 5166402), TIMEZONE]);
-const DIFFERENCE: Syntax =
-    named(5166301, 5166302, &[("startDate", 5166303), ("endDate", 5166304), ("unit", 5166305), START_OF_WEEK, TIMEZONE]);
+const ADD: Syntax =
+    named(5166400, 5166401, &[("startDate", 5166402), ("amount", 5166402), ("unit", 5166402), TIMEZONE]);
+const DIFFERENCE: Syntax = named(
+    5166301,
+    5166302,
+    &[("startDate", 5166303), ("endDate", 5166304), ("unit", 5166305), START_OF_WEEK, TIMEZONE],
+);
 const TRUNCATE: Syntax =
     named(5439007, 5439008, &[("date", 5439009), ("binSize", OPTIONAL), ("unit", 5439010), START_OF_WEEK, TIMEZONE]);
 

@@ -113,11 +113,11 @@ fn from_parts<'a>(operands: &Operands<'a>) -> Outcome<'a> {
     let Some(zone) = zone(operands)? else { return Ok(Evaluated::NULL) };
     let is_iso = !operands.has(0);
     let (first, bad_year) = if is_iso { (3, 31095) } else { (0, 40523) };
-let Some(year) = read(first, 1970, ANY)? else { return Ok(Evaluated::NULL) };
+    let Some(year) = read(first, 1970, ANY)? else { return Ok(Evaluated::NULL) };
     let Some(month) = read(first + 1, 1, SMALL)? else { return Ok(Evaluated::NULL) };
     let Some(day) = read(first + 2, 1, SMALL)? else { return Ok(Evaluated::NULL) };
     read(first, 1970, (1..=9999, bad_year))?;
-let date = if is_iso { Date::of_iso_week(year, month, day) } else { Date { year, month, day } };
+    let date = if is_iso { Date::of_iso_week(year, month, day) } else { Date { year, month, day } };
     let instant = millis.try_into().ok().and_then(|millis| zone.instant(Local::new(date.days(), millis), None));
     Ok(Value::DateTime(instant.ok_or_else(|| operands.error(159, "gives a date that is out of range"))?).into())
 }

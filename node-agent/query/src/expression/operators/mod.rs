@@ -83,7 +83,7 @@ mod prelude {
     pub(super) use crate::expression::build::{self, ArrayBuilder, check_size, elements};
     pub(super) use crate::expression::evaluated::is_nullish;
     pub(super) use crate::expression::node::{Call, Node};
-    pub(super) use crate::expression::operands::{Operands, Several, null_if_nullish};
+    pub(super) use crate::expression::operands::{Operands, null_if_nullish};
     pub(super) use crate::expression::parse::Parser;
     pub(super) use crate::expression::syntax::*;
     pub(super) use crate::number::Number;

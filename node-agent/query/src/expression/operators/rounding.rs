@@ -44,7 +44,10 @@ fn to_places<'a>(operands: &Operands<'a>, round: fn(f64) -> f64, rounding: Round
             if matches!(number, Number::Int32(_)) { Number::narrowest(integer) } else { Number::Int64(integer) }
         }
         Number::Double(double) if places == 0 => Number::Double(round(double)),
-        Number::Double(double) => Number::Double(by_scaling(double, places, round).unwrap_or_else(|| rounded(decimal::from_f64(double)).map_or(double, decimal::to_f64))),
+        Number::Double(double) => Number::Double(
+            by_scaling(double, places, round)
+                .unwrap_or_else(|| rounded(decimal::from_f64(double)).map_or(double, decimal::to_f64)),
+        ),
         Number::Decimal(number) => Number::Decimal(rounded(number).unwrap_or_else(|| decimal::padded(number))),
     }
     .into())

@@ -10,7 +10,8 @@ pub(super) static OPERATORS: &[Operator] = &[
     operator("$setUnion", ANY_NUMBER, union).commutative(),
     operator("$setIntersection", ANY_NUMBER, intersection).commutative(),
     operator("$setDifference", exactly(2), difference),
-    operator("$setEquals", Syntax::Custom(parse_equals), equals).prepared_by(|call| check_constants(call, &call.operands, 5887502)),
+    operator("$setEquals", Syntax::Custom(parse_equals), equals)
+        .prepared_by(|call| check_constants(call, &call.operands, 5887502)),
     operator("$setIsSubset", exactly(2), is_subset).prepared_by(prepare_subset),
     operator("$anyElementTrue", exactly(1), |operands| {
         Ok(elements(operands.array(&operands.get(0)?, 17041)?).any(is_truthy).into())
@@ -129,6 +130,6 @@ fn prepare_subset(call: &mut Call) -> Result<()> {
 fn is_subset<'a>(operands: &Operands<'a>) -> Outcome<'a> {
     let (part, whole) = (operands.get(0)?, operands.get(1)?);
     let part = operands.array(&part, if operands.is_fixed(1) && !operands.is_fixed(0) { 17310 } else { 17046 })?;
-let whole = Set::of(operands.array(&whole, 17042)?)?;
+    let whole = Set::of(operands.array(&whole, 17042)?)?;
     Ok(elements(part).all(|value| whole.contains(value)).into())
 }

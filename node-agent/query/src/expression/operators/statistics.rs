@@ -97,7 +97,7 @@ impl Percentiles {
             Some("approximate") => {}
             Some(_) => return Err(operator.error(Code::BAD_VALUE.0, "has only the method 'approximate'")),
             None if arguments[1] == Some(Value::Null) => return Err(operator.error(REQUIRED, "needs a method")),
-None => return Err(operator.error(Code::TYPE_MISMATCH.0, "needs a string as its method")),
+            None => return Err(operator.error(Code::TYPE_MISMATCH.0, "needs a string as its method")),
         }
         let input = parser.optional(arguments[0])?;
         let Some(&shares) = arguments.get(2) else { return Ok((input, Percentiles::Median)) };

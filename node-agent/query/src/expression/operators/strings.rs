@@ -57,7 +57,8 @@ fn substring_by_bytes<'a>(operands: &Operands<'a>) -> Outcome<'a> {
     operands.number(&length, 16035)?;
     let start = usize::try_from(operands.coerced(&start, 16034)?);
     let start = start.map_err(|_| operands.error(50752, "cannot start before the string"))?;
-    let end = usize::try_from(operands.coerced(&length, 16035)?).map_or(usize::MAX, |length| start.saturating_add(length));
+    let end =
+        usize::try_from(operands.coerced(&length, 16035)?).map_or(usize::MAX, |length| start.saturating_add(length));
     match (start.min(text.len()), end.min(text.len())) {
         (start, _) if !text.is_char_boundary(start) => Err(operands.error(28656, "cannot start within a character")),
         (_, end) if !text.is_char_boundary(end) => Err(operands.error(28657, "cannot end within a character")),
