@@ -40,10 +40,6 @@ pub struct Updated {
 }
 
 impl Update {
-    pub fn parse(update: &RawDocument) -> Result<Update> {
-        Update::parse_statement(Value::Document(update), None, &Variables::at_present())
-    }
-
     /// `update` is a document of operators, a replacement, or a pipeline. `variables` include the constants of `c`.
     pub fn parse_statement(
         update: Value<'_>,
@@ -75,10 +71,6 @@ impl Update {
             Kind::Operators(changes) => changes.list.iter().any(|change| change.may_touch(path)),
             _ => true,
         }
-    }
-
-    pub fn apply(&self, document: &RawDocument) -> Result<Option<Updated>> {
-        self.apply_to(document, &Filter::parse(&RawDocumentBuf::new(), &Variables::default())?)
     }
 
     /// Updates a stored document that `filter` matched. None if MongoDB would not count it as modified.
