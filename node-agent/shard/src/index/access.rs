@@ -118,6 +118,13 @@ fn layout_column(field: &KeyField) -> Column<'_> {
     Column { path: &field.path, order: if field.hashed { Order::Hashed } else { Order::Ascending }, is_multikey: false }
 }
 
+impl Access<'_> {
+    /// A list of values counts for more than ranges, which can be as wide as those of `$ne`.
+    pub(super) fn narrowness(&self) -> (usize, usize) {
+        (self.listed, self.paths.len())
+    }
+}
+
 impl Leg {
     /// The index number under which its keys lie in the store.
     pub(crate) fn stored_under(&self) -> u32 {

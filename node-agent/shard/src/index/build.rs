@@ -5,17 +5,19 @@
 
 use std::io;
 use std::sync::Arc;
+use std::time::Duration;
 
 use ballast_control::{Epoch, OwnerId};
 use ballast_query::{Code, Error};
 use ballast_replication::Locked;
 use tokio::task::{spawn_blocking, yield_now};
+use tokio::time::{sleep, timeout};
 
 use super::changes::{IndexChanges, Load};
 use super::run::{Run, check_unique};
 use crate::draft;
 use crate::entry::Operation;
-use crate::gate::{Gate, Purpose};
+use crate::gate::{Gate, PATIENCE, Purpose};
 use crate::holding::{Holding, Index, Ownership, Stage};
 use crate::layout;
 use crate::machine::Replica;
@@ -23,6 +25,8 @@ use crate::overlay::Head;
 use crate::protocol::Failure;
 use crate::store::View;
 
+/// Inserts that are prepared across shards keep a new stage out of the log until they end.
+const BLOCKED_PAUSE: Duration = Duration::from_millis(5);
 const MIN_RUN_BYTES: usize = 64 << 10;
 /// How many entries are checked for duplicates in one view.
 const CHECKED_AT_ONCE: usize = 1 << 20;
@@ -144,7 +148,7 @@ impl Build<'_> {
             let end = locked.log().end();
             Ok(locked.committed(end))
         });
-        let committed = tokio::time::timeout(crate::gate::PATIENCE, commit.await?).await;
+        let committed = timeout(PATIENCE, commit.await?).await;
         committed.map_err(|_| Failure::Overloaded)?.map_err(|_| Failure::Unavailable)?;
         self.turn(|_, _| Ok(())).await
     }
@@ -163,10 +167,15 @@ impl Build<'_> {
     }
 
     async fn conclude(&self, failure: Option<Error>) -> Result<(), Failure> {
-        self.turn(|locked, ownership| {
-            draft::hold(locked, self.collection, ownership.advanced(self.index.id, failure).into())
-        })
-        .await
+        let advance = |locked: &mut Locked<'_>, ownership: &Ownership| {
+            draft::hold(locked, self.collection, ownership.advanced(self.index.id, failure.clone()).into())
+        };
+        loop {
+            match self.turn(advance).await {
+                Err(Failure::Blocked) => sleep(BLOCKED_PAUSE).await,
+                outcome => return outcome,
+            }
+        }
     }
 }
 

@@ -11,6 +11,8 @@ mod plan;
 mod run;
 mod statistics;
 mod tend;
+#[cfg(test)]
+mod tests;
 mod validation;
 
 pub(crate) use access::{Leg, Space};

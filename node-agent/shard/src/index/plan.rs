@@ -89,9 +89,9 @@ impl<'a, S: Source> Planner<'a, S> {
             return Ok(plan);
         }
         let mut ranked = self.ranked(filter)?;
-        let bounded = ranked.iter().map(|access| access.paths.len()).max().unwrap_or(0);
+        let to_beat = ranked.iter().map(Access::narrowness).max().unwrap_or_default();
         if !ranked.first().is_some_and(|best| best.is_lookup)
-            && let Some(union) = self.union(filter, bounded)?
+            && let Some(union) = self.union(filter, to_beat)?
         {
             return Ok(union);
         }
@@ -178,12 +178,12 @@ impl<'a, S: Source> Planner<'a, S> {
         self.sort.is_some_and(|sort| find(sort, first).is_some()) || filter.index_bounds(first, false).is_some()
     }
 
-    /// One leg for each branch of an `$or`, if each has bounds on more than `bounded` fields, or looks keys up.
-    fn union(&self, filter: &Filter, bounded: usize) -> io::Result<Option<Plan>> {
+    /// One leg for each branch of an `$or`, if each is narrower than the best single leg, or looks keys up.
+    fn union(&self, filter: &Filter, to_beat: (usize, usize)) -> io::Result<Option<Plan>> {
         let Some(branches) = filter.or_branches().filter(|branches| branches.len() > 1) else { return Ok(None) };
         let mut legs = Vec::with_capacity(branches.len());
         for branch in &branches {
-            let narrows = |access: &Access<'_>| access.is_lookup || access.paths.len() > bounded;
+            let narrows = |access: &Access<'_>| access.is_lookup || access.narrowness() > to_beat;
             let Some(access) = self.ranked(branch)?.into_iter().find(narrows) else { return Ok(None) };
             legs.push(access.leg);
         }

@@ -102,3 +102,22 @@ fn the_budget_comes_back_on_flush_and_on_close() {
     drop(store);
     assert!(!budget.wants_flush());
 }
+
+#[test]
+fn a_view_keeps_its_moment_through_flushes_and_compactions() {
+    let dir = tempfile::tempdir().unwrap();
+    let store = Arc::new(open(dir.path(), &Budget::new(1 << 20)));
+    let large = vec![1; SEPARATE_BYTES as usize];
+    store.write(None, |batch| batch.set(b"key", Some(&large)));
+    store.flush().unwrap();
+    let view = store.view();
+    for round in 0..6 {
+        store.write(None, |batch| batch.set(b"key", Some(&[round])));
+        store.flush().unwrap();
+        while store.compact().unwrap() {}
+    }
+    assert_eq!(view.get(b"key").unwrap().unwrap(), large);
+    let lies_apart = view.visit(&KeyRange::prefixed(b"k"), true, |_, value| ControlFlow::Break(value.is_none()));
+    assert_eq!(lies_apart.unwrap(), ControlFlow::Break(true));
+    assert_eq!(store.view().get(b"key").unwrap().unwrap(), [5][..]);
+}
