@@ -65,7 +65,7 @@ def test_server_status_counts_connections_and_operations(own):
         def status(**sections):
             return monitor.call({"serverStatus": 1, "$db": "admin", **sections})
 
-        with mongo_client(f"mongodb://127.0.0.1:{own.mongo_port}") as client:
+        with mongo_client(f"mongodb://127.0.0.1:{own.mongo_port}", heartbeatFrequencyMS=60_000) as client:
             customers = client.shop.customers
             customers.insert_many([{"_id": key, "filler": bytes(1000)} for key in range(5)])
             customers.update_many({}, {"$set": {"seen": True}})

@@ -57,14 +57,16 @@ impl<'a> Connection<'a> {
             }
             Ok(contents) => {
                 self.router.clients.count_operations(&contents);
-                commands::run(self.router, self.id, header.legacy, message, contents).await
+                let running = commands::run(self.router, self.id, header.legacy, message, contents);
+                // A client that has left should not keep its seat until its poll ends.
+                if poll.is_some() { Box::pin(self.socket.while_open(running)).await? } else { running.await }
             }
             Err(error) => Err(error.into()),
         };
         while let (true, Some(body), Ok(answer)) = (header.exhaust_allowed && header.wants_reply, poll, &result) {
             self.send(header, true, reply::finish(Ok(answer.clone()))).await?;
             header.request_id = self.last_reply_id;
-            result = hello::again(self.router, self.id, body).await.map_err(Into::into);
+            result = self.socket.while_open(hello::again(self.router, self.id, body)).await?.map_err(Into::into);
         }
         Ok((header, reply::finish(result)))
     }

@@ -92,6 +92,14 @@ impl<'a, S: AsyncRead + AsyncWrite + Unpin> Socket<'a, S> {
         Ok(Message { bytes, compressor, sent_bytes: length, _slack: slack, _share: share })
     }
 
+    /// Waits for `work`, unless the client leaves first without having sent anything more.
+    pub(crate) async fn while_open<T>(&mut self, work: impl Future<Output = T>) -> io::Result<T> {
+        tokio::select! {
+            done = work => Ok(done),
+            Err(error) = self.read(1), if self.buffer.is_empty() => Err(error),
+        }
+    }
+
     async fn fill_at_pace(&mut self, length: usize) -> io::Result<()> {
         while self.buffer.len() < length {
             timeout(STEP_TIME, self.fill(length.min(self.buffer.len() + STEP_BYTES), length)).await??;

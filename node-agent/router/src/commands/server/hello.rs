@@ -15,7 +15,7 @@ use crate::wire::{MAX_BATCH_STATEMENTS, MAX_MESSAGE_BYTES};
 
 /// MongoDB 8.0.
 const WIRE_VERSION: i32 = 25;
-/// Bounds on a long poll: a stream must not spin, and a client that has left must be noticed.
+/// Bounds on a long poll: a stream must not spin, and a client that has vanished must be noticed.
 const MIN_WAIT_MILLIS: u64 = 10;
 const MAX_WAIT_MILLIS: u64 = 60_000;
 
