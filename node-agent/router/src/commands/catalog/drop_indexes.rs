@@ -44,7 +44,10 @@ fn named(collection: &Collection, wanted: &[Value<'_>]) -> Result<Vec<u32>> {
     for &wanted in wanted {
         let index =
             indexes::find(collection, wanted)?.ok_or_else(|| options::invalid("the index _id_ cannot be dropped"))?;
-        ids.extend(Some(index.id).filter(|id| !ids.contains(id)));
+        if ids.contains(&index.id) {
+            return Err(Error::new(Code::INDEX_NOT_FOUND, format!("the index {} is named twice", index.name)));
+        }
+        ids.push(index.id);
     }
     match indexes::are_indispensable(collection, &ids) {
         true => {

@@ -1,8 +1,10 @@
 //! `shardCollection`. A collection that exists gets the key once its shard has checked it.
 
+use std::slice;
+
 use ballast_control::catalog::{Catalog, Collection, Index, KeyField, Namespace, shard_key};
 use ballast_control::messages::{Blueprint, Change, Revision};
-use ballast_query::index::IndexSpec;
+use ballast_query::index::{IndexSpec, default_name};
 use ballast_query::{Code, Error, Field, Result, Value, compare, fields};
 use bson::{RawDocument, RawDocumentBuf, rawdoc};
 
@@ -19,7 +21,8 @@ const TOO_MANY_FIELDS: Code = Code(13103);
 pub(super) async fn run(mut request: Request<'_>) -> Result<RawDocumentBuf> {
     request.require_admin()?;
     let (namespace, fields) = (names::parse(names::argument(&request)?)?, &mut request.fields);
-    let shard_key = parse_key(fields.required("key", Fields::document)?)?;
+    let pattern = fields.required("key", Fields::document)?;
+    let shard_key = parse_key(pattern)?;
     let is_unique = fields.flag("unique")?.unwrap_or(false);
     fields.simple_collation().map_err(|error| Error { code: Code::BAD_VALUE, ..error })?;
     fields.unset(&["presplitHashedZones"])?;
@@ -36,7 +39,13 @@ pub(super) async fn run(mut request: Request<'_>) -> Result<RawDocumentBuf> {
         return Err(invalid("a hashed shard key cannot be unique"));
     }
     let reply = rawdoc! { "collectionsharded": namespace.to_string() };
-    Order { namespace, shard_key, is_unique }.carry_out(request.router).await.map(|()| reply)
+    let index = match shard_key::is_id(&shard_key) {
+        true => IndexSpec::id(),
+        false => IndexSpec::parse(
+            &rawdoc! { "key": pattern.to_owned(), "name": default_name(pattern), "unique": is_unique },
+        )?,
+    };
+    Order { namespace, shard_key, is_unique, index }.carry_out(request.router).await.map(|()| reply)
 }
 
 fn parse_key(pattern: &RawDocument) -> Result<Vec<KeyField>> {
@@ -67,6 +76,8 @@ struct Order {
     namespace: Namespace,
     shard_key: Vec<KeyField>,
     is_unique: bool,
+    /// For a collection that has none on the key.
+    index: IndexSpec,
 }
 
 enum Step {
@@ -100,7 +111,7 @@ impl Order {
                             "first create an index that starts with the shard key, and is not sparse, partial or hidden",
                         ));
                     }
-                    router.create_indexes(&self.namespace, &[self.index()?]).await.map_err(|error| {
+                    router.create_indexes(&self.namespace, slice::from_ref(&self.index)).await.map_err(|error| {
                         match error.code {
                             Code::INDEX_OPTIONS_CONFLICT => invalid(error.message),
                             _ => error,
@@ -112,14 +123,10 @@ impl Order {
         }
     }
 
-    fn index(&self) -> Result<IndexSpec> {
-        IndexSpec::for_shard_key(&self.shard_key, self.is_unique)
-    }
-
     fn plan(&self, catalog: &Catalog) -> Result<(Step, Option<Change>)> {
         let (shard_key, is_unique) = (self.shard_key.clone(), self.is_unique);
         let Some(current) = names::lookup(catalog, &self.namespace)? else {
-            let indexes = create_indexes::missing(None, &[self.index()?])?;
+            let indexes = create_indexes::missing(None, slice::from_ref(&self.index))?;
             let blueprint = Blueprint { indexes, shard_key, is_key_unique: is_unique, ..Blueprint::default() };
             return Ok((Step::Done, Some(creation(catalog, &self.namespace, blueprint)?)));
         };
