@@ -8,7 +8,7 @@ use ballast_query::{Code, Error, Result, Value, document};
 use bson::raw::cstr;
 use bson::{RawDocument, RawDocumentBuf};
 
-use super::options::{Options, invalid};
+use super::options::{Options, first_set, invalid};
 use super::{indexes, names, operator, views};
 use crate::fields::Fields;
 use crate::request::Request;
@@ -17,7 +17,7 @@ pub(super) async fn run(mut request: Request<'_>) -> Result<RawDocumentBuf> {
     let (namespace, fields) = (names::subject(&request)?, &mut request.fields);
     let (asked, index) = (Options::take(fields)?, fields.document("index")?.map(IndexChange::parse).transpose()?);
     let (source, stages) = (fields.string("viewOn")?, fields.array("pipeline")?);
-    if let Some(option) = ["cappedSize", "cappedMax", "timeseries"].into_iter().find(|it| fields.value(it).is_some()) {
+    if let Some(option) = first_set(fields, &["cappedSize", "cappedMax", "timeseries"]) {
         return Err(invalid(format!("'{option}' is for capped and time-series collections, which are not supported")));
     }
     fields.unset(&["dryRun"])?;
@@ -68,8 +68,7 @@ impl<'a> IndexChange<'a> {
         let seconds = fields.value("expireAfterSeconds").map(|value| Number::of(value).ok_or_else(mismatch));
         let seconds = seconds.transpose()?.map(|seconds| seconds.to_f64() as i32);
         let hidden = fields.flag("hidden")?;
-        if let Some(option) = ["unique", "prepareUnique", "forceNonUnique"].iter().find(|it| fields.value(it).is_some())
-        {
+        if let Some(option) = first_set(&mut fields, &["unique", "prepareUnique", "forceNonUnique"]) {
             return Err(Error::unsupported(format_args!("changing whether an index is unique ({option})")));
         }
         fields.finish()?;

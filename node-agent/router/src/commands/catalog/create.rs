@@ -61,7 +61,7 @@ fn refuse_other_kinds(fields: &mut Fields<'_>) -> Result<()> {
             return Err(Error::unsupported(format_args!("{kind} collection ({option})")));
         }
     }
-    if let Some(option) = ["size", "max", "temp"].into_iter().find(|option| fields.value(option).is_some()) {
+    if let Some(option) = options::first_set(fields, &["size", "max", "temp"]) {
         return Err(invalid(format!("the option '{option}' does not go with an ordinary collection")));
     }
     if fields.flag("autoIndexId")? == Some(false) {

@@ -53,8 +53,6 @@ pub(super) async fn dispatch(name: &str, request: Request<'_>) -> Result<RawDocu
         "listShards" | "listshards" => list_shards::run(&request),
         "renameCollection" => rename_collection::run(request).await,
         "shardCollection" | "shardcollection" => shard_collection::run(request).await,
-        "reshardCollection" | "unshardCollection" => request.require_admin().and(refuse("resharding")),
-        "refineCollectionShardKey" => request.require_admin().and(refuse("refining a shard key")),
         "split"
         | "moveChunk"
         | "moveRange"

@@ -1,10 +1,10 @@
 //! Has the operator change the catalog, and turns its answers into MongoDB's errors.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use ballast_control::catalog::{Catalog, Collection, Fault};
-use ballast_control::messages::{Change, CollectionChange, Denial, Ground, Outcome, Record, Revision};
+use ballast_control::envelope;
+use ballast_control::messages::{self, Change, CollectionChange, Denial, Ground, Outcome, Record, Revision};
 use ballast_query::{Code, Error, Result};
 use tokio::time::Instant;
 
@@ -14,6 +14,8 @@ use crate::request::Request;
 
 /// Long enough for a standby operator to take over, and below the 30 s after which drivers give up.
 const OPERATOR_WAIT: Duration = Duration::from_secs(20);
+/// More than a catalog page holds. The operator would take a much larger request for an overload, which passes.
+const MAX_CHANGE_BYTES: usize = 1 << 20;
 /// Each lost attempt is another client's success.
 const MAX_ATTEMPTS: usize = 1000;
 
@@ -39,6 +41,9 @@ impl Router {
 
     /// Once it has an outcome, every agent that is up has the catalog that led to it.
     pub(super) async fn ask(&self, change: Change) -> Result<Outcome> {
+        if envelope::seal(0, &change).len() > MAX_CHANGE_BYTES {
+            return Ok(Err(Ground::Full.because("the catalog has no room for options or indexes of this size")));
+        }
         // Drivers retry on this code, and do not take it as a fault of this agent.
         let unreachable = |cause| Error::new(Code::HOST_UNREACHABLE, format!("cannot change the catalog: {cause}"));
         let answer = self.host.change_catalog(vec![change], false, Instant::now() + OPERATOR_WAIT).await;
@@ -56,7 +61,7 @@ impl Router {
     ) -> Option<Collection> {
         let mut catalogs = self.host.catalog_changes();
         loop {
-            let catalog: Arc<Catalog> = catalogs.borrow_and_update().clone();
+            let catalog = catalogs.borrow_and_update().clone();
             let named = catalog.collection(&known.namespace).filter(|named| named.id == known.id);
             let current = named.or_else(|| catalog.collection_with_id(known.id))?;
             if is_settled(current) {
@@ -69,8 +74,7 @@ impl Router {
     /// Lets the other agents learn what this one has, so that the client's next command may go to any of them.
     pub(super) async fn await_agents(&self) {
         // The change stands either way, and an agent that is behind finds out from the shard.
-        let request =
-            ballast_control::messages::Request { changes: Vec::new(), is_trial: true, patience: OPERATOR_WAIT };
+        let request = messages::Request { changes: Vec::new(), is_trial: true, patience: OPERATOR_WAIT };
         self.host.ask_operator(&request).await.ok();
     }
 }

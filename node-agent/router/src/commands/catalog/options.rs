@@ -18,6 +18,11 @@ pub(super) fn of(collection: &Collection) -> &RawDocument {
     RawDocument::from_bytes(&collection.options).unwrap_or(empty())
 }
 
+/// Takes options that no collection here can have, and names the first that is set.
+pub(super) fn first_set<'a>(fields: &mut Fields<'_>, names: &[&'a str]) -> Option<&'a str> {
+    names.iter().copied().find(|name| fields.value(name).is_some_and(|value| value != Value::Null))
+}
+
 pub(super) fn invalid(message: impl Into<String>) -> Error {
     Error::new(Code::INVALID_OPTIONS, message)
 }
@@ -51,7 +56,7 @@ impl<'a> Options<'a> {
             images.unset(&["enabled"])?;
             images.finish()?;
         }
-        if fields.value("expireAfterSeconds").is_some() {
+        if first_set(fields, &["expireAfterSeconds"]).is_some() {
             return Err(invalid(
                 "expireAfterSeconds is for time-series and clustered collections, which are not supported",
             ));

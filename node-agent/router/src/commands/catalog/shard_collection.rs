@@ -9,7 +9,7 @@ use ballast_query::{Code, Error, Field, Result, Value, compare, fields};
 use bson::{RawDocument, RawDocumentBuf, rawdoc};
 
 use super::create::creation;
-use super::options::invalid;
+use super::options::{first_set, invalid};
 use super::{create_indexes, names, operator};
 use crate::Router;
 use crate::fields::Fields;
@@ -28,7 +28,7 @@ pub(super) async fn run(mut request: Request<'_>) -> Result<RawDocumentBuf> {
     fields.unset(&["presplitHashedZones"])?;
     // MongoDB no longer reads it either: each shard gets one chunk.
     fields.count("numInitialChunks")?;
-    if fields.value("timeseries").is_some() {
+    if first_set(fields, &["timeseries"]).is_some() {
         return Err(Error::unsupported("a time-series collection (timeseries)"));
     }
     operator::finish(&mut request)?;

@@ -4,14 +4,16 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use ballast_control::OwnerId;
 use ballast_control::catalog::{Catalog, Collection, Namespace, TEMPORARY_PREFIX};
-use ballast_control::messages::{Blueprint, NewIndex};
+use ballast_control::messages::{Blueprint, NewIndex, Record};
 use ballast_query::{Code, Error, Result};
 use bson::oid::ObjectId;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::timeout;
 
+use super::create::creation;
 use super::rename_collection::renaming;
 use super::{names, operator};
 use crate::Router;
@@ -30,6 +32,8 @@ pub(crate) struct StandIns {
 /// Unless it has been promoted, its collection goes with it.
 pub(crate) struct StandIn {
     pub(crate) namespace: Namespace,
+    /// `None` while it is being made.
+    id: Option<OwnerId>,
     target: Namespace,
     blueprint: Blueprint,
     register: Arc<StandIns>,
@@ -51,9 +55,12 @@ impl Router {
         let collection = format!("{}{}", self.stand_in_prefix(), ObjectId::new());
         let namespace = Namespace { database: target.database.clone(), collection };
         self.stand_ins.in_use.lock().insert(namespace.clone());
-        let stand_in = StandIn { namespace, target: target.clone(), blueprint, register: self.stand_ins.clone() };
-        let creation = super::create::creation(&catalog, &stand_in.namespace, stand_in.blueprint.clone())?;
-        self.ask(creation).await?.map_err(operator::denied)?;
+        let mut stand_in =
+            StandIn { namespace, id: None, target: target.clone(), blueprint, register: self.stand_ins.clone() };
+        let creation = creation(&catalog, &stand_in.namespace, stand_in.blueprint.clone())?;
+        if let Record::Collection(made) = self.ask(creation).await?.map_err(operator::denied)? {
+            stand_in.id = Some(made.id);
+        }
         Ok(stand_in)
     }
 
@@ -61,9 +68,9 @@ impl Router {
         let plan = |catalog: &Catalog| {
             let (source, target) =
                 (names::existing(catalog, &stand_in.namespace)?, names::lookup(catalog, &stand_in.target)?);
-            // A source that differs was dropped with its database, and made again by the next write.
-            if blueprint_of(target)? != stand_in.blueprint || blueprint_of(Some(source))? != stand_in.blueprint {
-                let message = format!("the options or indexes of {} changed while $out ran", stand_in.target);
+            // Another source is one that was dropped with its database, and made again by the next write.
+            if blueprint_of(target)? != stand_in.blueprint || Some(source.id) != stand_in.id {
+                let message = format!("the options, indexes or database of {} changed while $out ran", stand_in.target);
                 return Err(Error::new(COMMAND_FAILED, message));
             }
             Ok(((), Some(renaming(source, &stand_in.target, target))))

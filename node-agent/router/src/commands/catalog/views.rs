@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 
 use ballast_control::catalog::{Catalog, Collection, Namespace};
-use ballast_query::{Code, Error, Result, Value, fields, find};
+use ballast_query::pipeline::Pipeline;
+use ballast_query::{Code, Error, Result, Value, Variables, fields, find};
 use bson::RawDocument;
 
 use super::{names, options};
@@ -47,6 +48,9 @@ pub(super) fn define(catalog: &Catalog, view: &Namespace, source: &str, stages: 
 
 /// The names that a view reads.
 fn sources(source: &str, stages: &RawDocument) -> Result<BTreeSet<String>> {
-    _ = stages;
-    Ok([source.to_owned()].into())
+    let pipeline = Pipeline::parse(stages, &Variables::at_present())?;
+    if pipeline.writes() {
+        return Err(Error::new(Code::OPTION_NOT_SUPPORTED_ON_VIEW, "a view's pipeline cannot have $out or $merge"));
+    }
+    Ok(pipeline.targets().into_iter().map(|target| target.collection).chain([source.to_owned()]).collect())
 }
