@@ -64,6 +64,20 @@ def test_a_failed_build_is_reported_and_deleting_its_manifest_spares_the_collect
     assert collection.count_documents({}) == 0
 
 
+def test_a_failed_build_succeeds_once_the_duplicates_are_gone(shared, collection):
+    collection.insert_many([{"_id": 1, "email": "a"}, {"_id": 2, "email": "a"}])
+    with pytest.raises(CommandError, match="E11000"):
+        shared.apply(manifests.collection(collection.name, None, indexes=[UNIQUE_EMAIL]))
+    collection.delete_one({"_id": 2})
+
+    def is_ready():
+        (report,) = (resource for resource in shared.status()["resources"] if resource["name"] == collection.name)
+        return report["conditions"][0]["status"]
+
+    wait_for("the next attempt", is_ready)
+    assert collection.index_information()["email_1"]["unique"]
+
+
 def test_a_filter_that_no_index_can_have_is_reported(shared, collection):
     index = {"keys": [{"field": "a"}], "partialFilterExpression": '{"a": {"$ne": 1}}'}
     manifest = manifests.collection(collection.name, None, indexes=[index])

@@ -6,6 +6,7 @@ mod indexes;
 mod layout;
 mod mirrors;
 mod reception;
+mod retries;
 mod slots;
 pub mod status;
 mod wording;

@@ -14,6 +14,7 @@ use ballast_control::{Moment, NodeId};
 
 use crate::Declared;
 use crate::layout::Clerk;
+use crate::retries::Retries;
 
 const MAX_CASES: usize = 1024;
 const MAX_BYTES: usize = 16 << 20;
@@ -27,6 +28,7 @@ pub struct Reception {
     /// What each node that is up serves clients from.
     applied: BTreeMap<NodeId, Versions>,
     is_probing: bool,
+    retries: Retries,
     answers: Vec<(NodeId, ToAgent)>,
 }
 
@@ -114,6 +116,7 @@ impl Reception {
             turn.edits = self.decide(declared, stored, intended);
             if turn.edits.is_empty() {
                 self.follow(stored, intended);
+                turn.edits = self.retries.due(intended, now);
             }
             turn.edits.extend(rename_steps(stored, intended));
         }

@@ -42,6 +42,12 @@ impl<'a> Layout<'a> {
             };
             if let Some(current) = current.filter(is_own) {
                 self.edit(key, Edit::DeleteCollection(namespace, current.id));
+            } else if let Some(current) = current.filter(|it| it.declaration.resource == key.name) {
+                // A later resource of the same name starts afresh.
+                self.edit(
+                    key,
+                    Edit::PutCollection(Collection { declaration: Declaration::default(), ..current.clone() }),
+                );
             }
             return Ok(());
         }

@@ -1,10 +1,12 @@
 //! Collections as clients, shards and resources change them together.
 
+use ballast_control::Moment;
 use ballast_control::catalog::{Fault, KeyField};
 use ballast_control::messages::{Blueprint, DatabaseChange, Ground, NewIndex, Revision, Seen, Verdict};
 use bson::{RawDocumentBuf, rawdoc};
 
 use super::*;
+use crate::retries::Retries;
 
 const CLUSTER: &str = "StorageCluster demo nodes: 3";
 const EMAIL: &str = "{keys: [{field: email}], unique: true}";
@@ -144,13 +146,28 @@ fn a_failed_build_is_reported_until_the_resource_changes_and_adopts_nothing() {
     world.apply(&[&manifest(&format!("indexes: [{EMAIL}, {{keys: [{{field: a}}]}}]"))]);
     world.build("email_1");
     assert_eq!((world.indexes().as_str(), world.objections().as_str()), ("a_1", "mine:Ready=IndexBuildFailed"));
-    assert!(world.delete_manifest().collection("c").is_some());
+    assert_eq!(world.delete_manifest().c().declaration, catalog::Declaration::default());
 
     world.declared.collections[0].metadata.generation = Some(2);
     world.settle();
     world.build("");
     assert_eq!((world.indexes().as_str(), world.objections().as_str()), ("a_1 email_1", ""));
     assert!(world.delete_manifest().collection("c").is_none());
+}
+
+#[test]
+fn a_failed_build_is_tried_again_less_and_less_often() {
+    let mut world = World::settled(&[CLUSTER, &manifest(&format!("indexes: [{EMAIL}]"))]);
+    let (mut retries, mut attempts) = (Retries::default(), Vec::new());
+    for second in 0..60 {
+        world.build("email_1");
+        for edit in retries.due(&world.catalog, Moment(0) + Duration::from_secs(second)) {
+            attempts.push(second);
+            world.catalog.apply(edit);
+        }
+        world.settle();
+    }
+    assert_eq!((attempts, world.c().next_index), (vec![5, 16, 37], 6));
 }
 
 #[test]
