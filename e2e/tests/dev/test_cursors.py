@@ -51,7 +51,11 @@ def test_every_kind_of_cursor_continues_through_another_agent(shared, new_collec
     small = {"batchSize": 2}
     commands = [
         {"find": collection.name, "sort": {"_id": 1}, **small},
-        {"aggregate": collection.name, "pipeline": [{"$group": {"_id": "$_id"}}, {"$sort": {"_id": 1}}], "cursor": small},
+        {
+            "aggregate": collection.name,
+            "pipeline": [{"$group": {"_id": "$_id"}}, {"$sort": {"_id": 1}}],
+            "cursor": small,
+        },
         {"aggregate": 1, "pipeline": [{"$documents": documents}], "cursor": small},
     ]
     with MongoConnection(shared.mongo_port) as first, MongoConnection(shared.mongo_port + 1) as other:
@@ -147,7 +151,8 @@ def test_a_cursor_outlives_a_leader_but_not_its_own_agent(own):
         own.kill_node(leader)
         assert router.call(more(lost))["code"] == CURSOR_NOT_FOUND
         unsorted, *ordered = [
-            [found["_id"] for found in cursor["firstBatch"] + rest_of(cursor, router, batchSize=50)] for cursor in cursors
+            [found["_id"] for found in cursor["firstBatch"] + rest_of(cursor, router, batchSize=50)]
+            for cursor in cursors
         ]
     assert [sorted(unsorted), *ordered] == [list(range(500))] * 3
 

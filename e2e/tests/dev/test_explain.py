@@ -57,7 +57,11 @@ def test_other_commands_are_explained_and_write_nothing(items):
         ({"count": items.name, "query": matches}, "SHARD_MERGE", "COUNT"),
         ({"distinct": items.name, "key": "b", "query": matches}, "SHARD_MERGE", "FETCH"),
         ({"delete": items.name, "deletes": [{"q": matches, "limit": 0}]}, "SHARD_WRITE", "DELETE"),
-        ({"update": items.name, "updates": [{"q": matches, "u": {"$inc": {"b": 1}}, "multi": True}]}, "SHARD_WRITE", "UPDATE"),
+        (
+            {"update": items.name, "updates": [{"q": matches, "u": {"$inc": {"b": 1}}, "multi": True}]},
+            "SHARD_WRITE",
+            "UPDATE",
+        ),
         ({"findAndModify": items.name, "query": matches, "remove": True}, "SHARD_MERGE", "DELETE"),
     ]
     for command, top, outermost in commands:

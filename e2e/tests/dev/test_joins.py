@@ -69,4 +69,6 @@ def test_an_out_that_is_cut_short_leaves_the_target_and_nothing_else(database):
     with pytest.raises(ExecutionTimeout):
         database.kept.aggregate([*endless, {"$unset": "_id"}, {"$out": "kept"}], maxTimeMS=1000)
     assert list(database.kept.find()) == [{"_id": "old"}]
-    wait_for("its collection to go", lambda: not any(name.startswith("tmp.") for name in database.list_collection_names()))
+    wait_for(
+        "its collection to go", lambda: not any(name.startswith("tmp.") for name in database.list_collection_names())
+    )
