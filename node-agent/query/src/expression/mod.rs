@@ -87,9 +87,4 @@ impl Expression {
     pub fn dependencies(&self, names: &mut BTreeSet<String>) -> bool {
         self.0.dependencies(names)
     }
-
-    /// Whether two evaluations on one document may differ.
-    pub fn is_random(&self) -> bool {
-        self.0.is_random()
-    }
 }

@@ -101,8 +101,4 @@ impl Node {
             Node::Call(call) => call.operands.iter().filter(|operand| !operand.dependencies(names)).count() == 0,
         }
     }
-
-    pub(super) fn is_random(&self) -> bool {
-        matches!(self, Node::Call(call) if call.operator.is_random() || call.operands.iter().any(Node::is_random))
-    }
 }

@@ -91,7 +91,7 @@ fn constants_are_folded_unless_they_are_random() {
     assert_eq!(later.constant(), Some(Some(Value::DateTime(11))));
 
     let random = parse(bson!({ "$add": [1, { "$rand": {} }] }));
-    assert!(random.is_random() && random.constant().is_none());
+    assert!(random.constant().is_none());
     let root = rawdoc! {};
     let [first, second] = [(); 2].map(|()| random.evaluate(&root).unwrap().number().unwrap().to_f64());
     assert!(first != second && (1.0..=2.0).contains(&first));
