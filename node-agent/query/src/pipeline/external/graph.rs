@@ -131,9 +131,12 @@ impl Search {
             values.push(value);
         }
         let filter = equal_to_any(&self.rules.connect_to, &values.iter().map(OwnedValue::value).collect::<Vec<_>>())?;
-        let Some(restriction) = &self.rules.restriction else { return Ok(Some(filter)) };
-        let both = ArrayWriter::from_iter([document(&filter)?, restriction].map(Value::Document));
-        Ok(Some(shared(single("$and", both.finish().value()))))
+        // Unlike in a filter, null is not connected to a missing field.
+        let has_null = values.iter().any(|value| value.value() == Value::Null);
+        let exists = has_null.then(|| single(&self.rules.connect_to.join("."), Value::Document(&bson::rawdoc! {"$exists": true})));
+        let all = [Some(document(&filter)?), exists.as_deref(), self.rules.restriction.as_deref()];
+        let all: ArrayWriter = all.into_iter().flatten().map(Value::Document).collect();
+        Ok(Some(if all.length() == 1 { filter } else { shared(single("$and", all.finish().value())) }))
     }
 
     pub fn visit(&mut self, found: Bytes) -> Result<()> {

@@ -7,7 +7,7 @@ use ballast_control::key;
 use bytes::Bytes;
 
 use super::granularity::Granularity;
-use super::{Outputs, State};
+use super::Outputs;
 use crate::expression::Expression;
 use crate::number::Number;
 use crate::pipeline::arguments::{Argument, Options, ensure, fail, is_computed};
@@ -46,7 +46,7 @@ impl BucketAuto {
     }
 
     pub(crate) fn start(stage: Arc<Self>, workspace: &Arc<dyn Workspace>) -> Box<dyn Operator> {
-        Collecting { stage, sorter: Sorter::new(u64::MAX, workspace), total: 0, key: Vec::new() }.start()
+        Collecting { stage, sorter: Sorter::new(u64::MAX, workspace), workspace: workspace.clone(), total: 0, key: Vec::new() }.start()
     }
 
     fn value_of(&self, input: &[u8]) -> Result<OwnedValue> {
@@ -57,6 +57,7 @@ impl BucketAuto {
 struct Collecting {
     stage: Arc<BucketAuto>,
     sorter: Sorter,
+    workspace: Arc<dyn Workspace>,
     total: u64,
     key: Vec<u8>,
 }
@@ -69,14 +70,15 @@ impl Blocking for Collecting {
         }
         self.key.clear();
         key::encode(value.or_null(), &mut self.key);
+        self.key.extend(self.total.to_be_bytes());
         self.total += 1;
         self.sorter.push(&self.key, &input)
     }
 
     fn finish(self) -> Result<Stream> {
-        let Self { stage, sorter, total, .. } = self;
+        let Self { stage, sorter, workspace, total, .. } = self;
         let size = (total as f64 / stage.count as f64).round() as u64;
-        let mut cutting = Cutting { left: stage.count, stage, sorted: sorter.finish()?, size, previous_max: None };
+        let mut cutting = Cutting { left: stage.count, stage, sorted: sorter.finish()?, workspace, size, previous_max: None };
         Ok(Box::new(move || cutting.next()))
     }
 }
@@ -85,6 +87,7 @@ impl Blocking for Collecting {
 struct Cutting {
     stage: Arc<BucketAuto>,
     sorted: Sorted,
+    workspace: Arc<dyn Workspace>,
     size: u64,
     left: u64,
     previous_max: Option<OwnedValue>,
@@ -97,44 +100,49 @@ impl Cutting {
 
     fn next(&mut self) -> Result<Option<Bytes>> {
         let Some(first) = self.peek()? else { return Ok(None) };
-        let stage = self.stage.clone();
         self.left = self.left.saturating_sub(1);
-        let (mut states, mut weight, mut rank) = (Vec::<State>::new(), 0, Vec::new());
-        stage.outputs.start(Value::Null, &mut states)?;
-        let (mut taken, mut highest, mut bound) = (0, first.clone(), None::<OwnedValue>);
-        let next = loop {
-            let next = self.peek()?;
-            if taken > 0 && (next.is_none() || (taken >= self.size && self.left > 0)) && bound.is_none() {
-                bound = stage.granularity.map(|granularity| granularity.above(highest.value()));
-                bound.get_or_insert_with(|| highest.clone());
-            }
-            let belongs = |value: &OwnedValue| match &bound {
-                Some(bound) if stage.granularity.is_some() => compare(value.value(), bound.value()).is_lt(),
-                Some(bound) => compare(value.value(), bound.value()).is_eq(),
-                None => true,
-            };
-            match next {
-                Some(value) if belongs(&value) => highest = value,
-                next => break next,
-            }
-            let input = self.sorted.take()?.unwrap_or_default();
-            stage.outputs.add(document(&input)?, &mut states, &mut rank, &mut weight)?;
-            check_memory(weight, 146, "one bucket")?;
-            taken += 1;
-        };
-        let (min, max) = match stage.granularity.zip(bound) {
-            Some((granularity, bound)) => {
-                let min = self.previous_max.take().unwrap_or_else(|| granularity.below(first.value()));
+        let mut members = Sorter::new(u64::MAX, &self.workspace);
+        let size = if self.left == 0 { u64::MAX } else { self.size.max(1) };
+        let highest = self.take_while(&mut members, |taken, _| taken < size)?.unwrap_or_else(|| first.clone());
+        let (min, max) = match self.stage.granularity {
+            Some(granularity) => {
+                let bound = granularity.above(highest.value());
+                self.take_while(&mut members, |_, value| compare(value, bound.value()).is_lt())?;
                 // Zero rounds up to itself, and a bucket's maximum lies outside it.
-                let after_zeros = next.filter(|_| Number::of(bound.value()).is_some_and(Number::is_zero));
+                let after_zeros = self.peek()?.filter(|_| Number::of(bound.value()).is_some_and(Number::is_zero));
+                let min = self.previous_max.take().unwrap_or_else(|| granularity.below(first.value()));
                 (min, after_zeros.map_or(bound, |next| granularity.below(next.value())))
             }
-            None => (first, next.unwrap_or(highest)),
+            None => {
+                let last = self.take_while(&mut members, |_, value| compare(value, highest.value()).is_eq())?;
+                (first, self.peek()?.or(last).unwrap_or(highest))
+            }
         };
         let mut id = Writer::with_capacity(32);
         id.value("min", min.value());
         id.value("max", max.value());
         self.previous_max = Some(max);
-        stage.outputs.document(Value::Document(&id.finish()), &mut states).map(Some)
+        self.accumulate(Value::Document(&id.finish()), members.finish()?).map(Some)
+    }
+
+    /// Moves documents to `members`, which puts them back in the order of their arrival. Gives the last one's value.
+    fn take_while(&mut self, members: &mut Sorter, belongs: impl Fn(u64, Value<'_>) -> bool) -> Result<Option<OwnedValue>> {
+        let (mut taken, mut last) = (0, None);
+        while let Some((value, row)) = self.peek()?.filter(|value| belongs(taken, value.value())).zip(self.sorted.peek()) {
+            members.push(&row.key[row.key.len() - size_of::<u64>()..], row.value)?;
+            self.sorted.take()?;
+            (taken, last) = (taken + 1, Some(value));
+        }
+        Ok(last)
+    }
+
+    fn accumulate(&self, id: Value<'_>, mut members: Sorted) -> Result<Bytes> {
+        let (outputs, mut states, mut weight, mut rank) = (&self.stage.outputs, Vec::new(), 0, Vec::new());
+        outputs.start(Value::Null, &mut states)?;
+        while let Some(input) = members.take()? {
+            outputs.add(document(&input)?, &mut states, &mut rank, &mut weight)?;
+            check_memory(weight, 146, "one bucket")?;
+        }
+        outputs.document(id, &mut states)
     }
 }

@@ -184,7 +184,7 @@ impl Operator for Densifying {
             Some(&place) => place,
             None => {
                 let mut template = shared(empty_document().to_owned());
-                for (path, value) in shared_fields.filter(|(_, value)| value.is_some()) {
+                for (path, value) in shared_fields {
                     template = nested::with(document(&template)?, path, value)?;
                 }
                 self.weight += PARTITION_BYTES + key.len() + template.len();

@@ -24,7 +24,7 @@ pub(crate) struct Distinct(Path);
 impl Distinct {
     pub(crate) fn parse(dotted: &str) -> Result<Self> {
         ensure!(!dotted.contains('\0'), 31032, "the key of distinct cannot hold a null byte");
-        Ok(Self(path::split(dotted)?))
+        Ok(Self(path::split_strictly(dotted)?))
     }
 
     /// Joins the results of several steps.

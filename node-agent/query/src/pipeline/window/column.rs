@@ -79,7 +79,7 @@ impl Column {
     }
 
     pub(super) fn reads_positions(&self) -> bool {
-        matches!(self.function.frame(), Some(Frame::Range(_)))
+        self.function.frame().is_some_and(Frame::reads_positions)
             || matches!(
                 *self.function,
                 Function::Of(_, Method::LinearFill | Method::Derivative { .. } | Method::Integral { .. })
@@ -166,10 +166,7 @@ impl Column {
                 if *saw_decimal { average.value() } else { Value::Double(average.to_f64()) }
             }
             (Function::Of(_, Method::Shift { by, default }), _) => {
-                match index.checked_add_signed(*by as isize).filter(|&at| at < axis.ties.len()) {
-                    Some(at) => inputs.get(at).unwrap_or(Value::Null),
-                    None => default.value(),
-                }
+                index.checked_add_signed(*by as isize).and_then(|at| inputs.get(at)).unwrap_or(default.value())
             }
             _ => return Ok(inputs.present(index).map(OwnedValue::from)),
         };

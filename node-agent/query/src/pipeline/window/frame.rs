@@ -8,11 +8,17 @@ use crate::number::Number;
 use crate::pipeline::arguments::{Argument, FAILED_TO_PARSE, Options, constant, ensure, fail};
 use crate::{Field, Result, Sort, Value, Variables, compare, fields};
 
-/// The lower and the upper bound, both included. `None` is unbounded.
+/// The lower and the upper bound, both included.
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Frame {
-    Documents([Option<i64>; 2]),
-    Range([Option<Offset>; 2]),
+pub(super) struct Frame([Bound; 2]);
+
+#[derive(Clone, Copy, Debug)]
+enum Bound {
+    None,
+    /// So many documents from the current one. Even in a range, `current` is a document and not its value.
+    Documents(i64),
+    /// So far from the current document's value.
+    Range(Offset),
 }
 
 /// A distance between numbers or between dates.
@@ -35,30 +41,28 @@ impl Offset {
 }
 
 impl Frame {
-    pub(super) const WHOLE: Self = Self::Documents([None, None]);
+    pub(super) const WHOLE: Self = Self([Bound::None; 2]);
 
     pub(super) fn parse(window: &Field<'_>, sort: &Sort, variables: &Variables) -> Result<Self> {
         let options = Options::of(window, &["documents", "range", "unit"], (FAILED_TO_PARSE, FAILED_TO_PARSE))?;
-        let whole = |bound: Option<Number>| match bound.map(Number::to_i64) {
-            Some(None) => fail!(FAILED_TO_PARSE, "the bounds of this window must be integers"),
-            whole => Ok(whole.flatten()),
+        let whole = |number: Number| match number.to_i64() {
+            Some(whole) => Ok(whole),
+            None => fail!(FAILED_TO_PARSE, "the bounds of this window must be integers"),
         };
         match (options.get("documents"), options.get("range"), options.get("unit")) {
             (None, None, None) => Ok(Self::WHOLE),
-            (Some(documents), None, None) => {
-                let [lower, upper] = bounds(&documents, variables)?;
-                let bounds = [whole(lower)?, whole(upper)?];
-                ensure!(bounds == [None, None] || !sort.is_empty(), 5339901, "a window of documents needs a sortBy");
-                Ok(Self::Documents(bounds))
+            (Some(pair), None, None) => {
+                let frame = Self::of(&pair, variables, |number| whole(number).map(Bound::Documents))?;
+                let is_whole = matches!(frame.0, [Bound::None, Bound::None]);
+                ensure!(is_whole || !sort.is_empty(), 5339901, "a window of documents needs a sortBy");
+                Ok(frame)
             }
-            (None, Some(range), unit) => {
+            (None, Some(pair), unit) => {
                 let unit = unit.map(|unit| TimeUnit::parse(unit.to_text(FAILED_TO_PARSE)?)).transpose()?;
-                let offset = |bound: Option<Number>| match unit {
-                    Some(unit) => whole(bound).map(|amount| amount.map(|amount| Offset::Time(unit, amount))),
-                    None => Ok(bound.map(Offset::Number)),
-                };
-                let [lower, upper] = bounds(&range, variables)?;
-                let frame = Self::Range([offset(lower)?, offset(upper)?]);
+                let frame = Self::of(&pair, variables, |number| match unit {
+                    Some(unit) => Ok(Bound::Range(Offset::Time(unit, whole(number)?))),
+                    None => Ok(Bound::Range(Offset::Number(number))),
+                })?;
                 ensure!(sort.fields().len() == 1, 5339902, "a range needs a sortBy with one field");
                 ensure!(sort.fields().all(|(_, descends)| !descends), 8947401, "a range needs an ascending sortBy");
                 Ok(frame)
@@ -67,49 +71,45 @@ impl Frame {
         }
     }
 
+    fn of(pair: &Field<'_>, variables: &Variables, bound_at: impl Fn(Number) -> Result<Bound>) -> Result<Self> {
+        let parse = |spec: &Field<'_>| match spec.value() {
+            Value::String("unbounded") => Ok((Bound::None, None)),
+            Value::String("current") => Ok((Bound::Documents(0), Some(Number::Int32(0)))),
+            _ => match Number::of(constant(spec, variables, FAILED_TO_PARSE)?.value()) {
+                Some(number) => Ok((bound_at(number)?, Some(number))),
+                None => fail!(FAILED_TO_PARSE, "a bound must be 'unbounded', 'current' or a number"),
+            },
+        };
+        let [lower, upper] = fields(pair.to_array(FAILED_TO_PARSE)?).take(3).collect::<Vec<_>>()[..] else {
+            fail!(FAILED_TO_PARSE, "a window needs exactly two bounds")
+        };
+        let ((lower, from), (upper, to)) = (parse(&lower)?, parse(&upper)?);
+        let rises = from.zip(to).is_none_or(|(from, to)| compare(from.value(), to.value()).is_le());
+        ensure!(rises, 5339900, "the lower bound of a window is above the upper");
+        Ok(Self([lower, upper]))
+    }
+
     /// Whether documents ever leave the window.
     pub(super) fn slides(self) -> bool {
-        matches!(self, Self::Documents([Some(_), _]) | Self::Range([Some(_), _]))
+        !matches!(self.0[0], Bound::None)
+    }
+
+    pub(super) fn reads_positions(self) -> bool {
+        self.0.iter().any(|bound| matches!(bound, Bound::Range(_)))
     }
 
     /// The window of the document at `index`. Neither end moves back from `previous`, the window before.
     pub(super) fn at(self, index: usize, axis: &Axis, previous: Range<usize>) -> Result<Range<usize>> {
         let length = axis.ties.len();
-        let (start, end) = match self {
-            Self::Documents([lower, upper]) => {
-                let place = |from: usize, offset: i64| from.saturating_add_signed(offset as isize).min(length);
-                (lower.map_or(0, |lower| place(index, lower)), upper.map_or(length, |upper| place(index + 1, upper)))
-            }
-            Self::Range([lower, upper]) => {
-                let advance = |from: usize, offset: Offset, takes_equal: bool| {
-                    let bound = offset.add_to(axis.positions[index].value())?;
-                    let orders = axis.positions[from..].iter().map(|position| compare(position.value(), bound));
-                    Result::<_>::Ok(
-                        from + orders.take_while(|order| order.is_lt() || (takes_equal && order.is_eq())).count(),
-                    )
-                };
-                let start = lower.map_or(Ok(0), |lower| advance(previous.start, lower, false))?;
-                (start, upper.map_or(Ok(length), |upper| advance(previous.end, upper, true))?)
-            }
+        let place = |bound, from: usize, is_upper: bool| match bound {
+            Bound::None => Ok(if is_upper { length } else { 0 }),
+            Bound::Documents(offset) => Ok((index + usize::from(is_upper)).saturating_add_signed(offset as isize).min(length)),
+            Bound::Range(offset) => offset.add_to(axis.positions[index].value()).map(|edge| {
+                let orders = axis.positions[from..].iter().map(|position| compare(position.value(), edge));
+                from + orders.take_while(|order| order.is_lt() || (is_upper && order.is_eq())).count()
+            }),
         };
-        Ok(start..end.max(start))
+        let start = place(self.0[0], previous.start, false)?;
+        Ok(start..place(self.0[1], previous.end, true)?.max(start))
     }
-}
-
-fn bounds(pair: &Field<'_>, variables: &Variables) -> Result<[Option<Number>; 2]> {
-    let bound = |bound: &Field<'_>| match bound.value() {
-        Value::String("unbounded") => Ok(None),
-        Value::String("current") => Ok(Some(Number::Int32(0))),
-        _ => match Number::of(constant(bound, variables, FAILED_TO_PARSE)?.value()) {
-            None => fail!(FAILED_TO_PARSE, "a bound must be 'unbounded', 'current' or a number"),
-            number => Ok(number),
-        },
-    };
-    let [lower, upper] = fields(pair.to_array(FAILED_TO_PARSE)?).take(3).collect::<Vec<_>>()[..] else {
-        fail!(FAILED_TO_PARSE, "a window needs exactly two bounds")
-    };
-    let (lower, upper) = (bound(&lower)?, bound(&upper)?);
-    let rises = lower.zip(upper).is_none_or(|(lower, upper)| compare(lower.value(), upper.value()).is_le());
-    ensure!(rises, 5339900, "the lower bound of a window is above the upper");
-    Ok([lower, upper])
 }

@@ -83,9 +83,9 @@ impl Function {
                 (operator, Method::Covariance { of_sample: name == "$covarianceSamp", frame: frame()? })
             }
             "$derivative" | "$integral" => {
+                ensure!(has_one_sort_field, BAD, "{name} needs a sortBy with one field");
                 let options = Options::of(&operator, &["input", "unit"], (BAD, BAD))?;
                 let (unit, frame) = (options.get("unit").map(|unit| unit_millis(&unit)).transpose()?, frame()?);
-                ensure!(has_one_sort_field, BAD, "{name} needs a sortBy with one field");
                 ensure!(window.is_some() || name == "$integral", BAD, "{name} needs a window");
                 let method = if name == "$integral" {
                     Method::Integral { unit, frame }

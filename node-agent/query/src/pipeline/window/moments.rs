@@ -38,6 +38,7 @@ impl Spread {
         // Rounding can leave something where nothing should be.
         if self.count == 1 || self.squares.total().to_f64() < 0.0 {
             self.squares = Sum::default();
+            return Some(Number::Int32(0));
         }
         Some(Number::Double((self.squares.total().to_f64() / freedom as f64).sqrt()))
     }
@@ -81,11 +82,11 @@ impl Covariance {
     }
 
     pub(super) fn result(&self, of_sample: bool) -> Option<Number> {
-        match self.count + self.non_finite - i64::from(of_sample) {
+        match self.count - i64::from(of_sample) {
             ..=0 => None,
             1 if !of_sample => Some(Number::Double(0.0)),
             _ if self.non_finite > 0 => Some(Number::Double(f64::NAN)),
-            freedom => Some(self.products.total() / Number::Int64(freedom)),
+            freedom => Some(self.products.total() / Number::Double(freedom as f64)),
         }
     }
 }
