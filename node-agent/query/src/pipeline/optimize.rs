@@ -1,11 +1,12 @@
 //! Reorders and joins stages, so that later ones see fewer documents.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use super::Step;
-use super::stage::Stage;
-use super::stages::{Match, Slice};
+use super::stage::{Portable, Spec, Stage};
+use super::stages::{Match, Slice, Transform};
+use crate::Projection;
 
 pub(super) fn optimize(stages: Vec<Stage>) -> Vec<Stage> {
     let mut done = Vec::with_capacity(stages.len());
@@ -68,5 +69,26 @@ fn add_slice(slice: Slice, done: &mut Vec<Stage>) {
     }
     if let Some(Stage::Sort(order)) = done[..place].last_mut() {
         order.top = order.top.min(joined.end());
+    }
+}
+
+/// Where an inclusion follows, MongoDB does not fetch a field that is overwritten before anything reads it. That shows,
+/// since the field then comes last in its document. This gives the same order to the stages after a scan's filter.
+pub(super) fn drop_overwritten(stages: &mut VecDeque<Stage>) {
+    let Some(end) = stages.iter().position(Stage::hides_the_rest).filter(|&end| end > 0) else { return };
+    let Stage::Transform(last) = stages[end].clone() else { return };
+    let mut unread: BTreeSet<_> = last.projection().into_iter().flat_map(Projection::kept).collect();
+    let (mut read, mut drops) = (BTreeSet::new(), Vec::new());
+    let first = usize::from(matches!(stages[0], Stage::Sort(_)));
+    for (place, stage) in stages.iter().enumerate().take(end + 1).skip(first) {
+        if !stage.dependencies(&mut read) {
+            return;
+        }
+        let overwritten = stage.overwritten().into_iter().filter(|name| unread.remove(name) && !read.contains(*name));
+        drops.push((place, overwritten.map(String::from).collect::<Vec<_>>()));
+    }
+    for (place, names) in drops.into_iter().rev().filter(|(_, names)| !names.is_empty()) {
+        let exclusion = Transform::Project(Projection::of_names(&names, false));
+        stages.insert(place, Stage::Transform(Portable::new(Spec::Drop(names), exclusion)));
     }
 }

@@ -7,7 +7,7 @@ use bytes::Bytes;
 
 use super::Pipeline;
 use super::external::{CollStats, Facet, GraphLookup, Lookup, Merge, Target, UnionWith};
-use super::optimize::optimize;
+use super::optimize::{drop_overwritten, optimize};
 use super::run::{Output, ShardPart};
 use super::stage::{Spec, Stage, needed_fields};
 use super::stages::{Distinct, Match, Slice, Tally, Transform};
@@ -133,6 +133,7 @@ macro_rules! take {
 /// Takes the stages that the scan runs from the front of `rest`.
 fn split_scan(rest: &mut VecDeque<Stage>) -> Scan {
     let filter = take!(rest, Stage::Match).unwrap_or_else(Match::everything);
+    drop_overwritten(rest);
     let stages = take_streaming(rest);
     let order = take!(rest, Stage::Sort);
     let sort = order.as_ref().filter(|_| stages.is_empty()).and_then(|order| order.spec());
@@ -187,9 +188,13 @@ fn take_streaming(rest: &mut VecDeque<Stage>) -> Vec<Spec> {
 /// What shards drop from the documents that they send. A projection that can fail stays in the router, since it must
 /// not see the documents that a limit cuts off.
 fn take_trim(rest: &mut VecDeque<Stage>) -> Option<Spec> {
-    let only_drops = |stage: &mut Stage| matches!(stage, Stage::Transform(transform) if transform.only_drops());
-    match rest.pop_front_if(only_drops) {
+    let needed = needed_fields(&*rest);
+    let trims_best = |stage: &mut Stage| match stage {
+        Stage::Transform(transform) => transform.only_drops() && (needed.is_none() || transform.hides_the_rest()),
+        _ => false,
+    };
+    match rest.pop_front_if(trims_best) {
         Some(Stage::Transform(transform)) => Some(transform.spec),
-        _ => needed_fields(&*rest).map(Spec::Keep),
+        _ => needed.map(Spec::Keep),
     }
 }

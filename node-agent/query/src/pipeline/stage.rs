@@ -49,6 +49,7 @@ pub(super) enum Spec {
     Projection(Bytes),
     /// The top-level fields that later stages read.
     Keep(Vec<String>),
+    Drop(Vec<String>),
 }
 
 impl<T> Portable<T> {
@@ -77,7 +78,8 @@ impl Spec {
             Self::Stage(spec) => return Ok(Parser::new(variables).stage(document(spec)?)?.into_iter().next()),
             Self::Filter(spec) => return Ok(Some(Stage::Match(Match::parse(spec.clone(), variables)?))),
             Self::Projection(spec) => Projection::for_find(document(spec)?, variables)?,
-            Self::Keep(names) => Projection::keeping(names),
+            Self::Keep(names) => Projection::of_names(names, true),
+            Self::Drop(names) => Projection::of_names(names, false),
         };
         Ok(Some(Stage::Transform(Portable::new(self.clone(), Transform::Project(projection)))))
     }
@@ -85,7 +87,7 @@ impl Spec {
     pub(super) fn weight(&self) -> usize {
         match self {
             Self::Stage(spec) | Self::Filter(spec) | Self::Projection(spec) => spec.len(),
-            Self::Keep(names) => names.iter().map(|name| size_of::<String>() + name.len()).sum(),
+            Self::Keep(names) | Self::Drop(names) => names.iter().map(|name| size_of::<String>() + name.len()).sum(),
         }
     }
 }
@@ -114,7 +116,7 @@ impl Stage {
     }
 
     /// Adds the top-level fields that it reads. False if it needs the whole document.
-    fn dependencies(&self, names: &mut BTreeSet<String>) -> bool {
+    pub(super) fn dependencies(&self, names: &mut BTreeSet<String>) -> bool {
         match self {
             Self::Match(filter) => filter.parsed.dependencies(names),
             Self::Transform(transform) => transform.dependencies(names),
@@ -132,8 +134,22 @@ impl Stage {
         }
     }
 
+    /// The top-level fields that it sets, whatever they held.
+    pub(super) fn overwritten(&self) -> Vec<&str> {
+        let paths = match self {
+            Self::Transform(transform) => {
+                return transform.projection().into_iter().flat_map(Projection::overwritten).collect();
+            }
+            Self::Windows(windows) => windows.paths().collect(),
+            Self::External(Step::Lookup(lookup)) => vec![&lookup.output],
+            Self::External(Step::GraphLookup(graph)) => vec![&graph.output],
+            _ => Vec::new(),
+        };
+        paths.into_iter().filter(|path| path.len() == 1).map(|path| path[0].as_str()).collect()
+    }
+
     /// Whether later stages see nothing of a field that this one does not read.
-    fn hides_the_rest(&self) -> bool {
+    pub(super) fn hides_the_rest(&self) -> bool {
         match self {
             Self::Transform(transform) => transform.hides_the_rest(),
             _ => matches!(self, Self::Group(_) | Self::Count(_) | Self::Distinct(_) | Self::BucketAuto(_)),

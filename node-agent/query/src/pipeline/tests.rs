@@ -248,12 +248,16 @@ fn sliding_windows_agree_with_a_fresh_look_at_each() {
             "all": {"$push": "$n", "window": window.clone()},
             "max": {"$max": "$n", "window": window.clone()},
             "sum": {"$sum": "$n", "window": window.clone()},
+            "set": {"$addToSet": "$n", "window": window.clone()},
+            "mid": {"$median": {"input": "$n", "method": "approximate"}, "window": window.clone()},
             "last": {"$lastN": {"n": 2, "input": "$n"}, "window": window},
         };
-        let fresh = rawbson!([{"$max": "$all"}, {"$sum": "$all"}, {"$slice": ["$all", -2]}]);
+        let set = rawdoc! {"$sortArray": {"input": {"$setUnion": ["$all"]}, "sortBy": 1}};
+        let median = rawdoc! {"$median": {"input": "$all", "method": "approximate"}};
+        let fresh = rawbson!([{"$max": "$all"}, {"$sum": "$all"}, {"$slice": ["$all", -2]}, set, median]);
         let pipeline = parse(rawbson!([
             {"$setWindowFields": {"sortBy": {"_id": 1}, "output": output}},
-            {"$match": {"$expr": {"$eq": [["$max", "$sum", "$last"], fresh]}}},
+            {"$match": {"$expr": {"$eq": [["$max", "$sum", "$last", "$set", "$mid"], fresh]}}},
         ]));
         assert_eq!(run_as_written(&pipeline, &input).unwrap().len(), input.len(), "from {lower} to {upper}");
     }

@@ -59,11 +59,11 @@ impl Projection {
         Ok(Self { mode: Mode::Add, tree: parse::additions(spec, variables)?, positional: None })
     }
 
-    /// Keeps these top-level fields, whose names must differ.
-    pub(crate) fn keeping(names: &[String]) -> Self {
+    /// Keeps either these top-level fields or all others. The names must differ.
+    pub(crate) fn of_names(names: &[String], keeps_them: bool) -> Self {
         let mut tree = Tree::default();
         names.iter().for_each(|name| _ = tree.push(name, Action::Named));
-        Self { mode: Mode::Include, tree, positional: None }
+        Self { mode: if keeps_them { Mode::Include } else { Mode::Exclude }, tree, positional: None }
     }
 
     /// Whether it keeps every document as it is.
@@ -108,10 +108,24 @@ impl Projection {
         }
     }
 
+    /// The top-level fields that an inclusion keeps whole.
+    pub(crate) fn kept(&self) -> impl Iterator<Item = &str> {
+        self.names(|action| self.includes() && matches!(action, Action::Named))
+    }
+
+    /// The top-level fields that `$addFields` sets, whatever they held.
+    pub(crate) fn overwritten(&self) -> impl Iterator<Item = &str> {
+        self.names(|action| self.mode == Mode::Add && matches!(action, Action::Compute(_)))
+    }
+
+    fn names(&self, chosen: impl Fn(&Action) -> bool) -> impl Iterator<Item = &str> {
+        self.tree.entries.iter().filter(move |(_, action)| chosen(action)).map(|(name, _)| name.as_str())
+    }
+
     /// Adds the top-level fields that it reads. False if it needs the whole document.
     pub(crate) fn dependencies(&self, names: &mut BTreeSet<String>) -> bool {
         if self.mode != Mode::Exclude || self.tree.computes {
-            names.extend(self.tree.entries.iter().map(|(name, _)| name.clone()));
+            names.extend(self.names(|action| !matches!(action, Action::Compute(_))).map(String::from));
         }
         !self.is_positional() && self.tree.dependencies(names)
     }

@@ -24,7 +24,7 @@ const ENTRY_BYTES: usize = 48;
 pub struct GraphLookup {
     pub from: Target,
     start: Expression,
-    output: Path,
+    pub(crate) output: Path,
     rules: Arc<Rules>,
 }
 
@@ -133,7 +133,8 @@ impl Search {
         let filter = equal_to_any(&self.rules.connect_to, &values.iter().map(OwnedValue::value).collect::<Vec<_>>())?;
         // Unlike in a filter, null is not connected to a missing field.
         let has_null = values.iter().any(|value| value.value() == Value::Null);
-        let exists = has_null.then(|| single(&self.rules.connect_to.join("."), Value::Document(&bson::rawdoc! {"$exists": true})));
+        let exists = has_null
+            .then(|| single(&self.rules.connect_to.join("."), Value::Document(&bson::rawdoc! {"$exists": true})));
         let all = [Some(document(&filter)?), exists.as_deref(), self.rules.restriction.as_deref()];
         let all: ArrayWriter = all.into_iter().flatten().map(Value::Document).collect();
         Ok(Some(if all.length() == 1 { filter } else { shared(single("$and", all.finish().value())) }))

@@ -24,7 +24,7 @@ pub struct Lookup {
     pub pipeline: Option<RawDocumentBuf>,
     pub(crate) inner_targets: Vec<Target>,
     bindings: Vec<(String, Expression)>,
-    output: Path,
+    pub(crate) output: Path,
     unwind: Option<Arc<Unwind>>,
 }
 

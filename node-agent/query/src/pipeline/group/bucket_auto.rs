@@ -6,8 +6,8 @@ use std::sync::Arc;
 use ballast_control::key;
 use bytes::Bytes;
 
-use super::granularity::Granularity;
 use super::Outputs;
+use super::granularity::Granularity;
 use crate::expression::Expression;
 use crate::number::Number;
 use crate::pipeline::arguments::{Argument, Options, ensure, fail, is_computed};
@@ -46,7 +46,14 @@ impl BucketAuto {
     }
 
     pub(crate) fn start(stage: Arc<Self>, workspace: &Arc<dyn Workspace>) -> Box<dyn Operator> {
-        Collecting { stage, sorter: Sorter::new(u64::MAX, workspace), workspace: workspace.clone(), total: 0, key: Vec::new() }.start()
+        Collecting {
+            stage,
+            sorter: Sorter::new(u64::MAX, workspace),
+            workspace: workspace.clone(),
+            total: 0,
+            key: Vec::new(),
+        }
+        .start()
     }
 
     fn value_of(&self, input: &[u8]) -> Result<OwnedValue> {
@@ -78,7 +85,8 @@ impl Blocking for Collecting {
     fn finish(self) -> Result<Stream> {
         let Self { stage, sorter, workspace, total, .. } = self;
         let size = (total as f64 / stage.count as f64).round() as u64;
-        let mut cutting = Cutting { left: stage.count, stage, sorted: sorter.finish()?, workspace, size, previous_max: None };
+        let mut cutting =
+            Cutting { left: stage.count, stage, sorted: sorter.finish()?, workspace, size, previous_max: None };
         Ok(Box::new(move || cutting.next()))
     }
 }
@@ -126,9 +134,15 @@ impl Cutting {
     }
 
     /// Moves documents to `members`, which puts them back in the order of their arrival. Gives the last one's value.
-    fn take_while(&mut self, members: &mut Sorter, belongs: impl Fn(u64, Value<'_>) -> bool) -> Result<Option<OwnedValue>> {
+    fn take_while(
+        &mut self,
+        members: &mut Sorter,
+        belongs: impl Fn(u64, Value<'_>) -> bool,
+    ) -> Result<Option<OwnedValue>> {
         let (mut taken, mut last) = (0, None);
-        while let Some((value, row)) = self.peek()?.filter(|value| belongs(taken, value.value())).zip(self.sorted.peek()) {
+        while let Some((value, row)) =
+            self.peek()?.filter(|value| belongs(taken, value.value())).zip(self.sorted.peek())
+        {
             members.push(&row.key[row.key.len() - size_of::<u64>()..], row.value)?;
             self.sorted.take()?;
             (taken, last) = (taken + 1, Some(value));

@@ -143,13 +143,24 @@ pub struct Chain {
     /// The operators before this one are done.
     first: usize,
     moved: usize,
+    /// The inputs since the last output.
+    fruitless: u64,
 }
 
 impl Chain {
     pub fn new(stages: &Stages, workspace: &Arc<dyn Workspace>) -> Self {
         let operators: Vec<_> = stages.0.iter().map(|stage| start(stage.clone(), workspace)).collect();
         let level = operators.len() - 1;
-        Self { input: VecDeque::new(), input_bytes: 0, has_ended: false, operators, level, first: 0, moved: 0 }
+        Self {
+            input: VecDeque::new(),
+            input_bytes: 0,
+            has_ended: false,
+            operators,
+            level,
+            first: 0,
+            moved: 0,
+            fruitless: 0,
+        }
     }
 
     pub fn push(&mut self, document: Bytes) {
@@ -173,6 +184,7 @@ impl Chain {
                 Next::Document(document) => {
                     self.moved += document.len();
                     let Some(next) = self.operators.get_mut(self.level + 1) else {
+                        self.fruitless = 0;
                         return Ok(Next::Document(document));
                     };
                     next.push(document)?;
@@ -183,6 +195,7 @@ impl Chain {
                 Next::Hungry if !ended => {
                     let Some(document) = self.input.pop_front() else { return Ok(Next::Hungry) };
                     self.input_bytes -= document.len();
+                    self.fruitless += 1;
                     self.operators[0].push(document)?;
                 }
                 Next::Hungry | Next::Done => {
@@ -194,9 +207,9 @@ impl Chain {
         Ok(Next::Done)
     }
 
-    /// How many inputs are worth fetching for this many outputs.
+    /// How many inputs are worth fetching for this many outputs. It doubles while a filter lets nothing through.
     pub fn demand(&self, wanted: u64) -> u64 {
-        self.operators.iter().rev().fold(wanted, |wanted, operator| operator.demand(wanted))
+        self.operators.iter().rev().fold(wanted, |wanted, operator| operator.demand(wanted)).max(self.fruitless)
     }
 
     /// About the memory that it holds, besides what its stages have claimed.

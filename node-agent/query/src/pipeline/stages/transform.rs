@@ -83,17 +83,21 @@ impl Transform {
         Ok(true)
     }
 
+    pub(crate) fn projection(&self) -> Option<&Projection> {
+        if let Self::Project(projection) = self { Some(projection) } else { None }
+    }
+
     /// Whether it can neither fail nor add anything.
     pub(crate) fn only_drops(&self) -> bool {
-        matches!(self, Self::Project(projection) if !projection.computes())
+        self.projection().is_some_and(|projection| !projection.computes())
     }
 
     pub(crate) fn preserves(&self, name: &str) -> bool {
-        matches!(self, Self::Project(projection) if projection.preserves(name))
+        self.projection().is_some_and(|projection| projection.preserves(name))
     }
 
     pub(crate) fn hides_the_rest(&self) -> bool {
-        matches!(self, Self::Replace(_)) || matches!(self, Self::Project(projection) if projection.includes())
+        matches!(self, Self::Replace(_)) || self.projection().is_some_and(Projection::includes)
     }
 
     pub(crate) fn dependencies(&self, names: &mut BTreeSet<String>) -> bool {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use bson::RawDocument;
 
+use super::bags::{Members, Ordered};
 use super::frame::Frame;
 use super::function::{Function, Method};
 use super::moments::{Covariance, Spread};
@@ -13,7 +14,7 @@ use super::series::{self, Interpolation};
 use crate::number::Number;
 use crate::pipeline::arguments::is_nullish;
 use crate::pipeline::empty_document;
-use crate::pipeline::group::{Kind, State};
+use crate::pipeline::group::{Accumulator, Kind, State};
 use crate::pipeline::stages::Tally;
 use crate::{OwnedValue, Result, Value};
 
@@ -38,7 +39,7 @@ pub(super) struct Column {
 #[derive(Default)]
 pub(super) struct Inputs {
     values: Vec<Option<OwnedValue>>,
-    /// Ends with the last that is not empty.
+    /// Empty unless the accumulator goes by keys.
     ranks: Vec<Vec<u8>>,
 }
 
@@ -46,6 +47,8 @@ pub(super) struct Inputs {
 enum Memory {
     Nothing,
     Queue(Queue),
+    Members(Members),
+    Ordered(Ordered),
     Spread(Spread),
     Covariance(Box<Covariance>),
     Interpolation(Interpolation),
@@ -55,6 +58,10 @@ enum Memory {
 impl Inputs {
     pub(super) fn get(&self, index: usize) -> Option<Value<'_>> {
         self.values.get(index)?.as_ref().map(OwnedValue::value)
+    }
+
+    pub(super) fn rank(&self, index: usize) -> &[u8] {
+        self.ranks.get(index).map_or(&[], Vec::as_slice)
     }
 
     pub(super) fn present(&self, index: usize) -> Option<Value<'_>> {
@@ -67,6 +74,8 @@ impl Column {
         let memory = match &*function {
             Function::Accumulate(accumulator, frame) => match accumulator.kind {
                 Kind::Deviation { .. } if frame.slides() => Memory::Spread(Spread::default()),
+                Kind::AddToSet => Memory::Members(Members::default()),
+                Kind::Percentiles(_) => Memory::Ordered(Ordered::default()),
                 _ => Memory::Queue(Queue::new(accumulator.start(empty_document())?)),
             },
             Function::Of(_, Method::Integral { .. }) => Memory::Queue(Queue::new(State::Sum(Default::default()))),
@@ -132,13 +141,26 @@ impl Column {
             (Function::Accumulate(accumulator, frame), Memory::Queue(queue)) => {
                 let kind = &accumulator.kind;
                 let result = queue.result(kind, window, |at, state, weight| {
-                    state.add(kind, inputs.get(at), inputs.ranks.get(at).map_or(&[], Vec::as_slice), weight)
+                    state.add(kind, inputs.get(at), inputs.rank(at), weight)
                 })?;
                 match (kind, result.value()) {
                     // A sum from which MongoDB can remove terms forgets that they were 64-bit integers.
                     (Kind::Sum, Value::Int64(sum)) if frame.slides() => Number::narrowest(sum).value(),
                     _ => return Ok(Some(result)),
                 }
+            }
+            (_, Memory::Members(members)) => {
+                entering.for_each(|at| members.add(inputs, at));
+                leaving.for_each(|at| members.remove(inputs, at));
+                return Ok(Some(members.array(inputs)));
+            }
+            (
+                Function::Accumulate(Accumulator { kind: Kind::Percentiles(shares), .. }, _),
+                Memory::Ordered(ordered),
+            ) => {
+                entering.for_each(|at| ordered.add(inputs, at));
+                leaving.for_each(|at| ordered.remove(inputs, at));
+                return Ok(Some(shares.of(&mut ordered.0)));
             }
             (Function::Accumulate(accumulator, _), Memory::Spread(spread)) => {
                 entering.for_each(|at| spread.change(inputs.get(at), 1));

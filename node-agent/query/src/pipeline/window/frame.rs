@@ -103,7 +103,9 @@ impl Frame {
         let length = axis.ties.len();
         let place = |bound, from: usize, is_upper: bool| match bound {
             Bound::None => Ok(if is_upper { length } else { 0 }),
-            Bound::Documents(offset) => Ok((index + usize::from(is_upper)).saturating_add_signed(offset as isize).min(length)),
+            Bound::Documents(offset) => {
+                Ok((index + usize::from(is_upper)).saturating_add_signed(offset as isize).min(length))
+            }
             Bound::Range(offset) => offset.add_to(axis.positions[index].value()).map(|edge| {
                 let orders = axis.positions[from..].iter().map(|position| compare(position.value(), edge));
                 from + orders.take_while(|order| order.is_lt() || (is_upper && order.is_eq())).count()

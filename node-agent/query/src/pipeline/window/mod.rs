@@ -3,6 +3,7 @@
 //! The documents are sorted by partition. For one partition at a time, the inputs of the functions are kept in memory,
 //! while the documents themselves wait in a queue that can spill.
 
+mod bags;
 mod column;
 mod frame;
 mod function;
@@ -54,6 +55,10 @@ impl Windows {
             "two outputs have colliding paths"
         );
         Ok(Self { partition, sort, outputs })
+    }
+
+    pub(super) fn paths(&self) -> impl Iterator<Item = &Path> {
+        self.outputs.iter().map(|(path, _)| path)
     }
 
     pub(super) fn dependencies(&self, names: &mut BTreeSet<String>) -> bool {

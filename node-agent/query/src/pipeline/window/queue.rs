@@ -33,7 +33,7 @@ impl Queue {
         if window.start > self.newer_range.start {
             self.older.clear();
             (self.newer, self.weight) = (self.empty.clone(), 0);
-            // States that grow with the window would take its square. Those start again for each document.
+            // The states of `$push` would take the square of the window. Its result is as large as a fresh start.
             let middle = if kind.is_compact() { window.end } else { window.start };
             for at in (window.start..middle).rev() {
                 let mut state = self.empty.clone();
