@@ -75,11 +75,16 @@ impl<'a> Request<'a> {
     }
 
     pub(crate) fn retry(&mut self) -> Result<Option<Retry>> {
-        let Some(transaction) = self.fields.count("txnNumber")? else { return Ok(None) };
+        let transaction = match self.fields.value("txnNumber") {
+            None => return Ok(None),
+            Some(Value::Int64(transaction @ 0..)) => transaction,
+            Some(Value::Int64(_)) => return Err(Error::new(Code::INVALID_OPTIONS, "a txnNumber cannot be negative")),
+            Some(_) => return Err(Error::new(Code::TYPE_MISMATCH, "a txnNumber must be a long")),
+        };
         let session = self.session.and_then(|session| session.get_binary("id").ok()?.bytes.try_into().ok());
         let session =
             session.ok_or_else(|| Error::new(Code::INVALID_OPTIONS, "a txnNumber needs an lsid with a UUID"))?;
-        Ok(Some(Retry { session, transaction: transaction as i64 }))
+        Ok(Some(Retry { session, transaction }))
     }
 
     /// Whether a read must be linearizable without trusting a clock.

@@ -44,7 +44,9 @@ impl Routing<'_> {
     pub(super) fn route(&self, operation: &Operation) -> Result<Route> {
         match operation {
             Operation::Insert(new) => {
-                let (shard, new) = self.place(self.options.stamp(new)?)?;
+                // MongoDB reports an array in the shard key before any other fault of an insert.
+                let first_fault = |error| document(new).and_then(|new| target::of_document(self.collection, new)).err().unwrap_or(error);
+                let (shard, new) = self.place(self.options.stamp(new)?).map_err(first_fault)?;
                 Ok(Route::One(shard, Statement::Insert(new)))
             }
             Operation::Change(wanted) => self.route_change(wanted),
@@ -64,6 +66,9 @@ impl Routing<'_> {
             return Ok(Route::One(chunks[0].shard, within(change, [KeyRange::default()].into_iter().collect())));
         }
         let filter = Filter::parse(document(&change.selection.filter)?, &change.selection.variables)?;
+        if let Upsert::FromFilter = change.upsert {
+            filter.check_upsert()?;
+        }
         let Targets { mut shards, exact } = target::of_filter(self.collection, &filter);
         let has_one_shard = shards.len() == 1;
         if shards.is_empty() {

@@ -49,6 +49,9 @@ impl Running {
             Some(search) => search,
             none => {
                 let search = none.insert(Search::begin(scope, &change.selection)?);
+                if let Upsert::FromFilter = change.upsert {
+                    search.walk.filter.check_upsert()?;
+                }
                 if change.multi && self.update.is_some() {
                     search.walk.visit_once();
                 }

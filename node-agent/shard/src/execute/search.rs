@@ -3,7 +3,7 @@
 use std::ops::ControlFlow;
 use std::time::{Duration, Instant};
 
-use ballast_query::{Filter, Sort, document};
+use ballast_query::{Sort, document};
 use bytes::Bytes;
 
 use super::edit::Scope;
@@ -92,7 +92,7 @@ impl Search {
         let mut sort_key = Vec::new();
         let halt = walk.visit(&scope.draft.head(), scope.effort, |found| {
             sort_key.clear();
-            sort.as_ref().map(|sort| sort.key(found.document()).map(|key| sort_key = key)).transpose()?;
+            sort.as_ref().map(|sort| sort.key_into(found.document(), &mut sort_key)).transpose()?;
             let at = best.partition_point(|other| other.sort_key <= sort_key);
             if at < CANDIDATES {
                 best.truncate(CANDIDATES - 1);
@@ -115,11 +115,11 @@ impl Search {
     fn refresh(&self, scope: &Scope<'_, '_>, found: &Match) -> Result<Option<Match>, Failure> {
         let key = Keys::of(scope.ownership, document(&found.document)?)?.of_document(scope.collection);
         let Some(present) = scope.draft.head().get(&key)? else { return Ok(None) };
-        let (filter, mut sort_key): (&Filter, _) = (&self.walk.filter, Vec::new());
-        if !filter.matches(document(&present)?)? {
+        let mut sort_key = Vec::new();
+        if !self.walk.filter.matches(document(&present)?)? {
             return Ok(None);
         }
-        self.sort.as_ref().map(|sort| sort.key(document(&present)?).map(|key| sort_key = key)).transpose()?;
+        self.sort.as_ref().map(|sort| sort.key_into(document(&present)?, &mut sort_key)).transpose()?;
         Ok((sort_key <= found.sort_key).then_some(Match { sort_key, document: present }))
     }
 }

@@ -13,7 +13,9 @@ use crate::request::Request;
 use crate::writes::Options;
 
 pub(super) async fn run(mut request: Request<'_>) -> Result<RawDocumentBuf, Refusal> {
-    let (namespace, reader) = (namespace(&request)?, Reader::new(&mut request)?);
+    // Unlike the other writes, it gives InvalidNamespace for a name that is no string.
+    let namespace = request.namespace().and_then(|_| namespace(&request))?;
+    let reader = Reader::new(&mut request)?;
     let spec = request.fields.document("fields")?.filter(|spec| !spec.is_empty());
     let change = parse(&reader, &mut request.fields)?;
     let options = Options::take(&mut request, true)?;
