@@ -39,7 +39,7 @@ use parking_lot::Mutex;
 
 use crate::budget::Budget;
 pub use crate::calls::RouterHandler;
-pub use crate::commit::{Courier, PIN_RENEWAL, Prefix, complete_move, insert_in_order};
+pub use crate::commit::{Courier, PIN_RENEWAL, Prefix, complete_move, insert_in_order, overlaps};
 pub use crate::index::Statistics;
 use crate::machine::Replica;
 pub use crate::protocol::*;

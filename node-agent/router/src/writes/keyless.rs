@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use ballast_control::OwnerId;
 use ballast_query::{Code, Error, Result};
-use ballast_shard::{Attempt, Change, Choice, Outcome, Selection, Statement, Upsert, Write};
+use ballast_shard::{Attempt, Change, Choice, Outcome, Selection, Statement, Upsert, Write, overlaps};
 use bytes::Bytes;
 use futures::future::try_join_all;
 use tokio::time::Instant;
@@ -35,8 +35,7 @@ impl Sighting {
         for (shard, answer) in answers {
             match answer {
                 Some(Outcome::Found(sort_key)) => matches.push((sort_key, shard)),
-                // The shard's clock may run at another rate.
-                Some(Outcome::Absent(quiet)) => is_sure &= quiet > took + took / 8,
+                Some(Outcome::Absent(quiet)) => is_sure &= !overlaps(quiet, took),
                 Some(Outcome::Failed(error)) => return Self::Failed(error),
                 _ => return Self::Failed(no_outcome()),
             }

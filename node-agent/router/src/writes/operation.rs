@@ -46,7 +46,6 @@ impl Wanted {
         let mut change = self.change.clone();
         change.selection.variables = Variables::clone(&self.variables);
         for constant in self.constants.as_deref().map(document).transpose()?.into_iter().flat_map(fields) {
-            ballast_query::expression::check_variable_name(constant.name())?;
             change.selection.variables.bind(constant.name(), Some(constant.value().into()));
         }
         if let Some(update) = change.update.as_mut().filter(|update| is_replacement(update)) {

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use ballast_control::catalog::Collection;
+use ballast_control::catalog::{Collection, KeyField};
 use ballast_control::{OwnerId, key};
 use ballast_query::{Code, Error, Filter, Result, Sort, Update, Value, document, fields, find, prepare_insert};
 use ballast_shard::{Change, KeyRange, Outcome, RangeSet, Retry, Statement, Upsert};
@@ -65,12 +65,15 @@ impl Routing<'_> {
         if shard_key.is_empty() {
             return Ok(Route::One(chunks[0].shard, within(change, [KeyRange::default()].into_iter().collect())));
         }
-        let filter = Filter::parse(document(&change.selection.filter)?, &change.selection.variables)?;
+        // As in MongoDB, a statement's constants are unknown to the choice of its shards.
+        let filter = Filter::parse(document(&change.selection.filter)?, &wanted.variables)?;
         if let Upsert::FromFilter = change.upsert {
             filter.check_upsert()?;
         }
         let Targets { mut shards, exact } = target::of_filter(self.collection, &filter);
-        let has_one_shard = shards.len() == 1;
+        // No document has an array there, so it names no shard.
+        let is_array = |field: &KeyField| matches!(filter.equality(&field.path), Some(Value::Array(_)));
+        let has_one_shard = shards.len() == 1 && (change.multi || !wanted.upserts() || !shard_key.iter().any(is_array));
         if shards.is_empty() {
             // Some shard has to check the hint.
             shards.push((chunks[0].shard, RangeSet::default()));

@@ -1,4 +1,4 @@
-//! The documents whose shard keys changed last.
+//! The documents whose shard keys changed last, as they left this shard or arrived.
 //!
 //! A search can pass a document's new place before it arrives, and its old place after it has left. These tell a search
 //! that found nothing whether it has to look again.
@@ -10,10 +10,14 @@ use ballast_control::OwnerId;
 use ballast_query::{Filter, document};
 use bytes::Bytes;
 
+use crate::protocol::Selection;
+
 const MAX_DOCUMENTS: usize = 1024;
 const MAX_BYTES: usize = 1 << 20;
 /// Testing a filter against older ones would cost more than looking again does.
 const KEPT_TIME: Duration = Duration::from_secs(60);
+/// Reads are many, and their first steps short, so they look back only this far.
+const READ_TIME: Duration = Duration::from_secs(1);
 
 pub(crate) struct Departures {
     /// Any document may have left up to this moment.
@@ -48,6 +52,21 @@ impl Departures {
         let last = self.recent.iter().rev().find(|(_, collection, old)| *collection == id && may_match(filter, old));
         now.saturating_duration_since(last.map_or(self.horizon, |(left, ..)| *left))
     }
+
+    /// How long ago a match of a read left or arrived, if one just has.
+    pub(crate) fn latest(&self, id: OwnerId, selection: &Selection) -> Option<Duration> {
+        let aged = self.recent.iter().rev().map(|(moved, collection, document)| (moved.elapsed(), collection, document));
+        let mut young = aged.take_while(|(age, ..)| *age < READ_TIME).filter(|(_, other, _)| **other == id).peekable();
+        young.peek()?;
+        let filter = Filter::parse(document(&selection.filter).ok()?, &selection.variables).ok()?;
+        young.find(|(.., document)| may_match(&filter, document)).map(|(age, ..)| age)
+    }
+}
+
+/// Whether a move that a shard saw `age` ago may fall within a round of requests that `took` so long. The shard's clock
+/// may run at another rate.
+pub fn overlaps(age: Duration, took: Duration) -> bool {
+    age <= took + took / 8
 }
 
 /// A filter that fails on a document must get to it, in order to say so.

@@ -20,6 +20,7 @@ mod resolver;
 mod steps;
 mod table;
 
+pub use departures::overlaps;
 pub use driver::{Courier, Prefix, complete_move, insert_in_order};
 pub use pins::PIN_RENEWAL;
 pub(crate) use records::{Part, log_decision};

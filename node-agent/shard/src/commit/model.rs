@@ -306,13 +306,12 @@ async fn mover(world: World, client: u8, mut random: fastrand::Rng) {
 /// Readers find the moving document once: in a store, or as an arrival that they wait for.
 fn check_mover(world: &World) {
     let state = world.state.lock();
-    let (mut id, mut stored, mut arriving) = (Vec::new(), 0, false);
+    let stores = || state.shards.iter().map(|shard| &*shard.replica.store);
+    let mut id = Vec::new();
     key::encode(Value::Int32(MOVER), &mut id);
-    for store in state.shards.iter().map(|shard| &*shard.replica.store) {
-        stored += usize::from(store.get(&layout::id_entry(world.collection, &id)).unwrap().is_some());
-        arriving |= records::parts(store, None).any(|part| part.unwrap().1.is_arrival);
-    }
-    assert!(stored == 1 || (stored == 0 && arriving), "the moving document is stored {stored} times");
+    let stored = stores().filter_map(|store| store.get(&layout::id_entry(world.collection, &id)).unwrap()).count();
+    let is_arriving = || stores().flat_map(|store| records::parts(store, None)).any(|part| part.unwrap().1.is_arrival);
+    assert!(stored == 1 || (stored == 0 && is_arriving()), "the moving document is stored {stored} times");
 }
 
 fn run(world: &World, seed: u64) -> i32 {
@@ -391,17 +390,21 @@ fn run(world: &World, seed: u64) -> i32 {
 #[test]
 fn no_fault_loses_or_repeats_a_write_across_shards() {
     let dir = tempfile::tempdir().unwrap();
-    let open = |id: OwnerId| {
-        let home = Home { path: dir.path().join(id.to_string()), budget: Budget::new(1 << 30) };
+    let open = |seed: u64, id: OwnerId| {
+        let home = Home { path: dir.path().join(format!("{seed}-{id}")), budget: Budget::new(1 << 30) };
         let replica = Replica::open(home, Arc::default()).unwrap();
         Shard { replica, epoch: Epoch::default(), uncommitted: Vec::new(), commit: Offset(0), end: Offset(0) }
     };
     let named = std::env::var("BALLAST_SEEDS").ok();
     let named =
         named.and_then(|seeds| seeds.split_once("..").map(|(from, to)| from.parse().unwrap()..to.parse().unwrap()));
-    let (mut shards, mut changes): (Vec<_>, _) = (shard_ids().map(open).collect(), 0);
+    let (mut shards, mut changes) = (Vec::new(), 0);
     for seed in named.unwrap_or(0..SEEDS) {
         println!("seed {seed}");
+        // Opening stores is slow, and so is scanning past the deleted records of many seeds.
+        if shards.is_empty() || seed % 20 == 0 {
+            shards = shard_ids().map(|id| open(seed, id)).collect();
+        }
         let (collection, now) = (OwnerId(seed), Instant::now());
         for (id, shard) in shard_ids().zip(&mut shards) {
             let ownership = Ownership::new(vec![KeyField { path: "k".into(), hashed: false }], ranges_of(id));

@@ -101,6 +101,10 @@ fn finish_part(draft: &mut Draft<'_>, txn: Txn, cut: u32) -> Result<bool, Failur
             for (number, new) in part.inserts.iter().take_while(|(number, _)| *number < cut) {
                 let owed = part.retry.map(|retry| (retry, *number));
                 execute::insert_prepared(draft, part.collection, ownership, document(new)?, owed)?;
+                if part.is_arrival {
+                    let now = draft.now;
+                    draft.commits().departures.note(part.collection, new, now);
+                }
             }
         }
         draft.forget(&key);
