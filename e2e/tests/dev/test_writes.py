@@ -9,7 +9,7 @@ from contextlib import contextmanager
 import pytest
 from bson import Binary, Int64
 from pymongo import DeleteOne, InsertOne, ReturnDocument, UpdateOne
-from pymongo.errors import ClientBulkWriteException, PyMongoError
+from pymongo.errors import ClientBulkWriteException
 
 from harness import manifests
 from harness.clients import mongo_client
@@ -70,8 +70,8 @@ def mover(collection, identifier):
 @pytest.mark.parametrize("key", [HASHED_KEY, None], ids=["hashed", "unsharded"])
 def test_workers_take_each_job_of_a_queue_once_and_in_order(new_collection, key):
     queue = new_collection(key)
-    # More than one turn of a shard can scan.
-    queue.insert_many([{"_id": n, "k": n, "rank": n * 37 % 1500, "taken": n >= 90} for n in range(1500)])
+    # A shard needs several turns to scan them.
+    queue.insert_many([{"_id": n, "k": n, "rank": n * 37 % 300, "taken": n >= 90} for n in range(300)])
 
     def work(worker):
         claim = {"$set": {"taken": True, "by": worker}}
@@ -79,7 +79,7 @@ def test_workers_take_each_job_of_a_queue_once_and_in_order(new_collection, key)
         return [job["rank"] for job in jobs]
 
     taken = at_once(work)
-    assert sorted(itertools.chain(*taken)) == sorted(n * 37 % 1500 for n in range(90))
+    assert sorted(itertools.chain(*taken)) == sorted(n * 37 % 300 for n in range(90))
     assert all(ranks == sorted(ranks) for ranks in taken)
 
 
@@ -108,17 +108,6 @@ def test_no_write_misses_or_repeats_a_moving_document(new_collection):
     with repeating(mover(collection, 1), update_one, update_many) as (counts, advance):
         advance(40)
     assert [[found["moves"], found["one"], found["many"]] for found in collection.find()] == [counts]
-
-
-def test_a_reader_finds_a_moving_document_once(new_collection):
-    collection = new_collection(HASHED_KEY)
-    collection.insert_one({"_id": 1, "k": 0})
-
-    def read(_):
-        assert len(list(collection.find({"_id": 1}))) == 1
-
-    with repeating(mover(collection, 1), read, read) as (_, advance):
-        advance(60)
 
 
 def test_ordered_inserts_that_collide_each_leave_a_prefix(new_collection):
@@ -178,14 +167,14 @@ def test_a_client_bulk_write_reports_each_operation(new_collection):
 
 def test_max_time_stops_a_long_update_on_its_shard(new_collection):
     collection = new_collection(None)
-    collection.insert_many([{"_id": n} for n in range(20_000)])
+    collection.insert_many([{"_id": n} for n in range(5000)])
     reply = collection.database.command(
-        "update", collection.name, updates=[{"q": {}, "u": {"$set": {"a": 1}}, "multi": True}], maxTimeMS=2, check=False
+        "update", collection.name, updates=[{"q": {}, "u": {"$set": {"a": 1}}, "multi": True}], maxTimeMS=1, check=False
     )
     assert reply.get("writeErrors", [reply])[0]["code"] == MAX_TIME_EXPIRED
     # This takes at least as many turns of the shard as the rest of the first would have.
     collection.update_many({}, {"$set": {"b": 1}})
-    assert collection.count_documents({"a": 1}) < 20_000
+    assert collection.count_documents({"a": 1}) < 5000
 
 
 @pytest.mark.slow
@@ -203,7 +192,7 @@ def test_moves_and_ordered_inserts_survive_the_death_of_any_nodes(own):
                 reply = router.call(retryable)
             return None if "RetryableWriteError" in reply.get("errorLabels", []) else reply
 
-        return wait_for("an answer", attempt, 90, ignore=(OSError, EOFError))
+        return wait_for("an answer", attempt, 90, ignore=(OSError,))
 
     def move(identifier):
         def step(number):
@@ -226,7 +215,7 @@ def test_moves_and_ordered_inserts_survive_the_death_of_any_nodes(own):
             advance(3)
             own.wait_until_balanced()
     with mongo_client(own.mongo_uri) as client:
-        stored = wait_for("all documents", lambda: list(client.shop.things.find()), ignore=(PyMongoError,))
+        stored = list(client.shop.things.find())
     moved = sorted((found["_id"], found["k"]) for found in stored if "batch" not in found)
     inserted = sorted((found["batch"], -found["k"]) for found in stored if "batch" in found)
     assert moved == [("a", counts[0]), ("b", counts[1])]

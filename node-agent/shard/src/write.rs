@@ -30,6 +30,9 @@ pub(crate) trait Job {
         0
     }
 
+    /// Hears how long its last turn took.
+    fn pace(&mut self, _took: Duration) {}
+
     fn concern(&self) -> Concern;
 
     /// Once it is done: what its answer rests on.
@@ -104,9 +107,10 @@ impl Gate<'_> {
             let purpose = if progress.appended { Purpose::Resume } else { Purpose::Write };
             let mut take_turn = |locked: &mut Locked<'_>, epoch| {
                 progress.enter(epoch)?;
-                let mut turn = Turn::More;
+                let (mut turn, began) = (Turn::More, Instant::now());
                 let appended = draft::append(locked, job.size_hint(), |draft| job.turn(draft).map(|end| turn = end))?;
                 progress.appended |= appended;
+                job.pace(began.elapsed());
                 Ok(match turn {
                     Turn::Done => (Some(Pending::new(locked, job, (!appended).then_some(epoch))), None),
                     Turn::More => (None, None),

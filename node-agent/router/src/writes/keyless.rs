@@ -7,6 +7,7 @@ use ballast_query::{Code, Error, Result};
 use ballast_shard::{Attempt, Change, Choice, Outcome, Selection, Statement, Upsert, Write, overlaps};
 use bytes::Bytes;
 use futures::future::try_join_all;
+use tokio::sync::Mutex;
 use tokio::time::Instant;
 
 use super::batch::{Batch, no_outcome};
@@ -14,6 +15,11 @@ use super::route::{Keyless, within};
 
 /// A round is lost only to another write that got through, so this is rarely reached.
 const MAX_ROUNDS: usize = 1000;
+
+/// Writes that have lost a round take turns, by collection. Otherwise the workers of a job queue would all go for the
+/// same job in each round, and all but one lose.
+#[derive(Default)]
+pub(crate) struct Turnstiles([Mutex<()>; 32]);
 
 /// What the answers of all shards to a probe come to.
 #[derive(Debug, PartialEq)]
@@ -52,7 +58,8 @@ impl Sighting {
 impl Batch<'_> {
     pub(super) async fn run_keyless(&mut self, number: u32, keyless: Keyless) -> Result<()> {
         self.tally.had_keyless = true;
-        let mut attempt = 0;
+        let Turnstiles(turnstiles) = &self.router.turnstiles;
+        let (mut attempt, mut turn) = (0, None);
         for _ in 0..MAX_ROUNDS {
             let (mut bound, mut upsert, mut otherwise) = (None, Upsert::Nothing, Outcome::NO_MATCH);
             let mut candidate = None;
@@ -86,6 +93,9 @@ impl Batch<'_> {
                 return Ok(());
             }
             attempt = choice.attempt + 1;
+            if turn.is_none() {
+                turn = Some(turnstiles[self.collection.id.0 as usize % turnstiles.len()].lock().await);
+            }
         }
         let message = format!("other writes took the matching document {MAX_ROUNDS} times in a row");
         self.tally.add(number, Outcome::Failed(Error::new(Code::WRITE_CONFLICT, message)));

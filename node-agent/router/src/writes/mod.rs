@@ -11,6 +11,7 @@ mod route;
 mod run;
 mod tally;
 
+pub(crate) use keyless::Turnstiles;
 pub(crate) use operation::{Operation, Wanted};
 pub(crate) use options::Options;
 pub(crate) use tally::{Effect, Tally};

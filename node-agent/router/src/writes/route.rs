@@ -45,7 +45,9 @@ impl Routing<'_> {
         match operation {
             Operation::Insert(new) => {
                 // MongoDB reports an array in the shard key before any other fault of an insert.
-                let first_fault = |error| document(new).and_then(|new| target::of_document(self.collection, new)).err().unwrap_or(error);
+                let first_fault = |error| {
+                    document(new).and_then(|new| target::of_document(self.collection, new)).err().unwrap_or(error)
+                };
                 let (shard, new) = self.place(self.options.stamp(new)?).map_err(first_fault)?;
                 Ok(Route::One(shard, Statement::Insert(new)))
             }

@@ -55,7 +55,8 @@ impl Departures {
 
     /// How long ago a match of a read left or arrived, if one just has.
     pub(crate) fn latest(&self, id: OwnerId, selection: &Selection) -> Option<Duration> {
-        let aged = self.recent.iter().rev().map(|(moved, collection, document)| (moved.elapsed(), collection, document));
+        let aged =
+            self.recent.iter().rev().map(|(moved, collection, document)| (moved.elapsed(), collection, document));
         let mut young = aged.take_while(|(age, ..)| *age < READ_TIME).filter(|(_, other, _)| **other == id).peekable();
         young.peek()?;
         let filter = Filter::parse(document(&selection.filter).ok()?, &selection.variables).ok()?;

@@ -5,7 +5,7 @@ mod edit;
 mod keys;
 mod search;
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use ballast_query::{Code, Error, document};
 use bytes::Bytes;
@@ -24,8 +24,12 @@ use crate::receipts::{self, CHOICE, Earlier};
 use crate::walk::Effort;
 use crate::write::{Job, Proof, Turn};
 
-/// The work of one turn of the group's lock: well under a millisecond for cached documents.
+/// The most work in one turn of the group's lock: well under a millisecond for cached documents.
 const TURN_EFFORT: usize = 512 << 10;
+/// An expression or a regex can take long for each document. So turns begin small, and grow while they are quick.
+const FIRST_EFFORT: usize = 16 << 10;
+const MIN_EFFORT: usize = 2 << 10;
+const SLOW_TURN: Duration = Duration::from_millis(10);
 const ENTRY_OVERHEAD_BYTES: usize = 96;
 const MAX_MESSAGE_BYTES: usize = 1024;
 /// Once the errors of one write take this much, later ones keep only their codes.
@@ -35,6 +39,7 @@ const MAX_ERROR_BYTES: usize = 1 << 20;
 pub(crate) struct Execution<'a> {
     write: &'a Write,
     deadline: Option<Instant>,
+    effort: usize,
     written: Written,
     running: Running,
     /// Whether an answer reports something other than a change, which is true only if the state it read is committed.
@@ -82,11 +87,16 @@ impl Job for Execution<'_> {
                 Statement::Insert(document) => ENTRY_OVERHEAD_BYTES + document.len(),
                 _ => 4 * ENTRY_OVERHEAD_BYTES,
             };
-            if bytes >= TURN_EFFORT / 2 {
+            if bytes >= self.effort / 2 {
                 break;
             }
         }
         bytes
+    }
+
+    fn pace(&mut self, took: Duration) {
+        let effort = if took < SLOW_TURN { 2 * self.effort } else { self.effort / 2 };
+        self.effort = effort.clamp(MIN_EFFORT, TURN_EFFORT);
     }
 
     fn concern(&self) -> Concern {
@@ -106,8 +116,10 @@ impl Job for Execution<'_> {
 
 impl<'a> Execution<'a> {
     pub(crate) fn new(write: &'a Write) -> Self {
+        let inserts = matches!(write.statements.first(), Some((_, Statement::Insert(_))));
         Self {
             write,
+            effort: if inserts { TURN_EFFORT } else { FIRST_EFFORT },
             deadline: write.time_limit.and_then(|limit| Instant::now().checked_add(limit)),
             written: Written { outcomes: Vec::with_capacity(write.statements.len()), ..Written::default() },
             running: Running::default(),
@@ -140,7 +152,7 @@ impl<'a> Execution<'a> {
         // Looked up in each turn, since another try of this write may have run in between.
         let mut earlier = retry.map(|retry| Earlier::find(&draft.head(), retry)).transpose()?.flatten();
         let is_late = txn.is_none() && self.deadline.is_some_and(|deadline| draft.now >= deadline);
-        let mut effort = Effort(TURN_EFFORT);
+        let mut effort = Effort(self.effort);
         while let Some((number, statement)) = statements.get(self.written.outcomes.len()) {
             if self.has_failed() && (self.write.ordered || txn.is_some()) {
                 break;

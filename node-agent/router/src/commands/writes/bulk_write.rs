@@ -5,7 +5,7 @@ use ballast_query::{Code, Error, Result};
 use bson::raw::cstr;
 use bson::{RawDocument, RawDocumentBuf, rawdoc};
 
-use super::statement::{Names, Reader, boolean, is_ordered};
+use super::statement::{Names, Reader, is_ordered};
 use crate::fields::Fields;
 use crate::reply::{self, Refusal};
 use crate::request::Request;
@@ -27,8 +27,7 @@ pub(super) async fn run(mut request: Request<'_>) -> Result<RawDocumentBuf, Refu
         Err(error) if error.code == Code::INVALID_LENGTH => Vec::new(),
         entries => entries?.into_iter().map(parse_namespace).collect::<Result<_>>()?,
     };
-    let (errors_only, batch_size) =
-        (boolean(&mut request.fields, "errorsOnly")? == Some(true), request.cursor_options()?);
+    let (errors_only, batch_size) = (request.fields.boolean("errorsOnly")? == Some(true), request.cursor_options()?);
     let reader = Reader::new(&mut request)?;
     let options = Options::take(&mut request, ordered)?;
     let parsed = statements.into_iter().map(|statement| parse(&reader, statement, &namespaces));
@@ -95,7 +94,7 @@ fn parse<'a>(
         }
         Kind::Update => reader.update(fields, &NAMES)?,
         Kind::Delete => {
-            let multi = boolean(&mut fields, "multi")? == Some(true);
+            let multi = fields.boolean("multi")? == Some(true);
             reader.delete(fields, "filter", multi)?
         }
     };

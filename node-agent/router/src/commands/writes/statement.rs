@@ -40,7 +40,7 @@ impl<'a> Reader<'a> {
         let filter = self.share(fields.required(names.filter, Fields::document)?);
         let selection = self.sorted_selection(filter, &mut fields)?;
         let update = fields.required(names.update, |fields, name| self.modification(fields, name))?;
-        let (multi, upserts) = (boolean(&mut fields, "multi")?, boolean(&mut fields, "upsert")?);
+        let (multi, upserts) = (fields.boolean("multi")?, fields.boolean("upsert")?);
         let constants = fields.document(names.constants)?.map(|constants| self.share(constants));
         fields.finish()?;
         let refuse = |code, message| Ok(Operation::Refused(Error::new(code, message)));
@@ -110,15 +110,8 @@ fn only_documents<'a>(name: &str, array: &'a RawDocument) -> Result<&'a RawDocum
     }
 }
 
-/// A flag for which no number will do.
-pub(super) fn boolean(fields: &mut Fields<'_>, name: &str) -> Result<Option<bool>> {
-    let mismatch = || Error::new(Code::TYPE_MISMATCH, format!("BSON field '{name}' must be a boolean"));
-    let value = fields.value(name).filter(|value| *value != Value::Null);
-    value.map(|value| value.as_bool().ok_or_else(mismatch)).transpose()
-}
-
 pub(super) fn is_ordered(request: &mut Request<'_>) -> Result<bool> {
-    Ok(boolean(&mut request.fields, "ordered")?.unwrap_or(true))
+    Ok(request.fields.boolean("ordered")?.unwrap_or(true))
 }
 
 /// The collection that the command's first field names. Its other faults are write errors.
