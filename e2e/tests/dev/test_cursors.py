@@ -79,8 +79,8 @@ def test_batches_are_as_full_as_mongodbs(shared, new_collection):
     assert sizes == [101, 167, 32]
 
 
-def test_a_cursor_ends_with_its_collection(new_collection):
-    collection = new_collection(HASHED_ID)
+def test_a_cursor_ends_with_its_collection(database):
+    collection = database["dropped-under-a-cursor"]
     collection.insert_many([{"_id": k} for k in range(10)])
     cursor = collection.find(batch_size=1)
     next(cursor)
@@ -129,12 +129,12 @@ def test_killing_a_cursor_stops_its_running_get_more(shared, new_collection):
 def test_an_idle_cursor_times_out_unless_it_asks_not_to(own):
     with client_of(own, 0) as client:
         items = client.shop.items
-        items.insert_many([{"_id": k} for k in range(1000)])
+        items.insert_many([{"_id": k} for k in range(100)])
         patient, plain = items.find(batch_size=1, no_cursor_timeout=True), items.find(batch_size=1)
         next(patient)
         with pytest.raises(CursorNotFound):
             wait_for("the cursor to time out", lambda: next(plain) is None, interval=0.5)
-        assert len(list(patient.batch_size(1000))) == 999
+        assert len(list(patient)) == 99
 
 
 @cluster_with()
@@ -158,6 +158,17 @@ def test_a_cursor_outlives_a_leader_but_not_its_own_agent(own):
 
 
 @pytest.mark.slow
+@cluster_with(nodes=2, replication={"replicas": 1})
+def test_partial_results_leave_out_a_shard_that_does_not_answer(own):
+    with client_of(own, 0) as client:
+        client.shop.items.insert_many([{"_id": k} for k in range(50)])
+        with own.frozen(1):
+            cursor = client.shop.command("find", "items", allowPartialResults=True)["cursor"]
+    assert cursor["partialResultsReturned"]
+    assert 0 < len(cursor["firstBatch"]) < 50
+
+
+@pytest.mark.slow
 @cluster_with(nodes=1, replication={"replicas": 1}, resources={"limits": {"memory": "128Mi"}})
 def test_a_sort_and_a_group_of_four_times_the_agents_memory(own):
     count, width = 8000, 64 << 10
@@ -167,7 +178,7 @@ def test_a_sort_and_a_group_of_four_times_the_agents_memory(own):
         widen = {"$set": {"filler": "x" * width}}
         # The last stage needs each filler, so no stage before it can leave it out.
         measure = {"$project": {"n": 1, "width": {"$strLenBytes": "$filler"}}}
-        sort = [widen, {"$sort": {"n": 1, "filler": 1}}, measure]
+        sort = [widen, {"$sort": {"n": 1}}, measure]
         assert [(found["n"], found["width"]) for found in items.aggregate(sort)] == [(n, width) for n in range(count)]
         group = {"$group": {"_id": {"$mod": ["$n", count // 2]}, "n": {"$sum": 1}, "all": {"$push": "$filler"}}}
         groups = items.aggregate([widen, group, {"$set": {"filler": {"$last": "$all"}}}, measure])

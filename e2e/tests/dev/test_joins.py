@@ -13,8 +13,12 @@ def numbers(count):
     return [{"$documents": [{"n": list(range(count))}]}, {"$unwind": "$n"}]
 
 
+def matching(test):
+    return {"let": {"n": "$n"}, "pipeline": [{"$match": {"$expr": test}}]}
+
+
 @pytest.mark.parametrize("others", [300, 9000], ids=["read whole", "read by keys"])
-@pytest.mark.parametrize("form", ["fields", "both", "pipeline"])
+@pytest.mark.parametrize("form", ["fields", "both", "equality", "range"])
 def test_a_lookup_of_many_documents_matches_each_in_order(database, new_collection, others, form):
     other = new_collection(HASHED_ID)
     other.create_index("key")
@@ -22,12 +26,21 @@ def test_a_lookup_of_many_documents_matches_each_in_order(database, new_collecti
     fields = {"localField": "n", "foreignField": "key"}
     forms = {
         "fields": fields,
-        "both": fields | {"let": {"n": "$n"}, "pipeline": [{"$match": {"$expr": {"$gte": ["$_id", "$$n"]}}}]},
-        "pipeline": {"let": {"n": "$n"}, "pipeline": [{"$match": {"$expr": {"$eq": ["$key", "$$n"]}}}]},
+        "both": fields | matching({"$gte": ["$_id", "$$n"]}),
+        "equality": matching({"$eq": ["$key", "$$n"]}),
+        "range": matching({"$and": [{"$gte": ["$key", "$$n"]}, {"$lte": ["$key", "$$n"]}]}),
     }
     joined = database.aggregate([*numbers(600), {"$lookup": {"from": other.name, "as": "found", **forms[form]}}])
     expected = [(n, [k for k in (2 * n, 2 * n + 1) if k < others]) for n in range(600)]
     assert [(local["n"], sorted(found["_id"] for found in local["found"])) for local in joined] == expected
+
+
+def test_a_pipeline_picks_among_more_matches_than_are_worth_fetching(database, new_collection):
+    other = new_collection(HASHED_ID)
+    other.insert_many([{"_id": k, "key": k % 2} for k in range(2000)], ordered=False)
+    newest = {"localField": "n", "foreignField": "key", "pipeline": [{"$sort": {"_id": -1}}, {"$limit": 1}]}
+    joined = database.aggregate([*numbers(3), {"$lookup": {"from": other.name, "as": "found", **newest}}])
+    assert [[found["_id"] for found in local["found"]] for local in joined] == [[1998], [1999], []]
 
 
 def test_matches_beyond_a_documents_size_need_an_unwind(database, new_collection):

@@ -19,9 +19,9 @@ pub(crate) struct Share {
 pub(crate) enum Use {
     /// Sorts, groups and joins, which can spill or work in smaller batches.
     Work,
-    /// The buffers of a cursor between batches, which can go to a file.
+    /// The pages of a cursor, which can be smaller or go to a file.
     Waiting,
-    /// Pages and batches on their way, which can be smaller.
+    /// Batches on their way, which can be smaller.
     Transit,
 }
 

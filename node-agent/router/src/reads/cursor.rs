@@ -33,6 +33,8 @@ pub(crate) struct Cursor {
     /// What is left of `maxTimeMS`, which counts only while a batch is made.
     pub(super) time_left: Option<Duration>,
     pub(crate) never_times_out: bool,
+    /// Until then, as after `batchSize: 0`, it does no work at all.
+    was_asked: bool,
     /// The rest of the result is these three, in this order.
     ahead: VecDeque<Bytes>,
     shelf: Option<Shelf>,
@@ -53,6 +55,7 @@ impl Cursor {
             namespace,
             time_left: None,
             never_times_out: false,
+            was_asked: false,
             ahead: VecDeque::new(),
             shelf: None,
             origin: stream.origin.take(),
@@ -73,6 +76,7 @@ impl Cursor {
     /// Up to `count` documents and 16 MiB, or less while memory is short.
     pub(super) async fn next_batch(&mut self, router: &Router, count: u64) -> Result<Vec<Bytes>> {
         let (mut batch, mut bytes, mut memory) = (Vec::new(), 0, router.cursor_memory.share());
+        self.was_asked |= count > 0;
         while (batch.len() as u64) < count {
             let Some(next) = self.ahead.front() else {
                 let room = MAX_DOCUMENT_BYTES.saturating_sub(bytes).min(PIECE_BYTES);
@@ -95,7 +99,7 @@ impl Cursor {
 
     /// Whether documents may be left. If so, claims the memory to wait for the next `getMore`.
     pub(super) async fn park(&mut self, router: &Router, deadline: Option<Instant>) -> Result<bool> {
-        if self.ahead.is_empty() && self.shelf.as_ref().is_none_or(|shelf| shelf.bytes() == 0) {
+        if self.was_asked && self.ahead.is_empty() && self.shelf.as_ref().is_none_or(|shelf| shelf.bytes() == 0) {
             self.refill(router, Want { documents: 1, asks_shards: false, ..Want::ALL }).await?;
             if self.ahead.is_empty() && self.stream.is_none() {
                 return Ok(false);

@@ -18,10 +18,10 @@ use super::worker::{Work, Worker};
 use crate::memory::Use;
 use crate::{Router, target};
 
-/// What one round asks of all shards together. The smallest takes no share of the pool.
-const MIN_ROUND_BYTES: usize = 256 << 10;
+/// What one round asks of all shards together. The first takes no share of the pool.
+const FIRST_ROUND_BYTES: usize = 256 << 10;
 const MAX_ROUND_BYTES: usize = 4 << 20;
-const MIN_PAGE_BYTES: usize = 32 << 10;
+const MIN_PAGE_BYTES: usize = 16 << 10;
 
 /// The collection that a scan began on.
 #[derive(Clone)]
@@ -70,7 +70,7 @@ impl ScanStep {
         if let Some(trace) = &trace {
             trace.begin(&namespace, &reads);
         }
-        Self { namespace, scan, hint, scope, trace, reads, gather, has_begun: false, round_bytes: MIN_ROUND_BYTES }
+        Self { namespace, scan, hint, scope, trace, reads, gather, has_begun: false, round_bytes: FIRST_ROUND_BYTES }
     }
 
     pub(super) fn origin(&self) -> Option<Origin> {
@@ -80,13 +80,16 @@ impl ScanStep {
     /// One step on each shard whose rows are needed.
     async fn round(&mut self, router: &Router, wanted: u64) -> Result<()> {
         let mut memory = router.cursor_memory.share();
-        if self.round_bytes > MIN_ROUND_BYTES && !memory.resize_for(Use::Transit, self.round_bytes) {
-            self.round_bytes = MIN_ROUND_BYTES;
+        while self.has_begun && self.round_bytes > MIN_PAGE_BYTES && !memory.resize_for(Use::Waiting, self.round_bytes)
+        {
+            self.round_bytes /= 2;
         }
         let requests = self.gather.get().requests(wanted);
+        // A merge keeps a page of every shard, though it asks for one at a time.
+        let pages = if self.scan.sort.is_some() { self.reads.len() } else { requests.len() };
         for &(index, limit) in &requests {
             let (_, read) = &mut self.reads[index];
-            (read.limit, read.max_bytes) = (limit, (self.round_bytes / requests.len()).max(MIN_PAGE_BYTES));
+            (read.limit, read.max_bytes) = (limit, (self.round_bytes / pages).max(MIN_PAGE_BYTES));
             read.reports = self.trace.is_some();
         }
         let steps = requests.iter().map(|&(index, _)| read_page(router, &self.reads[index], &self.scope));
@@ -133,7 +136,7 @@ impl ScanStep {
 impl Step for ScanStep {
     fn pull<'a>(&'a mut self, router: &'a Router, _: &'a mut Inbox, want: Want) -> Pulling<'a> {
         Box::pin(async move {
-            self.round_bytes = self.round_bytes.min(want.bytes.max(MIN_ROUND_BYTES));
+            self.round_bytes = self.round_bytes.min(want.bytes.max(FIRST_ROUND_BYTES));
             loop {
                 match self.gather.pull(want).await? {
                     Pulled::Hungry if want.asks_shards => self.round(router, want.documents).await?,

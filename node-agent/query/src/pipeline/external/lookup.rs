@@ -23,7 +23,7 @@ pub struct Lookup {
     pub join: Option<Join>,
     pub pipeline: Option<RawDocumentBuf>,
     pub(crate) inner_targets: Vec<Target>,
-    bindings: Vec<(String, Expression)>,
+    pub(super) bindings: Vec<(String, Expression)>,
     pub(crate) output: Path,
     unwind: Option<Arc<Unwind>>,
 }

@@ -2,6 +2,7 @@
 
 mod facet;
 mod graph;
+mod implied_join;
 mod join;
 mod lookup;
 mod merge;

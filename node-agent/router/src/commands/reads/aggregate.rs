@@ -8,7 +8,7 @@ use bson::{RawDocument, RawDocumentBuf};
 use bytes::Bytes;
 
 use super::explain::{self, Verbosity};
-use super::finish;
+use super::{finish, subject};
 use crate::concern::WriteConcern;
 use crate::fields::Fields;
 use crate::reads::cursor::Cursor;
@@ -39,7 +39,7 @@ pub(super) async fn run(mut request: Request<'_>) -> Result<RawDocumentBuf> {
 
 pub(super) async fn parse<'a>(request: &mut Request<'a>, is_dry_run: bool) -> Result<Command<'a>> {
     let collection = match Number::of(request.argument).map(Number::to_i64) {
-        None => Some(request.namespace()?),
+        None => Some(subject(request)?),
         Some(Some(1)) => None,
         Some(_) => return Err(Error::new(Code::BAD_VALUE, "aggregate takes a collection's name, or 1")),
     };

@@ -4,13 +4,13 @@ use ballast_query::number::Number;
 use ballast_query::pipeline::Pipeline;
 use ballast_query::{Code, Error, Result};
 
-use super::{copy, finish};
+use super::{copy, finish, subject};
 use crate::reads::job::Options;
 use crate::reads::stream::Query;
 use crate::request::Request;
 
 pub(super) async fn parse(request: &mut Request<'_>) -> Result<Query> {
-    let (namespace, fields) = (request.namespace()?, &mut request.fields);
+    let (namespace, fields) = (subject(request)?, &mut request.fields);
     let (filter, hint) = (copy(fields.document("query")?), fields.hint()?);
     let skip = fields.count("skip")?.unwrap_or(0);
     let limit = match fields.value("limit").map(|limit| Number::of(limit).map(Number::to_i64)) {

@@ -3,14 +3,14 @@
 use ballast_query::pipeline::Pipeline;
 use ballast_query::{Code, Error, Result};
 
-use super::{copy, finish};
+use super::{copy, finish, subject};
 use crate::fields::Fields;
 use crate::reads::job::Options;
 use crate::reads::stream::Query;
 use crate::request::Request;
 
 pub(super) async fn parse(request: &mut Request<'_>) -> Result<Query> {
-    let (namespace, fields) = (request.namespace()?, &mut request.fields);
+    let (namespace, fields) = (subject(request)?, &mut request.fields);
     let key = fields.required("key", Fields::string)?.to_owned();
     if key.contains('\0') {
         return Err(Error::new(Code(31032), "distinct's key must not have a null byte"));

@@ -6,7 +6,7 @@ use ballast_query::{Code, Error, Result, Value, document};
 use ballast_shard::Hint;
 use bson::{RawDocument, RawDocumentBuf};
 
-use super::{copy, finish};
+use super::{copy, finish, subject};
 use crate::fields::{Fields, natural_direction};
 use crate::reads::cursor::Cursor;
 use crate::reads::cursors::FirstBatch;
@@ -29,10 +29,13 @@ pub(super) async fn run(mut request: Request<'_>) -> Result<RawDocumentBuf> {
 }
 
 pub(super) async fn parse(request: &mut Request<'_>) -> Result<Command> {
-    let (namespace, fields) = (request.namespace()?, &mut request.fields);
+    let (namespace, fields) = (subject(request)?, &mut request.fields);
     let (filter, projection) = (copy(clause(fields, "filter")?), copy(clause(fields, "projection")?));
     let (sort, hint) = sort_and_hint(clause(fields, "sort")?, fields.hint()?)?;
     let (skip, limit) = (fields.count("skip")?.unwrap_or(0), fields.count("limit")?.filter(|&limit| limit > 0));
+    if skip + limit.unwrap_or(0) > i64::MAX as u64 {
+        return Err(Error::new(Code::OVERFLOW, "skip and limit together do not fit in 64 bits"));
+    }
     let is_single = fields.boolean("singleBatch")?.unwrap_or(false);
     let count = fields.count("batchSize")?.or(limit.filter(|_| is_single));
     let never_times_out = fields.boolean("noCursorTimeout")?.unwrap_or(false);
@@ -72,7 +75,9 @@ fn sort_and_hint(sort: Option<&RawDocument>, hint: Option<Hint>) -> Result<(Opti
 }
 
 fn refuse_unsupported(fields: &mut Fields<'_>) -> Result<()> {
-    fields.unset(&["tailable", "returnKey", "showRecordId"])?;
+    fields.unset(&["returnKey", "showRecordId"])?;
+    // MongoDB's code for a collection that is not capped, as none is here.
+    fields.unset(&["tailable"]).map_err(|error| Error { code: Code::BAD_VALUE, ..error })?;
     if fields.boolean("awaitData")? == Some(true) {
         return Err(Error::new(Code::FAILED_TO_PARSE, "awaitData needs a tailable cursor"));
     }

@@ -8,6 +8,7 @@ mod find;
 mod get_more;
 mod kill_cursors;
 
+use ballast_control::catalog::Namespace;
 use ballast_query::{Code, Error, Result, Variables};
 use bson::{RawDocument, RawDocumentBuf};
 use bytes::Bytes;
@@ -27,6 +28,15 @@ pub(super) async fn dispatch(name: &str, mut request: Request<'_>) -> Result<Raw
         "explain" => Box::pin(explain::run(request)).await?,
         _ => super::writes::dispatch(name, request).await?,
     })
+}
+
+/// The collection that a read is about.
+fn subject(request: &Request<'_>) -> Result<Namespace> {
+    let namespace = request.namespace()?;
+    if namespace.collection.contains(['$', '\0']) {
+        return Err(Error::new(Code::INVALID_NAMESPACE, "a collection's name must not have '$' or a null byte"));
+    }
+    Ok(namespace)
 }
 
 /// Takes the options that all reads have, and refuses any that is left.

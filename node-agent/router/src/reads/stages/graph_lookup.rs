@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ballast_query::pipeline::GraphLookup;
+use ballast_query::pipeline::{GraphLookup, Search};
 use ballast_query::{Result, document};
 use bytes::Bytes;
 
@@ -29,24 +29,32 @@ impl GraphLookupStep {
         while let Some(filter) = search.next_filter()? {
             tokio::task::coop::consume_budget().await;
             if let Some(found) = self.memo.get(&filter) {
-                found.iter().try_for_each(|found| search.visit(found.clone()))?;
+                visit(&mut search, &found).await?;
                 continue;
             }
             let from = self.scope.namespace(&self.graph.from);
             let mut stream = Query::matching(from, Some(filter.clone()), &self.scope)?.open(router)?;
             let mut found = Vec::new();
             let is_whole = stream.collect(router, &mut found, PIECE_BYTES).await?;
-            found.iter().try_for_each(|found| search.visit(found.clone()))?;
+            visit(&mut search, &found).await?;
             if is_whole {
                 self.memo.put(filter.into(), &Arc::new(found));
                 continue;
             }
             while let Some(found) = stream.next(router).await? {
-                found.into_iter().try_for_each(|found| search.visit(found))?;
+                visit(&mut search, &found).await?;
             }
         }
         search.finish(document(local)?)
     }
+}
+
+async fn visit(search: &mut Search, found: &[Bytes]) -> Result<()> {
+    for found in found {
+        search.visit(found.clone())?;
+        tokio::task::coop::consume_budget().await;
+    }
+    Ok(())
 }
 
 impl Step for GraphLookupStep {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use ballast_control::catalog::Namespace;
 use ballast_query::pipeline::{Join, JoinTable, Lookup, Next};
 use ballast_query::{Result, document};
+use bson::RawDocument;
 use bytes::Bytes;
 
 use crate::Router;
@@ -16,6 +17,9 @@ use crate::reads::stream::Query;
 use crate::reads::worker::{Work, Worker};
 
 const MAX_BATCH_DOCUMENTS: u64 = 8192;
+/// A join under a pipeline starts with so few, and gives up where they have so many matches each.
+const TRIAL_DOCUMENTS: u64 = 16;
+const MAX_MEAN_MATCHES: u64 = 64;
 /// A table up to this size needs no share of the pool.
 const SMALL_TABLE_BYTES: usize = 256 << 10;
 /// After so many documents, it is worth asking how large the other collection is.
@@ -27,6 +31,8 @@ const UNWOUND_BYTES: usize = PIECE_BYTES;
 
 pub(super) struct HashJoin {
     join: Join,
+    /// A pipeline may do better on the shards, where an index and a limit spare it most of the matches.
+    is_optional: bool,
     from: Namespace,
     scope: Scope,
     joiner: Worker<Joiner>,
@@ -34,6 +40,7 @@ pub(super) struct HashJoin {
     /// Falls while the matches of a batch do not fit in memory.
     batch_documents: u64,
     seen: u64,
+    has_given_up: bool,
     whole: Whole,
 }
 
@@ -61,35 +68,48 @@ struct Joiner {
 
 impl HashJoin {
     pub(super) fn new(lookup: &Arc<Lookup>, scope: &Scope) -> Option<Self> {
-        let (join, from) = (lookup.join.clone()?, scope.namespace(lookup.from.as_ref()?));
+        let join = lookup.join.clone().or_else(|| lookup.implied_join())?;
+        let (from, is_optional) =
+            (scope.namespace(lookup.from.as_ref()?), lookup.pipeline.as_ref().is_some_and(|stages| !stages.is_empty()));
         let (locals, ready) = Default::default();
         let joiner = Joiner { lookup: lookup.clone(), table: JoinTable::new(&join), locals, unwound: 0, ready };
         Some(Self {
             join,
+            is_optional,
             from,
             scope: scope.clone(),
             joiner: Worker::new(joiner, scope.may_run_long),
             memory: scope.share(),
-            batch_documents: MAX_BATCH_DOCUMENTS,
+            batch_documents: if is_optional { TRIAL_DOCUMENTS } else { MAX_BATCH_DOCUMENTS },
             seen: 0,
+            has_given_up: false,
             whole: Whole::Unasked,
         })
     }
 
-    /// Takes a batch from the inbox, and finds its matches. False if those of even one document do not fit.
+    /// Takes a batch from the inbox, and finds its matches. False if they are too many for a table.
     pub(super) async fn load(&mut self, router: &Router, inbox: &mut Inbox) -> Result<bool> {
-        self.consider_whole(router, self.seen + inbox.documents.len() as u64).await?;
+        if self.has_given_up {
+            return Ok(false);
+        }
+        if self.seen > 0 || !self.is_optional {
+            self.consider_whole(router, self.seen + inbox.documents.len() as u64).await?;
+        }
         let mut length = inbox.documents.len();
         while self.whole != Whole::Loaded {
             length = inbox.length_of(Want { documents: self.batch_documents, ..Want::ALL });
             let locals = inbox.documents.range(..length).map(|local| document(local)).collect::<Result<Vec<_>>>()?;
             let filter = self.join.filter(locals)?;
-            if self.fill_table(router, Some(filter)).await? {
-                self.batch_documents = MAX_BATCH_DOCUMENTS.min(self.batch_documents + self.batch_documents.div_ceil(8));
+            let max_matches =
+                if self.is_optional { TRIAL_DOCUMENTS.max(length as u64) * MAX_MEAN_MATCHES } else { u64::MAX };
+            if self.fill_table(router, Some(filter), max_matches).await? {
+                let growth = if self.is_optional { self.batch_documents } else { self.batch_documents.div_ceil(8) };
+                self.batch_documents = MAX_BATCH_DOCUMENTS.min(self.batch_documents + growth);
                 break;
             }
+            self.has_given_up = self.is_optional;
             self.batch_documents = (length as u64).div_ceil(4);
-            if length == 1 {
+            if length == 1 || self.has_given_up {
                 return Ok(false);
             }
         }
@@ -103,13 +123,18 @@ impl HashJoin {
         self.joiner.pull(want).await
     }
 
-    /// The next document and its matches, for a pipeline to run on.
-    pub(super) fn next_matches(&mut self) -> Result<Option<(Bytes, Vec<Bytes>)>> {
-        let mut joiner = self.joiner.get();
-        let Some(local) = joiner.locals.pop_front() else { return Ok(None) };
-        let matches = joiner.table.matches(document(&local)?)?;
-        let matches = matches.map(|found| Bytes::copy_from_slice(found.as_bytes())).collect();
-        Ok(Some((local, matches)))
+    /// The next document of the batch, for a `$lookup` with a pipeline.
+    pub(super) fn next_local(&mut self) -> Option<Bytes> {
+        self.joiner.get().locals.pop_front()
+    }
+
+    /// What its pipeline must run on, if the table can tell.
+    pub(super) fn matches(&self, local: &RawDocument) -> Result<Option<Vec<Bytes>>> {
+        let joiner = self.joiner.get();
+        if joiner.lookup.join.is_none() && !self.join.stands_for_equality(local) {
+            return Ok(None);
+        }
+        Ok(Some(joiner.table.matches(local)?.map(|found| Bytes::copy_from_slice(found.as_bytes())).collect()))
     }
 
     pub(super) fn weight(&self) -> usize {
@@ -128,16 +153,18 @@ impl HashJoin {
             };
         }
         if matches!(self.whole, Whole::Waits { documents } if documents <= locals * SEEK_DOCUMENTS) {
-            self.whole = if self.fill_table(router, None).await? { Whole::Loaded } else { Whole::TooLarge };
+            self.whole = if self.fill_table(router, None, u64::MAX).await? { Whole::Loaded } else { Whole::TooLarge };
         }
         Ok(())
     }
 
     /// Tells whether all the matches fit.
-    async fn fill_table(&mut self, router: &Router, filter: Option<Bytes>) -> Result<bool> {
+    async fn fill_table(&mut self, router: &Router, filter: Option<Bytes>, max_matches: u64) -> Result<bool> {
         self.clear_table();
         let mut stream = Query::matching(self.from.clone(), filter, &self.scope)?.open(router)?;
-        while let Some(found) = stream.next(router).await? {
+        let (want, mut matches) = (Want { documents: max_matches.saturating_add(1), ..Want::ALL }, 0);
+        while let Pulled::Documents(found) = stream.pull(router, want).await? {
+            matches += found.len() as u64;
             let bytes = weigh(&found);
             let insert = move |joiner: &mut Joiner| {
                 found.into_iter().for_each(|found| joiner.table.insert(found));
@@ -145,7 +172,7 @@ impl HashJoin {
             };
             self.joiner.feed(bytes, insert).await?;
             let weight = self.joiner.get().table.weight();
-            if weight > SMALL_TABLE_BYTES && !self.memory.resize_for(Use::Work, weight) {
+            if matches > max_matches || (weight > SMALL_TABLE_BYTES && !self.memory.resize_for(Use::Work, weight)) {
                 self.clear_table();
                 return Ok(false);
             }

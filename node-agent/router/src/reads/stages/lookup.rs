@@ -18,7 +18,7 @@ use crate::reads::step::{Inbox, Pulled, Pulling, Step, Want, weigh};
 use crate::reads::stream::{Query, Stream};
 
 /// How many documents wait for their shards together.
-const SIDE_BY_SIDE: usize = 16;
+const SIDE_BY_SIDE: u64 = 16;
 /// What each of them reads ahead.
 const AHEAD_BYTES: usize = 64 << 10;
 /// The largest result that is remembered of a pipeline that is the same for all documents.
@@ -30,6 +30,7 @@ const RANDOM_OPERATORS: [&str; 3] = ["$rand", "$sample", "$sampleRate"];
 pub(super) struct LookupStep {
     lookup: Arc<Lookup>,
     scope: Scope,
+    is_correlated: bool,
     hash_join: Option<HashJoin>,
     /// `None` where two runs of the pipeline may differ.
     memo: Option<Memo>,
@@ -52,47 +53,43 @@ impl LookupStep {
     pub(super) fn new(lookup: Arc<Lookup>, scope: Scope) -> Self {
         let is_random = stages_of(&lookup).is_some_and(|stages| mentions(stages, &RANDOM_OPERATORS));
         let (hash_join, memo) = (HashJoin::new(&lookup, &scope), (!is_random).then(|| Memo::new(&scope)));
-        Self { lookup, scope, hash_join, memo, started: VecDeque::new() }
+        Self { is_correlated: lookup.is_correlated(), lookup, scope, hash_join, memo, started: VecDeque::new() }
     }
 
-    fn scope_of(&self, local: &RawDocument) -> Result<Scope> {
-        let mut scope = self.scope.clone();
-        scope.variables = self.lookup.variables(local, &self.scope.variables)?;
-        Ok(scope)
-    }
-
-    /// Runs the pipeline on what the hash join has found.
-    fn start_on(&self, local: Bytes, matches: Vec<Bytes>, stages: &RawDocument) -> Result<Started> {
-        let (scope, mut stream) = (self.scope_of(document(&local)?)?, Stream::of(matches));
-        stream.append(&Pipeline::parse(stages, &scope.variables)?.steps(), &scope)?;
-        Ok(Started::new(local, Found::default(), Some(stream)))
-    }
-
-    /// Runs the join and the pipeline on the other collection.
-    fn start(&self, router: &Router, local: Bytes) -> Result<Started> {
-        let scope = self.scope_of(document(&local)?)?;
-        let filter = self.lookup.join.as_ref().map(|join| join.filter([document(&local)?])).transpose()?;
-        let key = envelope::seal(0, &(&filter, self.lookup.is_correlated().then_some(&scope.variables)));
+    /// Starts the pipeline for one document: on its matches in `table`, or else on the other collection.
+    fn start(&self, router: &Router, local: Bytes, table: Option<&HashJoin>) -> Result<Started> {
+        let (parsed, mut scope) = (document(&local)?, self.scope.clone());
+        scope.variables = self.lookup.variables(parsed, &self.scope.variables)?;
+        let filter = self.lookup.join.as_ref().map(|join| join.filter([parsed])).transpose()?;
+        let key = envelope::seal(0, &(&filter, self.is_correlated.then_some(&scope.variables)));
         if let Some(found) = self.memo.as_ref().and_then(|memo| memo.get(&key)) {
             return Ok(Started::new(local, found, None));
         }
-        let from = self.lookup.from.as_ref().map(|from| scope.namespace(from));
-        let stages = with_filter(stages_of(&self.lookup), filter.as_deref().map(document).transpose()?, from.is_none());
-        let pipeline = Pipeline::parse(document(&stages)?, &scope.variables)?;
-        let stream = Query::new(from, pipeline, scope).open(router)?;
+        let matches = table.map(|table| table.matches(parsed)).transpose()?.flatten();
+        let stream = if let Some((matches, stages)) = matches.zip(stages_of(&self.lookup)) {
+            let mut stream = Stream::of(matches);
+            stream.append(&Pipeline::parse(stages, &scope.variables)?.steps(), &scope)?;
+            stream
+        } else {
+            let from = self.lookup.from.as_ref().map(|from| scope.namespace(from));
+            let filter = filter.as_deref().map(document).transpose()?;
+            let stages = with_filter(stages_of(&self.lookup), filter, from.is_none());
+            Query::new(from, Pipeline::parse(document(&stages)?, &scope.variables)?, scope).open(router)?
+        };
         Ok(Started { memo_key: Some(key), ..Started::new(local, Found::default(), Some(stream)) })
     }
 
-    async fn start_side_by_side(&mut self, router: &Router, inbox: &mut Inbox, wanted: u64) -> Result<()> {
-        let (count, ahead_bytes) = match (&self.lookup.join, self.lookup.is_correlated()) {
-            (None, true) => ((SIDE_BY_SIDE as u64).min(wanted) as usize, AHEAD_BYTES),
-            (None, false) => (1, SHARED_BYTES),
-            // Its matches were too many for the hash join.
-            (Some(_), _) => (1, AHEAD_BYTES),
-        };
+    /// Starts the next documents of the inbox side by side, without a table.
+    async fn start_more(&mut self, router: &Router, inbox: &mut Inbox, wanted: u64) -> Result<()> {
+        let has_variants = self.is_correlated || self.lookup.join.is_some();
+        let count = if has_variants { wanted.min(SIDE_BY_SIDE) as usize } else { 1 };
         let locals = inbox.documents.drain(..count.min(inbox.documents.len()));
-        self.started = locals.map(|local| self.start(router, local)).collect::<Result<_>>()?;
-        try_join_all(self.started.iter_mut().map(|started| started.read_ahead(router, ahead_bytes))).await?;
+        self.started = locals.map(|local| self.start(router, local, None)).collect::<Result<_>>()?;
+        self.read_ahead(router, if has_variants { AHEAD_BYTES } else { SHARED_BYTES }).await
+    }
+
+    async fn read_ahead(&mut self, router: &Router, max_bytes: usize) -> Result<()> {
+        try_join_all(self.started.iter_mut().map(|started| started.read_ahead(router, max_bytes))).await?;
         for started in self.started.iter_mut().filter(|started| started.rest.is_none()) {
             if let (Some(memo), Some(key)) = (&mut self.memo, started.memo_key.take()) {
                 memo.put(key, &started.found);
@@ -139,10 +136,11 @@ impl Step for LookupStep {
                     continue;
                 }
                 match (&mut self.hash_join, stages_of(&self.lookup)) {
-                    (Some(join), Some(stages)) => {
-                        if let Some((local, matches)) = join.next_matches()? {
-                            let started = self.start_on(local, matches, stages)?;
+                    (Some(join), Some(_)) => {
+                        if let Some(local) = join.next_local() {
+                            let started = self.start(router, local, self.hash_join.as_ref())?;
                             self.started.push_back(started);
+                            self.read_ahead(router, AHEAD_BYTES).await?;
                             continue;
                         }
                     }
@@ -162,7 +160,7 @@ impl Step for LookupStep {
                     None => false,
                 };
                 if !is_loaded {
-                    self.start_side_by_side(router, inbox, want.documents).await?;
+                    self.start_more(router, inbox, want.documents).await?;
                 }
             }
             Ok(if results.is_empty() { inbox.when_empty() } else { Pulled::Documents(results) })

@@ -51,20 +51,16 @@ async fn collection_stats(
     collection: Option<&Collection>,
     wanted: &CollStats,
 ) -> Result<Vec<RawDocumentBuf>> {
+    if wanted.latency || wanted.query_exec {
+        return Err(Error::unsupported("latencyStats or queryExecStats in $collStats"));
+    }
     let head = |shard: OwnerId| {
         let (name, host) = router.describe_shard(shard);
-        let mut head =
-            rawdoc! { "ns": namespace.to_string(), "shard": name, "host": host, "localTime": DateTime::now() };
-        if wanted.latency {
-            let none = || rawdoc! { "latency": 0_i64, "ops": 0_i64 };
-            let latency = rawdoc! { "commands": none(), "reads": none(), "writes": none(), "transactions": none() };
-            head.append(cstr!("latencyStats"), latency);
-        }
-        head
+        rawdoc! { "ns": namespace.to_string(), "shard": name, "host": host, "localTime": DateTime::now() }
     };
     let Some(collection) = collection.filter(|collection| !collection.is_view()) else {
         return match collection {
-            _ if !wanted.count && !wanted.query_exec && wanted.storage_scale.is_none() => {
+            _ if !wanted.count && wanted.storage_scale.is_none() => {
                 Ok(router.host.catalog().shards().take(1).map(|shard| head(shard.id)).collect())
             }
             Some(_) => Err(Error::new(Code::COMMAND_NOT_SUPPORTED_ON_VIEW, format!("{namespace} is a view"))),
@@ -78,12 +74,6 @@ async fn collection_stats(
         }
         if wanted.count {
             document.append(cstr!("count"), reply::count(statistics.documents));
-        }
-        if wanted.query_exec {
-            document.append(
-                cstr!("queryExecStats"),
-                rawdoc! { "collectionScans": { "total": 0_i64, "nonTailable": 0_i64 } },
-            );
         }
         document
     });
@@ -101,13 +91,13 @@ fn index_stats(router: &Router, collection: &Collection) -> Result<Vec<RawDocume
     Ok(documents)
 }
 
+/// It has no `accesses`: nothing counts them, and a zero would call the index unused.
 fn index_entry(router: &Router, shard: OwnerId, spec: &RawDocument, is_building: bool) -> RawDocumentBuf {
     let (shard, host) = router.describe_shard(shard);
     let mut entry = rawdoc! {
         "name": spec.get_str("name").unwrap_or_default(),
         "key": spec.get_document("key").map(RawDocument::to_owned).unwrap_or_default(),
         "host": host,
-        "accesses": { "ops": 0_i64, "since": DateTime::now() },
         "shard": shard,
         "spec": spec.to_owned(),
     };

@@ -3,10 +3,9 @@
 mod reply;
 mod write;
 
-use ballast_query::{Code, Error, Result, fields, find};
+use ballast_query::{Code, Error, Result, document, fields, find};
 use bson::raw::cstr;
 use bson::{RawDocument, RawDocumentBuf, rawdoc};
-use bytes::Bytes;
 use tokio::time::Instant;
 
 use self::reply::{Outcome, Shape};
@@ -90,12 +89,12 @@ pub(super) async fn pipeline(
     Ok(with_command(reply::of_pipeline(request.router, &outcome, command.stages), request.body))
 }
 
-/// Shows `visit` each piece of the result.
+/// Shows `visit` each document of the result.
 async fn observe(
     router: &Router,
     query: Query,
     verbosity: Verbosity,
-    mut visit: impl FnMut(&[Bytes]) -> Result<()>,
+    mut visit: impl FnMut(&RawDocument) -> Result<()>,
 ) -> Result<Outcome> {
     let (trace, start, mut returned) = (Trace::default(), Instant::now(), 0);
     let mut stream = Query { trace: Some(trace.clone()), ..query }.open(router)?;
@@ -103,7 +102,7 @@ async fn observe(
         && let Some(documents) = stream.next(router).await?
     {
         returned += documents.len() as u64;
-        visit(&documents)?;
+        documents.iter().try_for_each(|found| visit(document(found)?))?;
     }
     let millis = start.elapsed().as_millis() as u64;
     let (namespace, parts) = trace.finish(router).await?;

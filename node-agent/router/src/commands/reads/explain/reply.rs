@@ -30,9 +30,10 @@ pub(super) struct Outcome {
 pub(super) struct Shape {
     /// The innermost first.
     pub(super) stages: Vec<RawDocumentBuf>,
-    /// For the outermost stage, once it has run.
-    pub(super) counts: RawDocumentBuf,
-    pub(super) is_write: bool,
+    /// What each shard would write.
+    pub(super) counts: Vec<RawDocumentBuf>,
+    /// An `update` or a `delete`.
+    pub(super) is_batch: bool,
 }
 
 impl Shape {
@@ -85,8 +86,9 @@ impl Outcome {
         }
     }
 
-    fn execution(&self, part: Option<&Part>, shape: &Shape, returned: u64) -> RawDocumentBuf {
-        let stages = joined(&[&shape.plan(part), &rawdoc! { "nReturned": count(returned) }, &shape.counts]);
+    fn execution(&self, index: usize, shape: &Shape, returned: u64) -> RawDocumentBuf {
+        let (part, counts) = (self.parts.get(index), shape.counts.get(index).cloned().unwrap_or_default());
+        let stages = joined(&[&shape.plan(part), &rawdoc! { "nReturned": count(returned) }, &counts]);
         let mut execution = joined(&[&rawdoc! { "executionSuccess": true }, &self.totals(returned, part)]);
         execution.append(cstr!("executionStages"), stages);
         if self.verbosity == Verbosity::AllPlansExecution {
@@ -98,17 +100,17 @@ impl Outcome {
 
 pub(super) fn of_command(router: &Router, outcome: &Outcome, shape: &Shape) -> RawDocumentBuf {
     let stage = match &outcome.parts[..] {
-        _ if shape.is_write => "SHARD_WRITE",
+        _ if shape.is_batch => "SHARD_WRITE",
         [] | [_] => "SINGLE_SHARD",
         [first, ..] if first.read.selection.sort.is_some() => "SHARD_MERGE_SORT",
         _ => "SHARD_MERGE",
     };
     let (mut plans, mut executions, mut all_plans) = (RawArrayBuf::new(), RawArrayBuf::new(), RawArrayBuf::new());
-    for (name, host, part) in outcome.shards(router) {
+    for (index, (name, host, part)) in outcome.shards(router).into_iter().enumerate() {
         let named = rawdoc! { "shardName": name.as_str() };
         let head = rawdoc! { "connectionString": format!("{name}/{host}"), "serverInfo": server_info(&host) };
         plans.push(joined(&[&rawdoc! { "explainVersion": "1" }, &named, &head, &outcome.planner(part, shape)]));
-        executions.push(joined(&[&named, &outcome.execution(part, shape, matched(part).min(outcome.returned))]));
+        executions.push(joined(&[&named, &outcome.execution(index, shape, matched(part).min(outcome.returned))]));
         all_plans.push(joined(&[&named, &rawdoc! { "allPlans": [] }]));
     }
     let mut reply = rawdoc! { "queryPlanner": { "winningPlan": { "stage": stage, "shards": plans } } };
@@ -143,12 +145,12 @@ pub(super) fn of_pipeline(router: &Router, outcome: &Outcome, stages: &RawDocume
     };
     let (shape, later) = (Shape::default(), &on_shards[leading(on_shards, &QUERY_STAGES)..]);
     let mut shards = RawDocumentBuf::new();
-    for (name, host, part) in outcome.shards(router) {
+    for (index, (name, host, part)) in outcome.shards(router).into_iter().enumerate() {
         let mut query = rawdoc! { "queryPlanner": outcome.planner(part, &shape) };
         if outcome.verbosity != Verbosity::QueryPlanner {
             let is_whole = later.is_empty() && on_shards.len() == stages.len();
             let returned = if is_whole { matched(part).min(outcome.returned) } else { matched(part) };
-            query.append(cstr!("executionStats"), outcome.execution(part, &shape, returned));
+            query.append(cstr!("executionStats"), outcome.execution(index, &shape, returned));
         }
         if !later.is_empty() {
             let stages = [rawdoc! { "$cursor": query }].into_iter().chain(copies(later));

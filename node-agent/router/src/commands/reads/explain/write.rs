@@ -1,17 +1,22 @@
 //! Explains an update, a delete or a `findAndModify` by the read that finds its documents.
 
+use std::collections::BTreeMap;
+
 use ballast_query::pipeline::{Find, Pipeline};
-use ballast_query::{Code, Error, Filter, Result, Update, Value, document};
+use ballast_query::{Code, Error, Filter, Result, Update, Value};
+use ballast_shard::Hint;
 use bson::{RawDocument, RawDocumentBuf, rawdoc};
 
 use super::Verbosity;
 use super::reply::{Outcome, Shape};
+use crate::commands::catalog::lookup;
 use crate::commands::reads::{copy, finish};
 use crate::fields::Fields;
 use crate::reads::job::Options;
 use crate::reads::stream::Query;
-use crate::reply;
+use crate::reply::count;
 use crate::request::Request;
+use crate::target;
 
 struct Statement<'a> {
     filter: Option<&'a RawDocument>,
@@ -20,7 +25,7 @@ struct Statement<'a> {
     update: Option<Value<'a>>,
     array_filters: Option<&'a RawDocument>,
     constants: Option<&'a RawDocument>,
-    hint: Option<ballast_shard::Hint>,
+    hint: Option<Hint>,
     multi: bool,
     upsert: bool,
 }
@@ -39,27 +44,31 @@ pub(super) async fn observe(name: &str, request: &mut Request<'_>, verbosity: Ve
     let (update, limit) = (update.transpose()?, if statement.multi { u64::MAX } else { 1 });
     let find = Find { filter: copy(statement.filter), sort: copy(statement.sort), limit, ..Find::default() };
     let pipeline = Pipeline::for_find(find, &scope.variables)?;
-    let (query, mut modified) = (Query { hint: statement.hint, ..Query::new(Some(namespace), pipeline, scope) }, 0);
-    let outcome = super::observe(request.router, query, verbosity, |documents| {
-        for (update, found) in update.iter().flat_map(|update| documents.iter().map(move |found| (update, found))) {
-            modified += u64::from(update.apply_to(document(found)?, &filter)?.is_some());
+    let catalog = request.router.host.catalog();
+    let collection = lookup(&catalog, &namespace)?;
+    let query = Query { hint: statement.hint, ..Query::new(Some(namespace), pipeline, scope) };
+    let mut by_shard = BTreeMap::<_, (u64, u64)>::new();
+    let outcome = super::observe(request.router, query, verbosity, |found| {
+        let home = collection.map(|collection| target::of_document(collection, found)).transpose()?;
+        let (matched, modified) = by_shard.entry(home).or_default();
+        *matched += 1;
+        if let Some(update) = &update {
+            *modified += u64::from(update.apply_to(found, &filter)?.is_some());
         }
         Ok(())
     });
     let outcome = outcome.await?;
-    let matched = reply::count(outcome.returned);
-    let (stage, counts) = match update {
-        None => ("DELETE", rawdoc! { "nWouldDelete": matched }),
-        Some(_) => {
-            let upserted = i32::from(statement.upsert && outcome.returned == 0);
-            (
-                "UPDATE",
-                rawdoc! { "nMatched": matched, "nWouldModify": reply::count(modified), "nWouldUpsert": upserted },
-            )
+    let mut upserts = statement.upsert && outcome.returned == 0;
+    let counts = (0..outcome.parts.len().max(1)).map(|index| {
+        let (matched, modified) = by_shard.remove(&outcome.parts.get(index).map(|part| part.shard)).unwrap_or_default();
+        let (matched, modified, upserted) = (count(matched), count(modified), i32::from(std::mem::take(&mut upserts)));
+        match update {
+            None => rawdoc! { "nWouldDelete": matched },
+            Some(_) => rawdoc! { "nMatched": matched, "nWouldModify": modified, "nWouldUpsert": upserted },
         }
-    };
-    let is_batch = matches!(name, "update" | "delete");
-    let shape = Shape { stages: vec![rawdoc! { "stage": stage }], counts, is_write: is_batch };
+    });
+    let (stage, is_batch) = (if update.is_some() { "UPDATE" } else { "DELETE" }, matches!(name, "update" | "delete"));
+    let shape = Shape { stages: vec![rawdoc! { "stage": stage }], counts: counts.collect(), is_batch };
     Ok((Outcome { returned: if is_batch { 0 } else { outcome.returned }, ..outcome }, shape))
 }
 
