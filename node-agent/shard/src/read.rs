@@ -52,9 +52,11 @@ impl Gate<'_> {
             Output::Statistics => Purpose::Read,
         };
         let entered = self.pass(purpose, (read.collection, read.version), |locked, epoch, holding| {
-            Ok((locked.machine::<Replica>().store.view(), epoch, holding))
+            let replica = locked.machine::<Replica>();
+            let moved = replica.commits.departures.latest(read.collection, &read.selection);
+            Ok((replica.store.view(), epoch, holding, moved))
         });
-        let (view, epoch, holding) = entered.await?;
+        let (view, epoch, holding, moved) = entered.await?;
         let inline = may_be_quick(read)
             .then(|| step(&view, holding.ownership()?, read, Pace { effort: INLINE_EFFORT, until: None }));
         let page = match inline.transpose()? {
@@ -71,7 +73,11 @@ impl Gate<'_> {
                 long.await.map_err(std::io::Error::from)??.0
             }
         };
-        if self.confirms(epoch, !read.linearizable).await { Ok(page) } else { Err(Failure::Unavailable) }
+        if self.confirms(epoch, !read.linearizable).await {
+            Ok(Page { moved, ..page })
+        } else {
+            Err(Failure::Unavailable)
+        }
     }
 }
 
@@ -122,5 +128,5 @@ pub(crate) fn step(
             matched,
         })
     });
-    Ok((Page { rows, resume: (halt != Halt::End).then(|| walk.position()), report, statistics: None }, halt))
+    Ok((Page { rows, resume: (halt != Halt::End).then(|| walk.position()), report, ..Page::default() }, halt))
 }

@@ -3,12 +3,13 @@
 //! The shards hold nothing for a scan, so it outlives their leaders.
 
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Instant;
 
 use ballast_control::OwnerId;
 use ballast_control::catalog::{Catalog, Collection, Namespace};
 use ballast_query::pipeline::{Gather, Next, Scan};
 use ballast_query::{Code, Error, Result};
-use ballast_shard::{Hint, Output, Page, Read, Selection};
+use ballast_shard::{Hint, Output, Page, Read, Selection, overlaps};
 use futures::future::try_join_all;
 
 use super::job::Scope;
@@ -22,6 +23,8 @@ use crate::{Router, target};
 const FIRST_ROUND_BYTES: usize = 256 << 10;
 const MAX_ROUND_BYTES: usize = 4 << 20;
 const MIN_PAGE_BYTES: usize = 16 << 10;
+/// A match that changes shards during a round can show on both or on neither, so a first round is then repeated.
+const MAX_REPEATS: u32 = 16;
 
 /// The collection that a scan began on.
 #[derive(Clone)]
@@ -47,6 +50,7 @@ pub(super) struct ScanStep {
     reads: Vec<(OwnerId, Read)>,
     gather: Worker<Gather>,
     has_begun: bool,
+    repeats: u32,
     round_bytes: usize,
 }
 
@@ -70,7 +74,18 @@ impl ScanStep {
         if let Some(trace) = &trace {
             trace.begin(&namespace, &reads);
         }
-        Self { namespace, scan, hint, scope, trace, reads, gather, has_begun: false, round_bytes: FIRST_ROUND_BYTES }
+        Self {
+            namespace,
+            scan,
+            hint,
+            scope,
+            trace,
+            reads,
+            gather,
+            has_begun: false,
+            repeats: 0,
+            round_bytes: FIRST_ROUND_BYTES,
+        }
     }
 
     pub(super) fn origin(&self) -> Option<Origin> {
@@ -92,12 +107,18 @@ impl ScanStep {
             (read.limit, read.max_bytes) = (limit, (self.round_bytes / pages).max(MIN_PAGE_BYTES));
             read.reports = self.trace.is_some();
         }
+        let began = Instant::now();
         let steps = requests.iter().map(|&(index, _)| read_page(router, &self.reads[index], &self.scope));
         let pages = match try_join_all(steps).await {
             Ok(pages) => pages,
             Err(error) if error.code == Code::STALE_CONFIG => return self.plan_again(&router.host.catalog()),
             Err(error) => return Err(error),
         };
+        let has_raced = pages.iter().filter_map(|page| page.moved).any(|age| overlaps(age, began.elapsed()));
+        if has_raced && !self.has_begun && self.reads.len() > 1 && self.repeats < MAX_REPEATS {
+            self.repeats += 1;
+            return self.plan_again(&router.host.catalog());
+        }
         let (mut arrived, mut bytes) = (Vec::with_capacity(pages.len()), 0);
         for ((index, _), page) in requests.into_iter().zip(pages) {
             let (shard, read) = &mut self.reads[index];

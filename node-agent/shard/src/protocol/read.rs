@@ -1,5 +1,7 @@
 //! Reads.
 
+use std::time::Duration;
+
 use ballast_control::OwnerId;
 use ballast_query::pipeline::{Rows, ShardPart};
 use bytes::Bytes;
@@ -69,6 +71,8 @@ pub struct Page {
     pub resume: Option<Bytes>,
     pub report: Option<Box<Explanation>>,
     pub statistics: Option<Box<Statistics>>,
+    /// How long ago a match changed its shard key, if one just has.
+    pub moved: Option<Duration>,
 }
 
 /// How a step went, for `explain`.
