@@ -122,7 +122,10 @@ def test_a_build_outlasts_its_leader_a_restart_and_a_snapshot(own):
         assert client.shop.things.estimated_document_count() == len(client.shop.things.distinct("_id"))
 
     first = leader()
-    with mongo_client(f"mongodb://127.0.0.1:{own.mongo_port + (first + 1) % 3}") as client, ThreadPoolExecutor() as pool:
+    with (
+        mongo_client(f"mongodb://127.0.0.1:{own.mongo_port + (first + 1) % 3}") as client,
+        ThreadPoolExecutor() as pool,
+    ):
         things = client.shop.things
         # So much that the start of the shard's log is dropped.
         client.shop.filler.insert_many([{"filler": bytes(256 << 10)} for _ in range(600)])

@@ -6,7 +6,7 @@ use serde::de::Error as _;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::options;
-use super::pattern::{self, Column, Order, cannot_create, default_name};
+use super::pattern::{self, Column, Order, cannot_create};
 use crate::{Code, Error, Filter, Result, Value, Variables, Writer, compare, document, fields, find};
 
 const ID_NAME: &str = "_id_";
@@ -91,15 +91,6 @@ impl IndexSpec {
     /// The index that every collection has.
     pub fn id() -> Self {
         Self::parse(&rawdoc! { "key": { "_id": 1 }, "name": ID_NAME }).expect("the _id index is valid")
-    }
-
-    /// The index that `shardCollection` makes.
-    pub fn for_shard_key(key: &[KeyField], is_unique: bool) -> Result<Self> {
-        if shard_key::is_id(key) {
-            return Ok(Self::id());
-        }
-        let pattern = shard_key::pattern(key);
-        Self::parse(&rawdoc! { "name": default_name(&pattern), "key": pattern, "unique": is_unique })
     }
 
     /// The same index with one option set, as by `collMod`.

@@ -9,7 +9,7 @@ use bytes::Bytes;
 use lsm_tree::{AbstractTree, InternalValue, SeqNo, Slice, ValueType};
 use rustc_hash::FxHashSet;
 
-use super::{Batch, Store};
+use super::{Batch, Gaps, Store};
 
 /// Less than this is not worth a table and its syncs.
 const MIN_LOAD_BYTES: usize = 128 << 10;
@@ -129,7 +129,9 @@ impl Store {
             if let Some((tables, _)) = self.tree.index.flush_to_tables(items).map_err(io::Error::other)? {
                 self.tree.register_tables(&tables, None, None, &[], self.watermark()).map_err(io::Error::other)?;
             }
-            self.state.lock().loads.waiting.drain(..run.len());
+            let mut state = self.state.lock();
+            state.loads.waiting.drain(..run.len());
+            state.gaps = Gaps::default();
         }
         Ok(())
     }

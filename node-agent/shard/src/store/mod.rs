@@ -1,6 +1,7 @@
 //! An ordered map on disk with no write-ahead log of its own. Nothing else touches `lsm-tree`'s trees.
 
 mod bulk;
+mod gaps;
 #[cfg(test)]
 mod tests;
 mod totals;
@@ -25,6 +26,7 @@ use serde::{Deserialize, Serialize};
 
 use self::bulk::Loads;
 pub(crate) use self::bulk::{Packed, Watch, unpack};
+use self::gaps::Gaps;
 pub(crate) use self::totals::Totals;
 use self::totals::Unsettled;
 pub(crate) use self::view::{Stored, View};
@@ -87,6 +89,7 @@ struct State {
     views: Vec<SeqNo>,
     totals: Unsettled,
     loads: Loads,
+    gaps: Gaps,
 }
 
 struct Folder {
@@ -258,6 +261,9 @@ impl Batch<'_> {
             None => tree.remove(key, sequence.next()),
         };
         self.state.loads.note_change(key);
+        if value.is_some() {
+            self.state.gaps.fill(key);
+        }
         self.bytes += key.len() + value.map_or(0, <[u8]>::len) + ITEM_OVERHEAD_BYTES;
     }
 }

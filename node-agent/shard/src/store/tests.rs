@@ -121,3 +121,25 @@ fn a_view_keeps_its_moment_through_flushes_and_compactions() {
     assert_eq!(lies_apart.unwrap(), ControlFlow::Break(true));
     assert_eq!(store.view().get(b"key").unwrap().unwrap(), [5][..]);
 }
+
+#[test]
+fn known_gaps_hide_no_key_from_any_view() {
+    let dir = tempfile::tempdir().unwrap();
+    let store = Arc::new(open(dir.path(), &Budget::new(1 << 20)));
+    let (mut random, mut skipped) = (fastrand::Rng::with_seed(5), 0);
+    let mut older = store.view();
+    for _ in 0..1500 {
+        store.write(None, |batch| batch.set(&[b'k', random.u8(..30)], (random.u8(..4) == 0).then_some(&b"v"[..])));
+        let range = KeyRange { min: vec![b'k', random.u8(..15)], max: Some(vec![b'k', random.u8(15..30)]) };
+        let latest = store.view();
+        skipped += usize::from(store.state.lock().gaps.end_of(&range.min, SeqNo::MAX).is_some());
+        for view in [&latest, &older] {
+            let first = view.visit(&range, false, |key, _| ControlFlow::Break(key.to_vec())).unwrap().break_value();
+            assert_eq!(first, contents(view.scan(&range)).into_keys().next());
+        }
+        if random.u8(..10) == 0 {
+            older = latest;
+        }
+    }
+    assert!(skipped > 500, "{skipped}");
+}

@@ -49,7 +49,9 @@ impl Store {
     pub(super) fn settle_totals(&self, state: &mut State) -> io::Result<()> {
         for (collection, index) in state.totals.keys().copied().collect::<Vec<_>>() {
             let sum = encode(&self.totals_in(state, collection, index)?);
-            self.tree.insert(layout::note(collection, index, Note::Totals), sum, self.sequence.next());
+            let key = layout::note(collection, index, Note::Totals);
+            state.gaps.fill(&key);
+            self.tree.insert(key, sum, self.sequence.next());
             state.totals.remove(&(collection, index));
         }
         Ok(())

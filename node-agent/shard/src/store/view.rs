@@ -1,8 +1,9 @@
 //! A store as of one moment, so that an index and its documents agree.
 
 use std::io;
-use std::ops::{ControlFlow, Deref};
+use std::ops::{Bound, ControlFlow, Deref};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use ballast_control::OwnerId;
 use bytes::Bytes;
@@ -10,6 +11,9 @@ use lsm_tree::{AbstractTree, Guard, SeqNo, Slice, Tree, ValueType};
 
 use super::{Pairs, SEPARATE_BYTES, Source, Store, Totals, bounds, cut};
 use crate::range::KeyRange;
+
+/// A scan that takes this long to its first key has probably passed many deleted ones. Tests note every gap.
+const SLOW_START: Duration = Duration::from_micros(if cfg!(test) { 0 } else { 50 });
 
 /// It keeps old memtables and files alive, so it should last for one step of work.
 pub(crate) struct View<S: Deref<Target = Store> = Arc<Store>> {
@@ -64,6 +68,14 @@ impl<S: Deref<Target = Store>> View<S> {
         drop(state);
         Self { store, moment, flaw }
     }
+
+    fn note_gap(&self, range: &KeyRange, first: Option<&[u8]>) {
+        let mut state = self.store.state.lock();
+        let end = first.or(range.max.as_deref().map(cut)).filter(|&end| end > &range.min[..]);
+        if let Some(end) = end.filter(|_| self.moment == self.store.sequence.get()) {
+            state.gaps.note(cut(&range.min), end, self.moment);
+        }
+    }
 }
 
 impl<S: Deref<Target = Store>> Source for View<S> {
@@ -84,15 +96,26 @@ impl<S: Deref<Target = Store>> Source for View<S> {
         if let Some(flaw) = &self.flaw {
             return Err(io::Error::other(flaw.clone()));
         }
+        let (began, (start, end)) = (Instant::now(), bounds(range));
+        let past_gap = if backward { None } else { self.store.state.lock().gaps.end_of(&range.min, self.moment) };
+        if past_gap.as_ref().is_some_and(|start| !range.ends_after(start)) {
+            return Ok(ControlFlow::Continue(()));
+        }
+        let start = past_gap.as_deref().map_or(start, Bound::Included);
         // The tree's public iterator boxes this one, and counts three references for each item.
         let version = self.store.tree.get_version_history_lock().get_version_for_snapshot(self.moment);
-        let mut items = Tree::create_internal_range::<&[u8], _>(version, &bounds(range), self.moment, None);
-        while let Some(item) = if backward { items.next_back() } else { items.next() } {
-            let item = item.map_err(io::Error::other)?;
+        let mut items = Tree::create_internal_range::<&[u8], _>(version, &(start, end), self.moment, None);
+        let mut next = || if backward { items.next_back() } else { items.next() }.transpose().map_err(io::Error::other);
+        let mut current = next()?;
+        if !backward && (past_gap.is_some() || began.elapsed() >= SLOW_START) {
+            self.note_gap(range, current.as_ref().map(|first| &first.key.user_key[..]));
+        }
+        while let Some(item) = current {
             let value = (item.key.value_type != ValueType::Indirection).then_some(Stored::InTree(&item.value));
             if let ControlFlow::Break(result) = visit(&item.key.user_key, value) {
                 return Ok(ControlFlow::Break(result));
             }
+            current = next()?;
         }
         Ok(ControlFlow::Continue(()))
     }

@@ -52,7 +52,8 @@ impl Random {
     }
 
     fn fields(&mut self, names: &[&str], depth: usize) -> RawDocumentBuf {
-        names.iter().filter_map(|name| (self.rng.u8(..5) > 0).then(|| field(name, self.value(depth)))).collect()
+        let present: Vec<_> = names.iter().filter(|_| self.rng.u8(..5) > 0).collect();
+        present.into_iter().map(|name| field(name, self.value(depth))).collect()
     }
 
     /// The shard key `k` follows from `_id`, and `c` is never an array.
