@@ -106,8 +106,11 @@ mod tests {
         );
 
         let projection = |count: usize| under_a_long_name(ones((0..count).map(|number| number.to_string())));
-        assert!(Projection::parse(&projection(10)).is_ok());
-        assert_eq!(Projection::parse(&projection(100)).err().map(|error| error.code), Some(Code::OVERFLOW));
+        assert!(Projection::for_find(&projection(10), &Default::default()).is_ok());
+        assert_eq!(
+            Projection::for_find(&projection(100), &Default::default()).err().map(|error| error.code),
+            Some(Code::OVERFLOW)
+        );
     }
 
     #[test]

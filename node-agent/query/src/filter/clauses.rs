@@ -119,17 +119,20 @@ impl Failure<'_> {
         }
     }
 
-    /// The values that an operator looked at. None if the field is missing.
+    /// The values that an operator looked at. None if the first is missing.
     fn considered(&self, dotted: &str, whole_arrays: bool) -> Option<Vec<Value<'_>>> {
-        let mut values: Option<Vec<_>> = None;
-        visit_all(Value::Document(self.document), &path::split(dotted).ok()?, true, |found| match found {
-            Some(Value::Array(array)) if !whole_arrays => {
-                values.get_or_insert_default().extend(fields(array).map(|element| element.value()));
+        let path = path::split(dotted).ok()?;
+        let mut found = Vec::new();
+        visit_all(Value::Document(self.document), &path, true, |value| found.push(value));
+        found.first()?.as_ref()?;
+        let mut values = Vec::new();
+        for value in found.into_iter().flatten() {
+            match value {
+                Value::Array(array) if !whole_arrays => values.extend(fields(array).map(|element| element.value())),
+                _ => values.push(value),
             }
-            Some(value) => values.get_or_insert_default().push(value),
-            None => {}
-        });
-        values
+        }
+        Some(values)
     }
 
     fn verdict(self, filter: &RawDocument) -> Result<bool> {
@@ -206,7 +209,9 @@ fn expected_types(operator: &str) -> Option<TypeSet> {
 
 fn list_types(name: &str, types: TypeSet, report: &mut Report) {
     let names: BTreeSet<_> = types.iter().map(type_name).collect();
-    one_or_many(name, names.into_iter().map(Value::String).collect(), report);
+    if !names.is_empty() {
+        one_or_many(name, names.into_iter().map(Value::String).collect(), report);
+    }
 }
 
 fn one_or_many(name: &str, values: Vec<Value<'_>>, report: &mut Report) {

@@ -209,6 +209,7 @@ impl Node {
         self.conditions().iter().any(|node| match node {
             Node::Or(nodes) => nodes.is_empty(),
             Node::Field(_, Test::OneOf(values, patterns)) => values.is_empty() && patterns.is_empty(),
+            Node::Field(_, Test::ElemMatch(filter)) => filter.node.never_holds(),
             _ => false,
         })
     }

@@ -113,7 +113,7 @@ impl Push {
         let is_cut = self.slice.is_some_and(|slice| (slice.unsigned_abs() as usize) < length() + self.values.len());
         let is_at_end = self.position.is_none_or(|position| position >= length() as i64);
         match () {
-            () if self.sort.is_empty() && !is_cut && self.values.is_empty() => Effect::Keep,
+            () if (self.sort.is_empty() || old.is_empty()) && !is_cut && self.values.is_empty() => Effect::Keep,
             () if self.sort.is_empty() && !is_cut && is_at_end && !old.is_empty() => Effect::Append(&self.values),
             () => Effect::Set(Evaluated::Owned(array(self.arrange(elements(old).collect())))),
         }

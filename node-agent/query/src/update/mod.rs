@@ -69,7 +69,8 @@ impl Update {
     pub fn may_change(&self, path: &str) -> bool {
         match &self.0 {
             Kind::Operators(changes) => changes.list.iter().any(|change| change.may_touch(path)),
-            _ => true,
+            Kind::Pipeline(stages) => !stages.preserves(path.split_once('.').map_or(path, |(first, _)| first)),
+            Kind::Replacement(_) => true,
         }
     }
 

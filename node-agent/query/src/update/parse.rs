@@ -88,9 +88,8 @@ fn collect(
         for field in fields(operator.document().ok_or_else(|| malformed(format!("{name} needs a document of fields")))?)
         {
             let path = if name == "$rename" {
-                let target = rename::target(&field)?;
                 list.push(Change { path: filters.path(field.name())?, action: Action::Unset });
-                filters.path(target)?
+                filters.path(rename::target(&field)?)?
             } else {
                 filters.path(field.name())?
             };
