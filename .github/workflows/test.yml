@@ -22,7 +22,7 @@ jobs:
       - uses: actions/setup-go@v5
         with:
           go-version: "1.26"
-          cache-dependency-path: e2e/apps/go/go.sum
+          cache-dependency-path: e2e/apps/**/go.sum
       - uses: actions/setup-node@v4
         with:
           node-version: 20

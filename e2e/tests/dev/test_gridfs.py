@@ -38,13 +38,14 @@ def test_a_file_goes_in_and_comes_out_while_its_leader_is_killed(own, blocks):
     peaks = []
 
     def killing_midway(victim):
-        """The numbers of the blocks. The transfer goes on while the node dies."""
+        """The numbers of the blocks. The node dies during the third quarter of the transfer."""
         with ThreadPoolExecutor(1) as thread:
             yield from range(blocks // 2)
             peaks.append(peak_mebibytes(own))
             killed = thread.submit(own.kill_node, victim)
-            yield from range(blocks // 2, blocks)
+            yield from range(blocks // 2, blocks * 3 // 4)
             killed.result()
+        yield from range(blocks * 3 // 4, blocks)
         own.wait_until_balanced(600)
         peaks.append(peak_mebibytes(own))
 
