@@ -1,15 +1,16 @@
 """What drivers, shells and health checks ask about the server itself."""
 
+import itertools
 import uuid
 
 import pytest
-from bson import Binary
+from bson import Binary, encode
 from pymongo.errors import OperationFailure
 from pymongo.server_api import ServerApi
 
 from harness.clients import mongo_client
 from harness.waiting import wait_for
-from harness.wire import MongoConnection
+from harness.wire import MongoConnection, op_msg
 
 COMMAND_NOT_FOUND, NOT_IMPLEMENTED, API_STRICT_ERROR = 59, 238, 323
 SESSION = {"id": Binary.from_uuid(uuid.uuid4())}
@@ -77,6 +78,21 @@ def test_server_status_counts_connections_and_operations(own):
         assert min(status()["network"][name] for name in ("bytesIn", "bytesOut")) > 5000
         assert status()["mem"]["resident"] > 0
         assert "mem" not in status(mem=0)
+
+
+def test_a_read_ends_when_its_client_leaves_and_a_write_does_not(own):
+    def counting(*sizes):
+        loops = ([{"$set": {"n": {"$range": [0, size]}}}, {"$unwind": "$n"}] for size in sizes)
+        return [{"$documents": [{}]}, *itertools.chain(*loops), {"$count": "n"}]
+
+    for pipeline in (counting(1000, 1000, 1000, 1000), [*counting(100, 100), {"$out": "counted"}]):
+        with MongoConnection(own.mongo_port) as leaving:
+            leaving.socket.sendall(op_msg(encode({"aggregate": 1, "pipeline": pipeline, "cursor": {}, "$db": "shop"})))
+    with MongoConnection(own.mongo_port) as monitor:
+        status = {"serverStatus": 1, "$db": "admin"}
+        wait_for("both commands to end", lambda: monitor.call(status)["connections"]["current"] == 1)
+        found = monitor.call({"find": "counted", "$db": "shop"})["cursor"]["firstBatch"]
+    assert [document["n"] for document in found] == [10_000]
 
 
 def test_the_strict_stable_api_allows_only_its_commands(shared, new_collection):

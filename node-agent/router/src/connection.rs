@@ -1,9 +1,10 @@
 //! One client's connection: a request, then its reply.
 
 use std::io;
+use std::pin::pin;
 
-use ballast_query::{Code, Error};
-use bson::RawDocumentBuf;
+use ballast_query::{Code, Error, fields, find};
+use bson::{RawDocument, RawDocumentBuf};
 use bytes::{Buf, Bytes};
 use tokio::net::TcpStream;
 
@@ -57,9 +58,9 @@ impl<'a> Connection<'a> {
             }
             Ok(contents) => {
                 self.router.clients.count_operations(&contents);
-                let running = commands::run(self.router, self.id, header.legacy, message, contents);
-                // A client that has left should not keep its seat until its poll ends.
-                if poll.is_some() { Box::pin(self.socket.while_open(running)).await? } else { running.await }
+                let ends_with_client = poll.is_some() || header.wants_reply && only_reads(contents.body);
+                let running = pin!(commands::run(self.router, self.id, header.legacy, message, contents));
+                if ends_with_client { self.socket.while_open(running).await? } else { running.await }
             }
             Err(error) => Err(error.into()),
         };
@@ -83,5 +84,18 @@ impl<'a> Connection<'a> {
         let compressed = compressor.compress(whole).await?;
         self.router.clients.count_reply(length, compressed.len());
         self.socket.send(compressed).await
+    }
+}
+
+/// As in MongoDB, such a command stops when its client leaves, and any other runs to its end.
+fn only_reads(command: &RawDocument) -> bool {
+    match fields(command).next().map(|first| first.name()) {
+        Some("find" | "count" | "distinct") => true,
+        Some("aggregate") => {
+            let pipeline = find(command, "pipeline").and_then(|pipeline| pipeline.value().as_array());
+            let last = pipeline.and_then(|stages| fields(fields(stages).last()?.document()?).next());
+            !last.is_some_and(|stage| matches!(stage.name(), "$out" | "$merge"))
+        }
+        _ => false,
     }
 }

@@ -95,6 +95,7 @@ impl<'a, S: AsyncRead + AsyncWrite + Unpin> Socket<'a, S> {
     /// Waits for `work`, unless the client leaves first without having sent anything more.
     pub(crate) async fn while_open<T>(&mut self, work: impl Future<Output = T>) -> io::Result<T> {
         tokio::select! {
+            biased;
             done = work => Ok(done),
             Err(error) = self.read(1), if self.buffer.is_empty() => Err(error),
         }
