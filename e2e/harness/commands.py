@@ -17,10 +17,10 @@ class Commands:
         self._client.close()
 
     def run(self, command: str, argument: Any, /, **options: Any) -> Document:
-        return self._database.command(command, argument, **options)
+        return dict(self._database.command(command, argument, **options))
 
     def administer(self, command: str, argument: Any, /, **options: Any) -> Document:
-        return self._client.admin.command(command, argument, **options)
+        return dict(self._client.admin.command(command, argument, **options))
 
     def collections(self) -> list[str]:
         return self._database.list_collection_names()

@@ -124,6 +124,16 @@ def test_options_are_listed_as_mongodb_lists_them(db):
     assert list(db.c.options().items()) == [("validationLevel", "strict"), ("validationAction", "warn")]
 
 
+def test_a_view_takes_no_writes(db):
+    db.c.insert_one({"_id": 1})
+    view = db.create_collection("view", viewOn="c")
+    change = {"$set": {"a": 1}}
+    for write in (view.update_one, view.update_many, view.find_one_and_update, lambda query, _: view.delete_one(query)):
+        with pytest.raises(OperationFailure) as failure:
+            write({"_id": 1}, change)
+        assert failure.value.code == 166
+
+
 def test_a_uuid_follows_a_rename_and_not_a_name(db):
     def uuid(name):
         return next(db.list_collections(filter={"name": name}))["info"]["uuid"]

@@ -51,7 +51,7 @@ def test_a_manifest_keeps_its_indexes_and_leaves_the_rest_to_clients(shared, col
 def test_a_failed_build_is_reported_and_deleting_its_manifest_spares_the_collection(shared, collection):
     collection.insert_many([{"_id": 1, "email": "a"}, {"_id": 2, "email": "a"}])
     manifest = manifests.collection(collection.name, None, indexes=[UNIQUE_EMAIL])
-    with pytest.raises(CommandError, match="cannot build index email_1.*E11000"):
+    with pytest.raises(CommandError, match=r"cannot build index email_1.*E11000"):
         shared.apply(manifest)
     shared.delete(manifest)
     assert collection.delete_one({"_id": 2}).deleted_count == 1
@@ -96,6 +96,19 @@ def test_a_shard_key_is_set_on_a_filled_collection_unless_it_holds_an_array(shar
     assert collection.database.command("collStats", collection.name)["sharded"]
     assert "k_hashed" in collection.index_information()
     assert [collection.find_one({"k": number})["_id"] for number in range(20)] == list(range(20))
+
+
+def test_out_replaces_a_declared_collection_and_a_failed_one_leaves_nothing_behind(shared, database, collection):
+    manifest = manifests.collection(collection.name, None, indexes=[UNIQUE_EMAIL])
+    shared.apply(manifest)
+    database.aggregate([{"$documents": [{"email": "a"}]}, {"$out": collection.name}])
+    with pytest.raises(OperationFailure, match="E11000"):
+        database.aggregate([{"$documents": [{"email": "b"}, {"email": "b"}]}, {"$out": collection.name}])
+    assert collection.distinct("email") == ["a"]
+    temporary = {"name": {"$regex": "^tmp"}}
+    wait_for("the temporary collection to go", lambda: not database.list_collection_names(filter=temporary))
+    shared.delete(manifest)
+    assert collection.name not in database.list_collection_names()
 
 
 def test_a_mirror_comes_and_goes_with_its_collection(shared, database, collection):

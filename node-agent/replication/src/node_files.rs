@@ -8,6 +8,8 @@ use std::{fs, io};
 use ballast_control::catalog::{Catalog, Page, PageId};
 use ballast_control::envelope::{self, OpenError};
 use ballast_control::{ClusterId, Generation, NodeId};
+use bytes::Bytes;
+use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tracing::warn;
@@ -26,11 +28,15 @@ pub(crate) struct Allegiance {
 pub(crate) struct NodeFiles {
     allegiance: PathBuf,
     catalog: PathBuf,
+    /// The pages as last stored, so that a change encodes only its own.
+    encoded: Arc<Mutex<EncodedPages>>,
 }
+
+type EncodedPages = BTreeMap<PageId, (Arc<Page>, Bytes)>;
 
 impl NodeFiles {
     pub(crate) fn in_folder(dir: &Path) -> Self {
-        Self { allegiance: dir.join("allegiance"), catalog: dir.join("catalog") }
+        Self { allegiance: dir.join("allegiance"), catalog: dir.join("catalog"), encoded: Arc::default() }
     }
 
     pub(crate) fn allegiance(&self) -> io::Result<Option<Allegiance>> {
@@ -42,11 +48,22 @@ impl NodeFiles {
     }
 
     pub(crate) fn catalog(&self) -> io::Result<Catalog> {
-        Ok(Catalog { pages: load::<BTreeMap<PageId, Arc<Page>>>(&self.catalog)?.unwrap_or_default() })
+        let unreadable = |error| io::Error::other(format!("cannot read {}: {error}", self.catalog.display()));
+        let pages = load::<Vec<(PageId, Bytes)>>(&self.catalog)?.unwrap_or_default();
+        let decode = |(id, bytes): (PageId, Bytes)| Ok((id, Arc::new(Page::decode(&bytes).map_err(unreadable)?)));
+        Ok(Catalog { pages: pages.into_iter().map(decode).collect::<io::Result<_>>()? })
     }
 
+    /// All pages go into one file, because a mix of older and newer ones could lack a renamed collection.
     pub(crate) fn store_catalog(&self, catalog: &Catalog) -> io::Result<()> {
-        envelope::replace_file(&self.catalog, &envelope::seal(FORMAT, &catalog.pages))
+        let mut encoded = self.encoded.lock();
+        for (&id, page) in &catalog.pages {
+            if encoded.get(&id).is_none_or(|(known, _)| !Arc::ptr_eq(known, page)) {
+                encoded.insert(id, (page.clone(), page.encode().into()));
+            }
+        }
+        let pages: Vec<_> = encoded.iter().map(|(id, (_, bytes))| (id, bytes)).collect();
+        envelope::replace_file(&self.catalog, &envelope::seal(FORMAT, &pages))
     }
 }
 

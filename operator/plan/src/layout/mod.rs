@@ -20,7 +20,7 @@ mod topics;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ballast_control::catalog::{Catalog, Edit, Namespace, Shard};
+use ballast_control::catalog::{Catalog, Edit, Namespace, PageId, Shard};
 use ballast_control::settings::{Config, SettingError};
 use ballast_control::{ClusterId, NodeId, OwnerId};
 use ballast_crds::{Kind, ResourceKey};
@@ -80,6 +80,7 @@ pub(crate) struct Layout<'a> {
     declared: &'a Declared,
     catalog: &'a Catalog,
     cluster: ClusterId,
+    /// Those of topics. Collections have many more, and no groups.
     tombstones: BTreeSet<OwnerId>,
     shards: BTreeMap<&'a str, &'a Shard>,
     /// The resource that a user applied for each topic name.
@@ -101,11 +102,12 @@ pub(crate) struct Layout<'a> {
 impl<'a> Layout<'a> {
     /// Plans everything but groups.
     pub(crate) fn plan(declared: &'a Declared, catalog: &'a Catalog) -> Option<Self> {
+        let topic_pages = catalog.pages.iter().filter(|(id, _)| matches!(id, PageId::Topics(_)));
         let mut layout = Self {
             declared,
             catalog,
             cluster: catalog.cluster()?,
-            tombstones: catalog.tombstones().collect(),
+            tombstones: topic_pages.flat_map(|(_, page)| page.tombstones.iter().copied()).collect(),
             shards: catalog.shards().map(|shard| (shard.name.as_str(), shard)).collect(),
             claims: BTreeMap::new(),
             collection_claims: BTreeMap::new(),
@@ -178,7 +180,7 @@ impl<'a> Layout<'a> {
         self.awaited_nodes.clone().map_or(Ok(()), Err)
     }
 
-    /// Differs among clusters and names, and from that of any deleted owner of the same name.
+    /// Differs among clusters and names, and from that of any deleted topic of the same name.
     fn owner_id(&self, kind: &str, name: &str) -> OwnerId {
         let mut ids = (0_u64..).map(|attempt| {
             let digest: [u8; 16] = Md5::digest(format!("{} {kind} {attempt} {name}", self.cluster)).into();

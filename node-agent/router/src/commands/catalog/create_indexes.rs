@@ -12,8 +12,6 @@ use crate::Router;
 use crate::fields::{Fields, whole_number};
 use crate::request::Request;
 
-const UNSATISFIABLE_COMMIT_QUORUM: Code = Code(278);
-
 /// What a call has done.
 pub(super) struct Built {
     collection: Collection,
@@ -57,7 +55,9 @@ fn check_quorum(catalog: &Catalog, quorum: Value<'_>) -> Result<()> {
         (Value::String("votingMembers" | "majority"), _) => return Ok(()),
         (Value::String(mode), _) => (Code::UNKNOWN_REPL_WRITE_CONCERN, format!("'{mode}' is not supported")),
         (_, Some(count)) if (0..=replicas.into()).contains(&count) => return Ok(()),
-        (_, Some(count)) => (UNSATISFIABLE_COMMIT_QUORUM, format!("{count} cannot be met by {replicas} replicas")),
+        (_, Some(count)) => {
+            (Code::UNSATISFIABLE_COMMIT_QUORUM, format!("{count} cannot be met by {replicas} replicas"))
+        }
         _ => (Code::TYPE_MISMATCH, "must be a string or a whole number".to_owned()),
     };
     Err(Error::new(code, format!("commitQuorum {problem}")))

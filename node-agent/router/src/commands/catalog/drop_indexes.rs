@@ -9,8 +9,6 @@ use bson::{RawDocumentBuf, rawdoc};
 use super::{indexes, names, operator, options};
 use crate::request::Request;
 
-const CANNOT_DROP_SHARD_KEY_INDEX: Code = Code(370);
-
 pub(super) async fn run(mut request: Request<'_>) -> Result<RawDocumentBuf> {
     let namespace = names::subject(&request)?;
     let wanted: Vec<_> = match request.fields.required("index", |fields, name| Ok(fields.value(name)))? {
@@ -50,9 +48,10 @@ fn named(collection: &Collection, wanted: &[Value<'_>]) -> Result<Vec<u32>> {
         ids.push(index.id);
     }
     match indexes::are_indispensable(collection, &ids) {
-        true => {
-            Err(Error::new(CANNOT_DROP_SHARD_KEY_INDEX, "the last index that supports the shard key cannot be dropped"))
-        }
+        true => Err(Error::new(
+            Code::CANNOT_DROP_SHARD_KEY_INDEX,
+            "the last index that supports the shard key cannot be dropped",
+        )),
         false => Ok(ids),
     }
 }

@@ -8,8 +8,6 @@ use bson::{RawDocument, RawDocumentBuf, rawdoc};
 use super::list_shards::host_of;
 use crate::reply;
 
-const AMBIGUOUS_INDEX_KEY_PATTERN: Code = Code(181);
-
 /// The one index that has this name or key pattern. `None` stands for `_id_`.
 pub(super) fn find<'a>(collection: &'a Collection, wanted: Value<'_>) -> Result<Option<&'a Index>> {
     let fits = |name: &str, pattern: Option<&RawDocument>| match wanted {
@@ -26,7 +24,7 @@ pub(super) fn find<'a>(collection: &'a Collection, wanted: Value<'_>) -> Result<
         (Some(first), Some(second), _) => {
             let message =
                 format!("the indexes {} and {} both have this key pattern, so give a name", first.name, second.name);
-            Err(Error::new(AMBIGUOUS_INDEX_KEY_PATTERN, message))
+            Err(Error::new(Code::AMBIGUOUS_INDEX_KEY_PATTERN, message))
         }
         // Mongoose looks for these words.
         (None, _, Value::String(name)) => {

@@ -19,7 +19,6 @@ use super::{names, operator};
 use crate::Router;
 
 const SWEEP_INTERVAL: Duration = Duration::from_secs(30);
-const COMMAND_FAILED: Code = Code(125);
 const OUT_TO_SHARDED: Code = Code(28769);
 
 /// The stand-ins that are in use on this agent. Any other that bears its node's number is left over.
@@ -71,7 +70,7 @@ impl Router {
             // Another source is one that was dropped with its database, and made again by the next write.
             if blueprint_of(target)? != stand_in.blueprint || Some(source.id) != stand_in.id {
                 let message = format!("the options, indexes or database of {} changed while $out ran", stand_in.target);
-                return Err(Error::new(COMMAND_FAILED, message));
+                return Err(Error::new(Code::COMMAND_FAILED, message));
             }
             Ok(((), Some(renaming(source, &stand_in.target, target))))
         };

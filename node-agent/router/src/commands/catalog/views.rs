@@ -9,7 +9,6 @@ use bson::RawDocument;
 
 use super::{names, options};
 
-const GRAPH_CONTAINS_CYCLE: Code = Code(5);
 const MAX_DEPTH: usize = 20;
 
 /// Its `viewOn` and `pipeline`.
@@ -30,7 +29,7 @@ pub(super) fn define(catalog: &Catalog, view: &Namespace, source: &str, stages: 
     let mut level = sources(source, stages)?;
     for _ in 1..MAX_DEPTH {
         if level.contains(&view.collection) {
-            return Err(Error::new(GRAPH_CONTAINS_CYCLE, format!("the view {view} would read itself")));
+            return Err(Error::new(Code::GRAPH_CONTAINS_CYCLE, format!("the view {view} would read itself")));
         }
         let found = level.into_iter().map(|collection| Namespace { database: view.database.clone(), collection });
         let views: Vec<_> = found.filter_map(|namespace| view_of(catalog.collection(&namespace)?)).collect();
