@@ -199,3 +199,18 @@ def test_open_cursors_may_hold_more_than_their_pool(own):
         for expected in reversed(range(30)):
             assert {next(cursor)["_id"] for cursor in cursors} == {expected}
         assert not any(map(list, cursors))
+
+
+@cluster_with(nodes=1, replication={"replicas": 1}, resources={"limits": {"memory": "128Mi"}})
+def test_many_large_reads_at_once_share_the_pool(own):
+    with client_of(own, 0) as client:
+        items = client.shop.items
+        items.create_index("n")
+        items.insert_many([{"_id": k, "n": k, "m": k, "filler": bytes(50_000)} for k in range(100)])
+
+        def read(sort):
+            return [found["_id"] for found in items.find(sort=[(sort, 1)])]
+
+        # Each result has 5 MB, from an index or from a sort.
+        with ThreadPoolExecutor(32) as threads:
+            assert list(threads.map(read, "nm" * 16)) == [list(range(100))] * 32

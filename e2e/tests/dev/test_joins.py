@@ -1,5 +1,7 @@
 """Stages that read or write other collections, at sizes that the recorded cases cannot hold."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 from pymongo.errors import ExecutionTimeout, OperationFailure
 
@@ -85,3 +87,17 @@ def test_an_out_that_is_cut_short_leaves_the_target_and_nothing_else(database):
     wait_for(
         "its collection to go", lambda: not any(name.startswith("tmp.") for name in database.list_collection_names())
     )
+
+
+def test_readers_see_the_old_result_of_out_or_the_new(database):
+    def replace(count):
+        database.aggregate([*numbers(count), {"$out": "watched"}])
+
+    replace(10)
+    with ThreadPoolExecutor(1) as threads:
+        replacing, seen = threads.submit(lambda: [replace(count) for count in range(11, 20)]), set()
+        while not replacing.done():
+            seen.add(database.watched.count_documents({}))
+        replacing.result()
+    assert seen <= set(range(10, 20))
+    assert database.watched.count_documents({}) == 19
