@@ -114,20 +114,22 @@ fn follow<'a>(start: Value<'a>, mut path: &'a [String]) -> Reached<'a> {
     if path.is_empty() {
         return Reached::Value(start);
     }
-    let mut container = start.as_document();
+    let (mut container, mut is_element) = (start.as_document(), false);
     while let Some(field) = container.and_then(|container| find(container, path.split_off_first()?)) {
         if let Some(array) = field.array() {
             let names_element = path.first().is_some_and(|part| find(array, part).is_some());
             match (array.is_empty(), path.is_empty()) {
                 // An empty array sorts below null.
                 (true, true) => return Reached::Value(Value::Undefined),
+                // One that the path picks by its position counts as a whole.
+                (false, true) if is_element => return Reached::Value(field.value()),
                 (false, _) if !names_element => return Reached::Array(array, path),
                 _ => {}
             }
         } else if path.is_empty() {
             return Reached::Value(field.value());
         }
-        container = field.children();
+        (container, is_element) = (field.children(), field.array().is_some());
     }
     Reached::Value(Value::Null)
 }

@@ -79,7 +79,10 @@ impl Percentiles {
     /// Sorts the numbers, and passes over NaN.
     pub fn of(&self, numbers: &mut [f64]) -> OwnedValue {
         numbers.sort_unstable_by(|a, b| a.is_nan().cmp(&b.is_nan()).then(a.total_cmp(b)));
-        let sorted = &numbers[..numbers.partition_point(|number| !number.is_nan())];
+        self.of_sorted(&numbers[..numbers.partition_point(|number| !number.is_nan())])
+    }
+
+    pub fn of_sorted(&self, sorted: &[f64]) -> OwnedValue {
         let at = |share: &f64| double(percentile(sorted, *share));
         match self {
             Percentiles::Median => at(&0.5).into(),

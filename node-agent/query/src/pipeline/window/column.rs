@@ -160,7 +160,7 @@ impl Column {
             ) => {
                 entering.for_each(|at| ordered.add(inputs, at));
                 leaving.for_each(|at| ordered.remove(inputs, at));
-                return Ok(Some(shares.of(&mut ordered.0)));
+                return Ok(Some(shares.of_sorted(&ordered.0)));
             }
             (Function::Accumulate(accumulator, _), Memory::Spread(spread)) => {
                 entering.for_each(|at| spread.change(inputs.get(at), 1));
