@@ -41,10 +41,11 @@ fn add_match(filter: Match, done: &mut Vec<Stage>) {
     let mut names = BTreeSet::new();
     // One that reads no field is constant or random, and a random one must see each document that was meant for it.
     if place > 0 && filter.parsed.dependencies(&mut names) && !names.is_empty() {
+        let can_fail = filter.can_fail();
         for (earlier, stage) in done.iter().enumerate().rev() {
             match stage {
                 // An earlier filter may guard an expression against values on which it fails.
-                Stage::Match(_) if !filter.can_fail() => {}
+                Stage::Match(_) if !can_fail => {}
                 _ if names.iter().all(|name| stage.preserves(name)) => place = earlier,
                 _ => break,
             }

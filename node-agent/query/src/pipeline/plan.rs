@@ -67,17 +67,6 @@ pub enum Step {
 #[derive(Clone, Debug)]
 pub struct Stages(pub(super) Arc<[Stage]>);
 
-impl Scan {
-    pub fn skip(&self) -> u64 {
-        self.slice.skip
-    }
-
-    /// `u64::MAX` for none.
-    pub fn limit(&self) -> u64 {
-        self.slice.limit
-    }
-}
-
 impl Step {
     pub(super) fn targets(&self) -> Vec<Target> {
         match self {
@@ -141,7 +130,7 @@ fn split_scan(rest: &mut VecDeque<Stage>) -> Scan {
     let merge = |stage| Ending::Merge(Stages(Arc::new([stage])));
     let is_whole = order.is_none() && slice == Slice::ALL;
     let (output, ending) = if let Some(order) = order {
-        let output = Output::Sorted { sort: order.spec(), top: Some(order.top), trim: take_trim(rest) };
+        let output = Output::Sorted { sort: order.spec(), top: order.top, trim: take_trim(rest) };
         (output, Ending::Documents)
     } else if let Some(tally) = take!(rest, Stage::Count) {
         (Output::Count, Ending::Count(tally))

@@ -227,7 +227,10 @@ fn filters_limits_and_counts_reach_the_shards() {
     };
     let (late, steps) =
         scan(rawbson!([{"$sort": {"a": 1}}, {"$project": {"b": 1}}, {"$match": {"b": 2}}, {"$limit": 3}]));
-    assert_eq!((&late.filter[..], late.limit(), late.sort.is_some(), steps), (rawdoc! {"b": 2}.as_bytes(), 3, true, 0));
+    assert_eq!(
+        (&late.filter[..], late.slice.limit, late.sort.is_some(), steps),
+        (rawdoc! {"b": 2}.as_bytes(), 3, true, 0)
+    );
     let (count, steps) = scan(rawbson!([{"$match": {}}, {"$skip": 1}, {"$group": {"_id": 1, "n": {"$sum": 1}}}]));
     assert!(count.shard.only_counts() && steps == 0);
 

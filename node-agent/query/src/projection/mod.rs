@@ -30,25 +30,14 @@ enum Mode {
     Add,
 }
 
-/// A projection that cannot fail, for the reads that do not run as pipelines yet.
-pub struct Plain(Projection);
-
-impl Plain {
-    pub fn apply(&self, document: &RawDocument) -> RawDocumentBuf {
-        let mut out = Writer::with_capacity(128);
-        _ = self.0.write(document, &mut out);
-        out.finish()
-    }
-}
-
 impl Projection {
     pub fn for_find(spec: &RawDocument, variables: &Variables) -> Result<Self> {
         Parser::new(Dialect::Find, variables).projection(spec)
     }
 
-    pub fn parse(spec: &RawDocument) -> Result<Plain> {
-        let projection = Self::for_find(spec, &Variables::default())?;
-        if projection.computes() { Err(crate::Error::unsupported("a computed field")) } else { Ok(Plain(projection)) }
+    #[cfg(test)]
+    pub(crate) fn parse(spec: &RawDocument) -> Result<Self> {
+        Self::for_find(spec, &Variables::default())
     }
 
     pub(crate) fn for_stage(spec: &RawDocument, variables: &Variables) -> Result<Self> {

@@ -28,10 +28,10 @@ pub(in crate::pipeline) enum Output {
     Documents {
         trim: Option<Spec>,
     },
-    /// Without a `sort`, the order is random. Without a `top`, the step's bound on rows stands for it.
+    /// Without a `sort`, the order is random. Only the lowest `top` rows count.
     Sorted {
         sort: Option<Bytes>,
-        top: Option<u64>,
+        top: u64,
         trim: Option<Spec>,
     },
     Count,
@@ -46,16 +46,6 @@ impl Default for Output {
 }
 
 impl ShardPart {
-    pub fn count() -> Self {
-        Self { stages: Vec::new(), output: Output::Count }
-    }
-
-    /// Whole documents; under a sort, the lowest of each step.
-    pub fn documents(sort: Option<Bytes>) -> Self {
-        let sorted = |sort| Output::Sorted { sort: Some(sort), top: None, trim: None };
-        Self { stages: Vec::new(), output: sort.map_or_else(Output::default, sorted) }
-    }
-
     /// Whether the number of matches is all that it needs.
     pub fn only_counts(&self) -> bool {
         self.stages.is_empty() && matches!(self.output, Output::Count)
@@ -138,7 +128,7 @@ impl Collector {
             }
             Output::Sorted { sort, top, trim } => {
                 let keys = Keys(Some(sort.clone().map_or(Ok(Order::RANDOM), Order::parse)?), Vec::new());
-                let (top, trim) = (top.unwrap_or(bounds.rows), Trim::new(trim.as_ref(), variables)?);
+                let (top, trim) = (*top, Trim::new(trim.as_ref(), variables)?);
                 if !bounds.is_sorted {
                     bounds.rows = u64::MAX;
                 }

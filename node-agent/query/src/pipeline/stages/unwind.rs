@@ -72,8 +72,8 @@ impl Unwind {
 
     /// Writes `document` with `value` at the path, and with the index that it had in its array.
     pub(crate) fn write(&self, document: &RawDocument, value: Option<Value<'_>>, index: Option<u64>, out: &mut Writer) {
-        let write = |out: &mut Writer| match (value, nested::get(document, &self.path)) {
-            (None, None) => fields(document).for_each(|field| out.copy(&field)),
+        let write = |out: &mut Writer| match value {
+            None if nested::get(document, &self.path).is_none() => fields(document).for_each(|field| out.copy(&field)),
             _ => nested::set(document, &self.path, value, out),
         };
         let Some(index_path) = &self.index else { return write(out) };
