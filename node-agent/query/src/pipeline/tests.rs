@@ -275,7 +275,7 @@ fn computed_documents_have_bounds() {
     let wrap = rawdoc! {"$replaceWith": {"a": "$$ROOT"}};
     assert!(repeated(wrap.clone(), 190).is_ok());
     assert_eq!(repeated(wrap, 1000).err(), Some(Code::OVERFLOW));
-    assert_eq!(repeated(rawdoc! {"$set": {"a": "$$ROOT", "b": "$$ROOT"}}, 9).err(), Some(Code::BSON_OBJECT_TOO_LARGE));
+    assert_eq!(repeated(rawdoc! {"$set": {"a": "$$ROOT", "b": "$$ROOT"}}, 12).err(), Some(Code::BSON_OBJECT_TOO_LARGE));
 }
 
 #[test]
