@@ -35,11 +35,6 @@ impl Projection {
         Parser::new(Dialect::Find, variables).projection(spec)
     }
 
-    #[cfg(test)]
-    pub(crate) fn parse(spec: &RawDocument) -> Result<Self> {
-        Self::for_find(spec, &Variables::default())
-    }
-
     pub(crate) fn for_stage(spec: &RawDocument, variables: &Variables) -> Result<Self> {
         Parser::new(Dialect::Stage, variables).projection(spec)
     }
