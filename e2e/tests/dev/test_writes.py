@@ -110,6 +110,17 @@ def test_no_write_misses_or_repeats_a_moving_document(new_collection):
     assert [[found["moves"], found["one"], found["many"]] for found in collection.find()] == [counts]
 
 
+def test_a_reader_finds_a_moving_document_once(new_collection):
+    collection = new_collection(HASHED_KEY)
+    collection.insert_one({"_id": 1, "k": 0})
+
+    def read(_):
+        assert len(list(collection.find({"_id": 1}))) == 1
+
+    with repeating(mover(collection, 1), read, read) as (_, advance):
+        advance(60)
+
+
 def test_ordered_inserts_that_collide_each_leave_a_prefix(new_collection):
     collection = new_collection({"_id": "hashed"})
 

@@ -1,35 +1,32 @@
 //! Runs the real shards, drivers and resolvers under a seeded schedule. At any step a router can die, a leader can fail
 //! and lose the end of its log, a message can be lost or come late, and the clock can jump.
 
-use std::pin::Pin;
+mod world;
+
 use std::sync::Arc;
-use std::task::{Context, Poll, Waker};
+use std::task::{Context, Waker};
 use std::time::{Duration, Instant};
 
 use ballast_control::catalog::KeyField;
 use ballast_control::{Epoch, Offset, OwnerId, key};
-use ballast_log::batch::{self, Header};
 use ballast_query::{Value, document};
+use bson::oid::ObjectId;
 use bson::{RawDocument, RawDocumentBuf, rawdoc};
-use bytes::BytesMut;
-use futures::channel::oneshot;
 use parking_lot::Mutex;
 
+use self::world::{Shard, State, Task, World};
 use super::driver::{Courier, complete_move, insert_in_order};
+use super::records;
 use super::resolver::resolve;
-use super::{Stepping, records};
 use crate::budget::Budget;
-use crate::draft::Draft;
 use crate::execute::Execution;
 use crate::holding::{Holding, Ownership};
 use crate::layout;
 use crate::machine::Replica;
-use crate::overlay::Overlay;
 use crate::protocol::*;
 use crate::range::{KeyRange, RangeSet};
 use crate::snapshot::Home;
 use crate::store::Source;
-use crate::write::{Job, Proof, Turn};
 
 const SHARDS: i32 = 3;
 const SEEDS: u64 = 150;
@@ -37,128 +34,7 @@ const SEEDS: u64 = 150;
 const MOVER: i32 = -1;
 const TAKEN: i32 = -2;
 
-type Task = Pin<Box<dyn Future<Output = ()> + Send>>;
-
-/// The shard with id `n` owns the shard key `n`.
-struct Shard {
-    replica: Replica,
-    epoch: Epoch,
-    uncommitted: Vec<BytesMut>,
-    commit: Offset,
-    end: Offset,
-}
-
-struct State {
-    shards: Vec<Shard>,
-    random: fastrand::Rng,
-    now: Instant,
-    has_faults: bool,
-    spawned: Vec<Task>,
-    /// The changes to the moving document that were acknowledged.
-    changes: i32,
-}
-
-#[derive(Clone)]
-struct World {
-    state: Arc<Mutex<State>>,
-    collection: OwnerId,
-}
-
-impl Shard {
-    fn take_turn(&mut self, id: OwnerId, job: &mut impl Job, now: Instant) -> Result<(Turn, bool), Failure> {
-        self.replica.lead(id, self.epoch, || now)?;
-        let mut draft = Draft::new(&mut self.replica, self.end, 0);
-        draft.now = now;
-        let turn = job.turn(&mut draft)?;
-        let Some(mut sealed) = draft.finish()? else { return Ok((turn, false)) };
-        batch::stamp(&mut sealed, self.end, 0);
-        self.end = Header::parse(&sealed).unwrap().end_offset;
-        self.uncommitted.push(sealed);
-        self.replica.overlay.settle();
-        Ok((turn, true))
-    }
-
-    fn commit(&mut self, batches: usize) {
-        for sealed in self.uncommitted.drain(..batches.min(self.uncommitted.len())) {
-            let header = Header::parse(&sealed).unwrap();
-            self.replica.apply(&header, &sealed).unwrap();
-            self.commit = header.end_offset;
-        }
-        self.replica.overlay.forget_below(self.commit);
-    }
-
-    fn fail_over(&mut self, surviving_batches: usize) {
-        self.commit(surviving_batches);
-        (self.uncommitted, self.end, self.replica.overlay) = (Vec::new(), self.commit, Overlay::default());
-        self.epoch.counter += 1;
-    }
-}
-
-/// Lets the scheduler run something else.
-async fn pause() {
-    let mut has_paused = false;
-    std::future::poll_fn(|_| if std::mem::replace(&mut has_paused, true) { Poll::Ready(()) } else { Poll::Pending })
-        .await
-}
-
 impl World {
-    fn chance(&self, one_in: u32) -> bool {
-        let state = &mut *self.state.lock();
-        state.has_faults && state.random.u32(..one_in) == 0
-    }
-
-    /// What the gate does, with this world's logs.
-    async fn serve(&self, id: OwnerId, job: &mut impl Job) -> Result<(), Failure> {
-        let (mut epoch, mut has_appended) = (None, false);
-        let mut end = None;
-        for stalls in 0.. {
-            pause().await;
-            let State { shards, now, .. } = &mut *self.state.lock();
-            let shard = &mut shards[id.0 as usize];
-            let interruption = if has_appended { Failure::Unknown } else { Failure::Unavailable };
-            if *epoch.get_or_insert(shard.epoch) != shard.epoch {
-                return Err(interruption);
-            }
-            match end {
-                Some(end) if shard.commit >= end => break,
-                Some(_) => continue,
-                None => {}
-            }
-            let (turn, appended) = shard.take_turn(id, job, *now).map_err(|_| interruption)?;
-            has_appended |= appended;
-            match turn {
-                Turn::Done if job.proof() == Proof::None => break,
-                Turn::Done => end = Some(shard.end),
-                Turn::Blocked if stalls > 5 && !has_appended => return Err(Failure::Blocked),
-                Turn::Blocked | Turn::More => {}
-            }
-        }
-        Ok(())
-    }
-
-    /// The callee goes on when its caller has died or given up.
-    async fn call<T: Send + 'static>(
-        &self,
-        work: impl Future<Output = Result<T, Failure>> + Send + 'static,
-    ) -> Result<T, Failure> {
-        if self.chance(20) {
-            return Err(Failure::Unavailable);
-        }
-        let (reply, answer) = oneshot::channel();
-        let delay = if self.chance(10) { 60 } else { 0 };
-        self.state.lock().spawned.push(Box::pin(async move {
-            for _ in 0..delay {
-                pause().await;
-            }
-            reply.send(work.await).ok();
-        }));
-        if self.chance(20) {
-            return Err(Failure::Unknown);
-        }
-        let answer = answer.await.unwrap();
-        if self.chance(20) { Err(Failure::Unknown) } else { answer }
-    }
-
     fn write_of(&self, retry: Option<Retry>, statements: Vec<(u32, Statement)>) -> Write {
         Write { retry, ordered: true, ..Write::new(self.collection, 0, statements) }
     }
@@ -167,26 +43,8 @@ impl World {
         let range = KeyRange::prefixed(&layout::document(self.collection, &[], &[]));
         let state = self.state.lock();
         let pairs = state.shards.iter().flat_map(|shard| shard.replica.store.scan(&range));
-        pairs.map(|pair| document(&pair.unwrap().1).unwrap().to_owned()).collect()
-    }
-
-    /// A router that may die at any step of `attempt`. Its client then tries again, through another.
-    async fn until_answered<T, F: Future<Output = Result<T, Failure>>>(&self, attempt: impl Fn() -> F) -> T {
-        loop {
-            if let Ok(answer) = self.mortal(attempt()).await {
-                return answer;
-            }
-            pause().await;
-        }
-    }
-
-    async fn mortal<T>(&self, attempt: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
-        let mut attempt = std::pin::pin!(attempt);
-        let poll = |context: &mut Context<'_>| match self.chance(100) {
-            true => Poll::Ready(Err(Failure::Unknown)),
-            false => attempt.as_mut().poll(context),
-        };
-        std::future::poll_fn(poll).await
+        let as_sent = |stored: &RawDocument| stored.get_document("is").unwrap_or(stored).to_owned();
+        pairs.map(|pair| as_sent(document(&pair.unwrap().1).unwrap())).collect()
     }
 
     /// How many of the documents an ordered insert reports as inserted.
@@ -228,26 +86,6 @@ impl World {
     }
 }
 
-impl Courier for World {
-    async fn deliver(&self, shard: OwnerId, write: &Write) -> Result<Written, Failure> {
-        let (world, write) = (self.clone(), write.clone());
-        let work = async move {
-            let mut execution = Execution::new(&write);
-            world.serve(shard, &mut execution).await.map(|()| execution.into_written())
-        };
-        self.call(work).await
-    }
-
-    async fn step(&self, shard: OwnerId, step: &Step) -> Result<Stepped, Failure> {
-        let (world, step) = (self.clone(), step.clone());
-        let work = async move {
-            let mut stepping = Stepping::new(&step);
-            world.serve(shard, &mut stepping).await.map(|()| Stepped { report: stepping.report, timed_out: false })
-        };
-        self.call(work).await
-    }
-}
-
 fn shard_ids() -> impl Iterator<Item = OwnerId> {
     (0..SHARDS as u64).map(OwnerId)
 }
@@ -270,10 +108,10 @@ fn retry(world: &World, client: u8, transaction: i64) -> Retry {
 /// Inserts a batch that may hold a duplicate, and checks that exactly the part before it is stored when it is answered.
 async fn inserter(world: World, client: u8, mut random: fastrand::Rng) -> (Vec<RawDocumentBuf>, Option<usize>) {
     // Large ones make a shard take several turns.
-    let padding = "x".repeat(if random.u8(..8) == 0 { 200_000 } else { 0 });
+    let padding = "x".repeat(if random.u8(..5) == 0 { 270_000 } else { 0 });
     let new = |id| rawdoc! { "_id": id, "k": random.i32(0..SHARDS), "padding": padding.as_str() };
     let mut documents: Vec<_> = (100 * i32::from(client)..).take(10).map(new).collect();
-    let valid = random.usize(1..14).min(documents.len());
+    let valid = random.usize(1..20).min(documents.len());
     if valid < documents.len() {
         documents[valid] = if random.bool() {
             documents[0].clone()
@@ -281,9 +119,17 @@ async fn inserter(world: World, client: u8, mut random: fastrand::Rng) -> (Vec<R
             rawdoc! { "_id": TAKEN, "k": 1 }
         };
     }
-    let answer = match random.bool() {
-        true => Some(world.until_answered(|| world.insert(Some(retry(&world, client, 1)), &documents)).await),
-        false => world.mortal(world.insert(None, &documents)).await.ok(),
+    let retry = Some(retry(&world, client, 1));
+    let with_fresh_ids = || async {
+        let fresh =
+            |new: &RawDocumentBuf| rawdoc! { "_id": ObjectId::new(), "k": home(new).0 as i32, "is": new.clone() };
+        world.insert(retry, &documents.iter().map(fresh).collect::<Vec<_>>()).await
+    };
+    let answer = match random.u8(..3) {
+        // As when the server makes them: only receipts can then stop a repeat.
+        0 if valid == documents.len() => Some(world.until_answered(with_fresh_ids).await),
+        0 | 1 => Some(world.until_answered(|| world.insert(retry, &documents)).await),
+        _ => world.mortal(world.insert(None, &documents)).await.ok(),
     };
     documents.truncate(valid);
     if let Some(answer) = answer {
@@ -367,16 +213,14 @@ fn run(world: &World, seed: u64) -> i32 {
         }
     }
     let stored = world.documents();
+    let mut inserted = 0;
     for (documents, answer) in batches.lock().iter() {
         let prefix = documents.iter().take_while(|new| stored.contains(new)).count();
         assert!(!documents[prefix..].iter().any(|new| stored.contains(new)), "an ordered insert leaves no gap");
         assert!(answer.is_none_or(|answer| answer == prefix), "what was acknowledged is stored");
+        inserted += prefix;
     }
-    let inserted = stored.iter().filter(|stored| stored.get_i32("_id").unwrap() >= 0);
-    assert!(
-        inserted.clone().all(|stored| batches.lock().iter().any(|(valid, _)| valid.contains(stored))),
-        "nothing follows an error"
-    );
+    assert_eq!(stored.len(), inserted + SHARDS as usize + 1, "nothing is repeated, or follows an error");
     let state = world.state.lock();
     let counts: Vec<_> = stored.iter().filter_map(|stored| stored.get_i32("n").ok()).collect();
     assert_eq!(counts, [state.changes], "each acknowledged change counts once");
