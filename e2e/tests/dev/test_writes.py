@@ -161,6 +161,32 @@ def test_a_retry_through_another_agent_gets_the_first_answer(shared, new_collect
     assert [collection.count_documents(query) for query in ({}, {"n": {"$gte": 100}})] == [27, 8]
 
 
+@pytest.mark.parametrize("has_documents", [False, True])
+def test_writes_go_on_while_their_collection_is_sharded_and_dropped(shared, database, has_documents):
+    # Without the driver's retries, so that the agents have to hide each change.
+    with mongo_client(shared.mongo_uri, retryWrites=False) as client:
+        collection = client[database.name][f"changing-{has_documents}"]
+        collection.create_index([("_id", "hashed")])
+
+        def change(number):
+            if has_documents:
+                assert collection.update_one({"_id": -number}, {"$inc": {"n": 1}}, upsert=True).upserted_id == -number
+                collection.insert_many([{"_id": 10 * number + n, "n": 1} for n in range(10)])
+            else:
+                assert collection.update_many({}, {"$inc": {"n": 1}}).matched_count == 0
+
+        with repeating(change) as (counts, advance):
+            advance(3)
+            client.admin.command("shardCollection", collection.full_name, key={"_id": "hashed"})
+            advance(3)
+        assert collection.count_documents({"n": 1}) == 11 * counts[0] * has_documents
+        with repeating(lambda _: collection.insert_one({})) as (_, advance):
+            advance(3)
+            collection.drop()
+            advance(3)
+        assert collection.count_documents({"n": 1}) == 0 < collection.count_documents({})
+
+
 def test_a_client_bulk_write_reports_each_operation(new_collection):
     first, second = new_collection(HASHED_KEY), new_collection(None)
     operations = [
