@@ -89,7 +89,9 @@ def test_upserts_without_the_shard_key_make_one_document(new_collection):
     def upsert(_):
         change = {"$inc": {"n": 1}, "$setOnInsert": {"k": "home"}}
         after = ReturnDocument.AFTER
-        return [collection.find_one_and_update({"_id": n}, change, upsert=True, return_document=after) for n in range(20)]
+        return [
+            collection.find_one_and_update({"_id": n}, change, upsert=True, return_document=after) for n in range(20)
+        ]
 
     seen = sorted((document["_id"], document["n"]) for document in itertools.chain(*at_once(upsert)))
     assert seen == list(itertools.product(range(20), range(1, 7)))

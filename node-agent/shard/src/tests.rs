@@ -20,7 +20,6 @@ use crate::protocol::*;
 use crate::range::{KeyRange, RangeSet};
 use crate::snapshot::Home;
 use crate::store::Source;
-use crate::walk::Effort;
 use crate::write::{Job, Turn};
 use crate::{entry, layout, read, upkeep};
 

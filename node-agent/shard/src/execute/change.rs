@@ -7,6 +7,7 @@ use super::TURN_EFFORT;
 use super::edit::Scope;
 use super::keys::{Keys, changes_shard_key, id_document};
 use super::search::{First, Search};
+use crate::holding::Ownership;
 use crate::protocol::{Change, Failure, Image, Outcome, Selection, Upsert};
 
 /// A search starts again only because another write got through, so this is rarely reached.
@@ -58,7 +59,9 @@ impl Running {
                 search
             }
         };
-        let mut edit = Edit { scope, change, update: self.update.as_ref() };
+        // Worked out in each turn, since an index can be added between two.
+        let may_change_indexes = self.update.as_ref().is_none_or(|update| may_change_indexes(update, scope.ownership));
+        let mut edit = Edit { scope, change, update: self.update.as_ref(), may_change_indexes };
         let ending = if change.multi {
             if !edit.change_next(search, (&mut self.matched, &mut self.changed))? {
                 return Ok(None);
@@ -112,11 +115,21 @@ impl Running {
     }
 }
 
+/// Goes by top-level fields, since padding an array adds null keys under any path inside it. A partial index also
+/// depends on the fields of its filter.
+fn may_change_indexes(update: &Update, ownership: &Ownership) -> bool {
+    let may_change = |path: &str| update.may_change(path.split_once('.').map_or(path, |(top, _)| top));
+    ownership.indexes.iter().any(|index| {
+        index.spec.partial().is_some() || index.spec.columns().iter().any(|column| may_change(&column.path))
+    })
+}
+
 struct Edit<'a, 'b, 'c> {
     scope: &'a mut Scope<'b, 'c>,
     change: &'a Change,
     /// `None` deletes.
     update: Option<&'a Update>,
+    may_change_indexes: bool,
 }
 
 impl Edit<'_, '_, '_> {
@@ -160,7 +173,12 @@ impl Edit<'_, '_, '_> {
                 return self.leave(Some(found), new.into_bytes().into(), Outcome::ONE_CHANGE);
             }
             Some(old_keys) if old_keys.pair() != keys.pair() => self.scope.relocate((&old_keys, old), (&keys, &new))?,
-            _ => self.scope.replace(&keys, versions, (!description.is_empty()).then_some(&description))?,
+            _ => self.scope.replace(
+                &keys,
+                versions,
+                (!description.is_empty()).then_some(&description),
+                self.may_change_indexes,
+            )?,
         }
         Ok(Outcome::ONE_CHANGE)
     }

@@ -94,9 +94,13 @@ impl<'a, 'b> Scope<'a, 'b> {
         keys: &Keys<'_>,
         (old, new): (&RawDocument, &RawDocument),
         description: Option<&RawDocument>,
+        may_change_indexes: bool,
     ) -> Result<(), Failure> {
         self.check_claims(keys, Some(new))?;
-        let indexes = self.index_changes(keys, Some(old), Some(new))?;
+        let indexes = match may_change_indexes {
+            true => self.index_changes(keys, Some(old), Some(new))?,
+            false => IndexChanges::of_resize(old, new),
+        };
         self.effort.spend(new.as_bytes().len() + indexes.weight());
         let (document, description) = (Raw(new.as_bytes()), description.map(|description| Raw(description.as_bytes())));
         self.log(Operation::Update { key: keys.logged(), document, description }, indexes, &Outcome::ONE_CHANGE);

@@ -82,6 +82,12 @@ pub(super) enum Load {
 }
 
 impl IndexChanges {
+    /// For an update that changes no indexed value.
+    pub(crate) fn of_resize(old: &RawDocument, new: &RawDocument) -> Self {
+        let bytes = new.as_bytes().len() as i64 - old.as_bytes().len() as i64;
+        Self { documents: Totals { count: 0, bytes }, ..Self::default() }
+    }
+
     pub(super) fn of(load: Load) -> Self {
         Self { load: Some(load), ..Self::default() }
     }
