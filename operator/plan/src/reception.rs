@@ -201,10 +201,15 @@ fn is_stored(request: &Request, stored: &Catalog, intended: &Catalog) -> bool {
 /// once, a crash could leave the collection with no name.
 fn rename_steps(stored: &Catalog, intended: &Catalog) -> Vec<Edit> {
     let begun = stored.renames().filter(|&rename| intended.renames().any(|other| other == rename));
-    let step = |(old, new): (&Namespace, &Namespace)| match (intended.collection(old), stored.collection(old)) {
-        (Some(_), _) => Some(Edit::ForgetName(old.clone())),
-        (None, Some(_)) => None,
-        (None, None) => Some(Edit::EndRename(new.clone())),
+    let step = |(old, new): (&Namespace, &Namespace)| {
+        // A resource may have taken the old name, in a write that outlived the one which ended the rename.
+        let is_moved = |id| intended.collection(new).is_some_and(|it| it.id == id) || intended.is_deleted(id);
+        let lingers = |catalog: &Catalog| catalog.collection(old).is_some_and(|it| is_moved(it.id));
+        match (lingers(intended), lingers(stored)) {
+            (true, _) => Some(Edit::ForgetName(old.clone())),
+            (false, true) => None,
+            (false, false) => Some(Edit::EndRename(new.clone())),
+        }
     };
     begun.filter_map(step).collect()
 }

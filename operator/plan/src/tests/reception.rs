@@ -150,3 +150,44 @@ fn dropping_the_old_name_waits_for_the_rename_and_erases_nothing() {
     }
     assert_eq!((grounds, operator.stored.tombstones().count()), (vec![None, Some(Ground::Missing)], 0));
 }
+
+/// `from` has been renamed to `to`, and only the first step is stored.
+fn midway_through_a_rename() -> Operator {
+    let mut operator = Operator::new();
+    operator.world.ask("from", CollectionChange::Create(Blueprint::default())).unwrap();
+    let seen = Seen::from(operator.world.collection("from").unwrap());
+    operator.world.ask("from", CollectionChange::Rename { seen, to: shop("to"), replaces: None }).unwrap();
+    operator.store();
+    operator
+}
+
+#[test]
+fn a_rename_that_a_new_operator_ends_spares_the_next_collection_of_the_old_name() {
+    let mut operator = midway_through_a_rename();
+    operator.world.apply(&["Collection mine database: shop, name: from"]);
+    operator.step();
+    operator.store();
+    operator.step();
+    let (page, next) = (catalog::PageId::of_collection(&shop("from")), operator.world.collection("from").unwrap().id);
+    operator.stored.pages.insert(page, operator.world.catalog.pages[&page].clone());
+    assert_eq!(operator.stored.renames().count(), 1);
+
+    (operator.world.catalog, operator.reception) = (operator.stored.clone(), Reception::default());
+    for _ in 0..3 {
+        operator.step();
+        operator.store();
+    }
+    assert_eq!((operator.world.collection("from").unwrap().id, operator.stored.renames().count()), (next, 0));
+}
+
+#[test]
+fn a_collection_that_is_erased_midway_through_a_rename_keeps_neither_name() {
+    let mut operator = midway_through_a_rename();
+    let id = operator.world.collection("to").unwrap().id;
+    operator.world.catalog.apply(Edit::DeleteCollection(shop("to"), id));
+    for _ in 0..3 {
+        operator.step();
+        operator.store();
+    }
+    assert_eq!((operator.stored.collections().count(), operator.stored.renames().count()), (0, 0));
+}
