@@ -72,7 +72,9 @@ impl<'a> Layout<'a> {
             holds.extend(wish.prepare_shard_key(&mut wanted).err());
             wanted.indexes[declared..].iter_mut().for_each(|index| index.unbuilt.clear());
         }
-        wanted.declaration.is_owner |= current.is_none() || holds.is_empty();
+        // Whoever deletes a resource that is not yet the owner counts on the data staying.
+        let adopts = holds.is_empty() && resource.metadata.deletion_timestamp.is_none();
+        wanted.declaration.is_owner |= current.is_none() || adopts;
         holds.into_iter().for_each(|hold| self.hold(key, hold));
         if Some(&wanted) != current {
             self.room

@@ -156,6 +156,16 @@ fn a_failed_build_is_reported_until_the_resource_changes_and_adopts_nothing() {
 }
 
 #[test]
+fn a_build_that_ends_after_its_resource_was_deleted_adopts_nothing() {
+    let mut world = with_clients_collection(&[]);
+    world.apply(&[&manifest(&format!("indexes: [{EMAIL}]"))]);
+    world.declared.collections[0].metadata.deletion_timestamp =
+        serde_json::from_value("2027-01-01T00:00:00Z".into()).unwrap();
+    world.build("");
+    assert!(world.delete_manifest().collection("c").is_some());
+}
+
+#[test]
 fn a_failed_build_is_tried_again_less_and_less_often() {
     let mut world = World::settled(&[CLUSTER, &manifest(&format!("indexes: [{EMAIL}]"))]);
     let (mut retries, mut attempts) = (Retries::default(), Vec::new());
