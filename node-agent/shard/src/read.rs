@@ -49,6 +49,7 @@ impl Gate<'_> {
     pub(crate) async fn read(&self, read: &Read) -> Result<Page, Failure> {
         let purpose = match read.output {
             Output::Rows(_) => Purpose::Select(&read.selection),
+            Output::Statistics if self.lacks(read).await => return Ok(Page::default()),
             Output::Statistics => Purpose::Read,
         };
         let entered = self.pass(purpose, (read.collection, read.version), |locked, epoch, holding| {
@@ -78,6 +79,18 @@ impl Gate<'_> {
         } else {
             Err(Failure::Unavailable)
         }
+    }
+
+    /// Whether the shard is sure that it has never taken the collection up. Doing that for each one that `dbStats` asks
+    /// about would cost a commit and a search of the catalog.
+    async fn lacks(&self, read: &Read) -> bool {
+        let term = {
+            let mut locked = self.group.lock();
+            let (term, replica) = (locked.serving(), locked.machine::<Replica>());
+            term.filter(|_| !replica.is_behind() && !replica.holdings.contains_key(&read.collection))
+        };
+        let Some(term) = term else { return false };
+        self.confirms(term.epoch, !read.linearizable).await
     }
 }
 

@@ -70,6 +70,7 @@ pub struct Page {
     /// `None` when nothing is left.
     pub resume: Option<Bytes>,
     pub report: Option<Box<Explanation>>,
+    /// `None` also from a shard that has never had a request for the collection.
     pub statistics: Option<Box<Statistics>>,
     /// How long ago a match changed its shard key, if one just has.
     pub moved: Option<Duration>,
