@@ -155,6 +155,23 @@ def test_sizes_add_up(db):
     assert listed["sizeOnDisk"] == sum(listed["shards"].values()) == stats["totalSize"] > 2 * size
 
 
+def test_an_unused_collection_has_the_sizes_of_an_empty_one(db):
+    db.c.create_index("a")
+    unused = db.command("collStats", "c")
+    assert (db.c.find_one(), unused["indexSizes"]) == (None, {"_id_": 0, "a_1": 0})
+    assert db.command("collStats", "c")["shards"] == unused["shards"]
+
+
+def test_only_what_out_has_left_is_swept(db):
+    kept, left = "tmp.agg_out.node0.mine", f"tmp.agg_out.node0.{bson.ObjectId()}"
+    db[kept].insert_one({"_id": 1})
+    for _ in range(2):
+        db.create_collection(left)
+        db[kept].aggregate([{"$out": "copy"}])
+        wait_for("the sweep", lambda: left not in db.list_collection_names())
+    assert list(db[kept].find()) == [{"_id": 1}]
+
+
 def test_databases_cannot_differ_only_in_case(db):
     db.create_collection("c")
     with pytest.raises(OperationFailure) as failure:

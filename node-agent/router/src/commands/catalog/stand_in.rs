@@ -82,12 +82,14 @@ impl Router {
         let prefix = self.stand_in_prefix();
         loop {
             let catalog = self.host.catalog();
-            let own = catalog.collections().filter(|it| it.namespace.collection.starts_with(&prefix));
+            let own = catalog.collections().filter(|it| is_stand_in(it, &prefix));
             let unused: Vec<_> = own.filter(|it| !self.stand_ins.in_use.lock().contains(&it.namespace)).collect();
             for Collection { namespace, id, .. } in unused {
                 if let Err(error) = self.drop_collection(namespace, Some(*id)).await {
                     tracing::debug!("cannot drop {namespace} yet: {error}");
-                    break;
+                    if error.code == Code::HOST_UNREACHABLE {
+                        break;
+                    }
                 }
             }
             timeout(SWEEP_INTERVAL, self.stand_ins.released.notified()).await.ok();
@@ -97,6 +99,11 @@ impl Router {
     fn stand_in_prefix(&self) -> String {
         format!("{TEMPORARY_PREFIX}node{}.", self.host.node())
     }
+}
+
+/// Clients may use names that only start like those of stand-ins.
+fn is_stand_in(collection: &Collection, prefix: &str) -> bool {
+    collection.namespace.collection.strip_prefix(prefix).is_some_and(|rest| ObjectId::parse_str(rest).is_ok())
 }
 
 fn blueprint_of(target: Option<&Collection>) -> Result<Blueprint> {
