@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use ballast_control::OwnerId;
 use ballast_query::{Filter, document};
 use bytes::Bytes;
+use rustc_hash::FxHashMap;
 
 use crate::protocol::Selection;
 
@@ -22,13 +23,15 @@ const READ_TIME: Duration = Duration::from_secs(1);
 pub(crate) struct Departures {
     /// Any document may have left up to this moment.
     horizon: Instant,
+    /// The same for each collection, as of its last departure that is no longer kept.
+    forgotten: FxHashMap<OwnerId, Instant>,
     recent: VecDeque<(Instant, OwnerId, Bytes)>,
     bytes: usize,
 }
 
 impl Departures {
     pub(super) fn since(horizon: Instant) -> Self {
-        Self { horizon, recent: VecDeque::new(), bytes: 0 }
+        Self { horizon, forgotten: FxHashMap::default(), recent: VecDeque::new(), bytes: 0 }
     }
 
     pub(crate) fn note(&mut self, collection: OwnerId, old: &[u8], now: Instant) {
@@ -38,10 +41,11 @@ impl Departures {
     }
 
     fn trim(&mut self, now: Instant) {
-        while let Some(&(left, _, ref old)) = self.recent.front()
+        while let Some(&(left, collection, ref old)) = self.recent.front()
             && (self.bytes > MAX_BYTES || self.recent.len() > MAX_DOCUMENTS || now > left + KEPT_TIME)
         {
-            (self.horizon, self.bytes) = (left, self.bytes - old.len());
+            self.forgotten.insert(collection, left);
+            self.bytes -= old.len();
             self.recent.pop_front();
         }
     }
@@ -50,7 +54,8 @@ impl Departures {
     pub(crate) fn quiet(&mut self, id: OwnerId, filter: &Filter, now: Instant) -> Duration {
         self.trim(now);
         let last = self.recent.iter().rev().find(|(_, collection, old)| *collection == id && may_match(filter, old));
-        now.saturating_duration_since(last.map_or(self.horizon, |(left, ..)| *left))
+        let left = last.map(|(left, ..)| left).or_else(|| self.forgotten.get(&id));
+        now.saturating_duration_since(*left.unwrap_or(&self.horizon))
     }
 
     /// How long ago a match of a read left or arrived, if one just has.
@@ -82,7 +87,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_forgotten_departure_counts_for_every_filter() {
+    fn a_forgotten_departure_counts_for_every_filter_of_its_collection() {
         let start = Instant::now();
         let at = |seconds| start + Duration::from_secs(seconds);
         let mut departures = Departures::since(at(0));
@@ -95,5 +100,7 @@ mod tests {
         assert_eq!([quiet(&mut departures, 1), quiet(&mut departures, 2)], [8, 10]);
         departures.note(OwnerId(1), rawdoc! { "_id": 3, "a": "x".repeat(MAX_BYTES) }.as_bytes(), at(4));
         assert_eq!([quiet(&mut departures, 1), quiet(&mut departures, 2)], [6, 6]);
+        departures.note(OwnerId(2), rawdoc! { "_id": 1, "a": "x".repeat(MAX_BYTES) }.as_bytes(), at(9));
+        assert_eq!(quiet(&mut departures, 1), 6);
     }
 }
