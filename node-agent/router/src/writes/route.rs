@@ -48,7 +48,7 @@ impl Routing<'_> {
                 let first_fault = |error| {
                     document(new).and_then(|new| target::of_document(self.collection, new)).err().unwrap_or(error)
                 };
-                let (shard, new) = self.place(self.options.stamp(new)?).map_err(first_fault)?;
+                let (shard, new) = self.place(self.stamp(new)?).map_err(first_fault)?;
                 Ok(Route::One(shard, Statement::Insert(new)))
             }
             Operation::Change(wanted) => self.route_change(wanted),
@@ -99,6 +99,19 @@ impl Routing<'_> {
         };
         let upsert = upsert.map(|new| self.place(new?));
         Ok(Route::Keyless(Box::new(Keyless { change, shards, upsert })))
+    }
+
+    /// A fresh timestamp in the shard key could send a retry to another shard, and so insert the document twice.
+    fn stamp(&self, new: &Bytes) -> Result<Bytes> {
+        let whole = document(new)?;
+        let is_stamped = |field: &KeyField| {
+            let value = find(whole, &field.path).filter(|_| field.path != "_id").map(|found| found.value());
+            value == Some(Value::Timestamp(0))
+        };
+        if self.options.retry.is_some() && self.collection.shard_key.iter().any(is_stamped) {
+            return Ok(new.clone());
+        }
+        self.options.stamp(new)
     }
 
     /// The shard of a new document, the same in every try, and the document as it is stored.
@@ -172,9 +185,22 @@ fn repeatable_id(retry: Retry, number: u32) -> ObjectId {
 
 #[cfg(test)]
 mod tests {
-    use bson::rawdoc;
+    use bson::{Timestamp, rawdoc};
 
     use super::*;
+
+    #[test]
+    fn no_try_of_an_insert_stamps_its_shard_key() {
+        let collection = target::tests::collection(&[("at", true)], &[&[], &[0]]);
+        let new = Bytes::from(rawdoc! { "_id": 1, "at": Timestamp { time: 0, increment: 0 } }.into_bytes());
+        for retry in [None, Some(Retry { session: [1; 16], transaction: 1 })] {
+            let options = Options { retry, fills_timestamps: true, ..Options::default() };
+            let routing = Routing { collection: &collection, options: &options, number: 0, is_alone: true };
+            let route = routing.route(&Operation::Insert(new.clone()));
+            let Ok(Route::One(_, Statement::Insert(stored))) = route else { panic!("an insert has one shard") };
+            assert_eq!(stored == new, retry.is_some());
+        }
+    }
 
     #[test]
     fn every_try_of_a_keyless_upsert_has_the_same_document_and_home() {
