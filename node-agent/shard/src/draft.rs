@@ -17,7 +17,7 @@ use crate::index::IndexChanges;
 use crate::machine::Replica;
 use crate::overlay::Head;
 use crate::protocol::Failure;
-use crate::receipts;
+use crate::{layout, receipts};
 
 pub(crate) struct Draft<'a> {
     replica: &'a mut Replica,
@@ -85,6 +85,11 @@ impl<'a> Draft<'a> {
 
     pub(crate) fn holding(&self, collection: OwnerId) -> Option<Arc<Holding>> {
         self.replica.holdings.get(&collection).cloned()
+    }
+
+    /// Whether the log has a later holding than [`Self::holding`].
+    pub(crate) fn is_changing(&self, collection: OwnerId) -> bool {
+        self.replica.overlay.contains(&layout::holding(collection))
     }
 
     pub(crate) fn commits(&mut self) -> &mut Table {

@@ -1,6 +1,7 @@
 //! The router's half of a commit across shards. It may stop at any point: the shards then settle the rest.
 
 use ballast_control::OwnerId;
+use ballast_query::Code;
 use bytes::Bytes;
 use futures::future::join_all;
 
@@ -62,6 +63,8 @@ pub async fn insert_in_order(courier: &impl Courier, mut writes: Vec<(OwnerId, W
         prefix.timed_out |= timed_out?;
     }
     match decided {
+        // Whatever was inserted has gone with the collection.
+        Err(Failure::Error(error)) if error.code == Code::NAMESPACE_NOT_FOUND => Ok(prefix),
         // A decision that was forgotten looks like none, and only receipts would tell the two apart.
         Err(failure @ (Failure::Unknown | Failure::Error(_))) if prefix.cut == 0 && own.retry.is_none() => Err(failure),
         _ => Ok(prefix),

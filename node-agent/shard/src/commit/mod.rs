@@ -19,6 +19,8 @@ mod records;
 mod resolver;
 mod steps;
 mod table;
+#[cfg(test)]
+mod tests;
 
 pub use departures::overlaps;
 pub use driver::{Courier, Prefix, complete_move, insert_in_order};

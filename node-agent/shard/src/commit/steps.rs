@@ -42,8 +42,10 @@ impl Job for Stepping<'_> {
             }
             Step::Finish(cuts, _) => {
                 while let Some(&(txn, cut)) = cuts.get(self.finished) {
-                    if draft.commits().is_pending(txn) && !finish_part(draft, txn, cut)? {
-                        return Ok(Turn::More);
+                    if draft.commits().is_pending(txn)
+                        && let turn @ (Turn::More | Turn::Blocked) = finish_part(draft, txn, cut)?
+                    {
+                        return Ok(turn);
                     }
                     self.finished += 1;
                 }
@@ -87,14 +89,18 @@ fn ending(draft: &mut Draft<'_>, txn: Txn) -> Result<Report, Failure> {
     Ok(Report::Closed { cut: records::cut(&draft.head(), txn)? })
 }
 
-/// Logs the first prepared part that is left as ordinary inserts, and tells whether it was the last.
-fn finish_part(draft: &mut Draft<'_>, txn: Txn, cut: u32) -> Result<bool, Failure> {
+/// Logs the first prepared part that is left as ordinary inserts.
+fn finish_part(draft: &mut Draft<'_>, txn: Txn, cut: u32) -> Result<Turn, Failure> {
     let (first, is_last) = {
         let head = draft.head();
         let mut parts = records::parts(&head, Some(txn));
         (parts.next().transpose()?, parts.next().is_none())
     };
     if let Some((key, part)) = first {
+        // Inserts that follow a drop in the log would escape its purge.
+        if draft.is_changing(part.collection) {
+            return Ok(Turn::Blocked);
+        }
         let holding = draft.holding(part.collection);
         // The inserts of a dropped collection go with it.
         if let Some(ownership) = holding.as_ref().and_then(|holding| holding.ownership().ok()) {
@@ -112,10 +118,11 @@ fn finish_part(draft: &mut Draft<'_>, txn: Txn, cut: u32) -> Result<bool, Failur
             draft.hold_reads();
         }
     }
-    if is_last {
-        draft.commits().release(txn);
+    if !is_last {
+        return Ok(Turn::More);
     }
-    Ok(is_last)
+    draft.commits().release(txn);
+    Ok(Turn::Done)
 }
 
 fn review(draft: &mut Draft<'_>) -> Result<Report, Failure> {

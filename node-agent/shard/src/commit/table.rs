@@ -79,7 +79,8 @@ pub(crate) struct Table {
     pending: BTreeMap<Txn, Pending>,
     claims: FxHashMap<Claim, Txn>,
     may_have_decisions: bool,
-    draining: Option<(OwnerId, Instant)>,
+    /// When each collection's new version last had to wait.
+    draining: FxHashMap<OwnerId, Instant>,
     pub(crate) departures: Departures,
     pub(crate) pins: Pins,
     /// Wakes those who wait for a key or a pin.
@@ -95,7 +96,7 @@ impl Default for Table {
             pending: BTreeMap::new(),
             claims: FxHashMap::default(),
             may_have_decisions: true,
-            draining: None,
+            draining: FxHashMap::default(),
             departures: Departures::since(Instant::now()),
             pins: Pins::default(),
             released: Arc::default(),
@@ -209,18 +210,17 @@ impl Table {
     }
 
     pub(crate) fn may_prepare(&self, collection: OwnerId, now: Instant) -> bool {
-        self.has_room()
-            && self.draining.is_none_or(|(drained, since)| drained != collection || now > since + DRAIN_TIME)
+        self.has_room() && self.draining.get(&collection).is_none_or(|&since| now > since + DRAIN_TIME)
     }
 
     /// Prepared inserts were checked against the present version of their collection, so a new one must wait for them.
     pub(crate) fn admit_version(&mut self, id: OwnerId, now: Instant) -> Result<(), Failure> {
         let waits = self.roles().any(|role| matches!(role, Role::Participant { collection, .. } if *collection == id));
         if waits {
-            self.draining = Some((id, now));
+            self.draining.insert(id, now);
             return Err(Failure::Blocked);
         }
-        self.draining.take_if(|(drained, _)| *drained == id);
+        self.draining.remove(&id);
         Ok(())
     }
 
@@ -266,6 +266,7 @@ impl Table {
         }
         abandoned.into_iter().for_each(|txn| self.release(txn));
         self.pins.expire(now);
+        self.draining.retain(|_, since| now <= *since + DRAIN_TIME);
         in_doubt
     }
 

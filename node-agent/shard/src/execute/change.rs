@@ -17,6 +17,7 @@ const MAX_RESTARTS: u32 = 1000;
 #[derive(Default)]
 pub(super) struct Running {
     search: Option<Search>,
+    first_look: Option<u64>,
     update: Option<Update>,
     restarts: u32,
     has_met_duplicate: bool,
@@ -32,7 +33,7 @@ impl Running {
     ) -> Result<Option<Outcome>, Failure> {
         let search = match &mut self.search {
             Some(search) => search,
-            none => none.insert(Search::begin(scope, selection)?),
+            none => none.insert(Search::begin(scope, selection, &mut self.first_look)?),
         };
         match search.first(scope)? {
             First::Is(found) => Ok(Some(Outcome::Found(found.sort_key.into()))),
@@ -49,7 +50,7 @@ impl Running {
         let search = match &mut self.search {
             Some(search) => search,
             none => {
-                let search = none.insert(Search::begin(scope, &change.selection)?);
+                let search = none.insert(Search::begin(scope, &change.selection, &mut self.first_look)?);
                 if let Upsert::FromFilter = change.upsert {
                     search.walk.filter.check_upsert()?;
                 }

@@ -21,8 +21,6 @@ pub(super) struct Search {
     /// The lowest matches so far, in order.
     best: Vec<Match>,
     began: Instant,
-    /// The shard's commits as of the beginning.
-    serial: u64,
     steps: u64,
 }
 
@@ -41,11 +39,21 @@ pub(super) enum First {
 }
 
 impl Search {
-    pub(super) fn begin(scope: &mut Scope<'_, '_>, selection: &Selection) -> Result<Self, Failure> {
+    /// Gives `Blocked` while a match is arriving from another shard. The plan is then dropped, as the indexes can change
+    /// during the wait. `first_look` keeps the shard's commits as of the first try.
+    pub(super) fn begin(
+        scope: &mut Scope<'_, '_>,
+        selection: &Selection,
+        first_look: &mut Option<u64>,
+    ) -> Result<Self, Failure> {
         let sort = selection.sort.as_ref().map(|sort| Sort::parse(document(sort)?)).transpose()?;
         let walk = Walk::open(&scope.draft.head(), scope.collection, scope.ownership, selection, &[])?;
-        let (began, serial) = (scope.draft.now, scope.draft.commits().serial());
-        Ok(Self { walk, sort, best: Vec::new(), began, serial, steps: 0 })
+        let commits = scope.draft.commits();
+        if commits.expects_match(scope.collection, *first_look.get_or_insert(commits.serial()), &walk.filter) {
+            return Err(Failure::Blocked);
+        }
+        *first_look = None;
+        Ok(Self { walk, sort, best: Vec::new(), began: scope.draft.now, steps: 0 })
     }
 
     /// Whether other writes may have run since it began.
@@ -63,12 +71,9 @@ impl Search {
         self.was_interrupted() && self.quiet(scope) <= scope.draft.now.saturating_duration_since(self.began)
     }
 
-    fn enter(&mut self, scope: &mut Scope<'_, '_>) -> Result<(), Failure> {
+    fn enter(&mut self, scope: &Scope<'_, '_>) -> Result<(), Failure> {
         if self.steps > 0 {
             self.walk.check(scope.ownership)?;
-        }
-        if scope.draft.commits().expects_match(scope.collection, self.serial, &self.walk.filter) {
-            return Err(Failure::Blocked);
         }
         self.steps += 1;
         Ok(())
