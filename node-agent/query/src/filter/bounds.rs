@@ -9,7 +9,7 @@ use super::types::TypeSet;
 use super::{Interval, Node, Test};
 use crate::expression::{self, Expression};
 use crate::regex::Regex;
-use crate::{Value, compare, fields, path};
+use crate::{Value, compare, fields, find, path};
 
 /// The path whose keys are to be bounded.
 #[derive(Clone, Copy)]
@@ -100,8 +100,12 @@ impl Node {
                 points.dedup_by(|a, b| compare(*a, *b).is_eq());
                 Some(points)
             }
-            Node::Field(path, Test::OneOf(values, patterns)) if patterns.is_empty() && dotted.split('.').eq(path) => {
-                Some(values.iter().collect())
+            Node::Field(path, Test::OneOf(values, patterns)) if patterns.is_empty() => {
+                match (Target { dotted: Some(dotted), multikey: false }).inside(path)?.dotted {
+                    None => Some(values.iter().collect()),
+                    // An equality on a whole document also fixes the fields in it.
+                    Some(rest) => Some(vec![member(values.only()?, rest)?]),
+                }
             }
             Node::Expr(expression) => expression.comparisons().into_iter().find_map(|(path, comparison, value)| {
                 let is_equality = matches!(comparison, expression::Comparison::Eq) && value != Value::Undefined;
@@ -183,6 +187,12 @@ fn bounds_of_expression(expression: &Expression, dotted: &str) -> Option<Vec<Int
         }
     });
     intersect(sets.collect())
+}
+
+/// None if the path is missing, or meets an array.
+fn member<'a>(value: Value<'a>, dotted: &str) -> Option<Value<'a>> {
+    let found = dotted.split('.').try_fold(value, |value, name| Some(find(value.as_document()?, name)?.value()));
+    found.filter(|value| value.as_array().is_none())
 }
 
 fn first_key(array: &RawDocument) -> Interval {

@@ -145,6 +145,13 @@ fn bounds_are_tight() {
 }
 
 #[test]
+fn an_equality_on_a_document_fixes_its_fields() {
+    let filter = Filter::parse(&rawdoc! {"m": {"k": 9, "list": [1], "n": {"x": 2}}}, &Default::default()).unwrap();
+    let fixed = ["m.k", "m.n.x", "m.list", "m.list.0", "m.other", "mk"].map(|path| filter.equality(path));
+    assert_eq!(fixed, [Some(Value::Int32(9)), Some(Value::Int32(2)), None, None, None, None]);
+}
+
+#[test]
 fn an_anchored_pattern_bounds_its_prefix() {
     let cases =
         [(r"^ab\.c\d", "", "ab.c"), ("^abc*", "", "ab"), (r"^ab\E?", "", "a"), ("^a", "i", ""), ("^a", "m", "")];
