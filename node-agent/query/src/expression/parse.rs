@@ -114,7 +114,7 @@ impl<'v> Parser<'v> {
         check_variable_reference(name)?;
         let mut frames = self.frames.iter().rev().enumerate();
         let bound = frames.find_map(|(outward, frame)| Some(Source::Variable { outward, index: *frame.get(name)? }));
-        let is_unknown = self.variables.unknown.iter().any(|unknown| unknown == name);
+        let is_unknown = self.variables.unknown.contains(name);
         let source = bound
             .or(is_unknown.then_some(Source::Unknown))
             .or(matches!(name, "ROOT" | "CURRENT").then_some(Source::Root));
@@ -151,9 +151,14 @@ impl<'v> Parser<'v> {
         if let Some(prepare) = call.operator.prepare {
             prepare(call)?;
         }
-        if call.is_fixed() {
+        // What is not folded is computed for each document, and held only that long.
+        let expands = call.operator.expands();
+        if call.is_fixed() && !(expands && self.variables.expansion.is_used_up()) {
             self.computed_bytes = computed_before;
             *node = self.constant(node.evaluate(Scope::new(&RawDocumentBuf::new()))?)?;
+            if expands {
+                self.variables.expansion.add(self.computed_bytes - computed_before);
+            }
         }
         Ok(())
     }

@@ -87,6 +87,11 @@ impl Operator {
         self.name == "$rand"
     }
 
+    /// Whether its result can be out of all proportion to its operands.
+    pub(super) fn expands(&self) -> bool {
+        matches!(self.name, "$range" | "$map" | "$zip" | "$replaceAll" | "$regexFindAll")
+    }
+
     #[cold]
     pub(super) fn error(&self, code: i32, problem: impl Display) -> Error {
         Error::new(Code(code), format!("{} {problem}", self.name))

@@ -46,6 +46,22 @@ fn a_variable_cannot_be_copied_into_an_expression_without_end() {
 }
 
 #[test]
+fn the_expressions_of_a_command_share_a_limit_on_what_they_compute_ahead() {
+    let (variables, root) = (Variables::default(), rawdoc! {});
+    let spec = bson!({ "$replaceAll": { "input": "x".repeat(1000), "find": "x", "replacement": "y".repeat(5000) } });
+    let expressions: Vec<_> = (0..20).map(|_| parse_with(spec.clone(), &variables.clone()).unwrap()).collect();
+    assert_eq!(expressions.iter().filter(|expression| expression.constant().is_some()).count(), 4);
+    assert_eq!(Some(expressions[19].evaluate(&root).unwrap().value()), expressions[0].constant());
+}
+
+#[test]
+fn a_union_takes_very_many_arrays() {
+    let arrays: Vec<_> = (0..60_000).map(|number| bson!([number / 2])).collect();
+    let size = run(bson!({ "$size": { "$setUnion": arrays } }), &rawdoc! {}).unwrap();
+    assert_eq!(size, Some(Value::Int32(30_000).into()));
+}
+
+#[test]
 fn computed_values_are_limited_in_depth() {
     let wrapped = |times: i32, step: &Bson| {
         run(bson!({ "$reduce": { "input": { "$range": [0, times] }, "initialValue": 1, "in": step } }), &rawdoc! {})

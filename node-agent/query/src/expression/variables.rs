@@ -1,6 +1,8 @@
 //! What a command fixes before its expressions run.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use ballast_control::clock::wall_clock;
 use bson::{RawDocument, RawDocumentBuf};
@@ -15,10 +17,36 @@ use crate::{Code, Error, OwnedValue, Result, Value, fields};
 pub struct Variables {
     /// Milliseconds since 1970.
     pub now: i64,
-    /// A later one hides an earlier one of its name. `None` is a missing value.
-    pub bound: Vec<(String, Option<OwnedValue>)>,
+    /// `None` is a missing value.
+    pub bound: BTreeMap<String, Option<OwnedValue>>,
     /// Defined but without values yet, in a pipeline that is only being checked.
-    pub unknown: Vec<String>,
+    pub unknown: BTreeSet<String>,
+    #[serde(skip)]
+    pub(crate) expansion: Expansion,
+}
+
+/// The bytes that parsers have made out of small constants, as with `$range`. Clones share the count, so it covers
+/// all the expressions of a command.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Expansion(Arc<AtomicUsize>);
+
+impl Expansion {
+    const MAX_BYTES: usize = 16 << 20;
+
+    pub(super) fn add(&self, bytes: usize) {
+        self.0.fetch_add(bytes, Ordering::Relaxed);
+    }
+
+    pub(super) fn is_used_up(&self) -> bool {
+        self.0.load(Ordering::Relaxed) > Self::MAX_BYTES
+    }
+}
+
+/// It decides when a value is computed, and not what it is.
+impl PartialEq for Expansion {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
 }
 
 impl Variables {
@@ -27,8 +55,8 @@ impl Variables {
     }
 
     pub fn bind(&mut self, name: &str, value: Option<OwnedValue>) {
-        self.unknown.retain(|unknown| unknown != name);
-        self.bound.push((name.into(), value));
+        self.unknown.remove(name);
+        self.bound.insert(name.into(), value);
     }
 
     /// Checks a stage's `let`, and defines its names, so that the stage's pipeline can be checked without a document.
@@ -37,7 +65,7 @@ impl Variables {
         for field in fields(spec) {
             check_variable_name(field.name())?;
             Expression::parse(field.value(), self)?;
-            variables.unknown.push(field.name().into());
+            variables.unknown.insert(field.name().into());
         }
         Ok(variables)
     }
@@ -75,8 +103,8 @@ impl Variables {
     }
 
     pub(super) fn get(&self, name: &str) -> Result<Option<Value<'_>>> {
-        match (name, self.bound.iter().rfind(|(bound, _)| bound == name)) {
-            (_, Some((_, value))) => Ok(value.as_ref().map(OwnedValue::value)),
+        match (name, self.bound.get(name)) {
+            (_, Some(value)) => Ok(value.as_ref().map(OwnedValue::value)),
             ("NOW", _) => Ok(Some(Value::DateTime(self.now))),
             ("REMOVE", _) => Ok(None),
             ("CLUSTER_TIME" | "USER_ROLES" | "SEARCH_META", _) => Err(Error::unsupported(format_args!("$${name}"))),

@@ -26,14 +26,13 @@ struct Set<'v>(Vec<Value<'v>>);
 
 impl<'v> Set<'v> {
     fn of(array: &'v RawDocument) -> Result<Set<'v>> {
-        Set(Vec::new()).with(array)
+        Set::of_values(build::list(array)?)
     }
 
-    fn with(mut self, array: &'v RawDocument) -> Result<Set<'v>> {
-        self.0.extend(build::list(array)?);
-        self.0.sort_by(|a, b| compare(*a, *b));
-        self.0.dedup_by(|a, b| compare(*a, *b).is_eq());
-        check_size(size_of_val(self.0.as_slice())).map(|()| self)
+    fn of_values(mut values: Vec<Value<'v>>) -> Result<Set<'v>> {
+        values.sort_by(|a, b| compare(*a, *b));
+        values.dedup_by(|a, b| compare(*a, *b).is_eq());
+        check_size(size_of_val(values.as_slice())).map(|()| Set(values))
     }
 
     fn position(&self, value: Value<'_>) -> Option<usize> {
@@ -62,30 +61,46 @@ fn is_in<'a>(operands: &Operands<'a>) -> Outcome<'a> {
     .into())
 }
 
-/// Combines the operands from left to right. Null if one of them is nullish.
+type Arrays<'i, 'v> = &'i mut dyn Iterator<Item = &'v RawDocument>;
+
+/// Null if one of the operands is nullish.
 fn combine<'a>(
     operands: &Operands<'a>,
     not_array: i32,
-    step: for<'v> fn(Set<'v>, &'v RawDocument) -> Result<Set<'v>>,
+    join: for<'v> fn(Arrays<'_, 'v>) -> Result<Set<'v>>,
 ) -> Outcome<'a> {
     let Some(inputs) = operands.all_present(|input| operands.array(input, not_array).map(drop))? else {
         return Ok(Evaluated::NULL);
     };
-    let mut arrays = inputs.iter().filter_map(|input| input.or_null().as_array());
-    let first = arrays.next().map_or(Ok(Set(Vec::new())), Set::of)?;
-    build::array(arrays.try_fold(first, step)?.0)
+    build::array(join(&mut inputs.iter().filter_map(|input| input.or_null().as_array()))?.0)
 }
 
 fn union<'a>(operands: &Operands<'a>) -> Outcome<'a> {
-    combine(operands, 17043, |set, array| set.with(array))
+    combine(operands, 17043, |arrays| {
+        let (mut values, mut distinct) = (Vec::new(), 0);
+        for array in arrays {
+            // Sorting after each array would take quadratic time, and only at the end, memory for every repeat.
+            if values.len() > 2 * distinct {
+                values = Set::of_values(values)?.0;
+                distinct = values.len();
+            }
+            values.extend(build::list(array)?);
+        }
+        Set::of_values(values)
+    })
 }
 
 fn intersection<'a>(operands: &Operands<'a>) -> Outcome<'a> {
-    combine(operands, 17047, |set, array| {
-        let other = Set::of(array)?;
-        let (mut smaller, larger) = if other.0.len() < set.0.len() { (other, set) } else { (set, other) };
-        smaller.0.retain(|member| larger.contains(*member));
-        Ok(smaller)
+    combine(operands, 17047, |arrays| {
+        let mut common = arrays.next().map_or(Ok(Set(Vec::new())), Set::of)?;
+        for array in arrays {
+            let mut other = Set::of(array)?;
+            if other.0.len() < common.0.len() {
+                std::mem::swap(&mut common, &mut other);
+            }
+            common.0.retain(|member| other.contains(*member));
+        }
+        Ok(common)
     })
 }
 
