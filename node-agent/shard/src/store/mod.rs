@@ -217,6 +217,7 @@ impl Store {
     /// Drops the files that lie wholly in a range. Other keys of the range stay, or come back. Blocks.
     pub(crate) fn drop_files_within(&self, range: &KeyRange) -> io::Result<()> {
         self.tree.drop_range::<&[u8], _>(bounds(range)).map_err(io::Error::other)?;
+        self.state.lock().gaps = Gaps::default();
         self.release_old_versions()
     }
 

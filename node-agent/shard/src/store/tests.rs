@@ -123,6 +123,21 @@ fn a_view_keeps_its_moment_through_flushes_and_compactions() {
 }
 
 #[test]
+fn a_key_that_comes_back_with_dropped_files_is_in_no_gap() {
+    let dir = tempfile::tempdir().unwrap();
+    let (store, range) = (open(dir.path(), &Budget::new(1 << 20)), KeyRange::prefixed(b"k"));
+    let has_keys = || store.visit(&range, false, |_, _| ControlFlow::Break(())).unwrap().is_break();
+    store.write(None, |batch| [b"k1", b"z1"].into_iter().for_each(|key| batch.set(key, Some(b"v"))));
+    store.flush().unwrap();
+    // Unlike a flush, this makes a table that does not begin with the position.
+    store.write(None, |batch| batch.set(b"k1", None));
+    store.tree.flush_active_memtable(0).unwrap();
+    assert!(!has_keys());
+    store.drop_files_within(&range).unwrap();
+    assert!(has_keys());
+}
+
+#[test]
 fn known_gaps_hide_no_key_from_any_view() {
     let dir = tempfile::tempdir().unwrap();
     let store = Arc::new(open(dir.path(), &Budget::new(1 << 20)));
