@@ -1,6 +1,7 @@
 use ballast_control::catalog::Sharding;
 use ballast_control::messages::Verdict;
 use ballast_query::Code;
+use ballast_replication::{SnapshotSink, SnapshotSource};
 use bson::rawdoc;
 
 use super::super::changes::Load;
@@ -9,6 +10,7 @@ use super::super::statistics;
 use super::*;
 use crate::holding::{Holding, Stage};
 use crate::range::KeyRange;
+use crate::snapshot::{Home, Outgoing};
 use crate::upkeep::purge;
 
 impl Leader {
@@ -97,6 +99,82 @@ fn a_build_amid_writes_flushes_and_restarts_gives_the_entries_that_writes_would(
     let bytes: usize = leader.documents.values().map(|document| document.as_bytes().len()).sum();
     assert_eq!((totals.documents, totals.bytes), (leader.documents.len() as u64, bytes as u64));
     assert_eq!(totals.indexes[1].1, leader.entries(kept).iter().map(|(key, _)| key.len() as u64).sum::<u64>());
+}
+
+/// An index that writes have kept, and its twin, which is yet to be filled.
+fn with_twin_indexes() -> (Leader, u32, u32) {
+    let mut leader = Leader::new(&[]);
+    let kept = leader.add_index(rawdoc! { "key": { "a": 1 } });
+    leader.fill((0..3000).map(|id| rawdoc! { "_id": id, "a": format!("{id:0300}") }));
+    let built = leader.add_index(rawdoc! { "key": { "a": 1 }, "sparse": true });
+    (leader, kept, built)
+}
+
+/// Deletes and changes documents all along the index, and others in each round.
+fn churn(leader: &mut Leader, round: i32) {
+    for id in (2 * round..3000).step_by(100) {
+        leader.put(id, None).unwrap();
+        leader.put(id + 1, Some(rawdoc! { "_id": id + 1, "a": round })).unwrap();
+    }
+    leader.commit();
+}
+
+fn assert_complete(leader: &Leader, kept: u32, built: u32) {
+    assert_eq!(leader.entries(built).len(), leader.documents.len());
+    assert!(leader.entries(built) == leader.entries(kept));
+    let totals = statistics(&leader.store.view(), COLLECTION, &leader.ownership).unwrap();
+    assert_eq!(totals.documents, leader.documents.len() as u64);
+}
+
+#[test]
+fn a_crash_between_loaded_tables_and_the_position_brings_no_entry_back() {
+    let (mut leader, kept, built) = with_twin_indexes();
+    leader.store.flush().unwrap();
+    let flushed = leader.store.flushed();
+    assert!(leader.run(built, 64 << 20, |leader| churn(leader, 0)).unwrap());
+    churn(&mut leader, 1);
+    leader.advance(built);
+    for round in 2..7 {
+        leader.store.settle().unwrap();
+        while leader.store.compact().unwrap() {}
+        leader = leader.crash();
+        assert_eq!(leader.store.flushed(), flushed);
+        churn(&mut leader, round);
+        assert_complete(&leader, kept, built);
+    }
+    assert_complete(&leader.restart(), kept, built);
+}
+
+#[test]
+fn a_snapshot_from_the_middle_of_a_run_can_follow_the_build_or_take_it_over() {
+    for takes_over in [false, true] {
+        let (mut leader, kept, built) = with_twin_indexes();
+        let dir = tempfile::tempdir().unwrap();
+        let home = Home { path: dir.path().into(), budget: Budget::new(64 << 20) };
+        let (mut round, mut outgoing) = (0, None);
+        let meanwhile = |leader: &mut Leader| {
+            round += 1;
+            churn(leader, round);
+            if round == 3 {
+                outgoing = Some((Outgoing::new(leader.store.clone()), leader.documents.clone()));
+            }
+        };
+        assert!(leader.run(built, 64 << 20, meanwhile).unwrap());
+        let ((mut outgoing, documents), mut incoming) = (outgoing.unwrap(), home.receive().unwrap());
+        while let Some(part) = outgoing.next_part().unwrap() {
+            incoming.write(part).unwrap();
+        }
+        incoming.finish().unwrap();
+        leader.store = Arc::new(home.install(incoming).unwrap());
+        if takes_over {
+            leader.committed.truncate(leader.store.position().applied.0 as usize);
+            leader.documents = documents;
+            churn(&mut leader, 20);
+            assert!(leader.run(built, 64 << 20, |leader| churn(leader, 21)).unwrap());
+        }
+        leader.advance(built);
+        assert_complete(&leader, kept, built);
+    }
 }
 
 #[test]

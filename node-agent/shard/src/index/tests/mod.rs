@@ -22,7 +22,7 @@ use crate::layout;
 use crate::overlay::{Head, Overlay};
 use crate::protocol::{Failure, Selection};
 use crate::range::RangeSet;
-use crate::store::{Source, Store};
+use crate::store::{Position, Source, Store};
 use crate::walk::{Effort, Halt, Walk};
 
 const COLLECTION: OwnerId = OwnerId(7);
@@ -34,6 +34,8 @@ struct Leader {
     store: Arc<Store>,
     overlay: Overlay,
     uncommitted: Vec<(Sets, IndexChanges)>,
+    /// The committed entries, for a replica to apply again.
+    committed: Vec<(Sets, IndexChanges)>,
     end: Offset,
     collection: Collection,
     ownership: Ownership,
@@ -73,8 +75,8 @@ impl Leader {
         let namespace = Namespace { database: "d".into(), collection: "c".into() };
         let (store, collection) = (open(&dir), Collection::new(COLLECTION, namespace, key_fields(key), one_chunk()));
         let ownership = followed(None, &collection, SHARD, &*store).unwrap();
-        let (overlay, uncommitted, end, documents) = Default::default();
-        Self { store, overlay, uncommitted, end, collection, ownership, documents, dir }
+        let (overlay, uncommitted, committed, end, documents) = Default::default();
+        Self { store, overlay, uncommitted, committed, end, collection, ownership, documents, dir }
     }
 
     fn head(&self) -> Head<'_> {
@@ -104,20 +106,31 @@ impl Leader {
     }
 
     fn commit(&mut self) {
-        for (sets, changes) in self.uncommitted.drain(..) {
-            self.store.write(None, |batch| {
+        self.committed.append(&mut self.uncommitted);
+        self.catch_up(&self.store);
+        self.overlay.forget_below(self.end);
+    }
+
+    fn catch_up(&self, store: &Store) {
+        for (applied, (sets, changes)) in (1..).zip(&self.committed).skip(store.position().applied.0 as usize) {
+            store.write(Some(Position { applied: Offset(applied), cluster_time: 0 }), |batch| {
                 sets.iter().for_each(|(key, value)| batch.set(key, value.as_deref()));
                 changes.apply(COLLECTION, batch);
             });
         }
-        self.overlay.forget_below(self.end);
     }
 
     fn restart(mut self) -> Self {
         self.commit();
         self.store.flush().unwrap();
+        self.crash()
+    }
+
+    fn crash(self) -> Self {
         drop(self.store);
-        Self { store: open(&self.dir), ..self }
+        let mut restarted = Self { store: open(&self.dir), ..self };
+        restarted.commit();
+        restarted
     }
 
     /// Inserts, replaces or deletes. A document keeps its shard key.
