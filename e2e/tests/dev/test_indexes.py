@@ -1,12 +1,15 @@
 """Indexes on real processes: builds amid writes and faults, expiry, and cursors."""
 
+import os
 import random
+import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 
 import pytest
+from pymongo import IndexModel
 from pymongo.errors import DuplicateKeyError, OperationFailure
 
 from harness import manifests
@@ -99,9 +102,10 @@ def test_documents_expire_under_each_leader(own):
     old, recent = now - timedelta(hours=2), now - timedelta(minutes=30)
     kept = [{"at": recent}, {"at": [recent, "x"]}, {"at": "2000-01-01"}, {"at": 5}, {}, {"at": old, "kind": "kept"}]
     with mongo_client(own.mongo_uri) as client:
-        client.admin.command("shardCollection", "shop.events", key={"_id": "hashed"})
         events = client.shop.events
         events.create_index("at", expireAfterSeconds=3600, partialFilterExpression={"kind": "brief"})
+        # So one shard builds nothing, and first hears of the index with an insert.
+        client.admin.command("shardCollection", "shop.events", key={"_id": "hashed"})
         events.insert_many([{"_id": n, "kind": "brief"} | event for n, event in enumerate(kept)])
         for is_failover in (False, True):
             if is_failover:
@@ -109,6 +113,23 @@ def test_documents_expire_under_each_leader(own):
             events.insert_many([{"kind": "brief", "at": [recent, old] if n % 2 else old} for n in range(1500)])
             wait_for("the old events to expire", lambda: events.count_documents({}) <= len(kept))
             assert sorted(events.distinct("_id")) == list(range(len(kept)))
+
+
+@pytest.mark.manifest(manifests.storage_cluster(shards=1, mongodb={"config": {"ttlMonitorSleepSecs": 1}}))
+def test_a_longer_life_stops_an_expiry_that_has_begun(own):
+    old, count = datetime.now(UTC) - timedelta(hours=2), 40_000
+    with mongo_client(own.mongo_uri) as client:
+        events, witness = client.shop.events, client.shop.witness
+        witness.create_index("at", expireAfterSeconds=1)
+        events.insert_many([{"at": old} for _ in range(count)])
+        events.create_index("at", name="at", expireAfterSeconds=1)
+        wait_for("the expiry to begin", lambda: events.estimated_document_count() < count, interval=0.005)
+        client.shop.command("collMod", "events", index={"name": "at", "expireAfterSeconds": 86_400})
+        # Its commit is also that of every delete so far.
+        witness.insert_one({"at": old})
+        left = events.estimated_document_count()
+        wait_for("another round", lambda: witness.find_one() is None)
+        assert events.estimated_document_count() == left
 
 
 @pytest.mark.slow
@@ -119,6 +140,7 @@ def test_a_build_outlasts_its_leader_a_restart_and_a_snapshot(own):
 
     def check(client):
         assert_agrees_with_a_scan(client.shop.things, "a", {"a": {"$gt": ""}})
+        assert_agrees_with_a_scan(client.shop.things, "tags", {"tags": {"$in": [1, 3, 8]}})
         assert client.shop.things.estimated_document_count() == len(client.shop.things.distinct("_id"))
 
     first = leader()
@@ -130,15 +152,20 @@ def test_a_build_outlasts_its_leader_a_restart_and_a_snapshot(own):
         # So much that the start of the shard's log is dropped.
         client.shop.filler.insert_many([{"filler": bytes(256 << 10)} for _ in range(600)])
         fill(things, 60_000)
+        indexes = [IndexModel("a", name="a", unique=True), IndexModel([("tags", -1), ("a", 1)], name="tags")]
+        pid = own.node_pids()[first]
         with churning(things, 60_000):
-            built = pool.submit(things.create_index, "a", name="a", unique=True)
+            built = pool.submit(things.create_indexes, indexes)
             wait_for(
                 "the build to log entries",
                 lambda: built.done() or client.shop.command("collStats", "things")["indexSizes"].get("a", 0) > 0,
                 interval=0.005,
             )
-            own.kill_node(first)
+            os.kill(pid, signal.SIGKILL)
+            before = own.log.stat().st_size
             built.result()
+        later = own.log.read_bytes()[before:].splitlines()
+        assert any(b"building an index" in line and b"Filling" in line for line in later), "the kill came too late"
         check(client)
 
     own.wait_until_balanced()

@@ -129,6 +129,10 @@ impl Ownership {
         self.indexes.iter().any(|index| index.spec.refuses_duplicates() && index.stage != Stage::Ready)
     }
 
+    pub(crate) fn has_ttl(&self) -> bool {
+        self.indexes.iter().any(|index| index.spec.expire_after_seconds().is_some())
+    }
+
     pub(crate) fn index(&self, id: u32) -> Option<&Index> {
         self.indexes.iter().find(|index| index.id == id)
     }

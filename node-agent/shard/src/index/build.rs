@@ -47,6 +47,8 @@ impl Gate<'_> {
             let (epoch, holding) = self.at_head(collection, |_, epoch, holding| Ok((epoch, holding))).await?;
             let unready = holding.ownership()?.indexes.iter().find(|index| index.stage != Stage::Ready);
             let Some(index) = unready.cloned() else { return Ok(()) };
+            let (group, name) = (self.group.id(), index.spec.name());
+            tracing::info!(%group, %collection, index = name, stage = ?index.stage, "building an index");
             let build = Build { gate: self, collection, epoch, index, holding };
             let outcome = match build.index.stage {
                 Stage::Filling => build.fill().await,

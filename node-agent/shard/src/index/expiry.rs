@@ -4,10 +4,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ballast_control::OwnerId;
+use ballast_control::catalog::{Catalog, Collection};
 use ballast_control::clock::wall_clock;
 use ballast_query::index::IndexSpec;
 use ballast_query::{Value, Writer, find};
-use ballast_replication::{Group, Host};
+use ballast_replication::Host;
 use bson::spec::ElementType;
 use bytes::Bytes;
 use tokio::time::sleep;
@@ -16,33 +17,43 @@ use crate::Shards;
 use crate::gate::Gate;
 use crate::holding::{Holding, Stage};
 use crate::machine::Replica;
-use crate::protocol::{Change, Selection, Statement, Write};
+use crate::protocol::{Change, Outcome, Selection, Statement, Write};
 
 /// Sleeps without a timer while this node leads no shard with a TTL index.
 pub(crate) async fn expire(shards: Arc<Shards>, host: Arc<Host>) {
     loop {
         shards.signals.expiry.notified().await;
         sleep(Duration::from_secs(host.catalog().mongo_setting("ttlMonitorSleepSecs"))).await;
-        for group in shards.groups() {
-            let deletes = deletes(&group, wall_clock());
-            let gate = Gate { host: &host, signals: &shards.signals, group };
-            for delete in deletes {
-                shards.signals.expiry.notify_one();
-                if let Err(failure) = gate.write(&delete).await {
-                    tracing::debug!(collection = %delete.collection, ?failure, "documents expire in a later round");
-                }
+        for group in shards.groups().into_iter().filter(|group| group.lock().serving().is_some()) {
+            let (gate, catalog) = (Gate { host: &host, signals: &shards.signals, group }, host.catalog());
+            for collection in catalog.collections() {
+                gate.expire(collection).await;
             }
         }
     }
 }
 
-fn deletes(group: &Group, now: i64) -> Vec<Write> {
-    let mut locked = group.lock();
-    if locked.serving().is_none() {
-        return Vec::new();
+impl Gate<'_> {
+    /// Stops as soon as the collection changes, since its documents may have been given a longer life.
+    async fn expire(&self, Collection { id, namespace, .. }: &Collection) {
+        let holding = self.group.lock().machine::<Replica>().holdings.get(id).cloned();
+        let Some(delete) = holding.and_then(|holding| delete(*id, &holding, wall_clock())) else { return };
+        self.signals.expiry.notify_one();
+        let is_outdated = |catalog: &Arc<Catalog>| {
+            catalog.collection(namespace).is_none_or(|now| now.id != *id || now.version > delete.version)
+        };
+        let mut catalogs = self.host.catalog_changes();
+        let written = tokio::select! {
+            biased;
+            _ = catalogs.wait_for(is_outdated) => return,
+            written = self.write(&delete) => written,
+        };
+        match written.as_ref().map(|written| written.outcomes.iter().find(|it| matches!(it, Outcome::Failed(_)))) {
+            Ok(None) => {}
+            Ok(Some(outcome)) => tracing::warn!(%namespace, ?outcome, "cannot remove expired documents"),
+            Err(failure) => tracing::debug!(%namespace, ?failure, "documents expire in a later round"),
+        }
     }
-    let holdings = &locked.machine::<Replica>().holdings;
-    holdings.iter().filter_map(|(&collection, holding)| delete(collection, holding, now)).collect()
 }
 
 fn delete(collection: OwnerId, holding: &Holding, now: i64) -> Option<Write> {

@@ -29,7 +29,7 @@ impl Gate<'_> {
         let catalog = self.host.catalog();
         // Midway through a rename, a collection is there under both names.
         let newest = catalog.collections().filter(|it| it.id == id).max_by_key(|it| it.version);
-        let holding = match newest.filter(|collection| collection.version >= version) {
+        let holding: Holding = match newest.filter(|collection| collection.version >= version) {
             Some(collection) => {
                 let replica = locked.machine::<Replica>();
                 let held = replica.holdings.get(&id).map(|holding| holding.ownership()).transpose()?;
@@ -40,6 +40,10 @@ impl Gate<'_> {
             // The router's node has heard from the operator before this one.
             None => return Err(Failure::Unavailable),
         };
+        // A shard may first hear of a collection from a request, long after the catalog last changed.
+        if holding.ownership().is_ok_and(Ownership::has_ttl) {
+            self.signals.followed.notify_one();
+        }
         draft::hold(locked, id, holding)
     }
 }

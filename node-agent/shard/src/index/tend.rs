@@ -104,7 +104,7 @@ impl Chores {
         if ownership.indexes.iter().any(|index| index.stage != Stage::Ready) {
             self.builds.push(id);
         }
-        self.has_ttl |= ownership.indexes.iter().any(|index| index.spec.expire_after_seconds().is_some());
+        self.has_ttl |= ownership.has_ttl();
         let mut report = |change| self.reports.push(Change::Collection(collection.namespace.clone(), change));
         for index in collection.indexes.iter().filter(|index| index.unbuilt.contains(&shard)).map(|index| index.id) {
             let failure = ownership.failures.iter().find(|(failed, _)| *failed == index).map(|(_, error)| fault(error));
