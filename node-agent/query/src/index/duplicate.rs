@@ -41,7 +41,7 @@ impl IndexSpec {
     }
 }
 
-struct Shown<'a>(Value<'a>);
+pub(super) struct Shown<'a>(pub(super) Value<'a>);
 
 impl Display for Shown<'_> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {

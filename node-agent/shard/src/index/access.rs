@@ -26,7 +26,9 @@ pub(crate) struct Leg {
     pub(crate) spec: Option<Arc<IndexSpec>>,
     pub(crate) space: Space,
     pub(crate) ranges: RangeSet,
-    pub(crate) is_multikey: bool,
+    pub(super) marks: Marks,
+    /// How many leading columns have bounds.
+    pub(super) bounded: usize,
 }
 
 /// The keys that a leg goes through.
@@ -81,10 +83,7 @@ impl<'a, S: Source> Planner<'a, S> {
 
     pub(super) fn by_index(&self, index: &'a Index, filter: &Filter) -> io::Result<Access<'a>> {
         let marks = if index.is_layout { Marks::default() } else { marks(self.source, self.collection, index.id)? };
-        let own = index.spec.columns().iter().enumerate();
-        let mut columns: Vec<_> = own
-            .map(|(at, it)| Column { path: &it.path, order: it.order, is_multikey: marks.is_multikey(at) })
-            .collect();
+        let mut columns = Column::all(&index.spec, marks);
         let mut bounds = bounds::of(&columns, filter);
         let is_lookup = index.spec.is_unique() && bounds.listed == columns.len();
         let widened = bounds::shortened(&bounds.ranges).filter(|_| !index.is_layout);
@@ -94,7 +93,7 @@ impl<'a, S: Source> Planner<'a, S> {
         columns.extend(self.ownership.layout().iter().map(layout_column).chain([ID]));
         let space = if index.is_layout { Space::Documents } else { Space::Entries };
         let mut access = self.access(index.id, space, &columns, bounds);
-        (access.leg.spec, access.leg.is_multikey) = (Some(index.spec.clone()), marks.has_arrays());
+        (access.leg.spec, access.leg.marks) = (Some(index.spec.clone()), marks);
         access.direction = access.direction.filter(|_| !marks.has_shortened_keys());
         Ok(Access { is_lookup, is_exact: access.is_exact && !is_widened, ..access })
     }
@@ -104,7 +103,7 @@ impl<'a, S: Source> Planner<'a, S> {
         let ranges = if is_placed { bounds.ranges.intersect(self.ranges) } else { bounds.ranges };
         let bounded = &columns[..bounds.bounded];
         Access {
-            leg: Leg { index, spec: None, space, ranges, is_multikey: false },
+            leg: Leg { index, spec: None, space, ranges, marks: Marks::default(), bounded: bounds.bounded },
             paths: bounded.iter().map(|column| column.path).collect(),
             listed: bounds.listed,
             is_lookup: false,

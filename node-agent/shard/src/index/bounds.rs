@@ -1,7 +1,7 @@
 //! The key ranges that a filter leaves of an index, and the sort that they give.
 
 use ballast_control::key::{self, ABOVE_ALL};
-use ballast_query::index::{MAX_KEY_BYTES, Order};
+use ballast_query::index::{IndexSpec, MAX_KEY_BYTES, Marks, Order};
 use ballast_query::{Filter, Interval, Value, compare, fields};
 use bson::RawDocument;
 
@@ -18,7 +18,12 @@ pub(super) struct Column<'a> {
     pub(super) is_multikey: bool,
 }
 
-impl Column<'_> {
+impl<'a> Column<'a> {
+    pub(super) fn all(spec: &'a IndexSpec, marks: Marks) -> Vec<Self> {
+        let columns = spec.columns().iter().enumerate();
+        columns.map(|(at, it)| Self { path: &it.path, order: it.order, is_multikey: marks.is_multikey(at) }).collect()
+    }
+
     /// Whether its part of a key is the document's one value.
     pub(super) fn is_plain(&self) -> bool {
         !self.is_multikey && self.order != Order::Hashed
@@ -64,7 +69,7 @@ pub(super) fn of(columns: &[Column<'_>], filter: &Filter) -> Bounds {
     bounds
 }
 
-fn intervals(column: &Column<'_>, earlier: &[Column<'_>], filter: &Filter) -> Option<Vec<Interval>> {
+pub(super) fn intervals(column: &Column<'_>, earlier: &[Column<'_>], filter: &Filter) -> Option<Vec<Interval>> {
     // Two conditions may hold in different elements of one array, while each key is from a single element.
     let top = |column: &Column<'_>| column.path.find('.').unwrap_or(column.path.len());
     let shares_array = |other: &Column<'_>| other.is_multikey && other.path[..top(other)] == column.path[..top(column)];

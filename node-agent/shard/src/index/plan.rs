@@ -5,7 +5,7 @@ use std::io;
 use std::ops::ControlFlow;
 
 use ballast_control::OwnerId;
-use ballast_query::index::IndexSpec;
+use ballast_query::index::{IndexSpec, Marks};
 use ballast_query::{Code, Error, Filter, Value, compare, document, find};
 use bson::RawDocument;
 use serde::{Deserialize, Serialize};
@@ -60,7 +60,8 @@ impl Plan {
 
     /// Of the documents in these ranges of the layout.
     pub(crate) fn scan(ranges: RangeSet) -> Self {
-        let leg = Leg { index: DOCUMENTS, spec: None, space: Space::Documents, ranges, is_multikey: false };
+        let leg =
+            Leg { index: DOCUMENTS, spec: None, space: Space::Documents, ranges, marks: Marks::default(), bounded: 0 };
         Self { exact_paths: Some(Vec::new()), ..Self::union(vec![leg], Vec::new()) }
     }
 

@@ -103,6 +103,7 @@ struct Visited {
 
 pub(crate) struct Walk {
     pub(crate) filter: Filter,
+    written_filter: Bytes,
     collection: OwnerId,
     ranges: RangeSet,
     is_placed: bool,
@@ -149,7 +150,20 @@ impl Walk {
             () => Fence::ByDocument(ownership.shard_key.clone()),
         };
         let (is_whole, ranges, examined) = (*ranges == ownership.ranges, ranges.clone(), Examined::default());
-        Ok(Self { filter, collection, ranges, is_placed, is_whole, fence, plan, position, visited: None, examined })
+        let written_filter = selection.filter.clone();
+        Ok(Self {
+            filter,
+            written_filter,
+            collection,
+            ranges,
+            is_placed,
+            is_whole,
+            fence,
+            plan,
+            position,
+            visited: None,
+            examined,
+        })
     }
 
     /// Passes no document on twice, even if its indexed values change between steps.
@@ -193,7 +207,7 @@ impl Walk {
     }
 
     pub(crate) fn describe(&self) -> RawDocumentBuf {
-        self.plan.describe()
+        self.plan.describe(&self.filter, document(&self.written_filter).expect("the filter has been parsed"))
     }
 
     pub(crate) fn examined(&self) -> Examined {

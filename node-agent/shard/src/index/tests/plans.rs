@@ -178,3 +178,34 @@ fn a_walk_ends_with_its_index() {
         assert!(matches!(failure, Some(Failure::Error(error)) if error.code == Code::QUERY_PLAN_KILLED));
     }
 }
+
+#[test]
+fn a_plan_shows_its_bounds() {
+    let mut leader = Leader::new(&[]);
+    leader.add_index(rawdoc! { "key": { "a": 1, "b": -1 } });
+    let (all, date) = ("[MaxKey, MinKey]", bson::DateTime::from_millis(5));
+    let cases = [
+        (rawdoc! { "a": 1, "b": { "$gt": 2.5 } }, "[1, 1]", "[inf.0, 2.5)"),
+        (rawdoc! { "a": { "$in": ["x", null, 2.0] } }, r#"[null, null] [2.0, 2.0] ["x", "x"]"#, all),
+        (rawdoc! { "a": { "$gt": "x" } }, r#"("x", {})"#, all),
+        (rawdoc! { "a": { "$lte": "b" } }, r#"["", "b"]"#, all),
+        (rawdoc! { "a": { "$lt": 3 } }, "[-inf.0, 3)", all),
+        (rawdoc! { "a": { "$ne": 3 } }, "[MinKey, 3) (3, MaxKey]", all),
+        (rawdoc! { "a": { "$gte": date } }, "[new Date(5), new Date(9223372036854775807)]", all),
+        (rawdoc! { "a": { "x": 1 } }, "[{ x: 1 }, { x: 1 }]", all),
+        (
+            rawdoc! { "a": bson::Regex { pattern: bson::raw::cstr!("^ab").into(), options: bson::raw::cstr!("").into() } },
+            r#"["ab", "ac") [/^ab/, /^ab/]"#,
+            all,
+        ),
+    ];
+    for (filter, a, b) in cases {
+        let plan = leader.walk(&select(&filter), &[]).unwrap().describe();
+        let bounds = plan.get_document("inputStage").unwrap().get_document("indexBounds").unwrap();
+        let shown = |path| {
+            let intervals = bounds.get_array(path).unwrap().into_iter().map(|it| it.unwrap().as_str().unwrap());
+            intervals.collect::<Vec<_>>().join(" ")
+        };
+        assert_eq!(["a", "b"].map(shown), [a, b]);
+    }
+}
