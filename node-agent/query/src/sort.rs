@@ -108,6 +108,8 @@ enum Reached<'a> {
     Value(Value<'a>),
     /// An array whose elements compete, and the path to follow in each.
     Array(&'a RawDocument, &'a [String]),
+    /// An array without elements, and what it counts as.
+    Empty(&'a RawDocument, Value<'a>),
 }
 
 fn follow<'a>(start: Value<'a>, mut path: &'a [String]) -> Reached<'a> {
@@ -120,7 +122,9 @@ fn follow<'a>(start: Value<'a>, mut path: &'a [String]) -> Reached<'a> {
             let names_element = path.first().is_some_and(|part| find(array, part).is_some());
             match (array.is_empty(), path.is_empty()) {
                 // An empty array sorts below null.
-                (true, true) => return Reached::Value(Value::Undefined),
+                (true, true) if is_element => return Reached::Value(Value::Undefined),
+                (true, true) => return Reached::Empty(array, Value::Undefined),
+                (true, false) if !is_element => return Reached::Empty(array, Value::Null),
                 // One that the path picks by its position counts as a whole.
                 (false, true) if is_element => return Reached::Value(field.value()),
                 (false, _) if !names_element => return Reached::Array(array, path),
@@ -145,11 +149,14 @@ fn first_row<'a>(
     let mut shared: Option<&RawDocument> = None;
     let (mut places, mut inner) = (Few::new(), Few::new());
     for (place, column) in columns.iter().enumerate() {
-        chosen.push(match follow(start, column.path) {
-            Reached::Value(value) => value,
-            Reached::Array(array, path) => {
-                let is_shared = std::ptr::eq(*shared.get_or_insert(array), array);
-                ensure!(is_shared, 2, "cannot sort with keys that are parallel arrays");
+        let reached = follow(start, column.path);
+        if let Reached::Array(array, _) | Reached::Empty(array, _) = reached {
+            let is_shared = std::ptr::eq(*shared.get_or_insert(array), array);
+            ensure!(is_shared, 2, "cannot sort with keys that are parallel arrays");
+        }
+        chosen.push(match reached {
+            Reached::Value(value) | Reached::Empty(_, value) => value,
+            Reached::Array(_, path) => {
                 places.push(place);
                 inner.push(Column { path, ..*column });
                 Value::Null
@@ -213,6 +220,8 @@ mod tests {
     fn bad_sorts_get_mongodb_codes() {
         let parallel = Sort::parse(&rawdoc! {"a": 1, "b": 1}).unwrap().key(&rawdoc! {"a": [1], "b": [1]});
         assert_eq!(parallel.unwrap_err().code, Code::BAD_VALUE);
+        let empty = Sort::parse(&rawdoc! {"a": 1, "b": 1}).unwrap().key(&rawdoc! {"a": [1], "b": []});
+        assert_eq!(empty.unwrap_err().code, Code::BAD_VALUE);
         assert_eq!(Sort::parse(&rawdoc! {"a": 0}).unwrap_err().code, Code(15975));
         assert_eq!(Sort::parse(&rawdoc! {"a": "up"}).unwrap_err().code, Code(15974));
     }
