@@ -129,6 +129,16 @@ fn empty_document() -> &'static RawDocument {
     RawDocument::from_bytes(EMPTY_DOCUMENT).expect("five bytes make an empty document")
 }
 
+/// Whether two runs of these stages or this filter can differ. Errs on the side of yes.
+fn may_be_random(spec: &[u8]) -> bool {
+    ["$rand", "$sample", "$sampleRate"].iter().any(|operator| may_name(spec, operator))
+}
+
+/// Whether a document may have a field of this name, at any depth.
+fn may_name(spec: &[u8], name: &str) -> bool {
+    spec.windows(name.len() + 1).any(|window| window.split_last() == Some((&0, name.as_bytes())))
+}
+
 /// A document of one field.
 fn single(name: &str, value: crate::Value<'_>) -> bson::RawDocumentBuf {
     let mut out = crate::Writer::with_capacity(64);

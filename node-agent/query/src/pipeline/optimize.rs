@@ -39,8 +39,8 @@ fn add_match(filter: Match, done: &mut Vec<Stage>) {
     }
     let mut place = done.len();
     let mut names = BTreeSet::new();
-    // One that reads no field is constant or random, and a random one must see each document that was meant for it.
-    if place > 0 && filter.parsed.dependencies(&mut names) && !names.is_empty() {
+    // A random one must see each document that was meant for it. One that reads no field would pass any stage.
+    if place > 0 && !filter.is_random() && filter.parsed.dependencies(&mut names) && !names.is_empty() {
         let can_fail = filter.can_fail();
         for (earlier, stage) in done.iter().enumerate().rev() {
             match stage {

@@ -243,6 +243,24 @@ fn filters_limits_and_counts_reach_the_shards() {
 }
 
 #[test]
+fn a_random_filter_stays_behind_an_unwind() {
+    let by_chance =
+        [rawdoc! {"$expr": {"$lt": [{"$rand": {}}, "$p"]}}, rawdoc! {"$or": [{"p": 1}, {"$sampleRate": 0.5}]}];
+    for filter in by_chance {
+        let plan = parse(rawbson!([{"$unwind": "$t"}, {"$match": filter}])).plan();
+        assert!(matches!(plan.source, Source::Scan(scan) if scan.parsed.is_empty()));
+    }
+}
+
+#[test]
+fn a_match_does_not_keep_the_page_that_it_came_in() {
+    let page = Bytes::from(documents(300, 1).concat());
+    let first = page.slice(..documents(300, 1)[0].len());
+    let found = run_as_written(&parse(rawbson!([{"$match": {"_id": 0}}])), &[first]).unwrap();
+    assert!(found.len() == 1 && page.is_unique());
+}
+
+#[test]
 fn sliding_windows_agree_with_a_fresh_look_at_each() {
     let input = documents(200, 1);
     for (lower, upper) in [(-7, 0), (-3, 11), (4, 9), (-20, -5), (0, 500)] {

@@ -51,10 +51,6 @@ impl FacetResults {
         Ok(())
     }
 
-    pub fn weight(&self) -> usize {
-        self.bytes
-    }
-
     pub fn finish(self) -> Bytes {
         let mut out = Writer::with_capacity(self.bytes + 64);
         self.arrays.into_iter().for_each(|(name, array)| out.value(&name, array.finish().value()));

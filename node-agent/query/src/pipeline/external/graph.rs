@@ -143,10 +143,11 @@ impl Search {
     pub fn visit(&mut self, found: Bytes) -> Result<()> {
         let (rules, node, mut key) = (self.rules.clone(), document(&found)?, Vec::new());
         let Some(id) = find(node, "_id") else { fail!(40271, "$graphLookup found a document without an _id") };
-        self.weight += ENTRY_BYTES + encode(id.value(), &mut key).len();
+        let bytes = ENTRY_BYTES + encode(id.value(), &mut key).len();
         if !self.seen_ids.insert(key) {
             return Ok(());
         }
+        self.weight += bytes;
         nested::visit(Value::Document(node), &rules.connect_from, &mut |value| self.follow(value));
         let depth = Some(Value::Int64(self.depth));
         let marked = rules.depth_field.as_ref().map(|path| nested::with(node, path, depth)).transpose()?;
@@ -163,7 +164,7 @@ impl Search {
         }
     }
 
-    pub fn weight(&self) -> usize {
+    fn weight(&self) -> usize {
         self.weight + self.found.bytes()
     }
 

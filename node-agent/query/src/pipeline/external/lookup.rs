@@ -13,7 +13,7 @@ use crate::pipeline::arguments::{Argument, FAILED_TO_PARSE, Options, WRONG_TYPE,
 use crate::pipeline::limits::{self, check_memory};
 use crate::pipeline::parse::{Parser, Within};
 use crate::pipeline::stages::Unwind;
-use crate::pipeline::{Pipeline, empty_document, nested};
+use crate::pipeline::{Pipeline, empty_document, may_be_random, nested};
 use crate::{ArrayWriter, Field, Result, Value, Variables, Writer, fields};
 
 #[derive(Clone, Debug)]
@@ -76,9 +76,11 @@ impl Lookup {
 
     /// Whether the pipeline may give another result for each document, apart from the join. Errs on the side of yes.
     pub fn is_correlated(&self) -> bool {
-        let bytes = self.pipeline.as_ref().map_or(&[][..], |pipeline| pipeline.as_bytes());
-        let mentions = |name: &[u8]| bytes.windows(name.len()).any(|window| window == name);
-        !self.bindings.is_empty() || mentions(b"$rand\0") || mentions(b"$sample\0") || mentions(b"$sampleRate\0")
+        !self.bindings.is_empty() || self.is_random()
+    }
+
+    pub fn is_random(&self) -> bool {
+        self.pipeline.as_ref().is_some_and(|pipeline| may_be_random(pipeline.as_bytes()))
     }
 
     pub fn attach<'a>(&self, local: &RawDocument, matches: impl IntoIterator<Item = &'a RawDocument>) -> Result<Bytes> {

@@ -114,7 +114,10 @@ impl<F: FnMut(Bytes) -> Result<Option<Bytes>> + Send> Operator for Mapping<F> {
 
 fn start(stage: Stage, workspace: &Arc<dyn Workspace>) -> Box<dyn Operator> {
     match stage {
-        Stage::Match(filter) => mapping(move |input| Ok(filter.parsed.matches(document(&input)?)?.then_some(input))),
+        // A rare match would otherwise keep the whole page that it came in, and a batch a page for each document.
+        Stage::Match(filter) => {
+            mapping(move |input| Ok(filter.parsed.matches(document(&input)?)?.then(|| Bytes::copy_from_slice(&input))))
+        }
         Stage::Transform(transform) => mapping(move |input| transform.apply(document(&input)?)),
         Stage::Unwind(unwind) => Unwind::start(unwind.parsed),
         Stage::Sort(order) => order.start(workspace),

@@ -6,7 +6,7 @@ use bson::RawDocument;
 use bytes::Bytes;
 use smallvec::{SmallVec, smallvec};
 
-use crate::pipeline::{EMPTY_DOCUMENT, empty_document, shared};
+use crate::pipeline::{EMPTY_DOCUMENT, empty_document, may_be_random, may_name, shared};
 use crate::{ArrayWriter, Filter, Result, Value, Variables, Writer, document, fields};
 
 /// A filter with more conditions stays whole, which bounds the optimiser's work.
@@ -52,7 +52,12 @@ impl Match {
 
     /// Errs on the side of yes.
     pub(crate) fn can_fail(&self) -> bool {
-        self.specs.iter().any(|spec| spec.windows(6).any(|name| name == b"$expr\0"))
+        self.specs.iter().any(|spec| may_name(spec, "$expr"))
+    }
+
+    /// Errs on the side of yes.
+    pub(crate) fn is_random(&self) -> bool {
+        self.specs.iter().any(|spec| may_be_random(spec))
     }
 
     pub(crate) fn spec(&self) -> Bytes {
