@@ -3,9 +3,11 @@
 use ballast_control::catalog::Namespace;
 use ballast_query::Result;
 use ballast_query::pipeline::Target;
+use ballast_shard::Acknowledgement;
 
 use crate::Router;
 use crate::commands::catalog::StandIn;
+use crate::concern::WriteConcern;
 use crate::reads::job::{Options, Scope};
 use crate::reads::step::{Inbox, Pulled, Pulling, Step, Want};
 use crate::writes::Operation;
@@ -18,8 +20,17 @@ pub(super) struct OutStep {
 
 impl OutStep {
     pub(super) fn new(target: &Target, scope: &Scope) -> Self {
-        Self { target: scope.namespace(target), options: scope.job.options, stand_in: None }
+        let options = Options { concern: committed(scope.job.options.concern), ..scope.job.options };
+        Self { target: scope.namespace(target), options, stand_in: None }
     }
+}
+
+/// The old contents go for good, so all of the new must be readable by then, and must outlive a leader.
+fn committed(mut concern: WriteConcern) -> WriteConcern {
+    if concern.concern.wait_for == Acknowledgement::Appended {
+        concern.concern.wait_for = Acknowledgement::Committed;
+    }
+    concern
 }
 
 impl Step for OutStep {
@@ -54,4 +65,18 @@ pub(super) async fn write(
     options: Options,
 ) -> Result<u64> {
     router.run_statements(namespace, operations, options.concern, options.bypasses_validation, None).await
+}
+
+#[cfg(test)]
+mod tests {
+    use bson::rawdoc;
+
+    use super::*;
+
+    #[test]
+    fn out_waits_for_a_commit_under_any_write_concern() {
+        let waits = |w: i32| committed(WriteConcern::parse(Some(&rawdoc! { "w": w })).unwrap()).concern.wait_for;
+        let expected = [Acknowledgement::Committed, Acknowledgement::Committed, Acknowledgement::Copies(3)];
+        assert_eq!([0, 1, 3].map(waits), expected);
+    }
 }
