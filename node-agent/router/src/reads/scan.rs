@@ -172,14 +172,14 @@ impl Step for ScanStep {
     }
 }
 
-/// A collection that does not exist has none.
+/// A collection that does not exist has none, even if a view has taken its name since the query began.
 fn first_reads(
     collection: Option<&Collection>,
     scan: &Scan,
     hint: &Option<Hint>,
     scope: &Scope,
 ) -> Vec<(OwnerId, Read)> {
-    let Some(collection) = collection else { return Vec::new() };
+    let Some(collection) = collection.filter(|collection| !collection.is_view()) else { return Vec::new() };
     let reads = target::of_filter(collection, &scan.parsed).shards.into_iter().map(|(shard, ranges)| {
         let selection = Selection {
             filter: scan.filter.clone(),
