@@ -13,6 +13,7 @@ from harness.waiting import wait_for
 from harness.wire import MongoConnection
 
 CURSOR_NOT_FOUND, TIME_EXPIRED, CURSOR_IN_USE, PLAN_KILLED, CURSOR_KILLED, NO_DISK_USE = 43, 50, 143, 175, 237, 292
+NO_MEMORY, NOT_RETRYABLE = 146, 50768
 HASHED_ID = {"_id": "hashed"}
 WHERE = {"$db": manifests.DATABASE}
 # Each document gives a thousand, three times over: more than any test waits for.
@@ -214,3 +215,34 @@ def test_many_large_reads_at_once_share_the_pool(own):
         # Each result has 5 MB, from an index or from a sort.
         with ThreadPoolExecutor(32) as threads:
             assert list(threads.map(read, "nm" * 16)) == [list(range(100))] * 32
+
+
+@cluster_with(nodes=1, replication={"replicas": 1}, resources={"limits": {"memory": "128Mi"}})
+def test_a_single_batch_is_whole_or_fails(own):
+    with client_of(own, 0) as client:
+        items = client.shop.items
+        items.insert_many([{"_id": k, "filler": bytes(100_000)} for k in range(140)])
+        # The pool has 11 MB.
+        assert len(list(items.find(limit=-30))) == 30
+        with pytest.raises(OperationFailure) as refusal:
+            list(items.find(limit=-140))
+        assert refusal.value.code == NO_MEMORY
+        assert len(list(items.find())) == 140
+
+
+@cluster_with(nodes=1, replication={"replicas": 1}, resources={"limits": {"memory": "128Mi"}})
+def test_a_lookup_remembers_its_results_and_not_the_sorts_behind_them(own):
+    with client_of(own, 0) as client:
+        client.shop.items.insert_many([{"_id": k, "n": -k, "filler": bytes(20_000)} for k in range(30)])
+        lowest = [{"$match": {"$expr": {"$lte": ["$n", "$$k"]}}}, {"$sort": {"n": -1}}, {"$skip": 29}]
+        lookup = {"$lookup": {"from": "items", "let": {"k": "$k"}, "pipeline": lowest, "as": "found"}}
+        keys = {"$documents": [{"k": k} for k in range(250)]}
+        joined = client.shop.aggregate([keys, lookup, {"$project": {"ids": "$found._id"}}])
+        assert list(joined) == [{"ids": [29]}] * 250
+    assert peak_memory(own.node_pids()[0]) < 128 << 20
+
+
+def test_a_read_takes_no_transaction_number(database):
+    with pytest.raises(OperationFailure) as refusal:
+        database.command("find", "none", txnNumber=Int64(1))
+    assert refusal.value.code == NOT_RETRYABLE

@@ -137,6 +137,10 @@ impl<'a> Fields<'a> {
         self.left.first().map_or(Ok(()), |(name, _)| Err(self.unknown(name)))
     }
 
+    pub(crate) fn is_left(&self, name: &str) -> bool {
+        self.left.iter().any(|(left, _)| *left == name)
+    }
+
     pub(crate) fn unknown(&self, name: &str) -> Error {
         let message = format!("BSON field '{}.{name}' is unknown, repeated or not supported", self.context);
         Error::new(Code::IDL_UNKNOWN_FIELD, message)

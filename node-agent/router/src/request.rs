@@ -103,6 +103,9 @@ impl<'a> Request<'a> {
 
     /// Refuses whatever the handler has not taken.
     pub(crate) fn finish(&self) -> Result<()> {
+        if self.fields.is_left("txnNumber") {
+            return Err(Error::new(Code(50768), "only a retryable write takes a txnNumber"));
+        }
         self.sequences.first().map_or_else(|| self.fields.finish(), |(name, _)| Err(self.fields.unknown(name)))
     }
 }

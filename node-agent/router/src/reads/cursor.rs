@@ -33,6 +33,8 @@ pub(crate) struct Cursor {
     /// What is left of `maxTimeMS`, which counts only while a batch is made.
     pub(super) time_left: Option<Duration>,
     pub(crate) never_times_out: bool,
+    /// No `getMore` will fetch what a short batch leaves out.
+    pub(super) has_one_batch: bool,
     /// Until then, as after `batchSize: 0`, it does no work at all.
     was_asked: bool,
     /// The rest of the result is these three, in this order.
@@ -55,6 +57,7 @@ impl Cursor {
             namespace,
             time_left: None,
             never_times_out: false,
+            has_one_batch: false,
             was_asked: false,
             ahead: VecDeque::new(),
             shelf: None,
@@ -73,7 +76,7 @@ impl Cursor {
         self.origin.as_ref().map_or(Ok(()), |origin| origin.find(&router.host.catalog()).map(drop))
     }
 
-    /// Up to `count` documents and 16 MiB, or less while memory is short.
+    /// Up to `count` documents and 16 MiB, or less while memory is short. An only batch fails instead.
     pub(super) async fn next_batch(&mut self, router: &Router, count: u64) -> Result<Vec<Bytes>> {
         let (mut batch, mut bytes, mut memory) = (Vec::new(), 0, router.cursor_memory.share());
         self.was_asked |= count > 0;
@@ -82,10 +85,14 @@ impl Cursor {
                 let room = MAX_DOCUMENT_BYTES.saturating_sub(bytes).min(PIECE_BYTES);
                 let want = Want { documents: count - batch.len() as u64, bytes: room, asks_shards: true };
                 let has_memory = bytes < SMALL_BATCH_BYTES || memory.resize_for(Use::Transit, bytes + room);
-                if has_memory && self.refill(router, want).await? {
+                if !(has_memory || self.has_one_batch) || !self.refill(router, want).await? {
+                    break;
+                }
+                if has_memory || memory.resize(bytes + room) {
                     continue;
                 }
-                break;
+                let message = "this agent has too little free memory for a single batch of this size; use a cursor";
+                return Err(Error::new(Code::EXCEEDED_MEMORY_LIMIT, message));
             };
             check_size(next)?;
             bytes += next.len() + ELEMENT_BYTES;

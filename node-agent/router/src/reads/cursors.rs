@@ -104,6 +104,7 @@ impl Drop for Loan<'_> {
 impl Router {
     /// The reply with a cursor's first batch.
     pub(crate) async fn open_cursor(&self, mut cursor: Cursor, first: FirstBatch) -> Result<RawDocumentBuf> {
+        cursor.has_one_batch = first.is_single;
         let documents = cursor.next_batch(self, first.count.unwrap_or(FIRST_BATCH_DOCUMENTS)).await?;
         let stays_open = !first.is_single && cursor.park(self, first.deadline).await?;
         let id = if stays_open { new_id(self.host.node()) } else { 0 };

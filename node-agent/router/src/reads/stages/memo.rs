@@ -30,10 +30,11 @@ impl Memo {
     }
 
     /// When it is full, it starts again.
-    pub(super) fn put(&mut self, query: Vec<u8>, found: &Found) {
+    pub(super) fn put(&mut self, query: Vec<u8>, found: &[Bytes]) {
         let total = self.memory.bytes() + ENTRY_BYTES + query.len() + weigh(found.iter());
         if total <= MAX_MEMO_BYTES && self.memory.resize_for(Use::Work, total) {
-            self.results.insert(query, found.clone());
+            // A document can be a small part of a page or of a sort's buffer, all of which it would keep.
+            self.results.insert(query, Arc::new(found.iter().map(|found| Bytes::copy_from_slice(found)).collect()));
         } else {
             self.results.clear();
             self.memory.resize(0);
