@@ -1,10 +1,20 @@
-//! One file for each command. This one takes the options that they all have.
+//! One file for each command. This one takes the options that they all have, and finds a command by its name.
+
+/// Offers the `run` of each of a folder's modules under that module's name.
+macro_rules! entry_points {
+    ($reply:ty: $($command:ident),+) => {$(
+        pub(super) fn $command(request: Request<'_>) -> impl Future<Output = $reply> {
+            $command::run(request)
+        }
+    )+};
+}
 
 pub(crate) mod catalog;
 mod reads;
 mod server;
 mod writes;
 
+use std::pin::Pin;
 use std::time::Duration;
 
 use ballast_query::{Code, Error, Result};
@@ -59,7 +69,64 @@ pub(crate) async fn run(
         message,
         deadline,
     };
-    within(deadline.map(|deadline| deadline + writes::grace(name)), reads::dispatch(name, request)).await
+    within(deadline.map(|deadline| deadline + writes::grace(name)), dispatch(name, request)).await
+}
+
+async fn dispatch(name: &str, mut request: Request<'_>) -> Result<RawDocumentBuf, Refusal> {
+    Ok(match name {
+        "aggregate" => boxed(reads::aggregate::run, request).await?,
+        "count" => reads::count::parse(&mut request).await?.only_document(request.router).await?,
+        "distinct" => reads::distinct::parse(&mut request).await?.only_document(request.router).await?,
+        "explain" => boxed(reads::explain::run, request).await?,
+        "find" => reads::find::run(request).await?,
+        "getMore" => reads::get_more::run(request).await?,
+        "killCursors" => reads::kill_cursors::run(request).await?,
+
+        "bulkWrite" => boxed(writes::bulk_write, request).await?,
+        "delete" => writes::delete(request).await?,
+        "findAndModify" | "findandmodify" => boxed(writes::find_and_modify, request).await?,
+        "insert" => writes::insert(request).await?,
+        "update" => writes::update(request).await?,
+
+        "collMod" => boxed(catalog::coll_mod, request).await?,
+        "collStats" | "collstats" => boxed(catalog::coll_stats, request).await?,
+        "create" => boxed(catalog::create, request).await?,
+        "createIndexes" => boxed(catalog::create_indexes, request).await?,
+        "dataSize" | "datasize" => boxed(catalog::data_size, request).await?,
+        "dbStats" | "dbstats" => boxed(catalog::db_stats, request).await?,
+        "drop" => boxed(catalog::drop, request).await?,
+        "dropDatabase" => boxed(catalog::drop_database, request).await?,
+        "dropIndexes" | "deleteIndexes" => boxed(catalog::drop_indexes, request).await?,
+        "enableSharding" | "enablesharding" => boxed(catalog::enable_sharding, request).await?,
+        "listCollections" => boxed(catalog::list_collections, request).await?,
+        "listDatabases" | "listdatabases" => boxed(catalog::list_databases, request).await?,
+        "listIndexes" => boxed(catalog::list_indexes, request).await?,
+        "listShards" | "listshards" => catalog::list_shards(&request)?,
+        "renameCollection" => boxed(catalog::rename_collection, request).await?,
+        "shardCollection" | "shardcollection" => boxed(catalog::shard_collection, request).await?,
+
+        "buildInfo" | "buildinfo" => server::build_info::run(&request)?,
+        "connectionStatus" => server::connection_status::run(request)?,
+        "endSessions" | "refreshSessions" => server::sessions::refresh_or_end(name, &request)?,
+        "getCmdLineOpts" => server::get_cmd_line_opts::run(&request)?,
+        "getDefaultRWConcern" => server::get_default_rw_concern::run(request)?,
+        "getLog" => server::get_log::run(&request)?,
+        "getParameter" => server::get_parameter::run(request)?,
+        "hostInfo" => server::host_info::run(&request)?,
+        "isdbgrid" => server::is_db_grid::run(&request)?,
+        // Nobody is logged in, so there is nothing to end.
+        "ping" | "logout" => server::ping::run(&request)?,
+        "serverStatus" => server::server_status::run(request)?,
+        "startSession" => server::sessions::start(&request)?,
+        "whatsmyuri" => server::whats_my_uri::run(&request)?,
+
+        _ => return Err(server::refused::error(name, &request).into()),
+    })
+}
+
+/// Keeps a rare or large command out of the future and the stack frame that all commands share.
+fn boxed<'a, F: Future>(run: impl FnOnce(Request<'a>) -> F, request: Request<'a>) -> Pin<Box<F>> {
+    Box::pin(run(request))
 }
 
 /// Stops the work when `maxTimeMS` runs out.
@@ -89,4 +156,20 @@ fn take_common_options(fields: &mut Fields<'_>) -> Result<()> {
     fields.value("comment");
     fields.value("$clusterTime");
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn size<F: Future>(_: impl FnOnce(Request<'static>) -> F) -> usize {
+        size_of::<F>()
+    }
+
+    #[test]
+    fn no_rare_command_adds_to_the_future_of_a_common_one() {
+        let common = [size(reads::find::run), size(reads::get_more::run), size(writes::insert), size(writes::update)];
+        let (all, largest) = (size(|request| dispatch("", request)), common.into_iter().max().unwrap());
+        assert!(all <= largest + 3 * size_of::<Request<'_>>(), "{all} bytes, against {common:?}");
+    }
 }

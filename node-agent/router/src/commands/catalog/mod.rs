@@ -24,55 +24,17 @@ mod sizes;
 mod stand_in;
 mod views;
 
-use ballast_query::Error;
+use ballast_query::Result;
 use bson::RawDocumentBuf;
 
 pub(crate) use self::coll_stats::storage_stats;
 pub(crate) use self::names::{check_new, lookup};
 pub(crate) use self::stand_in::{StandIn, StandIns};
 pub(crate) use self::views::view_of;
-use crate::reply::Refusal;
 use crate::request::Request;
 
-pub(super) async fn dispatch(name: &str, request: Request<'_>) -> Result<RawDocumentBuf, Refusal> {
-    let refuse = |feature: &str| Err(Error::unsupported(format_args!("{feature} ({name})")));
-    Ok(match name {
-        "collMod" => coll_mod::run(request).await,
-        "collStats" | "collstats" => coll_stats::run(request).await,
-        "create" => create::run(request).await,
-        "createIndexes" => create_indexes::run(request).await,
-        "dataSize" | "datasize" => data_size::run(request).await,
-        "dbStats" | "dbstats" => db_stats::run(request).await,
-        "drop" => drop::run(request).await,
-        "dropDatabase" => drop_database::run(request).await,
-        "dropIndexes" | "deleteIndexes" => drop_indexes::run(request).await,
-        "enableSharding" | "enablesharding" => enable_sharding::run(request).await,
-        "listCollections" => list_collections::run(request).await,
-        "listDatabases" | "listdatabases" => list_databases::run(request).await,
-        "listIndexes" => list_indexes::run(request).await,
-        "listShards" | "listshards" => list_shards::run(&request),
-        "renameCollection" => rename_collection::run(request).await,
-        "shardCollection" | "shardcollection" => shard_collection::run(request).await,
-        "split"
-        | "moveChunk"
-        | "moveRange"
-        | "mergeChunks"
-        | "mergeAllChunksOnShard"
-        | "moveCollection"
-        | "movePrimary" => request.require_admin().and(refuse("splitting, merging or moving data by hand")),
-        "balancerStart"
-        | "balancerStop"
-        | "balancerStatus"
-        | "balancerCollectionStatus"
-        | "configureCollectionBalancing" => request.require_admin().and(refuse("the balancer")),
-        "addShardToZone" | "removeShardFromZone" | "updateZoneKeyRange" => {
-            request.require_admin().and(refuse("changing zones without a ShardZone resource"))
-        }
-        "addShard" | "removeShard" => {
-            request.require_admin().and(refuse("changing shards without the StorageCluster resource"))
-        }
-        "convertToCapped" | "cloneCollectionAsCapped" => refuse("a capped collection"),
-        "validate" => refuse("checking a collection's indexes against its documents"),
-        _ => return Box::pin(super::server::dispatch(name, request)).await,
-    }?)
+entry_points!(Result<RawDocumentBuf>: coll_mod, coll_stats, create, create_indexes, data_size, db_stats, drop, drop_database, drop_indexes, enable_sharding, list_collections, list_databases, list_indexes, rename_collection, shard_collection);
+
+pub(super) fn list_shards(request: &Request<'_>) -> Result<RawDocumentBuf> {
+    list_shards::run(request)
 }

@@ -26,7 +26,7 @@ pub(super) struct Command<'a> {
     pub(super) explains: Option<bool>,
 }
 
-pub(super) async fn run(mut request: Request<'_>) -> Result<RawDocumentBuf> {
+pub(crate) async fn run(mut request: Request<'_>) -> Result<RawDocumentBuf> {
     let command = parse(&mut request, false).await?;
     if command.explains == Some(true) {
         return explain::pipeline(&request, command, Verbosity::QueryPlanner).await;

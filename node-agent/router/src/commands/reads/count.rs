@@ -9,7 +9,7 @@ use crate::reads::job::Options;
 use crate::reads::stream::Query;
 use crate::request::Request;
 
-pub(super) async fn parse(request: &mut Request<'_>) -> Result<Query> {
+pub(crate) async fn parse(request: &mut Request<'_>) -> Result<Query> {
     let (namespace, fields) = (subject(request)?, &mut request.fields);
     let (filter, hint) = (copy(fields.document("query")?), fields.hint()?);
     let skip = fields.count("skip")?.unwrap_or(0);

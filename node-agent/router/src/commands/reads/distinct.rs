@@ -1,7 +1,7 @@
 //! `distinct`.
 
+use ballast_query::Result;
 use ballast_query::pipeline::Pipeline;
-use ballast_query::{Code, Error, Result};
 
 use super::{copy, finish, subject};
 use crate::fields::Fields;
@@ -9,12 +9,9 @@ use crate::reads::job::Options;
 use crate::reads::stream::Query;
 use crate::request::Request;
 
-pub(super) async fn parse(request: &mut Request<'_>) -> Result<Query> {
+pub(crate) async fn parse(request: &mut Request<'_>) -> Result<Query> {
     let (namespace, fields) = (subject(request)?, &mut request.fields);
     let key = fields.required("key", Fields::string)?.to_owned();
-    if key.contains('\0') {
-        return Err(Error::new(Code(31032), "distinct's key must not have a null byte"));
-    }
     let (filter, hint) = (copy(fields.document("query")?), fields.hint()?);
     let scope = finish(request, None, Options::default())?;
     let pipeline = scope.parse(move |variables| Pipeline::for_distinct(filter, &key, variables)).await?;

@@ -21,7 +21,7 @@ pub(super) struct Command {
     never_times_out: bool,
 }
 
-pub(super) async fn run(mut request: Request<'_>) -> Result<RawDocumentBuf> {
+pub(crate) async fn run(mut request: Request<'_>) -> Result<RawDocumentBuf> {
     let Command { namespace, query, first, never_times_out } = parse(&mut request).await?;
     let mut cursor = Cursor::new(request.router, namespace, query)?;
     cursor.never_times_out = never_times_out;

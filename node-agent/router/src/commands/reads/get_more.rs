@@ -7,7 +7,7 @@ use crate::fields::Fields;
 use crate::reads::cursors::Errand;
 use crate::request::Request;
 
-pub(super) async fn run(mut request: Request<'_>) -> Result<RawDocumentBuf> {
+pub(crate) async fn run(mut request: Request<'_>) -> Result<RawDocumentBuf> {
     let ballast_query::Value::Int64(id) = request.argument else {
         return Err(Error::new(Code::TYPE_MISMATCH, "a cursor id must be an int64"));
     };

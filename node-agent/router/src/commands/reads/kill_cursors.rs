@@ -7,7 +7,7 @@ use crate::fields::Fields;
 use crate::reads::cursors::Errand;
 use crate::request::Request;
 
-pub(super) async fn run(mut request: Request<'_>) -> Result<RawDocumentBuf> {
+pub(crate) async fn run(mut request: Request<'_>) -> Result<RawDocumentBuf> {
     let ids = request.fields.required("cursors", Fields::array)?;
     request.finish()?;
     let (mut killed, mut not_found) = (RawArrayBuf::new(), RawArrayBuf::new());

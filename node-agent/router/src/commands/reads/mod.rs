@@ -1,34 +1,20 @@
 //! Commands that read documents.
 
-mod aggregate;
-mod count;
-mod distinct;
-mod explain;
-mod find;
-mod get_more;
-mod kill_cursors;
+pub(super) mod aggregate;
+pub(super) mod count;
+pub(super) mod distinct;
+pub(super) mod explain;
+pub(super) mod find;
+pub(super) mod get_more;
+pub(super) mod kill_cursors;
 
 use ballast_control::catalog::Namespace;
 use ballast_query::{Code, Error, Result, Variables};
-use bson::{RawDocument, RawDocumentBuf};
+use bson::RawDocument;
 use bytes::Bytes;
 
 use crate::reads::job::{Options, Scope};
-use crate::reply::Refusal;
 use crate::request::Request;
-
-pub(super) async fn dispatch(name: &str, mut request: Request<'_>) -> Result<RawDocumentBuf, Refusal> {
-    Ok(match name {
-        "find" => find::run(request).await?,
-        "getMore" => get_more::run(request).await?,
-        "killCursors" => kill_cursors::run(request).await?,
-        "count" => count::parse(&mut request).await?.only_document(request.router).await?,
-        "distinct" => distinct::parse(&mut request).await?.only_document(request.router).await?,
-        "aggregate" => Box::pin(aggregate::run(request)).await?,
-        "explain" => Box::pin(explain::run(request)).await?,
-        _ => super::writes::dispatch(name, request).await?,
-    })
-}
 
 /// The collection that a read is about.
 fn subject(request: &Request<'_>) -> Result<Namespace> {

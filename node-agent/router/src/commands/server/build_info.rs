@@ -7,7 +7,7 @@ use crate::request::Request;
 
 pub(super) const VERSION: &str = "8.0.0";
 
-pub(super) fn run(request: &Request<'_>) -> Result<RawDocumentBuf> {
+pub(crate) fn run(request: &Request<'_>) -> Result<RawDocumentBuf> {
     request.finish()?;
     Ok(rawdoc! {
         "version": VERSION,

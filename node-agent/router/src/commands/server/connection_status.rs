@@ -6,7 +6,7 @@ use bson::{RawArrayBuf, RawDocumentBuf, rawdoc};
 
 use crate::request::Request;
 
-pub(super) fn run(mut request: Request<'_>) -> Result<RawDocumentBuf> {
+pub(crate) fn run(mut request: Request<'_>) -> Result<RawDocumentBuf> {
     let mut info = rawdoc! { "authenticatedUsers": [], "authenticatedUserRoles": [] };
     if request.fields.flag("showPrivileges")? == Some(true) {
         info.append(cstr!("authenticatedUserPrivileges"), RawArrayBuf::new());

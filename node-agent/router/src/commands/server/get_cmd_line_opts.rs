@@ -5,7 +5,7 @@ use bson::{RawArrayBuf, RawDocumentBuf, rawdoc};
 
 use crate::request::Request;
 
-pub(super) fn run(request: &Request<'_>) -> Result<RawDocumentBuf> {
+pub(crate) fn run(request: &Request<'_>) -> Result<RawDocumentBuf> {
     request.require_admin()?;
     request.finish()?;
     let arguments: RawArrayBuf = std::env::args_os().map(|word| word.to_string_lossy().into_owned()).collect();

@@ -5,7 +5,7 @@ use bson::{RawDocumentBuf, rawdoc};
 
 use crate::request::Request;
 
-pub(super) fn run(mut request: Request<'_>) -> Result<RawDocumentBuf> {
+pub(crate) fn run(mut request: Request<'_>) -> Result<RawDocumentBuf> {
     request.require_admin()?;
     request.fields.flag("inMemory")?;
     request.finish()?;

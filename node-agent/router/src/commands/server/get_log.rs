@@ -7,7 +7,7 @@ use crate::request::Request;
 
 const WARNING: &str = "Ballast has no access control: whoever reaches this port can read and change all data";
 
-pub(super) fn run(request: &Request<'_>) -> Result<RawDocumentBuf> {
+pub(crate) fn run(request: &Request<'_>) -> Result<RawDocumentBuf> {
     request.require_admin()?;
     request.finish()?;
     match request.argument.as_str() {

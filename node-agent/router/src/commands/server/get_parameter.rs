@@ -9,7 +9,7 @@ use crate::fields::Fields;
 use crate::request::Request;
 
 /// As in MongoDB, a name that is not known is left out of the reply.
-pub(super) fn run(mut request: Request<'_>) -> Result<RawDocumentBuf> {
+pub(crate) fn run(mut request: Request<'_>) -> Result<RawDocumentBuf> {
     request.require_admin()?;
     let (mut all, mut details) = (request.argument.as_str() == Some("*"), false);
     if let Some(options) = request.argument.as_document() {

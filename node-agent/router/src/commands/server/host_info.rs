@@ -9,7 +9,7 @@ use bson::{DateTime, RawDocumentBuf, rawdoc};
 
 use crate::request::Request;
 
-pub(super) fn run(request: &Request<'_>) -> Result<RawDocumentBuf> {
+pub(crate) fn run(request: &Request<'_>) -> Result<RawDocumentBuf> {
     request.finish()?;
     let (host, port) = super::address(request.router);
     let mut system = rawdoc! {

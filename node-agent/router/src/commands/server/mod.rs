@@ -1,47 +1,23 @@
 //! Commands about the server and its sessions.
 
-mod build_info;
+pub(super) mod build_info;
 pub(crate) mod clients;
-mod connection_status;
-mod get_cmd_line_opts;
-mod get_default_rw_concern;
-mod get_log;
-mod get_parameter;
+pub(super) mod connection_status;
+pub(super) mod get_cmd_line_opts;
+pub(super) mod get_default_rw_concern;
+pub(super) mod get_log;
+pub(super) mod get_parameter;
 pub(crate) mod hello;
-mod host_info;
-mod is_db_grid;
-mod ping;
-mod refused;
-mod server_status;
-mod sessions;
+pub(super) mod host_info;
+pub(super) mod is_db_grid;
+pub(super) mod ping;
+pub(super) mod refused;
+pub(super) mod server_status;
+pub(super) mod sessions;
 pub(super) mod stable_api;
-mod whats_my_uri;
-
-use bson::RawDocumentBuf;
+pub(super) mod whats_my_uri;
 
 use crate::Router;
-use crate::reply::Refusal;
-use crate::request::Request;
-
-pub(super) async fn dispatch(name: &str, request: Request<'_>) -> Result<RawDocumentBuf, Refusal> {
-    Ok(match name {
-        "buildInfo" | "buildinfo" => build_info::run(&request),
-        "connectionStatus" => connection_status::run(request),
-        "endSessions" | "refreshSessions" => sessions::refresh_or_end(name, &request),
-        "getCmdLineOpts" => get_cmd_line_opts::run(&request),
-        "getDefaultRWConcern" => get_default_rw_concern::run(request),
-        "getLog" => get_log::run(&request),
-        "getParameter" => get_parameter::run(request),
-        "hostInfo" => host_info::run(&request),
-        "isdbgrid" => is_db_grid::run(&request),
-        // Nobody is logged in, so there is nothing to end.
-        "ping" | "logout" => ping::run(&request),
-        "serverStatus" => server_status::run(request),
-        "startSession" => sessions::start(&request),
-        "whatsmyuri" => whats_my_uri::run(&request),
-        _ => Err(refused::error(name)),
-    }?)
-}
 
 /// The host and port by which clients know this agent.
 fn address(router: &Router) -> (String, u16) {

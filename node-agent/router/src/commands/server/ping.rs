@@ -5,6 +5,6 @@ use bson::RawDocumentBuf;
 
 use crate::request::Request;
 
-pub(super) fn run(request: &Request<'_>) -> Result<RawDocumentBuf> {
+pub(crate) fn run(request: &Request<'_>) -> Result<RawDocumentBuf> {
     request.finish().map(|()| RawDocumentBuf::new())
 }

@@ -3,8 +3,16 @@
 use ballast_query::{Code, Error};
 use bson::rawdoc;
 
-pub(super) fn error(name: &str) -> Error {
+use crate::request::Request;
+
+pub(crate) fn error(name: &str, request: &Request<'_>) -> Error {
+    let unsupported = |feature| Error::unsupported(format_args!("{feature} ({name})"));
+    if let Some(feature) = administration(name) {
+        return request.require_admin().err().unwrap_or_else(|| unsupported(feature));
+    }
     let feature = match name {
+        "convertToCapped" | "cloneCollectionAsCapped" => "a capped collection",
+        "validate" => "checking a collection's indexes against its documents",
         "commitTransaction" | "abortTransaction" => "a multi-document transaction",
         "mapReduce" | "mapreduce" | "eval" | "$eval" => "server-side JavaScript",
         "authenticate" | "saslStart" | "saslContinue" => "logging in",
@@ -32,5 +40,28 @@ pub(super) fn error(name: &str) -> Error {
         // Tools probe for commands, and fall back on this code.
         _ => return Error::new(Code::COMMAND_NOT_FOUND, format!("no such command: '{name}' is not supported")),
     };
-    Error::unsupported(format_args!("{feature} ({name})"))
+    unsupported(feature)
+}
+
+/// The features whose commands MongoDB takes only on the database `admin`.
+fn administration(name: &str) -> Option<&'static str> {
+    Some(match name {
+        "split"
+        | "moveChunk"
+        | "moveRange"
+        | "mergeChunks"
+        | "mergeAllChunksOnShard"
+        | "moveCollection"
+        | "movePrimary" => "splitting, merging or moving data by hand",
+        "balancerStart"
+        | "balancerStop"
+        | "balancerStatus"
+        | "balancerCollectionStatus"
+        | "configureCollectionBalancing" => "the balancer",
+        "addShardToZone" | "removeShardFromZone" | "updateZoneKeyRange" => {
+            "changing zones without a ShardZone resource"
+        }
+        "addShard" | "removeShard" => "changing shards without the StorageCluster resource",
+        _ => return None,
+    })
 }

@@ -8,7 +8,7 @@ use super::{build_info, host_info};
 use crate::request::Request;
 
 /// As in MongoDB, `{section: 0}` leaves a section out, and a name that is not known is passed over.
-pub(super) fn run(mut request: Request<'_>) -> Result<RawDocumentBuf> {
+pub(crate) fn run(mut request: Request<'_>) -> Result<RawDocumentBuf> {
     let (clients, (host, port)) = (&request.router.clients, super::address(request.router));
     let uptime = clients.started.elapsed();
     let mut reply = rawdoc! {

@@ -10,7 +10,7 @@ use bson::{Binary, RawDocumentBuf, rawdoc};
 use crate::fields::Fields;
 use crate::request::Request;
 
-pub(super) fn start(request: &Request<'_>) -> Result<RawDocumentBuf> {
+pub(crate) fn start(request: &Request<'_>) -> Result<RawDocumentBuf> {
     request.finish()?;
     let mut bytes = [ids::random(), ids::random()].map(u64::to_le_bytes).concat();
     // The marks of a random UUID.
@@ -19,7 +19,7 @@ pub(super) fn start(request: &Request<'_>) -> Result<RawDocumentBuf> {
     Ok(rawdoc! { "id": { "id": id }, "timeoutMinutes": SESSION_MINUTES as i32 })
 }
 
-pub(super) fn refresh_or_end(name: &str, request: &Request<'_>) -> Result<RawDocumentBuf> {
+pub(crate) fn refresh_or_end(name: &str, request: &Request<'_>) -> Result<RawDocumentBuf> {
     let mismatch = || Error::new(Code::TYPE_MISMATCH, format!("{name} takes an array of sessions, each with a UUID"));
     for session in ballast_query::fields(request.argument.as_array().ok_or_else(mismatch)?) {
         let mut fields = Fields::new(name, session.document().ok_or_else(mismatch)?)?;

@@ -24,7 +24,7 @@ pub(super) enum Verbosity {
     AllPlansExecution,
 }
 
-pub(super) async fn run(mut request: Request<'_>) -> Result<RawDocumentBuf> {
+pub(crate) async fn run(mut request: Request<'_>) -> Result<RawDocumentBuf> {
     let body = request.argument.as_document();
     let body = body.ok_or_else(|| Error::new(Code::TYPE_MISMATCH, "explain takes a command as a document"))?;
     let verbosity = match request.fields.string("verbosity")? {
