@@ -101,3 +101,21 @@ def test_readers_see_the_old_result_of_out_or_the_new(database):
         replacing.result()
     assert seen <= set(range(10, 20))
     assert database.watched.count_documents({}) == 19
+
+
+@pytest.mark.parametrize("place", ["let", "pipeline", "startWith", "merge"])
+def test_a_long_expression_in_a_join_does_not_hold_up_the_time_limit(database, place):
+    slow = {"$add": [{"$max": {"$range": ["$$n", 100_000]}}] * 20}
+    of_document = {"$let": {"vars": {"n": "$n"}, "in": slow}}
+    graph = {"from": "none", "connectFromField": "a", "connectToField": "a", "as": "found"}
+    stages = {
+        "let": {"$lookup": {"from": "none", "let": {"v": of_document}, "pipeline": [], "as": "found"}},
+        "pipeline": {"$lookup": {"from": "none", "as": "found", **matching(slow)}},
+        "startWith": {"$graphLookup": {"startWith": of_document, **graph}},
+        "merge": {
+            "$merge": {"into": "none", "let": {"v": of_document}, "whenMatched": [], "whenNotMatched": "discard"}
+        },
+    }
+    # On the network thread, nothing could end the command before the expression does.
+    with pytest.raises(ExecutionTimeout):
+        database.aggregate([*numbers(1), stages[place]], maxTimeMS=50)

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use ballast_control::catalog::Namespace;
-use ballast_query::pipeline::{Pipeline, SpillFile, Target, Workspace};
+use ballast_query::pipeline::{SpillFile, Target, Workspace};
 use ballast_query::{Code, Error, Result, Variables, fields};
 use bson::RawDocument;
 use bson::spec::ElementType;
@@ -103,16 +103,16 @@ impl Scope {
         Self { job, database: database.into(), variables, may_run_long: may_run_long(command), depth: 0 }
     }
 
-    /// Parsing folds constants, which can take as long as any other work.
-    pub(crate) async fn parse(
+    /// For work that evaluates expressions. Parsing does, as it folds constants.
+    pub(crate) async fn compute<T: Send + 'static>(
         &self,
-        parse: impl FnOnce(&Variables) -> Result<Pipeline> + Send + 'static,
-    ) -> Result<Pipeline> {
+        work: impl FnOnce(&Variables) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
         if !self.may_run_long {
-            return parse(&self.variables);
+            return work(&self.variables);
         }
         let variables = self.variables.clone();
-        off_thread(move || parse(&variables)).await
+        off_thread(move || work(&variables)).await
     }
 
     pub(super) fn nested(&self) -> Result<Self> {
@@ -144,7 +144,7 @@ pub(super) fn may_run_long(spec: &RawDocument) -> bool {
 }
 
 /// A regular expression counts as `$regex`.
-pub(super) fn mentions(spec: &RawDocument, operators: &[&str]) -> bool {
+fn mentions(spec: &RawDocument, operators: &[&str]) -> bool {
     fields(spec).any(|field| {
         let name = if field.kind() == ElementType::RegularExpression { b"$regex" } else { field.name_bytes() };
         (name.starts_with(b"$") && operators.iter().any(|operator| operator.as_bytes() == name))

@@ -59,7 +59,7 @@ pub(super) async fn parse<'a>(request: &mut Request<'a>, is_dry_run: bool) -> Re
     let (hint, bindings) = (fields.hint()?, fields.document("let")?);
     let scope = finish(request, bindings, options)?;
     let copy = Bytes::copy_from_slice(stages.as_bytes());
-    let pipeline = scope.parse(move |variables| Pipeline::parse(document(&copy)?, variables)).await?;
+    let pipeline = scope.compute(move |variables| Pipeline::parse(document(&copy)?, variables)).await?;
     let namespace = collection.clone().unwrap_or_else(|| request.namespace_of("$cmd.aggregate"));
     Ok(Command {
         namespace,

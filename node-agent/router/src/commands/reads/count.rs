@@ -22,6 +22,6 @@ pub(crate) async fn parse(request: &mut Request<'_>) -> Result<Query> {
     // Old shells send it, and it has no effect in MongoDB either.
     fields.value("fields");
     let scope = finish(request, None, Options::default())?;
-    let pipeline = scope.parse(move |variables| Pipeline::for_count(filter, skip, limit, variables)).await?;
+    let pipeline = scope.compute(move |variables| Pipeline::for_count(filter, skip, limit, variables)).await?;
     Ok(Query { hint, ..Query::new(Some(namespace), pipeline, scope) })
 }

@@ -14,6 +14,6 @@ pub(crate) async fn parse(request: &mut Request<'_>) -> Result<Query> {
     let key = fields.required("key", Fields::string)?.to_owned();
     let (filter, hint) = (copy(fields.document("query")?), fields.hint()?);
     let scope = finish(request, None, Options::default())?;
-    let pipeline = scope.parse(move |variables| Pipeline::for_distinct(filter, &key, variables)).await?;
+    let pipeline = scope.compute(move |variables| Pipeline::for_distinct(filter, &key, variables)).await?;
     Ok(Query { hint, ..Query::new(Some(namespace), pipeline, scope) })
 }

@@ -48,7 +48,7 @@ pub(super) async fn parse(request: &mut Request<'_>) -> Result<Command> {
     let bindings = fields.document("let")?;
     let scope = finish(request, bindings, options)?;
     let find = Find { filter, sort: copy(sort), projection, skip, limit: limit.unwrap_or(u64::MAX) };
-    let pipeline = scope.parse(|variables| Pipeline::for_find(find, variables)).await?;
+    let pipeline = scope.compute(|variables| Pipeline::for_find(find, variables)).await?;
     let query = Query { hint, ..Query::new(Some(namespace.clone()), pipeline, scope) };
     Ok(Command {
         namespace,

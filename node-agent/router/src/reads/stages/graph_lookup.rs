@@ -24,8 +24,9 @@ impl GraphLookupStep {
         Self { graph, memo: Memo::new(&scope), scope }
     }
 
-    async fn search(&mut self, router: &Router, local: &[u8]) -> Result<Bytes> {
-        let mut search = self.graph.search(document(local)?)?;
+    async fn search(&mut self, router: &Router, local: &Bytes) -> Result<Bytes> {
+        let (graph, input) = (self.graph.clone(), local.clone());
+        let mut search = self.scope.compute(move |_| graph.search(document(&input)?)).await?;
         while let Some(filter) = search.next_filter()? {
             tokio::task::coop::consume_budget().await;
             if let Some(found) = self.memo.get(&filter) {
@@ -38,7 +39,7 @@ impl GraphLookupStep {
             let is_whole = stream.collect(router, &mut found, PIECE_BYTES).await?;
             visit(&mut search, &found).await?;
             if is_whole {
-                self.memo.put(filter.into(), &Arc::new(found));
+                self.memo.put(filter.into(), &found);
                 continue;
             }
             while let Some(found) = stream.next(router).await? {

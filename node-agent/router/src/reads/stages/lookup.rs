@@ -13,7 +13,7 @@ use futures::future::try_join_all;
 use super::hash_join::HashJoin;
 use super::memo::{Found, Memo};
 use crate::Router;
-use crate::reads::job::{Scope, mentions};
+use crate::reads::job::Scope;
 use crate::reads::step::{Inbox, Pulled, Pulling, Step, Want, weigh};
 use crate::reads::stream::{Query, Stream};
 
@@ -25,7 +25,6 @@ const AHEAD_BYTES: usize = 64 << 10;
 const SHARED_BYTES: usize = 16 << 20;
 /// MongoDB's limit on the matches of one document, unless they are unwound.
 const MAX_MATCHES_BYTES: usize = 100 << 20;
-const RANDOM_OPERATORS: [&str; 3] = ["$rand", "$sample", "$sampleRate"];
 
 pub(super) struct LookupStep {
     lookup: Arc<Lookup>,
@@ -51,30 +50,31 @@ struct Started {
 
 impl LookupStep {
     pub(super) fn new(lookup: Arc<Lookup>, scope: Scope) -> Self {
-        let is_random = stages_of(&lookup).is_some_and(|stages| mentions(stages, &RANDOM_OPERATORS));
-        let (hash_join, memo) = (HashJoin::new(&lookup, &scope), (!is_random).then(|| Memo::new(&scope)));
+        let (hash_join, memo) = (HashJoin::new(&lookup, &scope), (!lookup.is_random()).then(|| Memo::new(&scope)));
         Self { is_correlated: lookup.is_correlated(), lookup, scope, hash_join, memo, started: VecDeque::new() }
     }
 
-    /// Starts the pipeline for one document: on its matches in `table`, or else on the other collection.
-    fn start(&self, router: &Router, local: Bytes, table: Option<&HashJoin>) -> Result<Started> {
+    /// Starts the pipeline for one document: on its matches in the table, or else on the other collection.
+    async fn start(&mut self, router: &Router, local: Bytes, is_in_table: bool) -> Result<Started> {
         let (parsed, mut scope) = (document(&local)?, self.scope.clone());
-        scope.variables = self.lookup.variables(parsed, &self.scope.variables)?;
+        let (lookup, input) = (self.lookup.clone(), local.clone());
+        scope.variables = self.scope.compute(move |outer| lookup.variables(document(&input)?, outer)).await?;
         let filter = self.lookup.join.as_ref().map(|join| join.filter([parsed])).transpose()?;
         let key = envelope::seal(0, &(&filter, self.is_correlated.then_some(&scope.variables)));
         if let Some(found) = self.memo.as_ref().and_then(|memo| memo.get(&key)) {
             return Ok(Started::new(local, found, None));
         }
+        let table = self.hash_join.as_ref().filter(|_| is_in_table);
         let matches = table.map(|table| table.matches(parsed)).transpose()?.flatten();
         let stream = if let Some((matches, stages)) = matches.zip(stages_of(&self.lookup)) {
             let mut stream = Stream::of(matches);
-            stream.append(&Pipeline::parse(stages, &scope.variables)?.steps(), &scope)?;
+            stream.append(&parse(stages.as_bytes().to_vec(), &scope).await?.steps(), &scope)?;
             stream
         } else {
             let from = self.lookup.from.as_ref().map(|from| scope.namespace(from));
             let filter = filter.as_deref().map(document).transpose()?;
             let stages = with_filter(stages_of(&self.lookup), filter, from.is_none());
-            Query::new(from, Pipeline::parse(document(&stages)?, &scope.variables)?, scope).open(router)?
+            Query::new(from, parse(stages, &scope).await?, scope).open(router)?
         };
         Ok(Started { memo_key: Some(key), ..Started::new(local, Found::default(), Some(stream)) })
     }
@@ -83,8 +83,10 @@ impl LookupStep {
     async fn start_more(&mut self, router: &Router, inbox: &mut Inbox, wanted: u64) -> Result<()> {
         let has_variants = self.is_correlated || self.lookup.join.is_some();
         let count = if has_variants { wanted.min(SIDE_BY_SIDE) as usize } else { 1 };
-        let locals = inbox.documents.drain(..count.min(inbox.documents.len()));
-        self.started = locals.map(|local| self.start(router, local, None)).collect::<Result<_>>()?;
+        for local in inbox.documents.drain(..count.min(inbox.documents.len())) {
+            let started = self.start(router, local, false).await?;
+            self.started.push_back(started);
+        }
         self.read_ahead(router, if has_variants { AHEAD_BYTES } else { SHARED_BYTES }).await
     }
 
@@ -138,7 +140,7 @@ impl Step for LookupStep {
                 match (&mut self.hash_join, stages_of(&self.lookup)) {
                     (Some(join), Some(_)) => {
                         if let Some(local) = join.next_local() {
-                            let started = self.start(router, local, self.hash_join.as_ref())?;
+                            let started = self.start(router, local, true).await?;
                             self.started.push_back(started);
                             self.read_ahead(router, AHEAD_BYTES).await?;
                             continue;
@@ -188,6 +190,10 @@ impl Started {
         }
         Ok(())
     }
+}
+
+async fn parse(stages: Vec<u8>, scope: &Scope) -> Result<Pipeline> {
+    scope.compute(move |variables| Pipeline::parse(document(&stages)?, variables)).await
 }
 
 fn stages_of(lookup: &Lookup) -> Option<&RawDocument> {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use ballast_control::catalog::{Collection, Index, Namespace};
 use ballast_query::pipeline::{Merge, MergeAction, Unmatched};
-use ballast_query::{Code, Error, Result, document, fields, find, is_truthy};
+use ballast_query::{Code, Error, Result, Variables, document, fields, find, is_truthy};
 use ballast_shard::Upsert;
 use bytes::Bytes;
 
@@ -13,6 +13,7 @@ use super::out::write;
 use crate::Router;
 use crate::reads::job::Scope;
 use crate::reads::step::{Inbox, Pulled, Pulling, Step, Want};
+use crate::reads::worker::off_thread;
 use crate::writes::Operation;
 
 pub(super) struct MergeStep {
@@ -29,26 +30,11 @@ impl MergeStep {
     }
 
     async fn write(&self, router: &Router, documents: Vec<Bytes>) -> Result<()> {
-        let shared = Arc::new(self.scope.variables.clone());
-        let (mut operations, mut must_match) = (Vec::with_capacity(documents.len()), false);
-        for input in &documents {
-            operations.push(match self.merge.action(document(input)?, &self.on, &shared)? {
-                MergeAction::Insert(new) => Operation::Insert(new.into_bytes().into()),
-                MergeAction::Update { filter, update, variables, unmatched } => {
-                    must_match |= matches!(unmatched, Unmatched::Fail);
-                    let upsert = match unmatched {
-                        Unmatched::Upsert => Upsert::FromFilter,
-                        Unmatched::Insert(new) => Upsert::Document(new.into_bytes().into()),
-                        Unmatched::Discard | Unmatched::Fail => Upsert::Nothing,
-                    };
-                    let variables = variables.map_or_else(|| shared.clone(), Arc::new);
-                    Operation::update(filter.into_bytes().into(), update, variables, upsert)
-                }
-            });
-            tokio::task::coop::consume_budget().await;
-        }
+        let (merge, on, variables) = (self.merge.clone(), self.on.clone(), self.scope.variables.clone());
+        let count = documents.len() as u64;
+        let (operations, must_match) = off_thread(move || operations(&merge, &on, variables, &documents)).await?;
         let matched = write(router, &self.into, operations, self.scope.job.options).await?;
-        if must_match && matched < documents.len() as u64 {
+        if must_match && matched < count {
             let message = format!("$merge found no document in {} that matches one of its inputs", self.into);
             return Err(Error::new(Code::MERGE_STAGE_NO_MATCHING_DOCUMENT, message));
         }
@@ -72,6 +58,33 @@ impl Step for MergeStep {
     fn demand(&self, _: u64) -> u64 {
         u64::MAX
     }
+}
+
+/// The write for each document, and whether each must find one to update.
+fn operations(
+    merge: &Merge,
+    on: &[String],
+    variables: Variables,
+    documents: &[Bytes],
+) -> Result<(Vec<Operation>, bool)> {
+    let shared = Arc::new(variables);
+    let (mut operations, mut must_match) = (Vec::with_capacity(documents.len()), false);
+    for input in documents {
+        operations.push(match merge.action(document(input)?, on, &shared)? {
+            MergeAction::Insert(new) => Operation::Insert(new.into_bytes().into()),
+            MergeAction::Update { filter, update, variables, unmatched } => {
+                must_match |= matches!(unmatched, Unmatched::Fail);
+                let upsert = match unmatched {
+                    Unmatched::Upsert => Upsert::FromFilter,
+                    Unmatched::Insert(new) => Upsert::Document(new.into_bytes().into()),
+                    Unmatched::Discard | Unmatched::Fail => Upsert::Nothing,
+                };
+                let variables = variables.map_or_else(|| shared.clone(), Arc::new);
+                Operation::update(filter.into_bytes().into(), update, variables, upsert)
+            }
+        });
+    }
+    Ok((operations, must_match))
 }
 
 /// Those that the stage names must be unique in the target. Otherwise they are the shard key and `_id`.
