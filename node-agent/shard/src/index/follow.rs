@@ -27,9 +27,7 @@ impl Gate<'_> {
     /// Logs this node's version of a collection, which must be `version` at least. No other may be in flight.
     pub(crate) fn follow(&self, locked: &mut Locked<'_>, id: OwnerId, version: u64) -> Result<(), Failure> {
         let catalog = self.host.catalog();
-        // Midway through a rename, a collection is there under both names.
-        let newest = catalog.collections().filter(|it| it.id == id).max_by_key(|it| it.version);
-        let holding: Holding = match newest.filter(|collection| collection.version >= version) {
+        let holding: Holding = match catalog.collection_with_id(id).filter(|collection| collection.version >= version) {
             Some(collection) => {
                 let replica = locked.machine::<Replica>();
                 let held = replica.holdings.get(&id).map(|holding| holding.ownership()).transpose()?;
