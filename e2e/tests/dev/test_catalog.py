@@ -1,8 +1,10 @@
 """Databases, collections and indexes as drivers make them, through any agent."""
 
 import itertools
+import os
+import signal
 import threading
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, suppress
 
 import bson
@@ -221,3 +223,49 @@ def test_renames_lose_nothing_when_everything_is_killed(own):
             # A rename that was cut short shows both names until the operator has finished it.
             (name,) = wait_for("one name", lambda db=db: len(names := db.list_collection_names()) <= 1 and names)
             assert list(db[name].find()) == [{"_id": db.name}]
+
+
+def test_an_agent_with_an_old_catalog_cannot_use_a_name_that_has_gone(own):
+    fresh, stale = (mongo_client(f"mongodb://127.0.0.1:{own.mongo_port + node}") for node in (0, 2))
+    names = ["used", "unused", "dropped", "replaced"]
+    with fresh, stale, ThreadPoolExecutor(10) as pool:
+        # At least one of the two shards keeps the leader that the stale agent knows.
+        databases = [fresh["shard-0"], fresh["shard-1"]]
+        for db in databases:
+            fresh.admin.command("enableSharding", db.name, primaryShard=db.name)
+            db.create_collection("unused")
+            for name in ("used", "dropped", "replaced"):
+                db[name].insert_one({"_id": name})
+        stale.admin.command("ping")
+        try:
+            with own.frozen(2):
+                wait_for("the node to be missed", lambda: not own.status()["balanced"])
+                for db in databases:
+                    db.used.rename("replaced", dropTarget=True)
+                    db.unused.rename("empty")
+                    db.dropped.drop()
+                os.kill(own.pid, signal.SIGSTOP)
+            writes = [pool.submit(stale[db.name][it].insert_one, {"_id": "late"}) for db in databases for it in names]
+            reads = [pool.submit(stale[db.name].used.find_one, {"_id": "used"}) for db in databases]
+            wait(writes + reads, timeout=3)
+        finally:
+            os.kill(own.pid, signal.SIGCONT)
+        assert all(write.result().acknowledged for write in writes)
+        for db in databases:
+            found = {name: sorted(db[name].distinct("_id")) for name in [*names, "empty"]}
+            assert found == {name: ["late"] for name in names} | {"replaced": ["late", "used"], "empty": []}
+        assert [read.result() for read in reads] == [None, None]
+
+
+@pytest.mark.slow
+def test_without_its_shard_a_rename_is_refused_and_a_drop_is_unconfirmed(own):
+    with mongo_client(f"mongodb://127.0.0.1:{own.mongo_port}") as client, ThreadPoolExecutor(2) as pool:
+        db = client.db
+        db.kept.insert_one({})
+        db.dropped.insert_one({})
+        with own.frozen(1, 2):
+            wait_for("the nodes to be missed", lambda: not own.status()["balanced"])
+            changes = [pool.submit(db.kept.rename, "other"), pool.submit(db.dropped.drop)]
+            refused, unconfirmed = (change.exception() for change in changes)
+        assert (refused.details["code"], unconfirmed.code) == (6, 64)
+        assert db.list_collection_names() == ["kept"]

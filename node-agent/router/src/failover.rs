@@ -41,7 +41,8 @@ impl Router {
                 Err(failure) => failure,
             };
             if let (Failure::NotOwned, Some((id, version))) = (&failure, planned_for)
-                && self.host.catalog().collection_with_id(id).is_none_or(|collection| collection.version > version)
+                // Midway through a rename, the old name would still give the same plan.
+                && !self.host.catalog().collections().any(|it| it.id == id && it.version <= version)
             {
                 return Err(Error::new(Code::STALE_CONFIG, "the collection changed while the request ran"));
             }

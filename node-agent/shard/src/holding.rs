@@ -26,7 +26,7 @@ pub(crate) enum Holding {
 pub(crate) struct Ownership {
     /// The catalog's version of the collection that all this follows.
     pub(crate) version: u64,
-    /// Requests of earlier versions were routed without the shard key.
+    /// Requests of earlier versions were routed without the shard key, or by an earlier name.
     pub(crate) oldest_version: u64,
     pub(crate) namespace: String,
     pub(crate) shard_key: Vec<KeyField>,
@@ -76,7 +76,7 @@ impl Holding {
         !matches!(self, Self::Owns(ownership) if ownership.version < version)
     }
 
-    /// Refuses a request that was routed before the collection had its shard key.
+    /// Refuses a request that was routed before the collection had its shard key or its name.
     pub(crate) fn admit(&self, version: u64) -> Result<(), Failure> {
         match self {
             Self::Owns(ownership) if version < ownership.oldest_version => Err(Failure::NotOwned),

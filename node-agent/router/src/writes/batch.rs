@@ -1,11 +1,13 @@
 //! Runs statements on the shards of one version of a collection.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use ballast_control::OwnerId;
 use ballast_control::catalog::{Catalog, Collection};
 use ballast_query::{Code, Error, Result, document};
-use ballast_shard::{Acknowledgement, Concern, Outcome, Statement, Write, Written, complete_move};
+use ballast_shard::{Acknowledgement, Concern, Failure, Outcome, Statement, Write, Written, complete_move};
 use futures::future::join_all;
 use tokio::time::Instant;
 
@@ -166,7 +168,23 @@ impl<'a> Batch<'a> {
         };
         let only_reads = matches!(write.statements[..], [(_, Statement::Probe(_))]);
         let is_repeatable = write.retry.is_some() || only_reads;
-        router.persist(shard, Some((collection.id, collection.version)), is_repeatable, attempt).await
+        let may_have_run = AtomicBool::new(false);
+        let watched = || async {
+            let result = attempt().await;
+            may_have_run.fetch_or(!only_reads && matches!(result, Err(Failure::Unknown)), Relaxed);
+            result
+        };
+        let result = router.persist(shard, Some((collection.id, collection.version)), is_repeatable, watched).await;
+        result.map_err(|error| {
+            let (catalog, name) = (router.host.catalog(), &collection.namespace);
+            let is_renamed = || catalog.collection_with_id(collection.id).is_some_and(|now| now.namespace != *name);
+            // A new plan, or the driver's retry, would run it once more in the next collection of that name.
+            if may_have_run.load(Relaxed) && is_renamed() {
+                let message = format!("{name} was renamed during a write that may or may not have happened");
+                return Error::new(Code::QUERY_PLAN_KILLED, message);
+            }
+            error
+        })
     }
 }
 

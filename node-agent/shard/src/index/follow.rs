@@ -75,7 +75,7 @@ pub(super) fn followed(
     if collection.shard_key.is_empty() && !ownership.layout().is_empty() {
         // The catalog has yet to hear that the chunks have spread, so this version routes wrongly too.
         ownership.oldest_version = collection.version + 1;
-    } else if held.is_some_and(|held| held.oldest_version > held.version) {
+    } else if held.is_some_and(|held| held.oldest_version > held.version || held.namespace != ownership.namespace) {
         ownership.oldest_version = collection.version;
     }
     Ok(ownership)

@@ -1,5 +1,7 @@
 //! Has the operator change the catalog, and turns its answers into MongoDB's errors.
 
+mod fence;
+
 use std::time::Duration;
 
 use ballast_control::catalog::{Catalog, Collection, Fault};
@@ -39,18 +41,21 @@ impl Router {
         Err(Error::new(Code::CONFLICTING_OPERATION_IN_PROGRESS, "other clients keep changing this collection"))
     }
 
-    /// Once it has an outcome, every agent that is up has the catalog that led to it.
+    /// Once it has an outcome, every agent that is up has the catalog that led to it, and the shards refuse the names
+    /// that it has ended.
     pub(super) async fn ask(&self, change: Change) -> Result<Outcome> {
         if envelope::seal(0, &change).len() > MAX_CHANGE_BYTES {
             return Ok(Err(Ground::Full.because("the catalog has no room for options or indexes of this size")));
         }
         // Drivers retry on this code, and do not take it as a fault of this agent.
         let unreachable = |cause| Error::new(Code::HOST_UNREACHABLE, format!("cannot change the catalog: {cause}"));
-        let answer = self.host.change_catalog(vec![change], false, Instant::now() + OPERATOR_WAIT).await;
-        answer
-            .map_err(unreachable)?
-            .pop()
-            .ok_or_else(|| Error::new(Code::INTERNAL_ERROR, "the operator gave no outcome"))
+        let before = self.host.catalog();
+        self.prepare_fences(&before, &change).await?;
+        let answer = self.host.change_catalog(vec![change.clone()], false, Instant::now() + OPERATOR_WAIT).await;
+        let outcome = answer.map_err(unreachable)?.pop();
+        let outcome = outcome.ok_or_else(|| Error::new(Code::INTERNAL_ERROR, "the operator gave no outcome"))?;
+        self.raise_fences(&before, &change, &outcome).await?;
+        Ok(outcome)
     }
 
     /// Waits for what shards report of a collection. `None` if it has been dropped.

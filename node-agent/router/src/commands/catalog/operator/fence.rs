@@ -1,0 +1,73 @@
+//! An agent with an old catalog still routes by a name that was renamed or dropped. Only the collection's shards can
+//! stop it, so such a change is not answered before they have logged it.
+
+use ballast_control::OwnerId;
+use ballast_control::catalog::{Catalog, Collection};
+use ballast_control::messages::{Change, CollectionChange, DatabaseChange, Outcome, Record};
+use ballast_query::{Code, Error, Result};
+use ballast_shard::{Failure, Write};
+use futures::{StreamExt, TryStreamExt, stream};
+
+use crate::Router;
+
+const ASKED_AT_ONCE: usize = 32;
+/// The version that only a dropped collection has reached.
+const DROPPED: u64 = u64::MAX;
+
+/// A shard, and the collection and version that it must have logged.
+type Fence = (OwnerId, OwnerId, u64);
+
+impl Router {
+    /// A shard notices a new name only if it has logged the old one. An error leaves the catalog as it is.
+    pub(super) async fn prepare_fences(&self, before: &Catalog, change: &Change) -> Result<()> {
+        let Change::Collection(name, CollectionChange::Rename { .. }) = change else { return Ok(()) };
+        let Some(source) = before.collection(name) else { return Ok(()) };
+        self.await_fences(fences(source, source.version).collect()).await
+    }
+
+    /// Waits for the shards of the collections that `change` has renamed or dropped.
+    pub(super) async fn raise_fences(&self, before: &Catalog, change: &Change, outcome: &Outcome) -> Result<()> {
+        // The operator's record, since `before` may be behind.
+        let changed = if let Ok(Record::Collection(changed)) = outcome { Some(&**changed) } else { None };
+        let (renamed, doomed): (_, Vec<_>) = match change {
+            Change::Collection(_, CollectionChange::Rename { to, .. }) => {
+                (changed, before.collection(to).into_iter().collect())
+            }
+            Change::Collection(name, CollectionChange::Drop(_)) => {
+                (None, changed.or(before.collection(name)).into_iter().collect())
+            }
+            Change::Database(name, DatabaseChange::Drop) => (None, before.collections_in(name).collect()),
+            _ => return Ok(()),
+        };
+        let after = self.host.catalog();
+        let dropped = doomed.into_iter().filter(|it| after.is_deleted(it.id)).flat_map(|it| fences(it, DROPPED));
+        let all = renamed.into_iter().flat_map(|it| fences(it, it.version)).chain(dropped).collect();
+        // Not a code on which a client would send the command again.
+        self.await_fences(all).await.map_err(|Error { message, .. }| {
+            let risk = "an agent with an old catalog may still use the old name";
+            Error::new(Code::WRITE_CONCERN_FAILED, format!("the catalog has changed, but {risk}: {message}"))
+        })
+    }
+
+    async fn await_fences(&self, fences: Vec<Fence>) -> Result<()> {
+        let waits = stream::iter(fences).map(|fence| self.await_fence(fence));
+        waits.buffer_unordered(ASKED_AT_ONCE).try_collect().await
+    }
+
+    /// A shard commits a version before it serves or refuses a write of that version, even an empty one.
+    async fn await_fence(&self, (shard, collection, version): Fence) -> Result<()> {
+        let write = Write::new(collection, version, Vec::new());
+        let attempt = || async {
+            match self.shards.write(&self.host, shard, &write).await {
+                Ok(_) | Err(Failure::NotOwned) => Ok(()),
+                Err(Failure::Error(error)) if error.code == Code::NAMESPACE_NOT_FOUND => Ok(()),
+                Err(failure) => Err(failure),
+            }
+        };
+        self.persist(shard, None, true, attempt).await
+    }
+}
+
+fn fences(collection: &Collection, version: u64) -> impl Iterator<Item = Fence> {
+    collection.shards().into_iter().map(move |shard| (shard, collection.id, version))
+}
