@@ -25,14 +25,14 @@ class Expressions:
     def anything(self, depth: int) -> Any:
         random, inner = self._random, partial(self.anything, depth - 1)
         if depth <= 0:
-            return one(random, lambda: f"${path(random, indexes=False)}", lambda: {"$literal": value(random, 1)})
+            return one(random, self._reference, lambda: {"$literal": value(random, 1)})
         typed = (self.number, self.string, self.boolean, self.array, self.date)
         return one(
             random,
             *[lambda: random.choice(typed)(depth)] * 12,
             lambda: {"$cond": [self.boolean(depth - 1), inner(), inner()]},
             lambda: {"$ifNull": some(random, inner, 2)},
-            lambda: {"$switch": {"branches": [{"case": inner(), "then": inner()}], **maybe(random, default=inner())}},
+            lambda: {"$switch": {"branches": [{"case": self._reference(), "then": inner()}], **maybe(random, default=inner())}},
             lambda: {"$arrayElemAt": [self.array(depth - 1), self._small()]},
             lambda: {random.choice(("$first", "$last")): [self.array(depth - 1)]},
             lambda: {"$convert": {"input": inner(), "to": random.choice(TARGETS), **maybe(random, onError="no")}},
@@ -129,6 +129,9 @@ class Expressions:
         if self._random.random() < STRAY_SHARE:
             return self.anything(0)
         return one(self._random, *operators) if depth > 0 else leaf()
+
+    def _reference(self) -> str:
+        return f"${path(self._random, indexes=False)}"
 
     def _small(self) -> Any:
         return self._random.choice((*SMALL, "$k"))

@@ -14,8 +14,8 @@ PATTERNS = ("^a", "b", "^ab?c", "c$", "^$", "\\d", "^.$", "^b|c")
 TYPED = ("_id", "k", "n", "q", "s", "l", "g")
 
 
-def field(random: Random) -> str:
-    return path(random) if random.random() < 0.7 else random.choice(TYPED)
+def field(random: Random, indexes: bool = True) -> str:
+    return path(random, indexes) if random.random() < 0.7 else random.choice(TYPED)
 
 
 def operators(random: Random, depth: int = 1) -> Document:
@@ -80,15 +80,15 @@ def projection(random: Random) -> Document:
     )
 
 
-def pattern(random: Random) -> Document:
+def pattern(random: Random, indexes: bool = True) -> Document:
     """At most one path that may hold arrays, since MongoDB refuses parallel ones."""
-    names = [field(random), *random.sample(("k", "n", "q", "s", "g"), random.choice((0, 0, 1, 2)))]
+    names = [field(random, indexes), *random.sample(("k", "n", "q", "s", "g"), random.choice((0, 0, 1, 2)))]
     random.shuffle(names)
     return {name: random.choice((1, -1)) for name in names}
 
 
-def total_order(random: Random) -> Document:
-    return pattern(random) | {"_id": random.choice((1, -1))}
+def total_order(random: Random, indexes: bool = True) -> Document:
+    return pattern(random, indexes) | {"_id": random.choice((1, -1))}
 
 
 def index(random: Random) -> Document:

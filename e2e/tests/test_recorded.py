@@ -1,40 +1,51 @@
-"""Each recorded case gets MongoDB's answer, or a refusal that names an unsupported feature."""
+"""Each recorded case gets MongoDB's answer. Those that `excluded.txt` names get a refusal that names a feature."""
 
 from pathlib import Path
 
 import pytest
 
-from harness.clients import mongo_client
 from harness.dev import DevCluster
 from recorded import replay
 
 CASES = replay.load_cases()
-PASSING = Path(replay.__file__).with_name("passing.txt").read_text().split()
+LINES = Path(replay.__file__).with_name("excluded.txt").read_text().splitlines()
+EXCLUDED = {line for line in LINES if line and not line.startswith("#")}
+SPLIT = [case | {"database": f"split{case['database']}"} for case in CASES if case["splits"]]
 
 
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory):
-    with DevCluster(tmp_path_factory.mktemp("recorded"), replay.manifest(CASES)) as cluster:
+    with DevCluster(tmp_path_factory.mktemp("recorded"), replay.manifest(SPLIT)) as cluster:
         yield cluster
 
 
 @pytest.fixture
 def client(cluster):
-    """A new client, as cases number their writes from 1 and so cannot reuse a pooled session."""
-    uri = f"mongodb://127.0.0.1:{cluster.mongo_port}"
-    with mongo_client(uri, retryReads=False, datetime_conversion="DATETIME_MS") as client:
+    with replay.connect(f"mongodb://127.0.0.1:{cluster.mongo_port}") as client:
         yield client
 
 
-@pytest.mark.parametrize("case", CASES, ids=lambda case: case["name"])
-def test_answers_as_mongodb_or_refuses(client, case):
-    outcome = replay.Replay(client, case).run()
+def check(case, outcome):
     assert not outcome.wrong_answers, "\n".join(outcome.wrong_answers)
-    if case["name"] in PASSING:
-        assert outcome.refusals == []
+    if case["name"] in EXCLUDED:
+        assert outcome.refusals, f"{case['name']} passes: remove it from e2e/recorded/excluded.txt"
     else:
-        assert outcome.refusals, f"{case['name']} passes: add it to e2e/recorded/passing.txt"
+        assert outcome.refusals == []
 
 
-def test_the_passing_list_names_only_real_cases():
-    assert set(PASSING) <= {case["name"] for case in CASES}
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case["name"])
+def test_answers_as_mongodb(client, case):
+    run = replay.Replay(client, case)
+    run.create()
+    check(case, run.run())
+
+
+@pytest.mark.parametrize("case", SPLIT, ids=lambda case: case["name"])
+def test_answers_as_mongodb_across_its_splits(client, case):
+    check(case, replay.Replay(client, case).run())
+
+
+def test_only_real_cases_are_excluded_and_no_name_is_used_twice():
+    names = [case["name"] for case in CASES]
+    assert len(set(names)) == len(names)
+    assert set(names) >= EXCLUDED
