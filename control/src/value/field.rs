@@ -10,8 +10,7 @@ use super::Value;
 pub struct Field<'a> {
     /// Type, name and value.
     pub bytes: &'a [u8],
-    kind: ElementType,
-    value_start: u32,
+    value_start: usize,
 }
 
 impl<'a> Field<'a> {
@@ -23,39 +22,39 @@ impl<'a> Field<'a> {
 
     #[inline]
     pub fn name_bytes(&self) -> &'a [u8] {
-        &self.bytes[1..self.value_start as usize - 1]
+        &self.bytes[1..self.value_start - 1]
     }
 
     #[inline]
     pub fn kind(&self) -> ElementType {
-        self.kind
+        ElementType::from(self.bytes[0]).unwrap_or(ElementType::Undefined)
     }
 
     #[inline]
     pub fn value(&self) -> Value<'a> {
-        Value::decode(self.kind, self.value_bytes())
+        Value::decode(self.kind(), self.value_bytes())
     }
 
     #[inline]
     pub fn value_bytes(&self) -> &'a [u8] {
-        &self.bytes[self.value_start as usize..]
+        &self.bytes[self.value_start..]
     }
 
     /// The fields of a document, or the elements of an array under their indexes.
     #[inline]
     pub fn children(&self) -> Option<&'a RawDocument> {
-        let nests = matches!(self.kind, ElementType::EmbeddedDocument | ElementType::Array);
+        let nests = matches!(self.kind(), ElementType::EmbeddedDocument | ElementType::Array);
         nests.then(|| RawDocument::from_bytes(self.value_bytes()).ok()).flatten()
     }
 
     #[inline]
     pub fn document(&self) -> Option<&'a RawDocument> {
-        self.children().filter(|_| self.kind == ElementType::EmbeddedDocument)
+        self.children().filter(|_| self.kind() == ElementType::EmbeddedDocument)
     }
 
     #[inline]
     pub fn array(&self) -> Option<&'a RawDocument> {
-        self.children().filter(|_| self.kind == ElementType::Array)
+        self.children().filter(|_| self.kind() == ElementType::Array)
     }
 }
 
@@ -72,7 +71,9 @@ pub fn fields(document: &RawDocument) -> Fields<'_> {
 /// The first field of this name.
 #[inline]
 pub fn find<'a>(document: &'a RawDocument, name: &str) -> Option<Field<'a>> {
-    fields(document).find(|field| field.name_bytes() == name.as_bytes())
+    // Names are short and mostly differ at once, so a call to `memcmp` would cost more than it saves.
+    let is_named = |found: &[u8]| found.len() == name.len() && found.iter().zip(name.bytes()).all(|(&a, b)| a == b);
+    fields(document).find(|field| is_named(field.name_bytes()))
 }
 
 impl<'a> Iterator for Fields<'a> {
@@ -81,33 +82,71 @@ impl<'a> Iterator for Fields<'a> {
     #[inline]
     fn next(&mut self) -> Option<Field<'a>> {
         let (&kind, named) = self.rest.split_first()?;
-        // The zero that ends a document is no type.
-        let kind = ElementType::from(kind)?;
+        let (fixed_length, is_counted) = match LENGTHS[usize::from(kind)] {
+            Length::Fixed(length) => (length, false),
+            Length::Counted(uncounted) => (uncounted, true),
+            Length::Regex => return self.regex(),
+            Length::NoType => return None,
+        };
         let value_start = 1 + terminated_length(named)?;
-        let bytes = self.rest.split_off(..value_start + value_length(kind, &self.rest[value_start..])?)?;
-        Some(Field { bytes, kind, value_start: value_start as u32 })
+        let counted = if is_counted { length(&self.rest[value_start..])? } else { 0 };
+        Some(Field { bytes: self.rest.split_off(..value_start + usize::from(fixed_length) + counted)?, value_start })
     }
 }
 
-#[inline]
-fn value_length(kind: ElementType, bytes: &[u8]) -> Option<usize> {
-    Some(match kind {
-        ElementType::Null | ElementType::Undefined | ElementType::MinKey | ElementType::MaxKey => 0,
-        ElementType::Boolean => 1,
-        ElementType::Int32 => 4,
-        ElementType::Double | ElementType::Int64 | ElementType::DateTime | ElementType::Timestamp => 8,
-        ElementType::ObjectId => 12,
-        ElementType::Decimal128 => 16,
-        ElementType::EmbeddedDocument | ElementType::Array | ElementType::JavaScriptCodeWithScope => length(bytes)?,
-        ElementType::String | ElementType::Symbol | ElementType::JavaScriptCode => 4 + length(bytes)?,
-        ElementType::Binary => 5 + length(bytes)?,
-        ElementType::DbPointer => 16 + length(bytes)?,
-        ElementType::RegularExpression => {
-            let pattern = terminated_length(bytes)?;
-            pattern + terminated_length(&bytes[pattern..])?
-        }
-    })
+impl<'a> Fields<'a> {
+    #[cold]
+    fn regex(&mut self) -> Option<Field<'a>> {
+        let past_text = |start: usize| Some(start + terminated_length(&self.rest[start..])?);
+        let value_start = past_text(1)?;
+        let end = past_text(past_text(value_start)?)?;
+        Some(Field { bytes: self.rest.split_off(..end)?, value_start })
+    }
 }
+
+#[derive(Clone, Copy)]
+enum Length {
+    Fixed(u8),
+    /// The value starts with its length, which leaves out this many bytes.
+    Counted(u8),
+    Regex,
+    /// Such as the zero that ends a document.
+    NoType,
+}
+
+/// By type byte. Skipping a field is the hottest step of a scan, and a lookup spares it an indirect jump.
+static LENGTHS: [Length; 256] = {
+    use ElementType::*;
+    let known = [
+        (Null, Length::Fixed(0)),
+        (Undefined, Length::Fixed(0)),
+        (MinKey, Length::Fixed(0)),
+        (MaxKey, Length::Fixed(0)),
+        (Boolean, Length::Fixed(1)),
+        (Int32, Length::Fixed(4)),
+        (Double, Length::Fixed(8)),
+        (Int64, Length::Fixed(8)),
+        (DateTime, Length::Fixed(8)),
+        (Timestamp, Length::Fixed(8)),
+        (ObjectId, Length::Fixed(12)),
+        (Decimal128, Length::Fixed(16)),
+        (EmbeddedDocument, Length::Counted(0)),
+        (Array, Length::Counted(0)),
+        (JavaScriptCodeWithScope, Length::Counted(0)),
+        (String, Length::Counted(4)),
+        (Symbol, Length::Counted(4)),
+        (JavaScriptCode, Length::Counted(4)),
+        (Binary, Length::Counted(5)),
+        (DbPointer, Length::Counted(16)),
+        (RegularExpression, Length::Regex),
+    ];
+    let (mut lengths, mut at) = ([Length::NoType; 256], 0);
+    while at < known.len() {
+        lengths[known[at].0 as usize] = known[at].1;
+        at += 1;
+    }
+    lengths
+};
 
 #[inline]
 pub(super) fn length(bytes: &[u8]) -> Option<usize> {

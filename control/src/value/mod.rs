@@ -13,6 +13,8 @@ pub use field::{Field, Fields, fields, find};
 
 /// `==` asks for the same type and content. MongoDB's equality is [`crate::key::compare`].
 #[derive(Clone, Copy, Debug, PartialEq)]
+// A narrower tag puts some payloads at odd offsets, and each copy of a value then stalls on the stores before it.
+#[repr(u64)]
 pub enum Value<'a> {
     Double(f64),
     String(&'a str),

@@ -17,7 +17,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use ballast_control::{Offset, OwnerId, envelope};
 use bytes::Bytes;
 use lsm_tree::compaction::Leveled;
-use lsm_tree::config::{CompressionPolicy, PinningPolicy};
+use lsm_tree::config::{BlockSizePolicy, CompressionPolicy, PinningPolicy, RestartIntervalPolicy};
 use lsm_tree::{
     AbstractTree, AnyTree, BlobTree, CompressionType, Config, KvSeparationOptions, SeqNo, SequenceNumberCounter,
 };
@@ -35,6 +35,8 @@ use crate::layout;
 use crate::range::KeyRange;
 
 const FORMAT_VERSION: u16 = 1;
+/// A scan pays for a read and two searches in each block, and a point read for the whole of one.
+const BLOCK_BYTES: u32 = 8 << 10;
 const MIN_TABLE_BYTES: usize = 8 << 20;
 /// Values from this size on get files of their own. In a table, each read of a neighbouring key would load them too.
 const SEPARATE_BYTES: u32 = 32 << 10;
@@ -115,6 +117,9 @@ impl Store {
         let tree = Config::new(path, sequence.clone(), SequenceNumberCounter::default())
             .use_cache(budget.cache.clone())
             .use_descriptor_table(Some(budget.open_tables.clone()))
+            .data_block_size_policy(BlockSizePolicy::all(BLOCK_BYTES))
+            // Whole keys cost some disk, but a scan borrows them, where it would allocate to join a shared prefix.
+            .data_block_restart_interval_policy(RestartIntervalPolicy::all(1))
             .data_block_compression_policy(CompressionPolicy::new(uncompressed_above))
             .filter_block_pinning_policy(PinningPolicy::new([true, true, false]))
             .filter_block_partitioning_policy(PinningPolicy::new([false, false, true]))

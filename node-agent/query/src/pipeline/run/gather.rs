@@ -76,7 +76,12 @@ impl Gather {
             Kind::Partial(..) => u64::MAX,
         };
         let needed = self.shards.iter().enumerate().filter(|(_, shard)| !shard.is_finished && shard.waiting.is_empty());
-        needed.map(|(index, _)| (index, rows)).collect()
+        let share = match self.kind {
+            // Index order costs a fetch for each row, so shards send a fair share and a margin, and are asked again.
+            Kind::Sorted(_) if rows < u64::MAX => (rows / needed.clone().count().max(1) as u64).saturating_add(rows.isqrt() + 2),
+            _ => rows,
+        };
+        needed.map(|(index, _)| (index, rows.min(share))).collect()
     }
 
     /// Takes the answer to one of the `requests`.
