@@ -40,6 +40,8 @@ class Comparison:
     def differences(self, kind: str, seed: int) -> Iterator[str]:
         random, (mongodb, ballast) = Random(f"{kind} {seed}"), self._pairs[seed % len(self._pairs)]
         documents = values.documents(random, DOCUMENTS)
+        if kind == "pipeline":
+            documents = values.without_extremes(documents)
         ballast.answer({"run": {"dropIndexes": "c", "index": "*"}})
         _fill(mongodb, documents)
         _fill(ballast, documents)

@@ -69,12 +69,14 @@ def query(random: Random, depth: int = 2) -> Document:
 def projection(random: Random) -> Document:
     keep = random.randrange(2)
     named: Document = dict.fromkeys(some(random, lambda: field(random)), keep)
+    # MongoDB has codes of its own for a `$slice` that collides with another path.
+    whole = [name for name in (*NAMES, "l") if not any(other.startswith(f"{name}.") for other in named)]
     return named | one(
         random,
         dict,
         dict,
         lambda: {"_id": 0},
-        lambda: {random.choice((*NAMES, "l")): {"$slice": random.choice((1, -2, [1, 1], [-3, 2]))}},
+        lambda: {random.choice(whole): {"$slice": random.choice((1, -2, [1, 1], [-3, 2]))}},
         lambda: {random.choice(NAMES): {"$elemMatch": condition(random, 0)}},
         lambda: {"x": f"${path(random, indexes=False)}"},
     )

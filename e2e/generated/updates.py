@@ -19,7 +19,7 @@ def _operator(random: Random, target: str) -> Document:
         lambda: (random.choice(("$set", "$set", "$min", "$max", "$setOnInsert")), value(random, 1)),
         lambda: ("$unset", 1),
         lambda: (random.choice(("$inc", "$mul")), random.choice(NUMBERS)),
-        lambda: ("$rename", path(random)),
+        lambda: ("$unset", 1) if "$" in target else ("$rename", path(random)),
         lambda: ("$bit", {random.choice(("and", "or", "xor")): random.choice(SMALL)}),
         lambda: ("$push", each() if random.random() < 0.6 else value(random, 1)),
         lambda: ("$addToSet", {"$each": some(random, lambda: value(random, 1))}),

@@ -68,6 +68,15 @@ def path(random: Random, indexes: bool = True) -> str:
     return ".".join([random.choice(NAMES), *random.choices(later, k=random.choice((0, 0, 0, 1, 1, 2)))])
 
 
+def without_extremes(value: Any) -> Any:
+    """MongoDB wraps MinKey and MaxKey in a document when they pass a `$lookup`."""
+    if isinstance(value, dict):
+        return {name: without_extremes(inner) for name, inner in value.items()}
+    if isinstance(value, list):
+        return list(map(without_extremes, value))
+    return None if isinstance(value, MinKey | MaxKey) else value
+
+
 def documents(random: Random, count: int) -> list[Document]:
     """`a`, `b` and `c` hold anything. The rest have one type each, so that sums and groups have one right answer."""
     return [

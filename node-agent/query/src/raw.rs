@@ -8,6 +8,7 @@ pub(crate) use ballast_control::value::{Field, fields, find};
 use crate::{Code, Error, OwnedValue, Result, Value};
 
 /// Views bytes that were validated when they arrived.
+#[inline]
 pub fn document(bytes: &[u8]) -> Result<&RawDocument> {
     RawDocument::from_bytes(bytes).map_err(|error| Error::new(Code::INVALID_BSON, error.to_string()))
 }

@@ -76,7 +76,8 @@ pub(crate) fn is_linearizable(concern: &RawDocument) -> Result<bool> {
     match level {
         None | Some("local" | "available" | "majority") => Ok(false),
         Some("linearizable") => Ok(true),
-        Some(level) => Err(Error::unsupported(format_args!("readConcern level '{level}'"))),
+        Some("snapshot") => Err(Error::unsupported("readConcern level 'snapshot'")),
+        Some(level) => Err(Error::new(Code::BAD_VALUE, format!("there is no readConcern level '{level}'"))),
     }
 }
 

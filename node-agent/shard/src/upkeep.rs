@@ -113,7 +113,7 @@ async fn flush(shards: Arc<Shards>) {
         stores.sort_by_cached_key(|(store, _)| Reverse(store.unflushed_bytes()));
         for (store, group) in stores {
             let due = if quiet { store.unflushed_bytes() > QUIET_BYTES } else { budget.wants_flush() };
-            if !(due || store.has_loads_due()) || store.unflushed_bytes() == 0 {
+            if !(due || store.has_loads_due() || store.is_read_mostly()) || store.unflushed_bytes() == 0 {
                 continue;
             }
             while store.uncompacted_runs() > MAX_UNCOMPACTED_RUNS && Arc::ptr_eq(&store, &store_of(&group)) {

@@ -1,14 +1,5 @@
 //! One file for each command. This one takes the options that they all have, and finds a command by its name.
 
-/// Offers the `run` of each of a folder's modules under that module's name.
-macro_rules! entry_points {
-    ($reply:ty: $($command:ident),+) => {$(
-        pub(super) fn $command(request: Request<'_>) -> impl Future<Output = $reply> {
-            $command::run(request)
-        }
-    )+};
-}
-
 pub(crate) mod catalog;
 mod reads;
 mod server;
@@ -82,28 +73,28 @@ async fn dispatch(name: &str, mut request: Request<'_>) -> Result<RawDocumentBuf
         "getMore" => reads::get_more::run(request).await?,
         "killCursors" => reads::kill_cursors::run(request).await?,
 
-        "bulkWrite" => boxed(writes::bulk_write, request).await?,
-        "delete" => writes::delete(request).await?,
-        "findAndModify" | "findandmodify" => boxed(writes::find_and_modify, request).await?,
-        "insert" => writes::insert(request).await?,
-        "update" => writes::update(request).await?,
+        "bulkWrite" => boxed(writes::bulk_write::run, request).await?,
+        "delete" => writes::delete::run(request).await?,
+        "findAndModify" | "findandmodify" => boxed(writes::find_and_modify::run, request).await?,
+        "insert" => writes::insert::run(request).await?,
+        "update" => writes::update::run(request).await?,
 
-        "collMod" => boxed(catalog::coll_mod, request).await?,
-        "collStats" | "collstats" => boxed(catalog::coll_stats, request).await?,
-        "create" => boxed(catalog::create, request).await?,
-        "createIndexes" => boxed(catalog::create_indexes, request).await?,
-        "dataSize" | "datasize" => boxed(catalog::data_size, request).await?,
-        "dbStats" | "dbstats" => boxed(catalog::db_stats, request).await?,
-        "drop" => boxed(catalog::drop, request).await?,
-        "dropDatabase" => boxed(catalog::drop_database, request).await?,
-        "dropIndexes" | "deleteIndexes" => boxed(catalog::drop_indexes, request).await?,
-        "enableSharding" | "enablesharding" => boxed(catalog::enable_sharding, request).await?,
-        "listCollections" => boxed(catalog::list_collections, request).await?,
-        "listDatabases" | "listdatabases" => boxed(catalog::list_databases, request).await?,
-        "listIndexes" => boxed(catalog::list_indexes, request).await?,
-        "listShards" | "listshards" => catalog::list_shards(&request)?,
-        "renameCollection" => boxed(catalog::rename_collection, request).await?,
-        "shardCollection" | "shardcollection" => boxed(catalog::shard_collection, request).await?,
+        "collMod" => boxed(catalog::coll_mod::run, request).await?,
+        "collStats" | "collstats" => boxed(catalog::coll_stats::run, request).await?,
+        "create" => boxed(catalog::create::run, request).await?,
+        "createIndexes" => boxed(catalog::create_indexes::run, request).await?,
+        "dataSize" | "datasize" => boxed(catalog::data_size::run, request).await?,
+        "dbStats" | "dbstats" => boxed(catalog::db_stats::run, request).await?,
+        "drop" => boxed(catalog::drop::run, request).await?,
+        "dropDatabase" => boxed(catalog::drop_database::run, request).await?,
+        "dropIndexes" | "deleteIndexes" => boxed(catalog::drop_indexes::run, request).await?,
+        "enableSharding" | "enablesharding" => boxed(catalog::enable_sharding::run, request).await?,
+        "listCollections" => boxed(catalog::list_collections::run, request).await?,
+        "listDatabases" | "listdatabases" => boxed(catalog::list_databases::run, request).await?,
+        "listIndexes" => boxed(catalog::list_indexes::run, request).await?,
+        "listShards" | "listshards" => catalog::list_shards::run(&request)?,
+        "renameCollection" => boxed(catalog::rename_collection::run, request).await?,
+        "shardCollection" | "shardcollection" => boxed(catalog::shard_collection::run, request).await?,
 
         "buildInfo" | "buildinfo" => server::build_info::run(&request)?,
         "connectionStatus" => server::connection_status::run(request)?,
@@ -168,7 +159,8 @@ mod tests {
 
     #[test]
     fn no_rare_command_adds_to_the_future_of_a_common_one() {
-        let common = [size(reads::find::run), size(reads::get_more::run), size(writes::insert), size(writes::update)];
+        let common =
+            [size(reads::find::run), size(reads::get_more::run), size(writes::insert::run), size(writes::update::run)];
         let (all, largest) = (size(|request| dispatch("", request)), common.into_iter().max().unwrap());
         assert!(all <= largest + 3 * size_of::<Request<'_>>(), "{all} bytes, against {common:?}");
     }

@@ -44,11 +44,7 @@ impl Routing<'_> {
     pub(super) fn route(&self, operation: &Operation) -> Result<Route> {
         match operation {
             Operation::Insert(new) => {
-                // MongoDB reports an array in the shard key before any other fault of an insert.
-                let first_fault = |error| {
-                    document(new).and_then(|new| target::of_document(self.collection, new)).err().unwrap_or(error)
-                };
-                let (shard, new) = self.place(self.stamp(new)?).map_err(first_fault)?;
+                let (shard, new) = self.place(self.stamp(new)?)?;
                 Ok(Route::One(shard, Statement::Insert(new)))
             }
             Operation::Change(wanted) => self.route_change(wanted),
@@ -76,6 +72,11 @@ impl Routing<'_> {
         // No document has an array there, so it names no shard.
         let is_array = |field: &KeyField| matches!(filter.equality(&field.path), Some(Value::Array(_)));
         let has_one_shard = shards.len() == 1 && (change.multi || !wanted.upserts() || !shard_key.iter().any(is_array));
+        let refuses_array =
+            |field: &KeyField| is_array(field) && (field.hashed || change.image.is_some() || chunks.len() > 1);
+        if wanted.upserts() && !change.multi && shard_key.iter().any(refuses_array) {
+            return Err(Error::new(Code::NOT_SINGLE_VALUE_FIELD, "an upsert cannot give its shard key an array"));
+        }
         if shards.is_empty() {
             // Some shard has to check the hint.
             shards.push((chunks[0].shard, RangeSet::default()));
@@ -124,7 +125,10 @@ impl Routing<'_> {
             named.append(cstr!("_id"), repeatable_id(retry, self.number));
             bytes = named.into_bytes().into();
         }
-        if let Cow::Owned(prepared) = prepare_insert(document(&bytes)?)? {
+        let new = document(&bytes)?;
+        // MongoDB reports an array in the shard key before any other fault.
+        let first_fault = |error| target::of_document(self.collection, new).err().unwrap_or(error);
+        if let Cow::Owned(prepared) = prepare_insert(new).map_err(first_fault)? {
             bytes = prepared.into_bytes().into();
         }
         Ok((target::of_document(self.collection, document(&bytes)?)?, bytes))

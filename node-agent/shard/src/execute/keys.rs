@@ -23,7 +23,7 @@ impl<'a> Keys<'a> {
         shard_key(&ownership.shard_key, document, &mut encoded)?;
         let id_start = encoded.len();
         key::encode(id_of(document)?, &mut encoded);
-        if encoded.len() > MAX_KEY_BYTES {
+        if ownership.place(&encoded[..id_start]).len() + encoded[id_start..].len() > MAX_KEY_BYTES {
             let message = format!("the _id and the shard key together take more than {MAX_KEY_BYTES} bytes");
             return Err(Error::new(Code::KEY_TOO_LONG, message));
         }
@@ -80,10 +80,13 @@ pub(crate) fn claims_of(collection: OwnerId, ownership: &Ownership, new: &RawDoc
     Ok(Keys::of(ownership, new)?.claims(collection, new))
 }
 
-/// As in MongoDB, another type of number is a change, and null for a missing field is none.
+/// As in MongoDB, another type of number is a change unless the field is hashed, and null for a missing field is none.
 pub(super) fn changes_shard_key(ownership: &Ownership, old: &RawDocument, new: &RawDocument) -> bool {
     ownership.shard_key.iter().filter(|field| field.path != "_id").any(|field| {
         let [old, new] = [old, new].map(|document| value_at(document, &field.path).unwrap_or(Some(Value::Null)));
+        if field.hashed {
+            return old.map(key::hash) != new.map(key::hash);
+        }
         // NaN is not equal to itself.
         old != new && old.map(|old| (old.kind(), old.encoded())) != new.map(|new| (new.kind(), new.encoded()))
     })

@@ -37,6 +37,8 @@ use crate::range::KeyRange;
 const FORMAT_VERSION: u16 = 1;
 /// A scan pays for a read and two searches in each block, and a point read for the whole of one.
 const BLOCK_BYTES: u32 = 8 << 10;
+const MIN_EARLY_FLUSH_BYTES: usize = 512 << 10;
+const FLUSHED_BYTES_PER_SCANNED_KEY: usize = 64;
 const MIN_TABLE_BYTES: usize = 8 << 20;
 /// Values from this size on get files of their own. In a table, each read of a neighbouring key would load them too.
 const SEPARATE_BYTES: u32 = 32 << 10;
@@ -87,6 +89,8 @@ struct State {
     position: Position,
     flushed: Offset,
     unflushed_bytes: usize,
+    /// The keys that long scans have passed since the last write.
+    scanned_keys: usize,
     /// The moments that open views read at.
     views: Vec<SeqNo>,
     totals: Unsettled,
@@ -159,6 +163,19 @@ impl Store {
         self.state.lock().unflushed_bytes
     }
 
+    /// Whether scans have spent about as much on the memtable as its flush would cost. They read a table faster.
+    pub(crate) fn is_read_mostly(&self) -> bool {
+        let state = self.state.lock();
+        (MIN_EARLY_FLUSH_BYTES..state.scanned_keys * FLUSHED_BYTES_PER_SCANNED_KEY).contains(&state.unflushed_bytes)
+    }
+
+    fn note_scan(&self, keys: usize) {
+        self.state.lock().scanned_keys += keys;
+        if self.is_read_mostly() {
+            self.budget.pressure.notify_one();
+        }
+    }
+
     /// Makes the changes that `fill` names and moves to `position`, all at once for scans and crashes.
     pub(crate) fn write(&self, position: Option<Position>, fill: impl FnOnce(&mut Batch<'_>)) {
         let mut state = self.state.lock();
@@ -167,6 +184,7 @@ impl Store {
         let bytes = batch.bytes;
         state.position = position.unwrap_or(state.position);
         state.unflushed_bytes += bytes;
+        state.scanned_keys = 0;
         self.budget.charge(bytes);
     }
 

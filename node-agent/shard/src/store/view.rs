@@ -15,6 +15,8 @@ use crate::range::KeyRange;
 /// A scan that takes this long to its first key has probably passed many deleted ones. Tests note every gap.
 const SLOW_START: Duration = Duration::from_micros(if cfg!(test) { 0 } else { 50 });
 
+const LONG_SCAN_KEYS: usize = 256;
+
 /// It keeps old memtables and files alive, so it should last for one step of work.
 pub(crate) struct View<S: Deref<Target = Store> = Arc<Store>> {
     store: S,
@@ -110,14 +112,20 @@ impl<S: Deref<Target = Store>> Source for View<S> {
         if !backward && (past_gap.is_some() || began.elapsed() >= SLOW_START) {
             self.note_gap(range, current.as_ref().map(|first| &first.key.user_key[..]));
         }
-        while let Some(item) = current {
+        let mut keys = 0;
+        let flow = loop {
+            let Some(item) = current else { break ControlFlow::Continue(()) };
+            keys += 1;
             let value = (item.key.value_type != ValueType::Indirection).then_some(Stored::InTree(&item.value));
             if let ControlFlow::Break(result) = visit(&item.key.user_key, value) {
-                return Ok(ControlFlow::Break(result));
+                break ControlFlow::Break(result);
             }
             current = next()?;
+        };
+        if keys >= LONG_SCAN_KEYS {
+            self.store.note_scan(keys);
         }
-        Ok(ControlFlow::Continue(()))
+        Ok(flow)
     }
 
     /// These are the latest, which may be newer than the view.

@@ -78,7 +78,9 @@ impl Gather {
         let needed = self.shards.iter().enumerate().filter(|(_, shard)| !shard.is_finished && shard.waiting.is_empty());
         let share = match self.kind {
             // Index order costs a fetch for each row, so shards send a fair share and a margin, and are asked again.
-            Kind::Sorted(_) if rows < u64::MAX => (rows / needed.clone().count().max(1) as u64).saturating_add(rows.isqrt() + 2),
+            Kind::Sorted(_) if rows < u64::MAX => {
+                (rows / needed.clone().count().max(1) as u64).saturating_add(rows.isqrt() + 2)
+            }
             _ => rows,
         };
         needed.map(|(index, _)| (index, rows.min(share))).collect()

@@ -13,7 +13,7 @@ use super::{indexes, names, operator, views};
 use crate::fields::Fields;
 use crate::request::Request;
 
-pub(super) async fn run(mut request: Request<'_>) -> Result<RawDocumentBuf> {
+pub(crate) async fn run(mut request: Request<'_>) -> Result<RawDocumentBuf> {
     let (namespace, fields) = (names::subject(&request)?, &mut request.fields);
     let (asked, index) = (Options::take(fields)?, fields.document("index")?.map(IndexChange::parse).transpose()?);
     let (source, stages) = (fields.string("viewOn")?, fields.array("pipeline")?);

@@ -12,7 +12,7 @@ use super::sizes::Totals;
 use crate::reply::{self, count};
 use crate::request::Request;
 
-pub(super) async fn run(mut request: Request<'_>) -> Result<RawDocumentBuf> {
+pub(crate) async fn run(mut request: Request<'_>) -> Result<RawDocumentBuf> {
     let namespace = names::subject(&request)?;
     let scale = match request.fields.value("scale").map(|scale| Number::of(scale).map(|scale| scale.to_f64() as u64)) {
         None => 1,

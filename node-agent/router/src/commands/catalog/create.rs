@@ -14,7 +14,7 @@ use crate::Router;
 use crate::fields::Fields;
 use crate::request::Request;
 
-pub(super) async fn run(mut request: Request<'_>) -> Result<RawDocumentBuf> {
+pub(crate) async fn run(mut request: Request<'_>) -> Result<RawDocumentBuf> {
     let (namespace, fields) = (names::subject(&request)?, &mut request.fields);
     refuse_other_kinds(fields)?;
     let options = Options::take(fields)?.with_engine(fields)?.encode();

@@ -19,7 +19,7 @@ pub(super) struct Built {
     added: usize,
 }
 
-pub(super) async fn run(mut request: Request<'_>) -> Result<RawDocumentBuf> {
+pub(crate) async fn run(mut request: Request<'_>) -> Result<RawDocumentBuf> {
     let namespace = names::subject(&request)?;
     let is_lenient = request.fields.flag("ignoreUnknownIndexOptions")? == Some(true);
     let parse = if is_lenient { IndexSpec::parse_ignoring_unknown } else { IndexSpec::parse };

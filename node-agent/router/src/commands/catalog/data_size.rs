@@ -7,7 +7,7 @@ use super::names;
 use super::sizes::Totals;
 use crate::request::Request;
 
-pub(super) async fn run(mut request: Request<'_>) -> Result<RawDocumentBuf> {
+pub(crate) async fn run(mut request: Request<'_>) -> Result<RawDocumentBuf> {
     let namespace = names::parse(names::argument(&request)?)?;
     if request.fields.document("min")?.or(request.fields.document("max")?).is_some() {
         return Err(Error::unsupported("the dataSize of a range (min, max)"));

@@ -11,7 +11,7 @@ use super::sizes::Totals;
 use crate::reply::{self, count};
 use crate::request::Request;
 
-pub(super) async fn run(mut request: Request<'_>) -> Result<RawDocumentBuf> {
+pub(crate) async fn run(mut request: Request<'_>) -> Result<RawDocumentBuf> {
     let database = request.database;
     names::check_database(database)?;
     let scale = match request.fields.value("scale").map(|scale| Number::of(scale).map(|scale| scale.to_f64() as u64)) {

@@ -10,7 +10,7 @@ use super::{names, operator};
 use crate::Router;
 use crate::request::Request;
 
-pub(super) async fn run(mut request: Request<'_>) -> Result<RawDocumentBuf> {
+pub(crate) async fn run(mut request: Request<'_>) -> Result<RawDocumentBuf> {
     let namespace = names::subject(&request)?;
     operator::finish(&mut request)?;
     request.router.drop_collection(&namespace, None).await.map(|()| RawDocumentBuf::new())

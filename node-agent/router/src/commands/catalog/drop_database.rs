@@ -8,7 +8,7 @@ use super::{names, operator};
 use crate::fields::whole_number;
 use crate::request::Request;
 
-pub(super) async fn run(mut request: Request<'_>) -> Result<RawDocumentBuf> {
+pub(crate) async fn run(mut request: Request<'_>) -> Result<RawDocumentBuf> {
     let database = request.database;
     names::check_database(database)?;
     if matches!(database, "admin" | "config" | "local") {

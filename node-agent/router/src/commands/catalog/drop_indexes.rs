@@ -9,7 +9,7 @@ use bson::{RawDocumentBuf, rawdoc};
 use super::{indexes, names, operator, options};
 use crate::request::Request;
 
-pub(super) async fn run(mut request: Request<'_>) -> Result<RawDocumentBuf> {
+pub(crate) async fn run(mut request: Request<'_>) -> Result<RawDocumentBuf> {
     let namespace = names::subject(&request)?;
     let wanted: Vec<_> = match request.fields.required("index", |fields, name| Ok(fields.value(name)))? {
         one @ (Value::String(_) | Value::Document(_)) => vec![one],

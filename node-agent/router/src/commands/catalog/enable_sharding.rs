@@ -7,7 +7,7 @@ use bson::RawDocumentBuf;
 use super::{names, operator, options};
 use crate::request::Request;
 
-pub(super) async fn run(mut request: Request<'_>) -> Result<RawDocumentBuf> {
+pub(crate) async fn run(mut request: Request<'_>) -> Result<RawDocumentBuf> {
     request.require_admin()?;
     let (database, primary) = (names::argument(&request)?, request.fields.string("primaryShard")?);
     operator::finish(&mut request)?;

@@ -10,7 +10,7 @@ use bson::{Binary, RawDocumentBuf, rawdoc};
 use super::{names, options};
 use crate::request::Request;
 
-pub(super) async fn run(mut request: Request<'_>) -> Result<RawDocumentBuf> {
+pub(crate) async fn run(mut request: Request<'_>) -> Result<RawDocumentBuf> {
     names::check_database(request.database)?;
     let conditions = request.fields.document("filter")?.unwrap_or(options::empty());
     let (filter, batch_size) = (Filter::parse(conditions, &Variables::at_present())?, request.cursor_options()?);

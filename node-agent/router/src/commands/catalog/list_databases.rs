@@ -8,7 +8,7 @@ use bson::{RawArrayBuf, RawDocumentBuf, rawdoc};
 use super::options;
 use crate::request::Request;
 
-pub(super) async fn run(mut request: Request<'_>) -> Result<RawDocumentBuf> {
+pub(crate) async fn run(mut request: Request<'_>) -> Result<RawDocumentBuf> {
     request.require_admin()?;
     let conditions = request.fields.document("filter")?.unwrap_or(options::empty());
     let filter = Filter::parse(conditions, &Variables::at_present())?;

@@ -7,7 +7,7 @@ use bson::RawDocumentBuf;
 use super::names;
 use crate::request::Request;
 
-pub(super) async fn run(mut request: Request<'_>) -> Result<RawDocumentBuf> {
+pub(crate) async fn run(mut request: Request<'_>) -> Result<RawDocumentBuf> {
     let (namespace, batch_size) = (names::subject(&request)?, request.cursor_options()?);
     request.fields.unset(&["includeBuildUUIDs", "includeIndexBuildInfo"])?;
     request.read_options()?;

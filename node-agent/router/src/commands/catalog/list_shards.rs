@@ -7,7 +7,7 @@ use bson::{RawArrayBuf, RawDocumentBuf, rawbson, rawdoc};
 
 use crate::request::Request;
 
-pub(super) fn run(request: &Request<'_>) -> Result<RawDocumentBuf> {
+pub(crate) fn run(request: &Request<'_>) -> Result<RawDocumentBuf> {
     request.require_admin()?;
     request.finish()?;
     let catalog = request.router.host.catalog();

@@ -9,7 +9,7 @@ use super::{names, operator};
 use crate::fields::Fields;
 use crate::request::Request;
 
-pub(super) async fn run(mut request: Request<'_>) -> Result<RawDocumentBuf> {
+pub(crate) async fn run(mut request: Request<'_>) -> Result<RawDocumentBuf> {
     request.require_admin()?;
     let (from, to) = (names::argument(&request)?, request.fields.required("to", Fields::string)?);
     let (from, to) = (names::parse(from)?, names::parse(to)?);

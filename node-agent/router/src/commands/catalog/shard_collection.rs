@@ -18,7 +18,7 @@ use crate::request::Request;
 const MAX_FIELDS: usize = 32;
 const TOO_MANY_FIELDS: Code = Code(13103);
 
-pub(super) async fn run(mut request: Request<'_>) -> Result<RawDocumentBuf> {
+pub(crate) async fn run(mut request: Request<'_>) -> Result<RawDocumentBuf> {
     request.require_admin()?;
     let (namespace, fields) = (names::parse(names::argument(&request)?)?, &mut request.fields);
     let pattern = fields.required("key", Fields::document)?;

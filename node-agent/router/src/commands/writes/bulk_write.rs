@@ -20,7 +20,7 @@ enum Kind {
     Delete,
 }
 
-pub(super) async fn run(mut request: Request<'_>) -> Result<RawDocumentBuf, Refusal> {
+pub(crate) async fn run(mut request: Request<'_>) -> Result<RawDocumentBuf, Refusal> {
     request.require_admin()?;
     let (statements, ordered) = (request.statements("ops")?, is_ordered(&mut request)?);
     let namespaces = match request.statements("nsInfo") {

@@ -10,7 +10,7 @@ use crate::reply::Refusal;
 use crate::request::Request;
 use crate::writes::{Operation, Options};
 
-pub(super) async fn run(mut request: Request<'_>) -> Result<RawDocumentBuf, Refusal> {
+pub(crate) async fn run(mut request: Request<'_>) -> Result<RawDocumentBuf, Refusal> {
     let (namespace, statements, ordered) =
         (namespace(&request)?, request.statements("deletes")?, is_ordered(&mut request)?);
     let reader = Reader::new(&mut request)?;

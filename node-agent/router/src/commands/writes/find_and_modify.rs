@@ -12,7 +12,7 @@ use crate::reply::Refusal;
 use crate::request::Request;
 use crate::writes::Options;
 
-pub(super) async fn run(mut request: Request<'_>) -> Result<RawDocumentBuf, Refusal> {
+pub(crate) async fn run(mut request: Request<'_>) -> Result<RawDocumentBuf, Refusal> {
     // Unlike the other writes, it gives InvalidNamespace for a name that is no string.
     let namespace = request.namespace().and_then(|_| namespace(&request))?;
     let reader = Reader::new(&mut request)?;

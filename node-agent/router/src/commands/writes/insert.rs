@@ -7,7 +7,7 @@ use crate::reply::Refusal;
 use crate::request::Request;
 use crate::writes::{Operation, Options};
 
-pub(super) async fn run(mut request: Request<'_>) -> Result<RawDocumentBuf, Refusal> {
+pub(crate) async fn run(mut request: Request<'_>) -> Result<RawDocumentBuf, Refusal> {
     let (namespace, documents, ordered) =
         (namespace(&request)?, request.statements("documents")?, is_ordered(&mut request)?);
     let options = Options::take(&mut request, ordered)?;

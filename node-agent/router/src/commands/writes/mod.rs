@@ -1,20 +1,13 @@
 //! Commands that write documents.
 
-mod bulk_write;
-mod delete;
-mod find_and_modify;
-mod insert;
+pub(super) mod bulk_write;
+pub(super) mod delete;
+pub(super) mod find_and_modify;
+pub(super) mod insert;
 mod statement;
-mod update;
+pub(super) mod update;
 
 use std::time::Duration;
-
-use bson::RawDocumentBuf;
-
-use crate::reply::Refusal;
-use crate::request::Request;
-
-entry_points!(Result<RawDocumentBuf, Refusal>: bulk_write, delete, find_and_modify, insert, update);
 
 /// How long a command may outlast its `maxTimeMS`. Shards stop a batch in time, and its reply tells what was done.
 pub(super) fn grace(name: &str) -> Duration {

@@ -11,7 +11,7 @@ use crate::writes::Options;
 
 const NAMES: Names = Names { filter: "q", update: "u", constants: "c" };
 
-pub(super) async fn run(mut request: Request<'_>) -> Result<RawDocumentBuf, Refusal> {
+pub(crate) async fn run(mut request: Request<'_>) -> Result<RawDocumentBuf, Refusal> {
     let (namespace, statements, ordered) =
         (namespace(&request)?, request.statements("updates")?, is_ordered(&mut request)?);
     let reader = Reader::new(&mut request)?;
