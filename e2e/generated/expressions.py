@@ -32,7 +32,12 @@ class Expressions:
             *[lambda: random.choice(typed)(depth)] * 12,
             lambda: {"$cond": [self.boolean(depth - 1), inner(), inner()]},
             lambda: {"$ifNull": some(random, inner, 2)},
-            lambda: {"$switch": {"branches": [{"case": self._reference(), "then": inner()}], **maybe(random, default=inner())}},
+            lambda: {
+                "$switch": {
+                    "branches": [{"case": self._reference(), "then": inner()}],
+                    **maybe(random, default=inner()),
+                }
+            },
             lambda: {"$arrayElemAt": [self.array(depth - 1), self._small()]},
             lambda: {random.choice(("$first", "$last")): [self.array(depth - 1)]},
             lambda: {"$convert": {"input": inner(), "to": random.choice(TARGETS), **maybe(random, onError="no")}},

@@ -29,7 +29,10 @@ def _keeping(random: Random) -> list[Document]:
         lambda: [{"$match": queries.query(random)}],
         lambda: [{"$addFields": {anywhere: computed}}],
         lambda: [{"$unset": anywhere}],
-        lambda: [{"$sort": queries.total_order(random, indexes=False)}, {random.choice(("$skip", "$limit")): random.randint(1, 12)}],
+        lambda: [
+            {"$sort": queries.total_order(random, indexes=False)},
+            {random.choice(("$skip", "$limit")): random.randint(1, 12)},
+        ],
         lambda: [{"$lookup": join}, ids],
         lambda: [{"$lookup": {"from": "c", "let": {"k": "$k"}, "pipeline": correlated, "as": "j"}}, ids],
         lambda: [{"$graphLookup": graph | maybe(random, maxDepth=random.randrange(2))}, ids],
