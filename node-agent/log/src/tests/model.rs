@@ -29,6 +29,8 @@ struct Model {
     loose: bool,
     /// The last append asked for Replicated.
     replicated: bool,
+    /// How often its end was cut or reset.
+    cuts: u64,
 }
 
 impl Model {
@@ -39,7 +41,14 @@ impl Model {
     fn cut(&mut self, end: Offset) {
         self.batches.retain(|(header, _)| header.end_offset <= end);
         self.checkpoint.take_if(|(checkpoint, _)| *checkpoint > end);
-        (self.promised, self.cleaned) = (end, self.cleaned.min(end));
+        (self.promised, self.cleaned, self.cuts) = (end, self.cleaned.min(end), self.cuts + 1);
+    }
+
+    /// With the appends of a later state, but not its rewrites. A Replicated append can outlive an earlier rewrite.
+    fn extended(&self, later: &Self, start: Offset) -> Vec<Bytes> {
+        let end = self.batches.last().map_or(self.start, |(header, _)| header.end_offset);
+        let appended = if self.cuts == later.cuts { later.bytes_from(end.max(start)) } else { Vec::new() };
+        [self.bytes_from(start), appended].concat()
     }
 
     fn bytes_from(&self, start: Offset) -> Vec<Bytes> {
@@ -200,7 +209,7 @@ impl Subject {
             11..13 => {
                 let start = at + rng.u64(..3);
                 self.spoil_rewrite();
-                self.now.cleaned = Offset(0);
+                (self.now.cleaned, self.now.cuts) = (Offset(0), self.now.cuts + 1);
                 (self.now.start, self.now.promised, self.now.batches) = (start, start, Vec::new());
                 self.now.checkpoint = rng.bool().then_some((start, value));
                 self.log.reset(start, self.now.checkpoint.as_ref().map(|(_, state)| &state[..])).unwrap()
@@ -300,7 +309,9 @@ fn check_recovered(found: &mut Recovered, allowed: &[&Model], crash: Option<Cras
     };
     // What lies between two allowed states may be half there, so only the older one's promise binds.
     let promised = allowed.iter().map(|model| model.promised).min().unwrap_or_default();
-    let short_of_replicated_appends = |model: &&Model| model.bytes_from(start).starts_with(&batches) && end >= promised;
+    let short_of_replicated_appends = |model: &&Model| {
+        end >= promised && allowed.iter().any(|later| model.extended(later, start).starts_with(&batches))
+    };
     let may_lose = crash.is_some() && found.lost_tail && allowed.iter().any(|model| model.replicated);
     assert!(
         allowed.iter().any(exact)
