@@ -234,7 +234,7 @@ def test_an_agent_with_an_old_catalog_cannot_use_a_name_that_has_gone(own):
         for db in databases:
             fresh.admin.command("enableSharding", db.name, primaryShard=db.name)
             db.create_collection("unused")
-            for name in ("used", "dropped", "replaced"):
+            for name in ("used", "dropped", "replaced", "steady"):
                 db[name].insert_one({"_id": name})
         stale.admin.command("ping")
         try:
@@ -245,6 +245,9 @@ def test_an_agent_with_an_old_catalog_cannot_use_a_name_that_has_gone(own):
                     db.unused.rename("empty")
                     db.dropped.drop()
                 os.kill(own.pid, signal.SIGSTOP)
+            # A write over one of its dead links would be in doubt, and so fail once it met the rename.
+            for db in databases:
+                stale[db.name].steady.insert_one({})
             writes = [pool.submit(stale[db.name][it].insert_one, {"_id": "late"}) for db in databases for it in names]
             reads = [pool.submit(stale[db.name].used.find_one, {"_id": "used"}) for db in databases]
             wait(writes + reads, timeout=3)
