@@ -67,7 +67,6 @@ class Group(ExitStack):
     def __init__(self, cluster, topic):
         super().__init__()
         self.cluster, self.topic, self.name, self.members = cluster, topic, f"group-{uuid.uuid4()}", []
-        self.admin = AdminClient({"bootstrap.servers": cluster.bootstrap, "log_level": 2})
         self.callback(lambda: [member.close() for member in list(self.members)])
 
     def join(self, protocol, instance=None, **settings):
@@ -99,7 +98,9 @@ class Group(ExitStack):
             member.values.clear()
 
     def describe(self):
-        return self.admin.describe_consumer_groups([self.name])[self.name].result(30)
+        # A new client, since librdkafka keeps asking the coordinator that it first found, and does not retry.
+        admin = AdminClient({"bootstrap.servers": self.cluster.bootstrap, "log_level": 2})
+        return admin.describe_consumer_groups([self.name])[self.name].result(30)
 
     def committed(self, partitions):
         with closing(Consumer({"bootstrap.servers": self.cluster.bootstrap, "group.id": self.name})) as consumer:
