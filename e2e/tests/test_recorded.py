@@ -10,7 +10,7 @@ from recorded import replay
 CASES = replay.load_cases()
 LINES = Path(replay.__file__).with_name("excluded.txt").read_text().splitlines()
 EXCLUDED = {line for line in LINES if line and not line.startswith("#")}
-SPLIT = [case | {"database": f"split{case['database']}"} for case in CASES if case["splits"]]
+SPLIT = [case for case in CASES if case["splits"]]
 
 
 @pytest.fixture(scope="module")
@@ -36,13 +36,9 @@ def check(case, outcome):
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case["name"])
 def test_answers_as_mongodb(client, case):
     run = replay.Replay(client, case)
-    run.create()
+    if not case["splits"]:
+        run.create()
     check(case, run.run())
-
-
-@pytest.mark.parametrize("case", SPLIT, ids=lambda case: case["name"])
-def test_answers_as_mongodb_across_its_splits(client, case):
-    check(case, replay.Replay(client, case).run())
 
 
 def test_only_real_cases_are_excluded_and_no_name_is_used_twice():

@@ -32,7 +32,7 @@ def resources_of(cluster, name, kind="topic"):
 
 
 def mirror_of(cluster, name, kind="topic"):
-    (mirror,) = wait_for(f"a mirror of {name}", lambda: resources_of(cluster, name, kind))
+    (mirror,) = wait_for(f"a mirror of {name}", lambda: resources_of(cluster, name, kind) or None)
     return f"{kind}/{mirror['metadata']['name']}"
 
 

@@ -73,7 +73,7 @@ impl Routing<'_> {
         let is_array = |field: &KeyField| matches!(filter.equality(&field.path), Some(Value::Array(_)));
         let has_one_shard = shards.len() == 1 && (change.multi || !wanted.upserts() || !shard_key.iter().any(is_array));
         let refuses_array =
-            |field: &KeyField| is_array(field) && (field.hashed || change.image.is_some() || chunks.len() > 1);
+            |field: &KeyField| is_array(field) && field.path != "_id" && (field.hashed || change.image.is_some());
         if wanted.upserts() && !change.multi && shard_key.iter().any(refuses_array) {
             return Err(Error::new(Code::NOT_SINGLE_VALUE_FIELD, "an upsert cannot give its shard key an array"));
         }
