@@ -98,7 +98,14 @@ impl Routing<'_> {
             (_, Upsert::Document(new)) => Some(Ok(new)),
             _ => None,
         };
-        let upsert = upsert.map(|new| self.place(new?));
+        let upsert = upsert.map(|new| {
+            let new = new?;
+            // An array that the filter gives is a bad `_id` before it is a bad shard key.
+            if matches!(filter.equality("_id"), Some(Value::Array(_))) {
+                prepare_insert(document(&new)?)?;
+            }
+            self.place(new)
+        });
         Ok(Route::Keyless(Box::new(Keyless { change, shards, upsert })))
     }
 
