@@ -121,23 +121,27 @@ pub(crate) fn reference_length<'a>(mut fields: impl Iterator<Item = Field<'a>>) 
 /// Appends a document's encoded shard key. A missing field counts as null.
 pub fn shard_key(fields: &[KeyField], document: &RawDocument, out: &mut Vec<u8>) -> Result<()> {
     for field in fields {
-        let value = single_value(document, &field.path)?;
-        key::encode(if field.hashed { Value::Int64(key::hash(value)) } else { value }, out);
+        let value = key_value(document, &field.path).unwrap_or(Value::Null);
+        if let Value::Array(_) = value {
+            let message = format!("the shard key '{}' cannot be an array or lie inside one", field.path);
+            return Err(Error::new(Code::SHARD_KEY_NOT_FOUND, message));
+        }
+        encode_key_field(field, value, out);
     }
     Ok(())
 }
 
-fn single_value<'a>(document: &'a RawDocument, path: &str) -> Result<Value<'a>> {
-    let mut value = Value::Document(document);
-    for part in path.split('.') {
-        let field = value.as_document().and_then(|document| find(document, part));
-        value = field.map_or(Value::Null, |field| field.value());
-        if let Value::Array(_) = value {
-            let message = format!("the shard key '{path}' cannot be an array or lie inside one");
-            return Err(Error::new(Code::SHARD_KEY_NOT_FOUND, message));
-        }
-    }
-    Ok(value)
+/// Appends the part of a shard key that `value` gives to `field`.
+pub fn encode_key_field(field: &KeyField, value: Value<'_>, out: &mut Vec<u8>) {
+    key::encode(if field.hashed { Value::Int64(key::hash(value)) } else { value }, out);
+}
+
+/// The value at a path of a shard key, or the first array on the way there.
+pub fn key_value<'a>(document: &'a RawDocument, path: &str) -> Option<Value<'a>> {
+    path.split('.').try_fold(Value::Document(document), |value, part| match value {
+        Value::Array(_) => Some(value),
+        _ => Some(find(value.as_document()?, part)?.value()),
+    })
 }
 
 #[cfg(test)]

@@ -31,6 +31,10 @@ impl Error {
     }
 }
 
+pub(crate) fn bad_value(message: impl Into<String>) -> Error {
+    Error::new(Code::BAD_VALUE, message)
+}
+
 /// One of MongoDB's error codes. Drivers act on some, such as those that they retry.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Code(pub i32);

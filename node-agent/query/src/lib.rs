@@ -22,7 +22,7 @@ mod validate;
 
 pub use ballast_control::key::compare;
 pub use ballast_control::value::{Field, Value, fields, find};
-pub use document::{MAX_DOCUMENT_BYTES, MAX_DOCUMENT_DEPTH, prepare_insert, shard_key};
+pub use document::{MAX_DOCUMENT_BYTES, MAX_DOCUMENT_DEPTH, encode_key_field, key_value, prepare_insert, shard_key};
 pub use error::{Code, Error, Result};
 pub use expression::Variables;
 pub use filter::{Filter, Interval};

@@ -22,6 +22,11 @@ pub fn is_truthy(value: Value<'_>) -> bool {
     }
 }
 
+#[inline]
+pub(crate) fn is_nullish(value: Value<'_>) -> bool {
+    matches!(value, Value::Null | Value::Undefined)
+}
+
 /// Builds a document from pieces of others, in one buffer.
 pub struct Writer {
     bytes: Vec<u8>,

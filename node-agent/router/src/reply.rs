@@ -1,13 +1,11 @@
 //! The shapes that many replies share.
 
-use std::io::Write;
-
 use ballast_control::catalog::Namespace;
-use ballast_query::{Error, Writer, document, fields};
+use ballast_query::{Error, Value, Writer, document, fields};
 use bson::raw::cstr;
 use bson::spec::ElementType;
 use bson::{RawBson, RawDocument, RawDocumentBuf, rawbson, rawdoc};
-use bytes::{BufMut, Bytes};
+use bytes::Bytes;
 
 /// A command's failure.
 #[derive(Debug)]
@@ -76,44 +74,20 @@ pub(crate) fn cursor(
     namespace: &Namespace,
     is_partial: bool,
 ) -> RawDocumentBuf {
-    let mut out = Vec::with_capacity(256 + documents.iter().map(|document| document.len() + 9).sum::<usize>());
-    nest(&mut out, |out| {
-        put_name(out, ElementType::EmbeddedDocument, "cursor");
-        nest(out, |out| {
-            put_name(out, ElementType::Array, batch_name);
-            nest(out, |out| {
-                for (index, document) in documents.iter().enumerate() {
-                    put_name(out, ElementType::EmbeddedDocument, itoa::Buffer::new().format(index));
-                    out.put_slice(document);
-                }
-            });
-            if is_partial {
-                put_name(out, ElementType::Boolean, "partialResultsReturned");
-                out.push(1);
-            }
-            put_name(out, ElementType::Int64, "id");
-            out.put_i64_le(id);
-            put_name(out, ElementType::String, "ns");
-            out.put_u32_le((namespace.database.len() + namespace.collection.len() + 2) as u32);
-            write!(out, "{namespace}\0").expect("a vector takes any bytes");
-        });
-    });
-    RawDocumentBuf::from_bytes(out).expect("its length and end are right")
-}
-
-fn put_name(out: &mut Vec<u8>, kind: ElementType, name: &str) {
-    out.push(kind as u8);
-    out.put_slice(name.as_bytes());
-    out.push(0);
-}
-
-fn nest(out: &mut Vec<u8>, fill: impl FnOnce(&mut Vec<u8>)) {
-    let start = out.len();
-    out.put_u32_le(0);
-    fill(out);
-    out.push(0);
-    let length = (out.len() - start) as u32;
-    out[start..start + 4].copy_from_slice(&length.to_le_bytes());
+    let mut out = Writer::with_capacity(256 + documents.iter().map(|document| document.len() + 9).sum::<usize>());
+    let cursor = out.open(ElementType::EmbeddedDocument, "cursor");
+    let batch = out.open(ElementType::Array, batch_name);
+    for (index, document) in documents.iter().enumerate() {
+        out.put(ElementType::EmbeddedDocument, itoa::Buffer::new().format(index), document);
+    }
+    out.close(batch);
+    if is_partial {
+        out.value("partialResultsReturned", Value::Boolean(true));
+    }
+    out.value("id", Value::Int64(id));
+    out.value("ns", Value::String(&namespace.to_string()));
+    out.close(cursor);
+    out.finish()
 }
 
 #[cfg(test)]

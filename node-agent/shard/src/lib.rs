@@ -47,7 +47,7 @@ pub use crate::range::{KeyRange, RangeSet};
 pub use crate::receipts::SESSION_MINUTES;
 use crate::snapshot::Home;
 use crate::upkeep::Signals;
-pub use crate::walk::{Examined, encode_key_field};
+pub use crate::walk::Examined;
 
 /// All shard replicas of one node.
 pub struct Shards {

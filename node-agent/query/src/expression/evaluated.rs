@@ -3,6 +3,7 @@
 use bson::spec::ElementType;
 
 use crate::number::Number;
+use crate::raw::is_nullish;
 use crate::{OwnedValue, Value, is_truthy};
 
 #[derive(Clone, Debug)]
@@ -91,11 +92,6 @@ impl<'a> Evaluated<'a> {
             Evaluated::Owned(owned) => Evaluated::from(pick(owned.value())).detached(),
         }
     }
-}
-
-#[inline]
-pub(super) fn is_nullish(value: Value<'_>) -> bool {
-    matches!(value, Value::Null | Value::Undefined)
 }
 
 impl<'a> From<Value<'a>> for Evaluated<'a> {

@@ -70,11 +70,6 @@ impl Variables {
         Ok(variables)
     }
 
-    /// Adds the variables of a stage's `let`, evaluated on `root`. They do not see each other.
-    pub fn with_let(&self, spec: &RawDocument, root: &RawDocument) -> Result<Variables> {
-        self.extended(spec, |_, value| Ok(Expression::parse(value, self)?.evaluate(root)?.into_owned()))
-    }
-
     /// Adds the variables of a command's `let`. Each sees those before it, and there is no document.
     pub fn with_command_let(&self, spec: &RawDocument) -> Result<Variables> {
         self.extended(spec, |earlier, value| {

@@ -5,10 +5,11 @@ use std::sync::Arc;
 
 use bson::RawDocument;
 
-use super::parse::{Parser, Place, bad_value};
+use super::parse::{Parser, Place};
 use super::test::{Bits, Comparison};
 use super::types::TypeSet;
 use super::{Node, Test};
+use crate::error::bad_value;
 use crate::number::Number;
 use crate::{Code, Error, Field, Result, Value, fields, find, is_truthy};
 

@@ -4,6 +4,7 @@ use bson::RawDocument;
 
 use super::operators::starts_with_operator;
 use super::{Node, Schema};
+use crate::error::bad_value;
 use crate::expression::Expression;
 use crate::number::Number;
 use crate::path::{self, Allowance};
@@ -113,8 +114,4 @@ impl<'a> Parser<'a> {
             _ => Err(bad_value(format!("unknown top level operator: {name}"))),
         }
     }
-}
-
-pub(super) fn bad_value(message: impl Into<String>) -> Error {
-    Error::new(Code::BAD_VALUE, message)
 }

@@ -5,6 +5,7 @@ use bson::RawDocument;
 use crate::expression::Expression;
 use crate::number::Number;
 use crate::path::{self, Path};
+use crate::raw::is_nullish;
 use crate::{Error, Field, OwnedValue, Result, Value, Variables, fields, find};
 
 /// Returns an error with this number and message.
@@ -120,10 +121,6 @@ impl<'a> Options<'a> {
     pub(super) fn require(self, name: &str, code: i32) -> Result<Field<'a>> {
         self.get(name).ok_or_else(|| Error::new(crate::Code(code), format!("{} needs '{name}'", self.owner)))
     }
-}
-
-pub(super) fn is_nullish(value: Value<'_>) -> bool {
-    matches!(value, Value::Null | Value::Undefined)
 }
 
 // The codes of the stages that have none of their own.

@@ -5,9 +5,10 @@ use std::fmt;
 use bson::RawDocument;
 
 use super::arrays::ArrayAction;
+use super::rename;
 use super::rewrite::Occasion;
-use super::{bad_value, rename};
 use crate::document::next_timestamp;
+use crate::error::bad_value;
 use crate::expression::{Evaluated, type_name};
 use crate::number::Number;
 use crate::path::Path;

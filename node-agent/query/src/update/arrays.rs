@@ -5,8 +5,8 @@ use std::cmp::Ordering;
 use bson::RawDocument;
 
 use super::action::Effect;
-use super::bad_value;
 use super::change::array_index;
+use crate::error::bad_value;
 use crate::expression::Evaluated;
 use crate::filter::{ElementFilter, ValueSet};
 use crate::number::Number;

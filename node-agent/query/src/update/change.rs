@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 use std::fmt;
 
 use super::action::Action;
-use super::bad_value;
+use crate::error::bad_value;
 use crate::filter::ElementFilter;
 use crate::path::{self, Path};
 use crate::{Code, Error, Result, Value};

@@ -179,7 +179,3 @@ fn dollar_prefixed(name: &str) -> Error {
 fn immutable_id() -> Error {
     Error::new(Code::IMMUTABLE_FIELD, "the update would modify the immutable field '_id'")
 }
-
-fn bad_value(message: impl Into<String>) -> Error {
-    Error::new(Code::BAD_VALUE, message)
-}

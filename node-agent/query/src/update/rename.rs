@@ -2,10 +2,10 @@
 
 use bson::RawDocument;
 
-use super::bad_value;
 use super::change::array_index;
 use super::parse::{is_dynamic, split};
 use super::rewrite::not_viable;
+use crate::error::bad_value;
 use crate::{Code, Error, Field, Result, Value, fields, find};
 
 /// The checked path that a field of `$rename` moves to.

@@ -1,7 +1,7 @@
 //! Where a document is stored, and which keys it takes.
 
 use ballast_control::{OwnerId, key};
-use ballast_query::{Code, Error, Value, Writer, find, shard_key};
+use ballast_query::{Code, Error, Value, Writer, find, key_value, shard_key};
 use bson::{RawDocument, RawDocumentBuf};
 
 use crate::commit::Claim;
@@ -83,7 +83,8 @@ pub(crate) fn claims_of(collection: OwnerId, ownership: &Ownership, new: &RawDoc
 /// As in MongoDB, another type of number is a change unless the field is hashed, and null for a missing field is none.
 pub(super) fn changes_shard_key(ownership: &Ownership, old: &RawDocument, new: &RawDocument) -> bool {
     ownership.shard_key.iter().filter(|field| field.path != "_id").any(|field| {
-        let [old, new] = [old, new].map(|document| value_at(document, &field.path).unwrap_or(Some(Value::Null)));
+        let [old, new] =
+            [old, new].map(|document| Some(key_value(document, &field.path).unwrap_or(Value::Null)).filter(is_single));
         if field.hashed {
             return old.map(key::hash) != new.map(key::hash);
         }
@@ -92,16 +93,8 @@ pub(super) fn changes_shard_key(ownership: &Ownership, old: &RawDocument, new: &
     })
 }
 
-/// The inner `None` stands for an array on the path.
-fn value_at<'a>(document: &'a RawDocument, path: &str) -> Option<Option<Value<'a>>> {
-    let mut value = Value::Document(document);
-    for part in path.split('.') {
-        value = find(value.as_document()?, part)?.value();
-        if let Value::Array(_) = value {
-            return Some(None);
-        }
-    }
-    Some(Some(value))
+fn is_single(value: &Value<'_>) -> bool {
+    value.as_array().is_none()
 }
 
 fn id_of(document: &RawDocument) -> Result<Value<'_>, Error> {
@@ -120,7 +113,7 @@ pub(super) fn key_document(ownership: &Ownership, document: &RawDocument) -> Raw
     let paths = ownership.shard_key.iter().map(|field| field.path.as_str());
     let mut out = Writer::with_capacity(64);
     for path in paths.filter(|&path| path != "_id").chain(["_id"]) {
-        value_at(document, path).flatten().into_iter().for_each(|value| out.value(path, value));
+        key_value(document, path).filter(is_single).into_iter().for_each(|value| out.value(path, value));
     }
     out.finish()
 }

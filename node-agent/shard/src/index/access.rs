@@ -6,7 +6,7 @@ use std::sync::Arc;
 use ballast_control::catalog::KeyField;
 use ballast_control::key;
 use ballast_query::index::{IndexSpec, Marks, Order};
-use ballast_query::{Filter, Value};
+use ballast_query::{Filter, Value, encode_key_field};
 
 use super::Planner;
 use super::bounds::{self, Bounds, Column};
@@ -15,7 +15,6 @@ use crate::holding::Index;
 use crate::layout::{DOCUMENTS, ID_INDEX};
 use crate::range::RangeSet;
 use crate::store::Source;
-use crate::walk::encode_key_field;
 
 const ID: Column<'static> = Column { path: "_id", order: Order::Ascending, is_multikey: false };
 

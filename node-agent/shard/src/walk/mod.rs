@@ -5,10 +5,10 @@ mod step;
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
+use ballast_control::OwnerId;
 use ballast_control::catalog::KeyField;
-use ballast_control::{OwnerId, key};
 use ballast_query::index::IndexSpec;
-use ballast_query::{Error, Filter, Value, document};
+use ballast_query::{Error, Filter, document};
 use bson::{RawDocument, RawDocumentBuf};
 use bytes::Bytes;
 use rustc_hash::FxHashSet;
@@ -114,11 +114,6 @@ pub(crate) struct Walk {
     position: Position,
     visited: Option<Visited>,
     examined: Examined,
-}
-
-/// Appends the part of a shard key that `value` gives to `field`.
-pub fn encode_key_field(field: &KeyField, value: Value<'_>, out: &mut Vec<u8>) {
-    key::encode(if field.hashed { Value::Int64(key::hash(value)) } else { value }, out);
 }
 
 impl Walk {

@@ -81,11 +81,11 @@ mod prelude {
     pub(super) use super::Prepared;
     pub(super) use crate::expression::Evaluated;
     pub(super) use crate::expression::build::{self, ArrayBuilder, check_size, elements};
-    pub(super) use crate::expression::evaluated::is_nullish;
     pub(super) use crate::expression::node::{Call, Node};
     pub(super) use crate::expression::operands::{Operands, null_if_nullish};
     pub(super) use crate::expression::parse::Parser;
     pub(super) use crate::expression::syntax::*;
     pub(super) use crate::number::Number;
+    pub(super) use crate::raw::is_nullish;
     pub(super) use crate::{Code, Error, Result, Value, compare, fields};
 }

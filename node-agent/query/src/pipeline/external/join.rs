@@ -8,8 +8,8 @@ use smallvec::SmallVec;
 
 use crate::filter::equality_candidates;
 use crate::path::Path;
-use crate::pipeline::arguments::is_nullish;
 use crate::pipeline::{limits, nested, shared, single};
+use crate::raw::is_nullish;
 use crate::{ArrayWriter, Result, Value, document};
 
 /// About what a key and a document take in a table, besides their bytes.

@@ -8,10 +8,9 @@ use bson::{RawDocument, RawDocumentBuf};
 
 use super::{INVALID_NAMESPACE, Target};
 use crate::expression::Expression;
-use crate::pipeline::arguments::{
-    Argument, MISSING, Options, UNKNOWN, WRONG_TYPE, ensure, fail, field_path, is_nullish,
-};
+use crate::pipeline::arguments::{Argument, MISSING, Options, UNKNOWN, WRONG_TYPE, ensure, fail, field_path};
 use crate::pipeline::{Reshape, empty_document, nested, single};
+use crate::raw::is_nullish;
 use crate::{Field, OwnedValue, Result, Value, Variables, Writer, fields, find};
 
 pub(crate) fn parse_out(stage: &Field<'_>) -> Result<Target> {

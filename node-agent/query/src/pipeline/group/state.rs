@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 use super::accumulator::{End, Kind};
 use crate::expression::type_name;
 use crate::number::{Deviation, Number, Sum};
-use crate::pipeline::arguments::{fail, is_nullish};
+use crate::pipeline::arguments::fail;
+use crate::raw::is_nullish;
 use crate::{ArrayWriter, OwnedValue, Result, Value, Writer, compare, fields};
 
 /// About what an entry of a map takes besides its key and value.

@@ -11,13 +11,12 @@ use rustc_hash::FxHashMap;
 use crate::expression::TimeUnit;
 use crate::number::Number;
 use crate::path::Path;
-use crate::pipeline::arguments::{
-    Argument, FAILED_TO_PARSE, MISSING, Options, UNKNOWN, WRONG_TYPE, ensure, fail, is_nullish,
-};
+use crate::pipeline::arguments::{Argument, FAILED_TO_PARSE, MISSING, Options, UNKNOWN, WRONG_TYPE, ensure, fail};
 use crate::pipeline::limits::check_memory;
 use crate::pipeline::run::{Next, Operator};
 use crate::pipeline::window::Offset;
 use crate::pipeline::{empty_document, nested, shared};
+use crate::raw::is_nullish;
 use crate::{Field, OwnedValue, Result, Value, Writer, compare, document, fields};
 
 /// MongoDB's limit.

@@ -8,9 +8,10 @@ use bson::spec::ElementType;
 use bytes::Bytes;
 
 use crate::path::Path;
-use crate::pipeline::arguments::{Argument, Options, ensure, fail, field_path, is_nullish};
+use crate::pipeline::arguments::{Argument, Options, ensure, fail, field_path};
 use crate::pipeline::run::{Next, Operator};
 use crate::pipeline::{limits, nested};
+use crate::raw::is_nullish;
 use crate::{Field, Result, Value, Writer, document, fields};
 
 #[derive(Debug)]

@@ -12,10 +12,10 @@ use super::moments::{Covariance, Spread};
 use super::queue::Queue;
 use super::series::{self, Interpolation};
 use crate::number::Number;
-use crate::pipeline::arguments::is_nullish;
 use crate::pipeline::empty_document;
 use crate::pipeline::group::{Accumulator, Kind, State};
 use crate::pipeline::stages::Tally;
+use crate::raw::is_nullish;
 use crate::{OwnedValue, Result, Value};
 
 /// What the functions of a partition share.

@@ -3,10 +3,11 @@
 use bson::spec::ElementType;
 
 use super::{Group, Place, Rewriter, not_viable};
+use crate::error::bad_value;
 use crate::update::action::Action;
 use crate::update::change::{Part, Pending};
 use crate::update::description::within;
-use crate::update::{bad_value, check_growth, dollar_prefixed, immutable_id, rename};
+use crate::update::{check_growth, dollar_prefixed, immutable_id, rename};
 use crate::{Code, Error, Result, Value};
 
 /// MongoDB's limit on the nulls that one change may add to an array.
