@@ -31,6 +31,11 @@ impl<'a> Field<'a> {
     }
 
     #[inline]
+    pub fn is(&self, kind: ElementType) -> bool {
+        self.bytes[0] == kind as u8
+    }
+
+    #[inline]
     pub fn value(&self) -> Value<'a> {
         Value::decode(self.kind(), self.value_bytes())
     }
@@ -52,6 +57,12 @@ impl<'a> Field<'a> {
         self.children().filter(|_| self.kind() == ElementType::EmbeddedDocument)
     }
 
+    /// The fields of a document, without the checks that a [`RawDocument`] takes.
+    #[inline]
+    pub fn document_fields(&self) -> Option<Fields<'a>> {
+        self.is(ElementType::EmbeddedDocument).then(|| Fields { rest: &self.value_bytes()[4..] })
+    }
+
     #[inline]
     pub fn array(&self) -> Option<&'a RawDocument> {
         self.children().filter(|_| self.kind() == ElementType::Array)
@@ -71,37 +82,42 @@ pub fn fields(document: &RawDocument) -> Fields<'_> {
 /// The first field of this name.
 #[inline]
 pub fn find<'a>(document: &'a RawDocument, name: &str) -> Option<Field<'a>> {
-    // Names are short and mostly differ at once, so a call to `memcmp` would cost more than it saves.
-    let is_named = |found: &[u8]| found.len() == name.len() && found.iter().zip(name.bytes()).all(|(&a, b)| a == b);
-    fields(document).find(|field| is_named(field.name_bytes()))
+    fields(document).named(name)
+}
+
+impl<'a> Fields<'a> {
+    /// The first field of this name.
+    #[inline(always)]
+    pub fn named(mut self, name: &str) -> Option<Field<'a>> {
+        loop {
+            let field = self.next()?;
+            if field.value_start == name.len() + 2 && are_same_bytes(field.name_bytes(), name.as_bytes()) {
+                return Some(field);
+            }
+        }
+    }
 }
 
 impl<'a> Iterator for Fields<'a> {
     type Item = Field<'a>;
 
-    #[inline]
+    #[inline(always)]
     fn next(&mut self) -> Option<Field<'a>> {
         let (&kind, named) = self.rest.split_first()?;
-        let (fixed_length, is_counted) = match LENGTHS[usize::from(kind)] {
-            Length::Fixed(length) => (length, false),
-            Length::Counted(uncounted) => (uncounted, true),
-            Length::Regex => return self.regex(),
-            Length::NoType => return None,
-        };
         let value_start = 1 + terminated_length(named)?;
-        let counted = if is_counted { length(&self.rest[value_start..])? } else { 0 };
-        Some(Field { bytes: self.rest.split_off(..value_start + usize::from(fixed_length) + counted)?, value_start })
+        let value_length = match LENGTHS[usize::from(kind)] {
+            Length::Fixed(length) => usize::from(length),
+            Length::Counted(uncounted) => usize::from(uncounted) + length(self.rest.get(value_start..)?)?,
+            Length::Irregular => irregular_length(kind, self.rest.get(value_start..)?)?,
+        };
+        Some(Field { bytes: self.rest.split_off(..value_start + value_length)?, value_start })
     }
 }
 
-impl<'a> Fields<'a> {
-    #[cold]
-    fn regex(&mut self) -> Option<Field<'a>> {
-        let past_text = |start: usize| Some(start + terminated_length(&self.rest[start..])?);
-        let value_start = past_text(1)?;
-        let end = past_text(past_text(value_start)?)?;
-        Some(Field { bytes: self.rest.split_off(..end)?, value_start })
-    }
+#[cold]
+fn irregular_length(kind: u8, value: &[u8]) -> Option<usize> {
+    let pattern = terminated_length(value).filter(|_| kind == ElementType::RegularExpression as u8)?;
+    Some(pattern + terminated_length(&value[pattern..])?)
 }
 
 #[derive(Clone, Copy)]
@@ -109,9 +125,8 @@ enum Length {
     Fixed(u8),
     /// The value starts with its length, which leaves out this many bytes.
     Counted(u8),
-    Regex,
-    /// Such as the zero that ends a document.
-    NoType,
+    /// A regular expression, or no type at all.
+    Irregular,
 }
 
 /// By type byte. Skipping a field is the hottest step of a scan, and a lookup spares it an indirect jump.
@@ -138,9 +153,8 @@ static LENGTHS: [Length; 256] = {
         (JavaScriptCode, Length::Counted(4)),
         (Binary, Length::Counted(5)),
         (DbPointer, Length::Counted(16)),
-        (RegularExpression, Length::Regex),
     ];
-    let (mut lengths, mut at) = ([Length::NoType; 256], 0);
+    let (mut lengths, mut at) = ([Length::Irregular; 256], 0);
     while at < known.len() {
         lengths[known[at].0 as usize] = known[at].1;
         at += 1;
@@ -153,7 +167,64 @@ pub(super) fn length(bytes: &[u8]) -> Option<usize> {
     Some(u32::from_le_bytes(*bytes.first_chunk()?) as usize)
 }
 
-#[inline]
+/// Looks at eight bytes at a time, which is enough for most names.
+#[inline(always)]
 fn terminated_length(bytes: &[u8]) -> Option<usize> {
-    Some(bytes.iter().position(|&byte| byte == 0)? + 1)
+    const ONES: u64 = u64::from_le_bytes([1; 8]);
+    let mut rest = bytes;
+    while let Some((word, after)) = rest.split_first_chunk() {
+        let word = u64::from_le_bytes(*word);
+        // The lowest bit that this sets is in the first zero byte.
+        let zeros = word.wrapping_sub(ONES) & !word & (ONES << 7);
+        if zeros != 0 {
+            return Some(bytes.len() - rest.len() + zeros.trailing_zeros() as usize / 8 + 1);
+        }
+        rest = after;
+    }
+    Some(bytes.len() - rest.len() + rest.iter().position(|&byte| byte == 0)? + 1)
+}
+
+/// `==` for names and other text that is mostly short, where a call to `memcmp` would cost more than it saves.
+#[inline(always)]
+pub fn are_same_bytes(a: &[u8], b: &[u8]) -> bool {
+    fn have_same_ends<const N: usize>(a: &[u8], b: &[u8]) -> bool {
+        a.first_chunk::<N>() == b.first_chunk() && a.last_chunk::<N>() == b.last_chunk()
+    }
+    a.len() == b.len()
+        && match a.len() {
+            0..2 => a.first() == b.first(),
+            2..4 => have_same_ends::<2>(a, b),
+            4..8 => have_same_ends::<4>(a, b),
+            length => have_same_ends::<8>(a, b) && (length <= 16 || a == b),
+        }
+}
+
+#[cfg(test)]
+mod tests {
+    use bson::raw::{CString, cstr};
+    use bson::{RawBson, RawDocumentBuf, Regex};
+
+    use super::*;
+
+    #[test]
+    fn names_that_differ_in_one_place_are_told_apart() {
+        let regex = Regex { pattern: cstr!("a long pattern").into(), options: cstr!("").into() };
+        let values = [RawBson::Null, 1.into(), "text".into(), regex.into(), RawDocumentBuf::new().into()];
+        let mut names = vec![String::new()];
+        for length in 0..26 {
+            for odd in ["\u{1}", "\u{80}"] {
+                names.extend((0..=length).map(|at| ["a".repeat(at), "a".repeat(length - at)].join(odd)));
+            }
+        }
+        let named = names.iter().map(|name| CString::try_from(name.as_str()).unwrap());
+        let document: RawDocumentBuf = named.zip(values.iter().cloned().cycle()).collect();
+        assert!(fields(&document).map(|field| field.name()).eq(&names));
+        for (name, value) in names.iter().zip(values.iter().cycle()) {
+            let field = find(&document, name).unwrap();
+            assert_eq!((field.name(), field.kind()), (name.as_str(), value.element_type()));
+            let alone = RawDocumentBuf::from_iter([(CString::try_from(name.as_str()).unwrap(), value.clone())]);
+            assert_eq!(find(&alone, name).unwrap().bytes, field.bytes);
+            assert!(find(&alone, &format!("{name}\0")).is_none());
+        }
+    }
 }

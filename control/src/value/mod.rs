@@ -9,7 +9,7 @@ use bson::oid::ObjectId;
 use bson::spec::{BinarySubtype, ElementType};
 use bson::{Decimal128, RawDocument};
 
-pub use field::{Field, Fields, fields, find};
+pub use field::{Field, Fields, are_same_bytes, fields, find};
 
 /// `==` asks for the same type and content. MongoDB's equality is [`crate::key::compare`].
 #[derive(Clone, Copy, Debug, PartialEq)]

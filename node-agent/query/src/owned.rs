@@ -40,6 +40,17 @@ impl OwnedValue {
         }
     }
 
+    /// The value, if it is a number, a date or another common one of fixed size. Cheaper than `value`.
+    #[inline]
+    pub(crate) fn fixed(&self) -> Option<&Value<'static>> {
+        if let Stored::Fixed(value) = &self.0 { Some(value) } else { None }
+    }
+
+    #[inline]
+    pub(crate) fn text(&self) -> Option<&str> {
+        if let Stored::String(text) = &self.0 { Some(text) } else { None }
+    }
+
     /// About the memory that it holds.
     pub fn weight(&self) -> usize {
         size_of::<Self>()

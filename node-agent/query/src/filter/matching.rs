@@ -8,9 +8,7 @@ impl Node {
     /// `subject` is a document, or the array element that an `ElementFilter` looks at.
     pub(super) fn matches(&self, subject: Value<'_>) -> Result<bool> {
         match self {
-            Node::Field(path, test) => {
-                Search::new(test.takes_whole_arrays(), |found| test.passes(found)).finds(subject, path)
-            }
+            Node::Field(path, test) => Search::new(test.takes_whole_arrays(), test).finds(subject, path),
             Node::And(nodes) => try_all(nodes, |node| node.matches(subject)),
             Node::Or(nodes) => try_any(nodes, |node| node.matches(subject)),
             Node::Not(node) => Ok(!node.matches(subject)?),

@@ -10,8 +10,10 @@ mod operators;
 mod parse;
 mod position;
 mod report;
+mod scalar;
 mod schema;
 mod search;
+mod sequence;
 mod test;
 #[cfg(test)]
 mod tests;
@@ -35,6 +37,7 @@ use crate::{Code, Error, Result, Value, Variables};
 use bounds::Target;
 use parse::{Parser, Place};
 use schema::Schema;
+use sequence::Sequence;
 use test::Test;
 
 /// `or_branches` copies the conditions beside an `$or` into each branch, up to about this many in all.
@@ -43,6 +46,7 @@ const MAX_COPIED_CONDITIONS: usize = 10_000;
 #[derive(Clone, Debug)]
 pub struct Filter {
     root: Node,
+    sequence: Sequence,
 }
 
 #[derive(Clone, Debug)]
@@ -65,18 +69,21 @@ enum Node {
 }
 
 impl Filter {
+    fn new(root: Node) -> Filter {
+        Filter { sequence: Sequence::of(root.conditions()), root }
+    }
+
     pub fn parse(filter: &RawDocument, variables: &Variables) -> Result<Filter> {
-        Ok(Filter { root: Parser::new(variables, Place::Query).filter(filter)? })
+        Parser::new(variables, Place::Query).filter(filter).map(Filter::new)
     }
 
     /// Both filters.
     pub fn and(self, other: Filter) -> Filter {
-        Filter { root: Node::all(vec![self.root, other.root]) }
+        Filter::new(Node::all(vec![self.root, other.root]))
     }
 
-    #[inline]
     pub fn matches(&self, document: &RawDocument) -> Result<bool> {
-        self.root.matches(Value::Document(document))
+        self.sequence.matches(self.root.conditions(), document)
     }
 
     /// The index of the array element that made a matching document match, which `$` stands for.
@@ -128,7 +135,7 @@ impl Filter {
         let is_plain = |node: &&Node| matches!(node, Node::Field(path, test) if !matches!(test, Test::ElemMatch(_)) && path.concat().len() < 256);
         let beside = conditions.iter().filter(is_plain).take(MAX_COPIED_CONDITIONS / branches.len().max(1));
         let beside: Vec<_> = beside.collect();
-        let join = |branch| Filter { root: Node::all(beside.iter().copied().chain([branch]).cloned().collect()) };
+        let join = |branch| Filter::new(Node::all(beside.iter().copied().chain([branch]).cloned().collect()));
         Some(branches.iter().map(join).collect())
     }
 

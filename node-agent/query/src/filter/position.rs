@@ -28,7 +28,7 @@ impl Node {
 impl Test {
     fn position(&self, document: &RawDocument, path: &[String]) -> Result<Option<usize>> {
         let mut element = None;
-        let mut search = Search::new(self.takes_whole_arrays(), |found| match (self, found) {
+        let mut search = Search::new(self.takes_whole_arrays(), |found: Option<Value<'_>>| match (self, found) {
             (Test::ElemMatch(filter), Some(value)) => {
                 element = filter.first_match(value)?;
                 Ok(element.is_some())

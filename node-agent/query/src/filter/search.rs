@@ -1,15 +1,50 @@
 //! The values that a path reaches, through arrays.
 
+use ballast_control::value::Fields;
 use bson::RawDocument;
+use bson::spec::ElementType;
 use rustc_hash::FxHashSet;
 
-use crate::{Field, Result, Value, fields, find, path};
+use crate::{Field, Result, Value, fields, path};
 
 /// The routes to an element can double with each part of a path. Up to this many parts, that is cheaper than
 /// remembering them.
 const SHORT_PATH: usize = 4;
 
-/// Looks along one path for a value that `accept` takes. It gets None where a value is missing.
+/// Says which of the values that a path reaches is the one looked for.
+pub(super) trait Accept<'a> {
+    /// None is a missing value.
+    fn value(&mut self, found: Option<Value<'a>>) -> Result<bool>;
+
+    #[inline]
+    fn field(&mut self, field: Field<'a>) -> Result<bool> {
+        self.value(Some(field.value()))
+    }
+}
+
+impl<'a, F: FnMut(Option<Value<'a>>) -> Result<bool>> Accept<'a> for F {
+    #[inline]
+    fn value(&mut self, found: Option<Value<'a>>) -> Result<bool> {
+        self(found)
+    }
+}
+
+/// The field at the end of a path, or else the first array on it with the parts that are left. None if it is missing.
+pub(super) type Reached<'a, 'p> = Option<(Field<'a>, &'p [String])>;
+
+/// Follows a path, which has at least one part, through documents.
+#[inline(always)]
+pub(super) fn descend<'a, 'p>(mut fields: Fields<'a>, mut path: &'p [String]) -> Reached<'a, 'p> {
+    loop {
+        let field = fields.named(path.split_off_first()?)?;
+        if path.is_empty() || field.is(ElementType::Array) {
+            return Some((field, path));
+        }
+        fields = field.document_fields()?;
+    }
+}
+
+/// Looks along one path for a value that `accept` takes.
 pub(super) struct Search<F> {
     accept: F,
     /// Whether an array at the end of the path is offered only as a whole, and not also element by element.
@@ -21,25 +56,31 @@ pub(super) struct Search<F> {
     tried: Option<FxHashSet<(*const u8, usize)>>,
 }
 
-impl<'a, F: FnMut(Option<Value<'a>>) -> Result<bool>> Search<F> {
+impl<'a, F: Accept<'a>> Search<F> {
     #[inline]
     pub(super) fn new(whole_arrays: bool, accept: F) -> Self {
         Self { accept, whole_arrays, position: None, tried: None }
     }
 
     #[inline]
-    pub(super) fn finds(&mut self, mut value: Value<'a>, mut path: &[String]) -> Result<bool> {
-        loop {
-            match (value, path) {
-                (Value::Array(array), _) => return self.in_array(array, path),
-                (_, []) => return (self.accept)(Some(value)),
-                (Value::Document(document), [name, rest @ ..]) => match find(document, name) {
-                    Some(field) => (value, path) = (field.value(), rest),
-                    None => return (self.accept)(None),
-                },
-                _ => return (self.accept)(None),
-            }
+    pub(super) fn finds(&mut self, value: Value<'a>, path: &[String]) -> Result<bool> {
+        match (value, path) {
+            (Value::Array(array), _) => self.in_array(array, path),
+            (_, []) => self.accept.value(Some(value)),
+            (Value::Document(document), _) => self.finds_from(descend(fields(document), path)),
+            _ => self.accept.value(None),
         }
+    }
+
+    #[inline(always)]
+    pub(super) fn finds_from(&mut self, reached: Reached<'a, '_>) -> Result<bool> {
+        let Some((field, rest)) = reached else { return self.accept.value(None) };
+        if field.is(ElementType::Array)
+            && let Some(array) = field.array()
+        {
+            return self.in_array(array, rest);
+        }
+        self.accept.field(field)
     }
 
     fn in_array(&mut self, array: &'a RawDocument, path: &[String]) -> Result<bool> {
@@ -49,13 +90,13 @@ impl<'a, F: FnMut(Option<Value<'a>>) -> Result<bool>> Search<F> {
         }
         if !self.whole_arrays {
             for (position, element) in fields(array).enumerate() {
-                if (self.accept)(Some(element.value()))? {
+                if self.accept.field(element)? {
                     self.position = Some(position);
                     return Ok(true);
                 }
             }
         }
-        (self.accept)(Some(Value::Array(array)))
+        self.accept.value(Some(Value::Array(array)))
     }
 
     /// Elements that are not documents count only when the path names them by index: they are not even missing.
@@ -80,7 +121,7 @@ impl<'a, F: FnMut(Option<Value<'a>>) -> Result<bool>> Search<F> {
             return Ok(false);
         }
         match element.value() {
-            value if path.is_empty() => (self.accept)(Some(value)),
+            value if path.is_empty() => self.accept.value(Some(value)),
             value @ Value::Document(_) => self.finds(value, path),
             Value::Array(array) => self.in_elements(array, path),
             _ => Ok(false),
@@ -95,7 +136,7 @@ pub(super) fn visit_all<'a>(
     whole_arrays: bool,
     mut visit: impl FnMut(Option<Value<'a>>),
 ) {
-    let refuse = |found| {
+    let refuse = |found: Option<Value<'a>>| {
         visit(found);
         Ok(false)
     };

@@ -5,11 +5,13 @@ use std::sync::Arc;
 
 use ballast_control::key::{is_nan, rank};
 
+use super::scalar::Scalar;
+use super::search::Accept;
 use super::types::TypeSet;
 use super::{ElementFilter, ValueSet};
 use crate::number::Number;
 use crate::regex::Regex;
-use crate::{OwnedValue, Result, Value, compare, fields};
+use crate::{Field, OwnedValue, Result, Value, compare, fields};
 
 /// Cheap to clone.
 #[derive(Clone, Debug)]
@@ -47,7 +49,6 @@ pub(super) struct Bits {
 
 impl Test {
     /// None is a missing value.
-    #[inline]
     pub(super) fn passes(&self, found: Option<Value<'_>>) -> Result<bool> {
         let value = found.unwrap_or(Value::Null);
         Ok(match self {
@@ -67,6 +68,33 @@ impl Test {
         })
     }
 
+    /// What `passes` says, where that shows without decoding the field.
+    #[inline(always)]
+    fn passes_undecoded(&self, field: Field<'_>) -> Option<bool> {
+        match self {
+            Test::OneOf(values, patterns) if patterns.is_empty() => values.contains_scalar(Scalar::of(field)?),
+            Test::Compare(comparison, operand) => Some(comparison.allows(Scalar::of(field)?.compare(operand)?)),
+            Test::Exists => Some(true),
+            _ => None,
+        }
+    }
+
+    #[inline(never)]
+    fn passes_decoded(&self, field: Field<'_>) -> Result<bool> {
+        self.passes(Some(field.value()))
+    }
+
+    /// Whether `passes` can give an error, as a pattern does that takes too long.
+    pub(super) fn may_fail(&self) -> bool {
+        match self {
+            Test::OneOf(_, patterns) => !patterns.is_empty(),
+            Test::ElemMatch(_) => true,
+            Test::Compare(..) | Test::Exists | Test::Type(_) | Test::Mod { .. } | Test::Bits(_) | Test::Size(_) => {
+                false
+            }
+        }
+    }
+
     /// Whether an array at the end of the path is tested only as a whole, and not also element by element.
     #[inline]
     pub(super) fn takes_whole_arrays(&self) -> bool {
@@ -75,6 +103,21 @@ impl Test {
 
     pub(super) fn passes_missing(&self) -> bool {
         self.passes(None) == Ok(true)
+    }
+}
+
+impl<'a> Accept<'a> for &Test {
+    #[inline]
+    fn value(&mut self, found: Option<Value<'a>>) -> Result<bool> {
+        self.passes(found)
+    }
+
+    #[inline(always)]
+    fn field(&mut self, field: Field<'a>) -> Result<bool> {
+        match self.passes_undecoded(field) {
+            Some(passes) => Ok(passes),
+            None => self.passes_decoded(field),
+        }
     }
 }
 
@@ -101,6 +144,11 @@ impl Comparison {
             _ if are_comparable(value, operand) => compare(value, operand),
             _ => return false,
         };
+        self.allows(order)
+    }
+
+    #[inline]
+    fn allows(self, order: Ordering) -> bool {
         match order {
             Ordering::Less => !self.above,
             Ordering::Equal => self.inclusive,

@@ -126,6 +126,57 @@ fn branches_and_implied_filters_hold_every_match() {
 }
 
 #[test]
+fn a_field_passes_undecoded_as_its_value_does() {
+    use search::Accept;
+    let edge = 1i64 << 53;
+    let integers = [i64::MIN, -edge - 1, -edge, -1, 0, 1, 256, edge, edge + 1, i64::MAX];
+    let numbers = integers.map(|it| [rawbson!(it), rawbson!(it as i32), rawbson!(it as f64)]);
+    let mut values = numbers.concat();
+    values.extend(integers.map(|it| bson::DateTime::from_millis(it).into()));
+    values.extend([f64::NAN, f64::INFINITY, -0.0, 0.5].map(RawBson::from));
+    values.extend(["", "a", "a\0", "ab", "b", "é", "a long text", "a long test"].map(RawBson::from));
+    values.extend([*b"aaaaaaaaaaaz", *b"zaaaaaaaaaaa"].map(|id| bson::oid::ObjectId::from_bytes(id).into()));
+    values.extend(["1", "NaN"].map(|text| text.parse::<bson::Decimal128>().unwrap().into()));
+    values.extend([true.into(), false.into(), RawBson::Symbol("a".into()), rawbson!({}), rawbson!([1])]);
+    values.extend([RawBson::Null, RawBson::MinKey, RawBson::MaxKey]);
+
+    let mut rng = Rng::with_seed(1);
+    let mut conditions = vec![rawdoc! {"$exists": true}];
+    for (at, value) in values.iter().enumerate() {
+        conditions.extend(["$eq", "$gt", "$gte", "$lt", "$lte"].map(|operator| named(operator, value.clone())));
+        for reach in [4, 12, values.len()] {
+            let members = (0..rng.u8(..9)).map(|_| values[(at + rng.usize(..reach)) % values.len()].clone());
+            conditions.push(rawdoc! {"$in": RawArrayBuf::from_iter(members)});
+        }
+    }
+    let values = named("all", RawArrayBuf::from_iter(values));
+    for condition in conditions {
+        let Node::Field(_, test) = filter(&named("a", condition)).root else { continue };
+        for field in crate::fields(find(&values, "all").unwrap().array().unwrap()) {
+            assert_eq!((&test).field(field), test.passes(Some(field.value())), "{:?} in {test:?}", field.value());
+        }
+    }
+}
+
+#[test]
+fn the_order_of_conditions_changes_no_result() {
+    let (documents, filters) = samples(1000, 1);
+    for pair in filters.windows(2) {
+        let both = pair[0].0.clone().and(pair[1].0.clone());
+        for document in &documents {
+            let as_written = both.root.matches(Value::Document(document));
+            assert_eq!(both.matches(document), as_written, "{} and {}", pair[0].1, pair[1].1);
+        }
+    }
+}
+
+#[test]
+fn an_equality_does_not_hide_an_error_before_it() {
+    let failing = rawdoc! {"$or": [{"$expr": {"$divide": [1, "$a"]}}, {"a": 1}], "b": 1};
+    assert!(filter(&failing).matches(&rawdoc! {"a": 0, "b": 2}).is_err());
+}
+
+#[test]
 fn bounds_are_tight() {
     let cases: [(_, _, &[i32]); 8] = [
         (rawdoc! {"v": {"$gt": 1, "$lte": 6}, "$or": [{"v": {"$lt": 4}}, {"v": {"$in": [6, 7]}}]}, false, &[2, 3, 6]),

@@ -1,7 +1,9 @@
 //! The values of a list such as `$in`, for lookup.
 
+use std::cmp::Ordering;
 use std::sync::Arc;
 
+use super::scalar::Scalar;
 use crate::{OwnedValue, Value, compare};
 
 /// Sorted, and distinct by MongoDB's equality. Of equal values, the first is kept.
@@ -21,6 +23,24 @@ impl ValueSet {
             (Some(Value::String(member)), Value::String(text)) => member == text,
             _ => self.position(value).is_some(),
         }
+    }
+
+    /// None if it takes `contains` to tell.
+    #[inline(always)]
+    pub(super) fn contains_scalar(&self, scalar: Scalar<'_>) -> Option<bool> {
+        if let [only] = &self.0[..] { scalar.equals(only) } else { self.search(scalar) }
+    }
+
+    fn search(&self, scalar: Scalar<'_>) -> Option<bool> {
+        let mut members = &self.0[..];
+        while let (below, [middle, above @ ..]) = members.split_at(members.len() / 2) {
+            members = match scalar.compare(middle)? {
+                Ordering::Less => below,
+                Ordering::Equal => return Some(true),
+                Ordering::Greater => above,
+            };
+        }
+        Some(false)
     }
 
     #[inline]
