@@ -15,6 +15,10 @@ use crate::pipeline::stage::{Spec, Stage};
 use crate::pipeline::stages::{Distinct, DistinctValues, Order, Transform};
 use crate::{Result, Variables, Writer};
 
+/// From this size on, a buffer that grows by doubling spends more on moving documents than on taking them.
+const LARGE_DOCUMENT_BYTES: usize = 32 << 10;
+const MAX_RESERVED_BYTES: usize = 4 << 20;
+
 /// The shard's part of a pipeline. The default gives whole documents.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct ShardPart {
@@ -151,6 +155,9 @@ impl Collector {
     /// Takes a document that has passed the filter, and tells whether the step should go on.
     #[inline]
     pub fn push(&mut self, document: &RawDocument) -> Result<bool> {
+        if document.as_bytes().len() >= LARGE_DOCUMENT_BYTES {
+            self.reserve_page();
+        }
         pass(&mut self.stages, document, &mut self.sink)?;
         let Bounds { rows: max_rows, bytes: max_bytes, .. } = self.bounds;
         Ok(match &mut self.sink {
@@ -165,6 +172,15 @@ impl Collector {
             Sink::Groups(table) => table.weight() < max_bytes,
             Sink::Distinct(values) => values.weight() < max_bytes,
         })
+    }
+
+    /// Before a second row, makes room for a page of rows like the first.
+    #[cold]
+    fn reserve_page(&mut self) {
+        if let Sink::Rows { rows: RowsWriter { count: 1, bytes }, .. } = &mut self.sink {
+            let more = (self.bounds.bytes.min(MAX_RESERVED_BYTES) / bytes.len()) as u64;
+            bytes.reserve_exact(more.min(self.bounds.rows.saturating_sub(1)) as usize * bytes.len());
+        }
     }
 
     pub fn finish(self) -> Result<Rows> {

@@ -86,6 +86,15 @@ impl Gather {
         needed.map(|(index, _)| (index, rows.min(share))).collect()
     }
 
+    /// Whether it would pass these rows on without reading or copying their documents.
+    pub fn only_passes(&self, rows: &Rows) -> bool {
+        match self.kind {
+            Kind::Plain(_) | Kind::Count(..) => true,
+            Kind::Sorted(_) => rows.is_sorted,
+            Kind::Partial(..) => false,
+        }
+    }
+
     /// Takes the answer to one of the `requests`.
     pub fn feed(&mut self, index: usize, rows: Rows, is_last: bool) -> Result<()> {
         let shard = &mut self.shards[index];

@@ -35,6 +35,11 @@ impl Rows {
     pub fn weight(&self) -> usize {
         self.bytes.len()
     }
+
+    /// Lets the packed rows travel beside their message, with no copy.
+    pub fn replace_bytes(&mut self, bytes: Bytes) -> Bytes {
+        std::mem::replace(&mut self.bytes, bytes)
+    }
 }
 
 impl IntoIterator for Rows {
@@ -66,7 +71,9 @@ impl RowsWriter {
         self.count += 1;
     }
 
-    pub(super) fn finish(self, is_sorted: bool) -> Rows {
+    pub(super) fn finish(mut self, is_sorted: bool) -> Rows {
+        // Spare room is not part of the weight.
+        self.bytes.shrink_to(2 * self.bytes.len());
         Rows { count: self.count, is_sorted, bytes: self.bytes.into() }
     }
 }
