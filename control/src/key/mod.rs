@@ -6,6 +6,7 @@
 mod hash;
 mod number;
 mod order;
+mod range;
 #[cfg(test)]
 mod tests;
 
@@ -16,6 +17,7 @@ use crate::value::{Value, fields};
 pub use hash::hash;
 pub use number::is_nan;
 pub use order::{compare, rank};
+pub use range::{KeyRange, RangeSet};
 
 /// Ends a string, a document or an array. It sorts below whatever could continue them.
 const END: u8 = 0;

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use ballast_control::OwnerId;
 use ballast_control::catalog::{Collection, KeyField};
+use ballast_control::key::{KeyRange, RangeSet};
 use ballast_query::{Filter, Result, encode_key_field, shard_key};
-use ballast_shard::{KeyRange, RangeSet};
 use bson::RawDocument;
 
 /// Lists on several fields of a key multiply. Past this size, the later fields are left to the filter.

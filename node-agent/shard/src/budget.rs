@@ -3,16 +3,14 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use lsm_tree::{Cache, DescriptorTable};
+use ballast_tree::Cache;
 use tokio::sync::Notify;
 
-const OPEN_TABLES: usize = 256;
 /// Larger memtables gain little, and make a restart replay more of the log.
 const MAX_FLUSH_BYTES: usize = 64 << 20;
 
 pub(crate) struct Budget {
     pub(crate) cache: Arc<Cache>,
-    pub(crate) open_tables: Arc<DescriptorTable>,
     /// Signalled when the memtables pass the size at which one should be flushed.
     pub(crate) pressure: Notify,
     memtable_limit: usize,
@@ -22,10 +20,9 @@ pub(crate) struct Budget {
 impl Budget {
     pub(crate) fn new(memory_bytes: usize) -> Arc<Self> {
         Arc::new(Self {
-            cache: Arc::new(Cache::with_capacity_bytes(memory_bytes as u64 / 4)),
-            open_tables: Arc::new(DescriptorTable::new(OPEN_TABLES)),
+            cache: Cache::new(memory_bytes / 4),
             pressure: Notify::new(),
-            // The rest is for a compaction, which pins the memtables that it began with and a table's worth of blocks.
+            // The rest is for an index build's run, and for the flushed memtables that readers still hold.
             memtable_limit: memory_bytes / 3,
             memtable_bytes: AtomicUsize::new(0),
         })

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use crate::index::Validation;
 use crate::layout::{self, FIRST_INDEX};
 use crate::protocol::Failure;
-use crate::range::{KeyRange, RangeSet};
+use ballast_control::key::{KeyRange, RangeSet};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Holding {

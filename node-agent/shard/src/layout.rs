@@ -2,7 +2,6 @@
 //!
 //! | key | value |
 //! | --- | --- |
-//! | `0` | the store's position in the log |
 //! | `1, collection` | what the shard holds of the collection |
 //! | `2, session, page` | the outcomes of the session's latest retryable write |
 //! | `3, collection, index 0, place, _id` | the document |
@@ -19,9 +18,8 @@ use std::ops::Range;
 
 use ballast_control::OwnerId;
 
-use crate::range::KeyRange;
+use ballast_control::key::KeyRange;
 
-pub(crate) const POSITION: &[u8] = &[0];
 pub(crate) const HOLDINGS: &[u8] = &[1];
 pub(crate) const RECEIPTS: &[u8] = &[2];
 const DATA: u8 = 3;
@@ -32,7 +30,7 @@ pub(crate) const ID_INDEX: u32 = 1;
 pub(crate) const FIRST_INDEX: u32 = 2;
 const NOTES: u32 = u32::MAX;
 
-/// The most that a document's encoded shard key and `_id` take together. The store's own limit is 65,535.
+/// The most that a document's encoded shard key and `_id` take together.
 pub(crate) const MAX_KEY_BYTES: usize = 32_000;
 /// Where a collection's keys begin to differ.
 pub(crate) const COLLECTION_PREFIX_BYTES: usize = 9;

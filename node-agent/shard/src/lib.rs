@@ -16,7 +16,6 @@ mod layout;
 mod machine;
 mod overlay;
 mod protocol;
-mod range;
 mod read;
 mod receipts;
 mod snapshot;
@@ -43,7 +42,6 @@ pub use crate::commit::{Courier, PIN_RENEWAL, Prefix, complete_move, insert_in_o
 pub use crate::index::Statistics;
 use crate::machine::Replica;
 pub use crate::protocol::*;
-pub use crate::range::{KeyRange, RangeSet};
 pub use crate::receipts::SESSION_MINUTES;
 use crate::snapshot::Home;
 use crate::upkeep::Signals;

@@ -17,11 +17,11 @@ use crate::entry::{self, Operation};
 use crate::holding::Holding;
 use crate::overlay::{Head, Overlay};
 use crate::protocol::Failure;
-use crate::range::KeyRange;
 use crate::snapshot::{Home, Incoming, Outgoing};
 use crate::store::{Position, Store};
 use crate::upkeep::Signals;
 use crate::{layout, receipts};
+use ballast_control::key::KeyRange;
 
 /// A leader takes no write while this much is uncommitted; a follower reads the excess back from its log.
 const MAX_UNAPPLIED_BYTES: usize = 8 << 20;

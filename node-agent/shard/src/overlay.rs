@@ -8,8 +8,8 @@ use std::{io, iter};
 use ballast_control::Offset;
 use bytes::Bytes;
 
-use crate::range::KeyRange;
-use crate::store::{Pairs, Source, Store, Stored, bounds};
+use crate::store::{Pairs, Source, Store, Stored};
+use ballast_control::key::KeyRange;
 
 const MIN_SWEEP_BYTES: usize = 64 << 10;
 
@@ -53,7 +53,7 @@ impl Overlay {
 
     pub(crate) fn contains_any(&self, prefix: &[u8]) -> bool {
         self.changes
-            .range::<[u8], _>(bounds(&KeyRange::prefixed(prefix)))
+            .range::<[u8], _>(KeyRange::prefixed(prefix).bounds())
             .any(|(_, change)| change.batch >= self.applied)
     }
 
@@ -98,7 +98,7 @@ impl Source for Head<'_> {
 
     fn scan(&self, range: &KeyRange) -> Pairs<'_> {
         let mut stored = self.store.scan(range).peekable();
-        let mut changes = self.overlay.changes.range::<[u8], _>(bounds(range)).peekable();
+        let mut changes = self.overlay.changes.range::<[u8], _>(range.bounds()).peekable();
         Box::new(iter::from_fn(move || {
             loop {
                 let order = match (stored.peek(), changes.peek()) {
@@ -124,7 +124,7 @@ impl Source for Head<'_> {
         backward: bool,
         mut visit: impl FnMut(&[u8], Option<Stored<'_>>) -> ControlFlow<B>,
     ) -> io::Result<ControlFlow<B>> {
-        let mut changes = self.overlay.changes.range::<[u8], _>(bounds(range));
+        let mut changes = self.overlay.changes.range::<[u8], _>(range.bounds());
         let mut changes = iter::from_fn(|| if backward { changes.next_back() } else { changes.next() }).peekable();
         // Visits the changes up to a stored pair, and then that pair unless it is changed. With none, all the rest.
         let mut merge = |stored: Option<(&[u8], Option<Stored<'_>>)>| {

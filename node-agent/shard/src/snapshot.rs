@@ -12,9 +12,8 @@ use ballast_replication::{SnapshotSink, SnapshotSource};
 use bytes::Bytes;
 
 use crate::budget::Budget;
-use crate::layout;
-use crate::range::KeyRange;
 use crate::store::{Pairs, Position, Store};
+use ballast_control::key::KeyRange;
 
 const FORMAT_VERSION: u16 = 1;
 const PART_BYTES: usize = 1 << 20;
@@ -104,7 +103,7 @@ impl Outgoing {
     /// The store must not move to another position during this call.
     pub(crate) fn new(store: Arc<Store>) -> Self {
         let flaw = store.settle().err();
-        let pairs = store.detached_scan(&KeyRange { min: layout::HOLDINGS.to_vec(), max: None });
+        let pairs = store.detached_scan(&KeyRange::default());
         Self { pairs: Some(pairs), position: store.position(), flaw, _open: store }
     }
 }
@@ -184,7 +183,7 @@ mod tests {
 
         drop(follower.install(copy(&leader, &follower)).unwrap());
         let new = follower.open().unwrap();
-        let contents = |store: &Store| store.scan(&KeyRange { min: vec![1], max: None }).flatten().collect::<Vec<_>>();
+        let contents = |store: &Store| store.scan(&KeyRange::default()).flatten().collect::<Vec<_>>();
         assert_eq!(new.position(), position);
         assert!(contents(&new) == contents(&leader));
         assert_eq!(fs::read_dir(&follower.path).unwrap().count(), 2);

@@ -17,11 +17,11 @@ use crate::execute::Execution;
 use crate::holding::{Holding, Ownership};
 use crate::machine::Replica;
 use crate::protocol::*;
-use crate::range::{KeyRange, RangeSet};
 use crate::snapshot::Home;
 use crate::store::Source;
 use crate::write::{Job, Turn};
 use crate::{entry, layout, read, upkeep};
+use ballast_control::key::{KeyRange, RangeSet};
 
 const COLLECTION: OwnerId = OwnerId(7);
 const ONE: Outcome = Outcome::ONE_CHANGE;
@@ -215,14 +215,17 @@ fn a_shard_refuses_foreign_keys_changed_keys_and_huge_keys() {
 
 #[test]
 fn a_purge_erases_one_collection_alone() {
-    let mut shard = Shard::new("k", false);
-    shard.write(None, (0..700).map(|id| insert(rawdoc! { "_id": id })).collect());
-    shard.commit();
-    let (store, neighbour) = (&shard.leader.store, layout::document(OwnerId(COLLECTION.0 + 1), b"k", b"i"));
-    store.write(None, |batch| batch.set(&neighbour, Some(b"kept")));
-    upkeep::purge(store, vec![layout::data(COLLECTION)]).unwrap();
-    assert_eq!(store.scan(&layout::data(COLLECTION)).count(), 0);
-    assert!(store.get(&neighbour).unwrap().is_some());
+    for documents in [700, 1400] {
+        let mut shard = Shard::new("k", false);
+        shard.write(None, (0..documents).map(|id| insert(rawdoc! { "_id": id })).collect());
+        shard.commit();
+        let (store, neighbour) = (&shard.leader.store, layout::document(OwnerId(COLLECTION.0 + 1), b"k", b"i"));
+        store.write(None, |batch| batch.set(&neighbour, Some(b"kept")));
+        upkeep::purge(store, vec![layout::data(COLLECTION)]).unwrap();
+        assert_eq!(store.scan(&layout::data(COLLECTION)).count(), 0);
+        assert!(store.get(&neighbour).unwrap().is_some());
+        assert_eq!(store.unflushed_bytes() == 0, documents > 1000, "only a large purge flushes");
+    }
 }
 
 #[test]

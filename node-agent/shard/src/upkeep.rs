@@ -21,15 +21,15 @@ use crate::gate::Gate;
 use crate::index::{self, IndexChanges};
 use crate::machine::Replica;
 use crate::protocol::Failure;
-use crate::range::KeyRange;
 use crate::store::{Source, Store};
 use crate::{layout, receipts};
+use ballast_control::key::KeyRange;
 
 /// After this long with no pressure, memtables above `QUIET_BYTES` are flushed to give their memory back.
 const QUIET_TIME: Duration = Duration::from_secs(30);
 const QUIET_BYTES: usize = 1 << 20;
-/// Flushes, and in turn writes, wait for compaction beyond this.
-const MAX_UNCOMPACTED_RUNS: usize = 24;
+/// Flushes, and in turn writes, wait for compaction when a read may have to look at more tables than this.
+const MAX_DEPTH: usize = 24;
 /// The log that is always kept, so that a follower that lags needs no snapshot, also from the next leader.
 const LOG_MARGIN_BYTES: u64 = 64 << 20;
 /// The most that is kept for a follower that is known to need it.
@@ -38,7 +38,7 @@ const EXPIRY_INTERVAL: Duration = Duration::from_secs(300);
 const RETRY_PAUSE: Duration = Duration::from_millis(500);
 const KEYS_PER_TURN: usize = 512;
 /// Fewer keys than this are deleted in memory, with no flush.
-const SMALL_PURGE_KEYS: usize = 16_384;
+const SMALL_PURGE_KEYS: usize = 2048;
 
 #[derive(Default)]
 pub(crate) struct Signals {
@@ -113,10 +113,10 @@ async fn flush(shards: Arc<Shards>) {
         stores.sort_by_cached_key(|(store, _)| Reverse(store.unflushed_bytes()));
         for (store, group) in stores {
             let due = if quiet { store.unflushed_bytes() > QUIET_BYTES } else { budget.wants_flush() };
-            if !(due || store.has_loads_due() || store.is_read_mostly()) || store.unflushed_bytes() == 0 {
+            if !due || store.unflushed_bytes() == 0 {
                 continue;
             }
-            while store.uncompacted_runs() > MAX_UNCOMPACTED_RUNS && Arc::ptr_eq(&store, &store_of(&group)) {
+            while store.depth() > MAX_DEPTH && Arc::ptr_eq(&store, &store_of(&group)) {
                 shards.signals.compaction.notify_one();
                 if timeout(QUIET_TIME, shards.signals.compacted.notified()).await.is_err() {
                     break;
@@ -185,42 +185,28 @@ pub(crate) fn purge(store: &Store, garbage: Vec<KeyRange>) -> io::Result<()> {
     if !garbage.is_empty() {
         store.settle()?;
     }
-    for mut range in garbage {
-        let is_large = first_keys(store, &range, SMALL_PURGE_KEYS)?.is_cut_short;
-        if is_large {
-            store.flush()?;
-            store.drop_files_within(&range)?;
-        }
-        loop {
-            let FirstKeys { keys, is_cut_short } = first_keys(store, &range, KEYS_PER_TURN)?;
-            store.write(None, |batch| keys.iter().for_each(|key| batch.set(key, None)));
-            let Some(last) = keys.last().filter(|_| is_cut_short) else { break };
-            range.min.clone_from(last);
-            if store.budget().is_spent() {
-                store.flush()?;
-            }
-        }
-        if is_large {
-            store.flush()?;
+    let mut large = Vec::new();
+    for range in garbage {
+        let Some(keys) = few_keys(store, &range)? else {
+            large.push(range);
+            continue;
+        };
+        for turn in keys.chunks(KEYS_PER_TURN) {
+            store.write(None, |batch| turn.iter().for_each(|key| batch.set(key, None)));
         }
     }
-    Ok(())
+    if large.is_empty() { Ok(()) } else { store.flush_and_erase(&large) }
 }
 
-struct FirstKeys {
-    keys: Vec<Vec<u8>>,
-    is_cut_short: bool,
-}
-
-/// A value that lies apart is not read, and counts as many keys.
-fn first_keys(store: &Store, range: &KeyRange, most: usize) -> io::Result<FirstKeys> {
+/// `None` if there are many. A large value counts as many keys.
+fn few_keys(store: &Store, range: &KeyRange) -> io::Result<Option<Vec<Vec<u8>>>> {
     let (mut keys, mut weight) = (Vec::new(), 0);
     let flow = store.visit(range, false, |key, value| {
         keys.push(key.to_vec());
-        weight += value.map_or(64, |value| 1 + value.bytes().len() / 1024);
-        if weight < most { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+        weight += value.map_or(SMALL_PURGE_KEYS, |value| 1 + (key.len() + value.bytes().len()) / 1024);
+        if weight < SMALL_PURGE_KEYS { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
     })?;
-    Ok(FirstKeys { keys, is_cut_short: flow.is_break() })
+    Ok(flow.is_continue().then_some(keys))
 }
 
 async fn expire_receipts(shards: Arc<Shards>, host: Arc<Host>) {

@@ -1,6 +1,6 @@
 //! Ranges of encoded keys, and sets of them.
 
-use ballast_control::key;
+use ballast_control::key::{self, KeyRange};
 
 use crate::Value;
 
@@ -11,6 +11,12 @@ pub struct Interval {
     pub start: Vec<u8>,
     /// Exclusive.
     pub end: Vec<u8>,
+}
+
+impl From<Interval> for KeyRange {
+    fn from(interval: Interval) -> Self {
+        Self { min: interval.start, max: Some(interval.end) }
+    }
 }
 
 impl Interval {

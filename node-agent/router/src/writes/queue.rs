@@ -62,7 +62,8 @@ fn weight(change: &Change) -> usize {
 
 #[cfg(test)]
 mod tests {
-    use ballast_shard::{KeyRange, Selection};
+    use ballast_control::key::KeyRange;
+    use ballast_shard::Selection;
 
     use super::*;
 

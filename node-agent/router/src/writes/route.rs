@@ -3,9 +3,10 @@
 use std::borrow::Cow;
 
 use ballast_control::catalog::{Collection, KeyField};
+use ballast_control::key::{KeyRange, RangeSet};
 use ballast_control::{OwnerId, key};
 use ballast_query::{Code, Error, Filter, Result, Sort, Update, Value, document, fields, find, prepare_insert};
-use ballast_shard::{Change, KeyRange, Outcome, RangeSet, Retry, Statement, Upsert};
+use ballast_shard::{Change, Outcome, Retry, Statement, Upsert};
 use bson::oid::ObjectId;
 use bson::raw::cstr;
 use bytes::Bytes;

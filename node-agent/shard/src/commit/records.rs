@@ -10,8 +10,8 @@ use crate::draft::Draft;
 use crate::entry::{decode, encode};
 use crate::layout;
 use crate::protocol::{Decision, Retry, Txn};
-use crate::range::KeyRange;
 use crate::store::Source;
+use ballast_control::key::KeyRange;
 
 /// The inserts that one turn has prepared.
 #[derive(Serialize, Deserialize)]

@@ -18,10 +18,10 @@ use crate::index::IndexChanges;
 use crate::layout::{self, FIRST_INDEX};
 use crate::machine::Replica;
 use crate::protocol::*;
-use crate::range::RangeSet;
 use crate::snapshot::Home;
 use crate::store::Source;
 use crate::write::{Job, Turn};
+use ballast_control::key::RangeSet;
 
 const COLLECTION: OwnerId = OwnerId(7);
 

@@ -13,8 +13,8 @@ use super::bounds::{self, Bounds, Column};
 use super::changes::marks;
 use crate::holding::Index;
 use crate::layout::{DOCUMENTS, ID_INDEX};
-use crate::range::RangeSet;
 use crate::store::Source;
+use ballast_control::key::RangeSet;
 
 const ID: Column<'static> = Column { path: "_id", order: Order::Ascending, is_multikey: false };
 

@@ -5,7 +5,7 @@ use ballast_query::index::{IndexSpec, MAX_KEY_BYTES, Marks, Order};
 use ballast_query::{Filter, Interval, Value, compare, fields};
 use bson::RawDocument;
 
-use crate::range::{KeyRange, RangeSet};
+use ballast_control::key::{KeyRange, RangeSet};
 
 /// Lists on several fields multiply. Past this size, the later fields are left to the filter.
 const MAX_PRODUCT_BYTES: usize = 4 << 20;

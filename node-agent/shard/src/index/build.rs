@@ -13,7 +13,7 @@ use ballast_replication::Locked;
 use tokio::task::{spawn_blocking, yield_now};
 use tokio::time::{sleep, timeout};
 
-use super::changes::{IndexChanges, Load};
+use super::changes::IndexChanges;
 use super::run::{Run, check_unique};
 use crate::draft;
 use crate::entry::Operation;
@@ -130,8 +130,7 @@ impl Build<'_> {
             if !is_logged {
                 run_bytes = MIN_RUN_BYTES.max(run_bytes / 2);
             } else if run.is_last {
-                spawn_blocking(move || store.settle_loads()).await.map_err(io::Error::from)??;
-                return self.turn(|locked, _| self.log(locked, IndexChanges::of(Load::End(self.index.id)))).await;
+                return Ok(());
             }
         }
     }

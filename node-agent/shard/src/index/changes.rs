@@ -15,8 +15,8 @@ use crate::entry::{decode, encode};
 use crate::holding::{Index, Ownership, Stage};
 use crate::layout::{self, COLLECTION_PREFIX_BYTES, DOCUMENTS, ID_INDEX, Note};
 use crate::protocol::Failure;
-use crate::range::KeyRange;
 use crate::store::{Batch, Packed, Source, Totals, unpack};
+use ballast_control::key::KeyRange;
 
 /// The most that one document's entries take in all indexes together. An update logs both the old and the new.
 pub(super) const MAX_ENTRY_BYTES: usize = 32 << 20;
@@ -70,15 +70,8 @@ pub(crate) struct IndexChanges {
     pub(super) sizes: Vec<(u32, i64)>,
     /// [`Packed`] keys without the collection's prefix, and their values. An empty value deletes.
     pub(super) pairs: Bytes,
-    pub(super) load: Option<Load>,
-}
-
-/// A step of an index build.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(super) enum Load {
-    /// [`Packed`] and ascending.
-    Entries(u32, Bytes),
-    End(u32),
+    /// An index that is being built, and its next entries, [`Packed`] and ascending.
+    pub(super) load: Option<(u32, Bytes)>,
 }
 
 impl IndexChanges {
@@ -86,10 +79,6 @@ impl IndexChanges {
     pub(crate) fn of_resize(old: &RawDocument, new: &RawDocument) -> Self {
         let bytes = new.as_bytes().len() as i64 - old.as_bytes().len() as i64;
         Self { documents: Totals { count: 0, bytes }, ..Self::default() }
-    }
-
-    pub(super) fn of(load: Load) -> Self {
-        Self { load: Some(load), ..Self::default() }
     }
 
     /// Names the keys to set or delete.
@@ -105,10 +94,8 @@ impl IndexChanges {
         for &(index, bytes) in [(ID_INDEX, self.locator_bytes)].iter().chain(&self.sizes) {
             batch.add(collection, index, Totals { count: 0, bytes });
         }
-        match &self.load {
-            Some(Load::Entries(index, packed)) => batch.load(&layout::prefix(collection, *index), packed),
-            Some(Load::End(index)) => batch.end_loads(&layout::prefix(collection, *index)),
-            None => {}
+        if let Some((index, packed)) = &self.load {
+            batch.load(&layout::prefix(collection, *index), packed);
         }
     }
 

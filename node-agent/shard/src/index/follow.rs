@@ -20,8 +20,8 @@ use crate::layout::{self, DOCUMENTS};
 use crate::machine::Replica;
 use crate::overlay::Head;
 use crate::protocol::Failure;
-use crate::range::{KeyRange, RangeSet};
 use crate::store::Source;
+use ballast_control::key::{KeyRange, RangeSet};
 
 impl Gate<'_> {
     /// Logs this node's version of a collection, which must be `version` at least. No other may be in flight.

@@ -14,8 +14,8 @@ use super::access::{Access, Leg, Space};
 use crate::holding::{Index, Ownership, Stage};
 use crate::layout::{self, DOCUMENTS, ID_INDEX};
 use crate::protocol::{Failure, Hint};
-use crate::range::RangeSet;
 use crate::store::Source;
+use ballast_control::key::RangeSet;
 
 /// How many keys each rival may have in the rounds of a race.
 const RACE_ROUNDS: [usize; 3] = [16, 128, 1024];

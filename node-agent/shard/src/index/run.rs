@@ -8,13 +8,13 @@ use ballast_query::document;
 use ballast_query::index::{Keys, Marks};
 use bytes::Bytes;
 
-use super::changes::{IndexChanges, IndexEntry, Load, MAX_ENTRY_BYTES, charge, mark};
+use super::changes::{IndexChanges, IndexEntry, MAX_ENTRY_BYTES, charge, mark};
 use crate::holding::{Index, Ownership};
 use crate::layout::{self, COLLECTION_PREFIX_BYTES, DATA_PREFIX_BYTES, DOCUMENTS, Note};
 use crate::overlay::Head;
 use crate::protocol::Failure;
-use crate::range::KeyRange;
 use crate::store::{Packed, Source, Stored, Watch, unpack};
+use ballast_control::key::KeyRange;
 
 /// The entries of one log entry, and so of one turn of the group's lock.
 const CHUNK_BYTES: usize = 256 << 10;
@@ -123,7 +123,7 @@ impl Run {
             let progress = layout::note(self.collection, self.index, Note::Progress);
             pairs.push(&[&progress[COLLECTION_PREFIX_BYTES..]], &[&self.next]);
         }
-        let load = Some(Load::Entries(self.index, chunk.0.into()));
+        let load = Some((self.index, chunk.0.into()));
         Ok(Some(IndexChanges {
             sizes: vec![(self.index, size)],
             pairs: pairs.0.into(),

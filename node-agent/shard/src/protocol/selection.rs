@@ -4,7 +4,7 @@ use ballast_query::Variables;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use crate::range::{KeyRange, RangeSet};
+use ballast_control::key::{KeyRange, RangeSet};
 
 /// The documents that match a filter within some ranges of the shard key. A shard must own all of the ranges.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

@@ -1,11 +1,9 @@
 //! Ranges that are known to hold no key.
 //!
-//! A deleted key stays in the tree until compaction takes it to the last level. A job queue or a TTL index deletes from
+//! A deleted key stays in the tree until compaction takes it to the oldest table. A job queue or a TTL index deletes from
 //! the front of an index, so without these each of its scans would begin by passing all that it has ever deleted.
 
 use std::collections::VecDeque;
-
-use lsm_tree::SeqNo;
 
 /// Each one costs every write a comparison.
 const MAX_GAPS: usize = 8;
@@ -18,7 +16,7 @@ struct Gap {
     start: Vec<u8>,
     end: Vec<u8>,
     /// It holds for the views from this moment on.
-    since: SeqNo,
+    since: u64,
 }
 
 impl Gap {
@@ -30,12 +28,12 @@ impl Gap {
 
 impl Gaps {
     /// Where a scan from `start` may begin instead.
-    pub(super) fn end_of(&self, start: &[u8], moment: SeqNo) -> Option<Vec<u8>> {
+    pub(super) fn end_of(&self, start: &[u8], moment: u64) -> Option<Vec<u8>> {
         self.0.iter().find(|gap| gap.since <= moment && gap.contains(start)).map(|gap| gap.end.clone())
     }
 
     /// Notes that the store has no key from `start` up to `end` at `now`, its latest moment.
-    pub(super) fn note(&mut self, start: &[u8], end: &[u8], now: SeqNo) {
+    pub(super) fn note(&mut self, start: &[u8], end: &[u8], now: u64) {
         let known = self.0.iter().position(|gap| gap.contains(start)).and_then(|position| self.0.remove(position));
         let (start, end) = known.map_or_else(|| (start.into(), end.into()), |gap| (gap.start, gap.end.max(end.into())));
         self.0.truncate(MAX_GAPS - 1);

@@ -27,7 +27,7 @@ fn it_matches_a_model_through_flushes_compactions_and_crashes() {
         store.write(Some(position), |batch| {
             for _ in 0..random.usize(1..6) {
                 let key = vec![b'k', random.u8(..40)];
-                let size = random.usize(..300) + if random.u8(..20) == 0 { SEPARATE_BYTES as usize } else { 0 };
+                let size = random.usize(..300) + if random.u8(..20) == 0 { SHAPE.apart_bytes } else { 0 };
                 let value = (random.u8(..4) > 0).then(|| vec![random.u8(..); size]);
                 batch.set(&key, value.as_deref());
                 match value {
@@ -52,23 +52,6 @@ fn it_matches_a_model_through_flushes_compactions_and_crashes() {
         let key = [b'k', random.u8(..40)];
         assert_eq!(store.get(&key).unwrap().as_deref(), model.get(&key[..]).map(Vec::as_slice));
     }
-}
-
-#[test]
-fn large_values_stay_out_of_the_tables_and_their_old_versions_go() {
-    let dir = tempfile::tempdir().unwrap();
-    let store = open(dir.path(), &Budget::new(1 << 20));
-    let size_of = |folder| -> u64 {
-        fs::read_dir(dir.path().join(folder)).unwrap().map(|file| file.unwrap().metadata().unwrap().len()).sum()
-    };
-    let mut value = vec![0; 100_000];
-    fastrand::Rng::with_seed(3).fill(&mut value);
-    for _ in 0..40 {
-        store.write(None, |batch| batch.set(b"key", Some(&value)));
-        store.flush().unwrap();
-        while store.compact().unwrap() {}
-    }
-    assert!(size_of("tables") < 100_000 && size_of("blobs") < 1_000_000, "{} bytes", size_of("blobs"));
 }
 
 #[test]
@@ -107,7 +90,7 @@ fn the_budget_comes_back_on_flush_and_on_close() {
 fn a_view_keeps_its_moment_through_flushes_and_compactions() {
     let dir = tempfile::tempdir().unwrap();
     let store = Arc::new(open(dir.path(), &Budget::new(1 << 20)));
-    let large = vec![1; SEPARATE_BYTES as usize];
+    let large = vec![1; SHAPE.apart_bytes];
     store.write(None, |batch| batch.set(b"key", Some(&large)));
     store.flush().unwrap();
     let view = store.view();
@@ -123,21 +106,6 @@ fn a_view_keeps_its_moment_through_flushes_and_compactions() {
 }
 
 #[test]
-fn a_key_that_comes_back_with_dropped_files_is_in_no_gap() {
-    let dir = tempfile::tempdir().unwrap();
-    let (store, range) = (open(dir.path(), &Budget::new(1 << 20)), KeyRange::prefixed(b"k"));
-    let has_keys = || store.visit(&range, false, |_, _| ControlFlow::Break(())).unwrap().is_break();
-    store.write(None, |batch| [b"k1", b"z1"].into_iter().for_each(|key| batch.set(key, Some(b"v"))));
-    store.flush().unwrap();
-    // Unlike a flush, this makes a table that does not begin with the position.
-    store.write(None, |batch| batch.set(b"k1", None));
-    store.tree.flush_active_memtable(0).unwrap();
-    assert!(!has_keys());
-    store.drop_files_within(&range).unwrap();
-    assert!(has_keys());
-}
-
-#[test]
 fn known_gaps_hide_no_key_from_any_view() {
     let dir = tempfile::tempdir().unwrap();
     let store = Arc::new(open(dir.path(), &Budget::new(1 << 20)));
@@ -147,7 +115,7 @@ fn known_gaps_hide_no_key_from_any_view() {
         store.write(None, |batch| batch.set(&[b'k', random.u8(..30)], (random.u8(..4) == 0).then_some(&b"v"[..])));
         let range = KeyRange { min: vec![b'k', random.u8(..15)], max: Some(vec![b'k', random.u8(15..30)]) };
         let latest = store.view();
-        skipped += usize::from(store.state.lock().gaps.end_of(&range.min, SeqNo::MAX).is_some());
+        skipped += usize::from(store.state.lock().gaps.end_of(&range.min, u64::MAX).is_some());
         for view in [&latest, &older] {
             let first = view.visit(&range, false, |key, _| ControlFlow::Break(key.to_vec())).unwrap().break_value();
             assert_eq!(first, contents(view.scan(&range)).into_keys().next());
@@ -157,18 +125,4 @@ fn known_gaps_hide_no_key_from_any_view() {
         }
     }
     assert!(skipped > 500, "{skipped}");
-}
-
-#[test]
-fn repeated_scans_ask_for_a_flush_until_the_next_write() {
-    let dir = tempfile::tempdir().unwrap();
-    let store = open(dir.path(), &Budget::new(64 << 20));
-    store.write(None, |batch| (0..2000_u16).for_each(|key| batch.set(&key.to_be_bytes(), Some(&[0; 400]))));
-    let scan = || _ = store.visit(&KeyRange::default(), false, |_, _| ControlFlow::<()>::Continue(())).unwrap();
-    scan();
-    assert!(!store.is_read_mostly());
-    (0..10).for_each(|_| scan());
-    assert!(store.is_read_mostly());
-    store.write(None, |batch| batch.set(b"key", None));
-    assert!(!store.is_read_mostly());
 }

@@ -3,7 +3,6 @@
 use std::io;
 
 use ballast_control::OwnerId;
-use lsm_tree::AbstractTree;
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
@@ -51,7 +50,8 @@ impl Store {
             let sum = encode(&self.totals_in(state, collection, index)?);
             let key = layout::note(collection, index, Note::Totals);
             state.gaps.fill(&key);
-            self.tree.insert(key, sum, self.sequence.next());
+            self.tree.set(&key, Some(sum.into()));
+            state.moment += 1;
             state.totals.remove(&(collection, index));
         }
         Ok(())

@@ -20,8 +20,8 @@ use crate::holding::Ownership;
 use crate::index::{Choice, Plan, Planner, Space};
 use crate::layout::DOCUMENTS;
 use crate::protocol::{Failure, Selection};
-use crate::range::RangeSet;
 use crate::store::{Source, Stored};
+use ballast_control::key::RangeSet;
 
 /// What looking at one key costs, in the measure of a document's bytes.
 const KEY_EFFORT: usize = 1024;

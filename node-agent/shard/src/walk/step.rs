@@ -11,8 +11,8 @@ use super::{Effort, Fence, Found, Halt, KEY_EFFORT, Position, Visited, Walk};
 use crate::index::{IndexEntry, Leg, Plan, Space};
 use crate::layout::{self, DATA_PREFIX_BYTES, DOCUMENTS};
 use crate::protocol::Failure;
-use crate::range::KeyRange;
 use crate::store::{Source, Stored};
+use ballast_control::key::KeyRange;
 
 const SEEK_EFFORT: usize = 4 * KEY_EFFORT;
 const FETCH_EFFORT: usize = KEY_EFFORT;

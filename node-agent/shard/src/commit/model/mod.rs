@@ -24,9 +24,9 @@ use crate::holding::{Holding, Ownership};
 use crate::layout;
 use crate::machine::Replica;
 use crate::protocol::*;
-use crate::range::{KeyRange, RangeSet};
 use crate::snapshot::Home;
 use crate::store::Source;
+use ballast_control::key::{KeyRange, RangeSet};
 
 const SHARDS: i32 = 3;
 const SEEDS: u64 = 150;

@@ -4,14 +4,13 @@ use ballast_query::Code;
 use ballast_replication::{SnapshotSink, SnapshotSource};
 use bson::rawdoc;
 
-use super::super::changes::Load;
 use super::super::run::{Run, check_unique};
 use super::super::statistics;
 use super::*;
 use crate::holding::{Holding, Stage};
-use crate::range::KeyRange;
 use crate::snapshot::{Home, Outgoing};
 use crate::upkeep::purge;
+use ballast_control::key::KeyRange;
 
 impl Leader {
     /// Logs one run, and lets `meanwhile` write before each of its chunks. Tells whether it was the last.
@@ -31,7 +30,6 @@ impl Leader {
     }
 
     fn advance(&mut self, id: u32) -> Stage {
-        self.log(Vec::new(), IndexChanges::of(Load::End(id)));
         self.commit();
         self.ownership = self.ownership.advanced(id, None);
         self.ownership.index(id).unwrap().stage
@@ -127,7 +125,7 @@ fn assert_complete(leader: &Leader, kept: u32, built: u32) {
 }
 
 #[test]
-fn a_crash_between_loaded_tables_and_the_position_brings_no_entry_back() {
+fn a_build_that_is_replayed_after_a_crash_brings_no_entry_back() {
     let (mut leader, kept, built) = with_twin_indexes();
     leader.store.flush().unwrap();
     let flushed = leader.store.flushed();
@@ -178,12 +176,12 @@ fn a_snapshot_from_the_middle_of_a_run_can_follow_the_build_or_take_it_over() {
 }
 
 #[test]
-fn loaded_entries_show_as_soon_as_their_build_ends() {
+fn a_later_write_hides_a_loaded_entry() {
     let mut leader = Leader::new(&[]);
     leader.fill((0..2000).map(|id| rawdoc! { "_id": id, "a": format!("{id:0100}") }));
     let id = leader.add_index(rawdoc! { "key": { "a": -1 } });
     assert!(leader.run(id, usize::MAX / 32, |_| {}).unwrap());
-    assert_eq!(leader.entries(id).len(), 0, "they bypass the memtable");
+    assert_eq!(leader.entries(id).len(), 2000);
     leader.put(5, None).unwrap();
     leader.advance(id);
     assert_eq!(leader.entries(id).len(), 1999);

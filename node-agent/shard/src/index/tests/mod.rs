@@ -21,9 +21,9 @@ use crate::holding::Ownership;
 use crate::layout;
 use crate::overlay::{Head, Overlay};
 use crate::protocol::{Failure, Selection};
-use crate::range::RangeSet;
 use crate::store::{Position, Source, Store};
 use crate::walk::{Effort, Halt, Walk};
+use ballast_control::key::RangeSet;
 
 const COLLECTION: OwnerId = OwnerId(7);
 const SHARD: OwnerId = OwnerId(1);

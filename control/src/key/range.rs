@@ -1,9 +1,11 @@
 //! Ranges of encoded keys.
 
-use ballast_control::OwnerId;
-use ballast_control::catalog::{Chunk, Collection};
-use ballast_query::Interval;
+use std::ops::Bound;
+
 use serde::{Deserialize, Serialize};
+
+use crate::OwnerId;
+use crate::catalog::{Chunk, Collection};
 
 /// From `min` up to, and without, `max`. The default holds every key.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -37,6 +39,11 @@ impl KeyRange {
         Self { min: [prefix, &self.min].concat(), max }
     }
 
+    pub fn bounds(&self) -> (Bound<&[u8]>, Bound<&[u8]>) {
+        (Bound::Included(&self.min), self.max.as_deref().map_or(Bound::Unbounded, Bound::Excluded))
+    }
+
+    #[inline]
     pub fn ends_after(&self, key: &[u8]) -> bool {
         self.max.as_deref().is_none_or(|max| key < max)
     }
@@ -45,12 +52,6 @@ impl KeyRange {
         let max = self.max.iter().chain(&other.max).min().cloned();
         let both = Self { min: self.min.as_slice().max(&other.min).to_vec(), max };
         both.ends_after(&both.min).then_some(both)
-    }
-}
-
-impl From<Interval> for KeyRange {
-    fn from(interval: Interval) -> Self {
-        Self { min: interval.start, max: Some(interval.end) }
     }
 }
 
@@ -63,7 +64,7 @@ impl RangeSet {
         Self(vec![KeyRange::default()])
     }
 
-    pub(crate) fn of_shard(chunks: &[Chunk], shard: OwnerId) -> Self {
+    pub fn of_shard(chunks: &[Chunk], shard: OwnerId) -> Self {
         let own = (0..chunks.len()).filter(|&index| chunks[index].shard == shard);
         own.map(|index| KeyRange::among(chunks, index)).collect()
     }
@@ -84,7 +85,7 @@ impl RangeSet {
         matches!(&self.0[..], [KeyRange { min, max: None }] if min.is_empty())
     }
 
-    pub(crate) fn intersect(&self, other: &Self) -> Self {
+    pub fn intersect(&self, other: &Self) -> Self {
         self.0
             .iter()
             .flat_map(|range| other.starting_at(&range.min).iter().map_while(|it| it.intersect(range)))
