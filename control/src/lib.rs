@@ -7,6 +7,7 @@ pub mod ids;
 pub mod key;
 pub mod membership;
 pub mod messages;
+pub mod pieces;
 pub mod settings;
 pub mod transport;
 pub mod value;

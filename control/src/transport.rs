@@ -3,8 +3,7 @@
 //! The caller opens with [`PREAMBLE`]. Each frame is then `header length: u32, payload length: u32` (big-endian),
 //! a postcard header, and a payload of raw bytes that is never copied on its way to the socket.
 
-use std::collections::VecDeque;
-use std::io::{self, IoSlice};
+use std::io;
 use std::time::Duration;
 
 use bytes::{Buf, Bytes, BytesMut};
@@ -16,6 +15,7 @@ use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
 use tokio::time::timeout;
 
 use crate::messages::Hello;
+use crate::pieces::Pieces;
 
 /// Names the protocol and, in its last byte, the version of every message in it.
 const PREAMBLE: &[u8; 8] = b"ballast\x01";
@@ -26,10 +26,10 @@ pub const SILENCE_LIMIT: Duration = Duration::from_millis(1500);
 const MAX_FRAME_BYTES: usize = 128 << 20;
 const MAX_HELLO_BYTES: usize = 1024;
 const PREFIX_BYTES: usize = 8;
-const READ_BYTES: usize = 256 << 10;
+/// Frames up to this size share the buffer that they arrive in.
+pub const READ_BYTES: usize = 256 << 10;
 /// A smaller payload is cheaper to copy than to give its own slice in a vectored write.
 const INLINE_PAYLOAD_BYTES: usize = 2048;
-const MAX_SLICES: usize = 64;
 
 fn invalid(cause: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, cause)
@@ -82,6 +82,15 @@ impl FrameReader {
         self.next_within(MAX_FRAME_BYTES).await
     }
 
+    /// As [`Self::next`], but a payload above [`READ_BYTES`] has its buffer to itself, so it can be kept for long.
+    pub async fn next_to_keep<T: DeserializeOwned>(&mut self) -> io::Result<(T, Bytes)> {
+        let (header, payload) = self.next().await?;
+        if payload.len() > READ_BYTES {
+            self.buffer = BytesMut::from(&self.buffer[..]);
+        }
+        Ok((header, payload))
+    }
+
     /// The next header from a peer that sends heartbeats, or an error once it falls silent.
     pub async fn next_or_silence<T: DeserializeOwned>(&mut self) -> io::Result<T> {
         loop {
@@ -130,54 +139,48 @@ impl FrameReader {
 /// Frames that wait to be written together.
 #[derive(Default)]
 pub struct Frames {
-    closed: VecDeque<Bytes>,
-    closed_bytes: usize,
+    closed: Pieces,
     open: Vec<u8>,
 }
 
 impl Frames {
     pub fn push<T: Serialize>(&mut self, header: &T, payload: Bytes) {
+        self.push_parts(header, [payload]);
+    }
+
+    /// The parts arrive as one payload.
+    pub fn push_parts<T: Serialize, const N: usize>(&mut self, header: &T, parts: [Bytes; N]) {
+        let payload_bytes = parts.iter().map(Bytes::len).sum::<usize>() as u32;
         let start = self.open.len();
         self.open.extend_from_slice(&[0; PREFIX_BYTES]);
         postcard::to_io(header, &mut self.open).expect("messages serialize");
         let header_bytes = (self.open.len() - start - PREFIX_BYTES) as u32;
         self.open[start..][..4].copy_from_slice(&header_bytes.to_be_bytes());
-        self.open[start + 4..][..4].copy_from_slice(&(payload.len() as u32).to_be_bytes());
-        if payload.len() <= INLINE_PAYLOAD_BYTES {
-            self.open.extend_from_slice(&payload);
-        } else {
-            self.close();
-            self.closed_bytes += payload.len();
-            self.closed.push_back(payload);
+        self.open[start + 4..][..4].copy_from_slice(&payload_bytes.to_be_bytes());
+        for part in parts {
+            if part.len() <= INLINE_PAYLOAD_BYTES {
+                self.open.extend_from_slice(&part);
+            } else {
+                self.close();
+                self.closed.push(part);
+            }
         }
     }
 
     pub fn byte_count(&self) -> usize {
-        self.closed_bytes + self.open.len()
+        self.closed.remaining() + self.open.len()
     }
 
     fn close(&mut self) {
         if !self.open.is_empty() {
-            self.closed_bytes += self.open.len();
-            self.closed.push_back(std::mem::take(&mut self.open).into());
+            self.closed.push(std::mem::take(&mut self.open).into());
         }
     }
 
     /// Writes everything and leaves `self` empty. Safe to cancel.
     pub async fn write_to(&mut self, socket: &mut OwnedWriteHalf) -> io::Result<()> {
         self.close();
-        while !self.closed.is_empty() {
-            let slices: Vec<_> = self.closed.iter().take(MAX_SLICES).map(|chunk| IoSlice::new(chunk)).collect();
-            let mut written = socket.write_vectored(&slices).await?;
-            self.closed_bytes -= written;
-            while let Some(chunk) = self.closed.pop_front_if(|chunk| chunk.len() <= written) {
-                written -= chunk.len();
-            }
-            if let Some(partial) = self.closed.front_mut() {
-                partial.advance(written);
-            }
-        }
-        Ok(())
+        socket.write_all_buf(&mut self.closed).await
     }
 }
 
@@ -215,10 +218,10 @@ mod tests {
         let sizes = [0, 1, INLINE_PAYLOAD_BYTES + 1, 9 << 20, 5, READ_BYTES, 0];
         let payload = |size: usize| Bytes::from_iter((0..size).map(|index| (index % 251) as u8));
         let mut frames = Frames::default();
-        sizes.iter().for_each(|&size| frames.push(&size, payload(size)));
+        sizes.iter().for_each(|&size| frames.push_parts(&size, [payload(size / 3), payload(size).slice(size / 3..)]));
         let reading = async {
             for size in sizes {
-                assert_eq!(callee.reader.next::<usize>().await.unwrap(), (size, payload(size)));
+                assert_eq!(callee.reader.next_to_keep::<usize>().await.unwrap(), (size, payload(size)));
             }
         };
         let (written, ()) = tokio::join!(frames.write_to(&mut caller.writer), reading);

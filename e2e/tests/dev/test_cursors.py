@@ -80,6 +80,21 @@ def test_batches_are_as_full_as_mongodbs(shared, new_collection):
     assert sizes == [101, 167, 32]
 
 
+def test_large_and_small_documents_arrive_whole_through_any_agent(shared, new_collection):
+    collection = new_collection(HASHED_ID)
+    sizes = [0, 16_000, 17_000, 300_000, 300_000, 40, 2_000_000] * 8
+    documents = [{"_id": number, "data": bytes([number]) * size} for number, size in enumerate(sizes)]
+    collection.insert_many(documents)
+    for node in range(3):
+        with client_of(shared, node) as client:
+            through = client[collection.database.name][collection.name]
+            assert list(through.find(sort=[("_id", 1)])) == documents
+            assert sorted(through.find(), key=lambda document: document["_id"]) == documents
+    find = {"find": collection.name, "sort": {"_id": 1}, "batchSize": 0, **WHERE}
+    with MongoConnection(shared.mongo_port) as first, MongoConnection(shared.mongo_port + 1) as other:
+        assert rest_of(first.call(find)["cursor"], other) == documents
+
+
 def test_a_cursor_ends_with_its_collection(database):
     collection = database["dropped-under-a-cursor"]
     collection.insert_many([{"_id": k} for k in range(10)])

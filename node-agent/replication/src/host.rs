@@ -27,7 +27,7 @@ use crate::leaders::{Leader, Leaders};
 use crate::link::{self, Service};
 use crate::node_files::{Allegiance, NodeFiles};
 use crate::operator::{self, Reports};
-use crate::peers::{CallError, Peers};
+use crate::peers::{Answer, CallError, Peers};
 use crate::protocol::Stored;
 use crate::storage::{Description, decode_meta, encode_meta, or_exit};
 use crate::{Group, Machines};
@@ -59,7 +59,7 @@ pub enum Callee {
     Broker,
 }
 
-type CallHandler = Box<dyn Fn(Bytes) -> Pin<Box<dyn Future<Output = Bytes> + Send>> + Send + Sync>;
+type CallHandler = Box<dyn Fn(Bytes) -> Pin<Box<dyn Future<Output = Answer> + Send>> + Send + Sync>;
 
 pub struct Host {
     options: HostOptions,
@@ -173,15 +173,19 @@ impl Host {
         self.services.peers.get(node).call(Service::Application(callee), request).await
     }
 
-    pub fn serve_calls(
+    pub fn serve_calls<F: Future<Output: Into<Answer>> + Send + 'static>(
         &self,
         callee: Callee,
-        handler: impl Fn(Bytes) -> Pin<Box<dyn Future<Output = Bytes> + Send>> + Send + Sync + 'static,
+        handler: impl Fn(Bytes) -> F + Send + Sync + 'static,
     ) {
-        assert!(self.call_handlers[callee as usize].set(Box::new(handler)).is_ok(), "a callee has one handler");
+        let handler: CallHandler = Box::new(move |request| {
+            let answering = handler(request);
+            Box::pin(async move { answering.await.into() })
+        });
+        assert!(self.call_handlers[callee as usize].set(handler).is_ok(), "a callee has one handler");
     }
 
-    pub(crate) async fn handle_call(&self, callee: Callee, request: Bytes) -> Bytes {
+    pub(crate) async fn handle_call(&self, callee: Callee, request: Bytes) -> Answer {
         self.call_handlers[callee as usize].wait().await(request).await
     }
 

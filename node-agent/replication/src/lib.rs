@@ -21,6 +21,6 @@ pub use group::{Group, Locked};
 pub use host::{Callee, Host, HostOptions};
 pub use leaders::Leader;
 pub use machine::{Machine, Machines, SnapshotSink, SnapshotSource};
-pub use peers::CallError;
+pub use peers::{Answer, CallError};
 pub use protocol::{EpochStart, History, Refusal, Term};
 pub use waiters::{Commit, Deposed, Watcher};

@@ -180,7 +180,7 @@ impl Link {
 
     async fn read_calls(self, mut reader: FrameReader) -> io::Result<()> {
         loop {
-            match reader.next().await? {
+            match reader.next_to_keep().await? {
                 (Call::Answer(id), answer) => self.peer.answered(id, answer),
                 (Call::Request(id, service), request) => drop(tokio::spawn(self.clone().serve(id, service, request))),
             }
@@ -190,9 +190,9 @@ impl Link {
     async fn serve(self, id: u64, service: Service, request: Bytes) {
         let answer = match service {
             Service::Application(callee) => self.host.handle_call(callee, request).await,
-            Service::Snapshot(step) => snapshot::receive(&self.host, self.peer.clone(), step, request).await,
+            Service::Snapshot(step) => snapshot::receive(&self.host, self.peer.clone(), step, request).await.into(),
         };
-        self.peer.calls.push(&Call::Answer(id), answer);
+        self.peer.calls.push_parts(&Call::Answer(id), answer.0);
     }
 }
 

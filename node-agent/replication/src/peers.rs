@@ -33,6 +33,15 @@ pub enum CallError {
     Lost,
 }
 
+/// The answer to a call. The caller gets both parts as one, so a large one needs no copy to join the other.
+pub struct Answer(pub [Bytes; 2]);
+
+impl From<Bytes> for Answer {
+    fn from(whole: Bytes) -> Self {
+        Self([whole, Bytes::new()])
+    }
+}
+
 #[derive(Default)]
 pub(crate) struct Peers {
     all: RwLock<FxHashMap<NodeId, Arc<Peer>>>,
@@ -137,11 +146,15 @@ struct Queue {
 impl Outbox {
     /// Returns whether the link is up.
     pub(crate) fn push(&self, header: &impl Serialize, payload: Bytes) -> bool {
+        self.push_parts(header, [payload])
+    }
+
+    pub(crate) fn push_parts<const N: usize>(&self, header: &impl Serialize, parts: [Bytes; N]) -> bool {
         let Some(queue) = &mut *self.queue.lock() else { return false };
         if queue.frames.byte_count() == 0 {
             self.pushed.notify_one();
         }
-        queue.frames.push(header, payload);
+        queue.frames.push_parts(header, parts);
         true
     }
 

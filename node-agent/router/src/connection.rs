@@ -4,15 +4,16 @@ use std::io;
 use std::pin::pin;
 
 use ballast_query::{Code, Error, fields, find};
-use bson::{RawDocument, RawDocumentBuf};
+use bson::RawDocument;
 use bytes::{Buf, Bytes};
 use tokio::net::TcpStream;
 
+use crate::Router;
 use crate::commands::{self, hello};
 use crate::compression::Compressor;
+use crate::outgoing::Outgoing;
 use crate::socket::{BUFFER_BYTES, Socket};
 use crate::wire::{self, Header};
-use crate::{Router, reply};
 
 /// A shorter reply fits in one packet as it is.
 const MIN_COMPRESSED_BYTES: usize = 1 << 10;
@@ -47,7 +48,7 @@ impl<'a> Connection<'a> {
     }
 
     /// The last reply to a message. Only a streaming `hello` has earlier ones, which are sent here.
-    async fn answer(&mut self, message: &Bytes) -> io::Result<(Header, RawDocumentBuf)> {
+    async fn answer(&mut self, message: &Bytes) -> io::Result<(Header, Outgoing)> {
         let (mut header, contents) = wire::parse(message).map_err(io::Error::other)?;
         let poll = contents.as_ref().ok().map(|contents| contents.body).filter(|body| hello::is_long_poll(body));
         let mut result = match contents {
@@ -64,23 +65,27 @@ impl<'a> Connection<'a> {
             }
             Err(error) => Err(error.into()),
         };
-        while let (true, Some(body), Ok(answer)) = (header.exhaust_allowed && header.wants_reply, poll, &result) {
-            self.send(header, true, reply::finish(Ok(answer.clone()))).await?;
+        while let (true, Some(body)) = (header.exhaust_allowed && header.wants_reply && result.is_ok(), poll) {
+            self.send(header, true, Outgoing::finish(result)).await?;
             header.request_id = self.last_reply_id;
-            result = self.socket.while_open(hello::again(self.router, self.id, body)).await?.map_err(Into::into);
+            let answer = self.socket.while_open(hello::again(self.router, self.id, body)).await?;
+            result = answer.map(Into::into).map_err(Into::into);
         }
-        Ok((header, reply::finish(result)))
+        Ok((header, Outgoing::finish(result)))
     }
 
-    async fn send(&mut self, to: Header, more_to_come: bool, document: RawDocumentBuf) -> io::Result<()> {
+    async fn send(&mut self, to: Header, more_to_come: bool, reply: Outgoing) -> io::Result<()> {
         self.last_reply_id = self.last_reply_id.wrapping_add(1);
-        let prefix = wire::reply_prefix(to, self.last_reply_id, more_to_come, document.as_bytes().len());
-        let length = prefix.len() + document.as_bytes().len();
+        let prefix = wire::reply_prefix(to, self.last_reply_id, more_to_come, reply.byte_count());
+        let length = prefix.len() + reply.byte_count();
         let Some(compressor) = self.compressor.filter(|_| length >= MIN_COMPRESSED_BYTES) else {
             self.router.clients.count_reply(length, length);
-            return self.socket.send(Buf::chain(&prefix[..], document.as_bytes())).await;
+            if reply.is_shared() {
+                return Box::pin(self.socket.send_shared(Buf::chain(&prefix[..], reply.into_pieces()))).await;
+            }
+            return self.socket.send(Buf::chain(&prefix[..], &reply.into_bytes()[..])).await;
         };
-        let whole = [prefix, document.into_bytes()].concat();
+        let whole = [prefix, reply.into_bytes()].concat();
         let compressed = compressor.compress(whole).await?;
         self.router.clients.count_reply(length, compressed.len());
         self.socket.send(compressed).await

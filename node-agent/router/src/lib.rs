@@ -8,6 +8,7 @@ mod connection;
 mod failover;
 mod fields;
 mod memory;
+mod outgoing;
 mod reads;
 mod reply;
 mod request;

@@ -1,11 +1,8 @@
 //! The shapes that many replies share.
 
-use ballast_control::catalog::Namespace;
-use ballast_query::{Error, Value, Writer, document, fields};
+use ballast_query::{Error, Writer, document, fields};
 use bson::raw::cstr;
-use bson::spec::ElementType;
 use bson::{RawBson, RawDocument, RawDocumentBuf, rawbson, rawdoc};
-use bytes::Bytes;
 
 /// A command's failure.
 #[derive(Debug)]
@@ -64,41 +61,4 @@ pub(crate) fn shorten(message: &str) -> &str {
 /// An int32 where that is enough, as MongoDB has it.
 pub(crate) fn count(count: u64) -> RawBson {
     i32::try_from(count).map_or(RawBson::Int64(count as i64), RawBson::Int32)
-}
-
-/// `{cursor: {<batch_name>: documents, id, ns}}`, written by hand so that each document is copied once.
-pub(crate) fn cursor(
-    batch_name: &str,
-    documents: &[Bytes],
-    id: i64,
-    namespace: &Namespace,
-    is_partial: bool,
-) -> RawDocumentBuf {
-    let mut out = Writer::with_capacity(256 + documents.iter().map(|document| document.len() + 9).sum::<usize>());
-    let cursor = out.open(ElementType::EmbeddedDocument, "cursor");
-    let batch = out.open(ElementType::Array, batch_name);
-    for (index, document) in documents.iter().enumerate() {
-        out.put(ElementType::EmbeddedDocument, itoa::Buffer::new().format(index), document);
-    }
-    out.close(batch);
-    if is_partial {
-        out.value("partialResultsReturned", Value::Boolean(true));
-    }
-    out.value("id", Value::Int64(id));
-    out.value("ns", Value::String(&namespace.to_string()));
-    out.close(cursor);
-    out.finish()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_cursor_reply_equals_the_one_that_bson_writes() {
-        let namespace = Namespace { database: "d".into(), collection: "é".into() };
-        let documents = [rawdoc! { "a": 1 }, rawdoc! {}].map(|document| document.into_bytes().into());
-        let expected = rawdoc! { "cursor": { "nextBatch": [{ "a": 1 }, {}], "id": 9_i64, "ns": "d.é" } };
-        assert_eq!(cursor("nextBatch", &documents, 9, &namespace, false), expected);
-    }
 }

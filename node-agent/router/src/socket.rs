@@ -4,7 +4,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::{Buf, Bytes, BytesMut};
+use bytes::{Buf, BufMut, Bytes, BytesMut};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::timeout;
@@ -21,6 +21,8 @@ const STEP_BYTES: usize = 256 << 10;
 const STEP_TIME: Duration = Duration::from_secs(5);
 /// The time for a whole message, and for a step of a reply while memory is not short.
 const LONG_TIME: Duration = Duration::from_secs(60);
+/// How long a reply may hold on to the buffers that its documents came in.
+const SHARING_TIME: Duration = Duration::from_millis(250);
 
 /// What the sockets of a node share.
 pub(crate) struct SocketMemory {
@@ -143,6 +145,18 @@ impl<'a, S: AsyncRead + AsyncWrite + Unpin> Socket<'a, S> {
         Ok(())
     }
 
+    /// For a reply whose parts may keep larger buffers alive. If its client is slow, the rest is copied.
+    pub(crate) async fn send_shared(&mut self, mut reply: impl Buf) -> io::Result<()> {
+        let slack = self.memory.take_slack(reply.remaining());
+        if let Ok(sent) = timeout(SHARING_TIME, self.write_down_to(&mut reply, 0)).await {
+            return sent;
+        }
+        let mut rest = Vec::with_capacity(reply.remaining());
+        rest.put(reply);
+        drop(slack);
+        self.send(&rest[..]).await
+    }
+
     async fn write_down_to(&mut self, reply: &mut impl Buf, left: usize) -> io::Result<()> {
         while reply.remaining() > left {
             if self.stream.write_buf(reply).await? == 0 {
@@ -189,6 +203,20 @@ mod tests {
         let received = Socket::new(&memory, server).receive().await.unwrap();
         assert!(received.bytes == plain && received.sent_bytes < BUFFER_BYTES);
         assert_eq!(memory.messages.available_permits(), wire::MAX_MESSAGE_BYTES - plain.len());
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_slow_client_gets_all_of_a_shared_reply_but_does_not_keep_its_buffers() {
+        let (memory, (mut client, server)) = (SocketMemory::new(0, 0), duplex(4096));
+        let (reply, mut received) = (Bytes::from(message(900_000, 900_000)), vec![0; 900_000]);
+        let (mut socket, shared) = (Socket::new(&memory, server), reply.clone());
+        let reading = async {
+            tokio::time::sleep(2 * SHARING_TIME).await;
+            assert!(reply.is_unique());
+            client.read_exact(&mut received).await
+        };
+        tokio::try_join!(socket.send_shared(shared), reading).unwrap();
+        assert!(received == reply);
     }
 
     #[tokio::test(start_paused = true)]

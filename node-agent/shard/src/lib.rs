@@ -85,7 +85,7 @@ impl Shards {
         let (shards, callee) = (self.clone(), host.clone());
         host.serve_calls(Callee::Shards, move |request| {
             let (shards, host) = (shards.clone(), callee.clone());
-            Box::pin(async move { shards.answer(&host, &request).await })
+            async move { shards.answer(&host, &request).await }
         });
     }
 

@@ -56,7 +56,7 @@ pub(super) async fn call_coordinator<C: Call>(
 pub(super) fn serve(broker: Arc<Broker>) {
     broker.host.clone().serve_calls(Callee::Broker, move |request| {
         let broker = broker.clone();
-        Box::pin(async move {
+        async move {
             let reply = match envelope::open(FORMAT, &request) {
                 Ok(Message::Admit(call)) => reply(&broker, call).await,
                 Ok(Message::WriteMarkers(call)) => reply(&broker, call).await,
@@ -66,8 +66,8 @@ pub(super) fn serve(broker: Arc<Broker>) {
                     Vec::new()
                 }
             };
-            reply.into()
-        })
+            bytes::Bytes::from(reply)
+        }
     });
 }
 

@@ -9,7 +9,6 @@ use std::pin::Pin;
 use std::time::Duration;
 
 use ballast_query::{Code, Error, Result};
-use bson::RawDocumentBuf;
 use bytes::Bytes;
 use tokio::time::{Instant, timeout_at};
 
@@ -17,6 +16,7 @@ pub(crate) use self::server::clients::Clients;
 pub(crate) use self::server::hello;
 use crate::Router;
 use crate::fields::{Fields, whole_number};
+use crate::outgoing::Outgoing;
 use crate::reply::Refusal;
 use crate::request::Request;
 use crate::wire::{self, Contents};
@@ -28,14 +28,14 @@ pub(crate) async fn run(
     legacy: bool,
     message: &Bytes,
     contents: Contents<'_>,
-) -> Result<RawDocumentBuf, Refusal> {
+) -> Result<Outgoing, Refusal> {
     let Contents { body, sequences } = contents;
     let Some(first) = ballast_query::fields(body).next() else {
         return Err(Error::new(Code::COMMAND_NOT_FOUND, "no such command: the request is empty").into());
     };
     let (name, argument) = (first.name(), first.value());
     if hello::has_name(name) {
-        return Ok(hello::run(router, connection, body).await?);
+        return Ok(hello::run(router, connection, body).await?.into());
     }
     if legacy {
         return Err(wire::unsupported_query(name).into());
@@ -63,14 +63,14 @@ pub(crate) async fn run(
     within(deadline.map(|deadline| deadline + writes::grace(name)), dispatch(name, request)).await
 }
 
-async fn dispatch(name: &str, mut request: Request<'_>) -> Result<RawDocumentBuf, Refusal> {
-    Ok(match name {
-        "aggregate" => boxed(reads::aggregate::run, request).await?,
+async fn dispatch(name: &str, mut request: Request<'_>) -> Result<Outgoing, Refusal> {
+    let reply = match name {
+        "aggregate" => return Ok(boxed(reads::aggregate::run, request).await?),
         "count" => reads::count::parse(&mut request).await?.only_document(request.router).await?,
         "distinct" => reads::distinct::parse(&mut request).await?.only_document(request.router).await?,
         "explain" => boxed(reads::explain::run, request).await?,
-        "find" => reads::find::run(request).await?,
-        "getMore" => reads::get_more::run(request).await?,
+        "find" => return Ok(reads::find::run(request).await?),
+        "getMore" => return Ok(reads::get_more::run(request).await?),
         "killCursors" => reads::kill_cursors::run(request).await?,
 
         "bulkWrite" => boxed(writes::bulk_write::run, request).await?,
@@ -89,9 +89,9 @@ async fn dispatch(name: &str, mut request: Request<'_>) -> Result<RawDocumentBuf
         "dropDatabase" => boxed(catalog::drop_database::run, request).await?,
         "dropIndexes" | "deleteIndexes" => boxed(catalog::drop_indexes::run, request).await?,
         "enableSharding" | "enablesharding" => boxed(catalog::enable_sharding::run, request).await?,
-        "listCollections" => boxed(catalog::list_collections::run, request).await?,
+        "listCollections" => return Ok(boxed(catalog::list_collections::run, request).await?),
         "listDatabases" | "listdatabases" => boxed(catalog::list_databases::run, request).await?,
-        "listIndexes" => boxed(catalog::list_indexes::run, request).await?,
+        "listIndexes" => return Ok(boxed(catalog::list_indexes::run, request).await?),
         "listShards" | "listshards" => catalog::list_shards::run(&request)?,
         "renameCollection" => boxed(catalog::rename_collection::run, request).await?,
         "shardCollection" | "shardcollection" => boxed(catalog::shard_collection::run, request).await?,
@@ -112,7 +112,8 @@ async fn dispatch(name: &str, mut request: Request<'_>) -> Result<RawDocumentBuf
         "whatsmyuri" => server::whats_my_uri::run(&request)?,
 
         _ => return Err(server::refused::error(name, &request).into()),
-    })
+    };
+    Ok(reply.into())
 }
 
 /// Keeps a rare or large command out of the future and the stack frame that all commands share.

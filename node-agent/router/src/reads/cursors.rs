@@ -16,8 +16,9 @@ use tokio::time::{Instant, timeout};
 
 use super::cursor::Cursor;
 use super::stream::Stream;
+use crate::Router;
 use crate::commands::within;
-use crate::{Router, reply};
+use crate::outgoing::Outgoing;
 
 /// MongoDB's default.
 const FIRST_BATCH_DOCUMENTS: u64 = 101;
@@ -103,12 +104,12 @@ impl Drop for Loan<'_> {
 
 impl Router {
     /// The reply with a cursor's first batch.
-    pub(crate) async fn open_cursor(&self, mut cursor: Cursor, first: FirstBatch) -> Result<RawDocumentBuf> {
+    pub(crate) async fn open_cursor(&self, mut cursor: Cursor, first: FirstBatch) -> Result<Outgoing> {
         cursor.has_one_batch = first.is_single;
         let documents = cursor.next_batch(self, first.count.unwrap_or(FIRST_BATCH_DOCUMENTS)).await?;
         let stays_open = !first.is_single && cursor.park(self, first.deadline).await?;
         let id = if stays_open { new_id(self.host.node()) } else { 0 };
-        let reply = reply::cursor("firstBatch", &documents, id, &cursor.namespace, cursor.is_partial());
+        let reply = Outgoing::cursor("firstBatch", documents, id, &cursor.namespace, cursor.is_partial());
         if stays_open {
             self.cursors.0.lock().insert(id, Slot::Idle(Box::new(cursor), Instant::now()));
         }
@@ -121,14 +122,14 @@ impl Router {
         namespace: Namespace,
         documents: Vec<RawDocumentBuf>,
         count: Option<u64>,
-    ) -> Result<RawDocumentBuf> {
+    ) -> Result<Outgoing> {
         let stream = Stream::of(documents.into_iter().map(|document| document.into_bytes().into()));
         let first = FirstBatch { count: count.or(Some(u64::MAX)), ..FirstBatch::default() };
         self.open_cursor(Cursor::over(self, namespace, stream), first).await
     }
 
     /// Runs an errand on the node that holds the cursor. A cursor whose node is out of reach is lost.
-    pub(crate) async fn visit_cursor(&self, id: i64, errand: Errand) -> Result<RawDocumentBuf> {
+    pub(crate) async fn visit_cursor(&self, id: i64, errand: Errand) -> Result<Outgoing> {
         let node = owner(id).filter(|&node| self.host.catalog().node(node).is_some()).ok_or_else(|| not_found(id))?;
         if node == self.host.node() {
             return self.run_errand(id, errand).await;
@@ -138,7 +139,7 @@ impl Router {
         let request = envelope::seal(ERRAND_VERSION, &(id, errand));
         let reply = Shards::call_router(&self.host, node, request.into()).await.map_err(|_| lost())?;
         let reply: Result<Bytes> = envelope::open(ERRAND_VERSION, &reply).map_err(|_| lost())?;
-        RawDocumentBuf::from_bytes(reply?.into()).map_err(|_| lost())
+        RawDocumentBuf::from_bytes(reply?.into()).map(Into::into).map_err(|_| lost())
     }
 
     /// Answers another node's [`Router::visit_cursor`].
@@ -150,10 +151,10 @@ impl Router {
         envelope::seal(ERRAND_VERSION, &result).into()
     }
 
-    async fn run_errand(&self, id: i64, errand: Errand) -> Result<RawDocumentBuf> {
+    async fn run_errand(&self, id: i64, errand: Errand) -> Result<Outgoing> {
         let Errand::More { namespace, count } = errand else {
             let killed = self.cursors.0.lock().remove(&id);
-            return killed.map(|_| RawDocumentBuf::new()).ok_or_else(|| not_found(id));
+            return killed.map(|_| RawDocumentBuf::new().into()).ok_or_else(|| not_found(id));
         };
         let (mut cursor, killed) = self.cursors.lend(id)?;
         let loan = Loan(&self.cursors, id);
@@ -168,7 +169,7 @@ impl Router {
             _ = killed => return Err(Error::new(Code::CURSOR_KILLED, format!("cursor id {id} was killed"))),
         };
         let reply =
-            reply::cursor("nextBatch", &documents, if stays_open { id } else { 0 }, &namespace, cursor.is_partial());
+            Outgoing::cursor("nextBatch", documents, if stays_open { id } else { 0 }, &namespace, cursor.is_partial());
         if stays_open {
             loan.put_back(cursor);
         }

@@ -5,12 +5,13 @@ use ballast_query::index::IndexSpec;
 use ballast_query::{Filter, Result, Variables, find};
 use bson::raw::cstr;
 use bson::spec::BinarySubtype;
-use bson::{Binary, RawDocumentBuf, rawdoc};
+use bson::{Binary, rawdoc};
 
 use super::{names, options};
+use crate::outgoing::Outgoing;
 use crate::request::Request;
 
-pub(crate) async fn run(mut request: Request<'_>) -> Result<RawDocumentBuf> {
+pub(crate) async fn run(mut request: Request<'_>) -> Result<Outgoing> {
     names::check_database(request.database)?;
     let conditions = request.fields.document("filter")?.unwrap_or(options::empty());
     let (filter, batch_size) = (Filter::parse(conditions, &Variables::at_present())?, request.cursor_options()?);

@@ -2,12 +2,12 @@
 
 use ballast_query::index::IndexSpec;
 use ballast_query::{Result, document};
-use bson::RawDocumentBuf;
 
 use super::names;
+use crate::outgoing::Outgoing;
 use crate::request::Request;
 
-pub(crate) async fn run(mut request: Request<'_>) -> Result<RawDocumentBuf> {
+pub(crate) async fn run(mut request: Request<'_>) -> Result<Outgoing> {
     let (namespace, batch_size) = (names::subject(&request)?, request.cursor_options()?);
     request.fields.unset(&["includeBuildUUIDs", "includeIndexBuildInfo"])?;
     request.read_options()?;

@@ -4,13 +4,14 @@ use ballast_control::catalog::Namespace;
 use ballast_query::number::Number;
 use ballast_query::pipeline::Pipeline;
 use ballast_query::{Code, Error, Result, document};
-use bson::{RawDocument, RawDocumentBuf};
+use bson::RawDocument;
 use bytes::Bytes;
 
 use super::explain::{self, Verbosity};
 use super::{finish, subject};
 use crate::concern::WriteConcern;
 use crate::fields::Fields;
+use crate::outgoing::Outgoing;
 use crate::reads::cursor::Cursor;
 use crate::reads::cursors::FirstBatch;
 use crate::reads::job::Options;
@@ -26,10 +27,10 @@ pub(super) struct Command<'a> {
     pub(super) explains: Option<bool>,
 }
 
-pub(crate) async fn run(mut request: Request<'_>) -> Result<RawDocumentBuf> {
+pub(crate) async fn run(mut request: Request<'_>) -> Result<Outgoing> {
     let command = parse(&mut request, false).await?;
     if command.explains == Some(true) {
-        return explain::pipeline(&request, command, Verbosity::QueryPlanner).await;
+        return explain::pipeline(&request, command, Verbosity::QueryPlanner).await.map(Into::into);
     }
     // Writes do not wait for a `getMore`.
     let count = command.batch_size.filter(|_| !command.query.pipeline.writes());

@@ -4,10 +4,11 @@ use ballast_control::catalog::Namespace;
 use ballast_query::pipeline::{Find, Pipeline};
 use ballast_query::{Code, Error, Result, Value, document};
 use ballast_shard::Hint;
-use bson::{RawDocument, RawDocumentBuf};
+use bson::RawDocument;
 
 use super::{copy, finish, subject};
 use crate::fields::{Fields, natural_direction};
+use crate::outgoing::Outgoing;
 use crate::reads::cursor::Cursor;
 use crate::reads::cursors::FirstBatch;
 use crate::reads::job::Options;
@@ -21,7 +22,7 @@ pub(super) struct Command {
     never_times_out: bool,
 }
 
-pub(crate) async fn run(mut request: Request<'_>) -> Result<RawDocumentBuf> {
+pub(crate) async fn run(mut request: Request<'_>) -> Result<Outgoing> {
     let Command { namespace, query, first, never_times_out } = parse(&mut request).await?;
     let mut cursor = Cursor::new(request.router, namespace, query)?;
     cursor.never_times_out = never_times_out;

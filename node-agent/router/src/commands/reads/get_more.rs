@@ -1,13 +1,13 @@
 //! `getMore`, through any agent.
 
 use ballast_query::{Code, Error, Result};
-use bson::RawDocumentBuf;
 
 use crate::fields::Fields;
+use crate::outgoing::Outgoing;
 use crate::reads::cursors::Errand;
 use crate::request::Request;
 
-pub(crate) async fn run(mut request: Request<'_>) -> Result<RawDocumentBuf> {
+pub(crate) async fn run(mut request: Request<'_>) -> Result<Outgoing> {
     let ballast_query::Value::Int64(id) = request.argument else {
         return Err(Error::new(Code::TYPE_MISMATCH, "a cursor id must be an int64"));
     };
