@@ -3,9 +3,10 @@
 use std::pin::Pin;
 
 use ballast_control::catalog::Shard;
+use ballast_control::transport::READ_BYTES;
 use ballast_control::{NodeId, OwnerId};
 use ballast_query::{Code, Error};
-use ballast_replication::{CallError, Callee, Host};
+use ballast_replication::{Answer, CallError, Callee, Host};
 use bytes::Bytes;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -34,7 +35,7 @@ impl Shards {
     pub async fn read(&self, host: &Host, shard: OwnerId, read: &Read) -> Result<Page, Failure> {
         match leader(host, shard)? {
             node if node == host.node() => self.gate(host, shard)?.read(read).await,
-            node => call(host, node, Call::Read(shard, read)).await,
+            node => open_page(&exchange(host, node, Call::Read(shard, read)).await?),
         }
     }
 
@@ -68,10 +69,10 @@ impl Shards {
         Ok(Gate { host, signals: &self.signals, group: host.group(Shard::group(shard)).ok_or(Failure::Unavailable)? })
     }
 
-    pub(crate) async fn answer(&self, host: &Host, request: &[u8]) -> Bytes {
+    pub(crate) async fn answer(&self, host: &Host, request: &[u8]) -> Answer {
         let reply = match decode::<(u8, Call)>(request) {
             Ok((FORMAT_VERSION, Call::Read(shard, read))) => {
-                encode(&async { self.gate(host, shard)?.read(&read).await }.await)
+                return seal_page(async { self.gate(host, shard)?.read(&read).await }.await);
             }
             Ok((FORMAT_VERSION, Call::Write(shard, write))) => {
                 encode(&async { self.gate(host, shard)?.write(&write).await }.await)
@@ -88,7 +89,7 @@ impl Shards {
                 encode(&Err::<(), Failure>(Error::new(Code::INTERNAL_ERROR, message).into()))
             }
         };
-        reply.into()
+        Bytes::from(reply).into()
     }
 }
 
@@ -96,11 +97,29 @@ fn leader(host: &Host, shard: OwnerId) -> Result<NodeId, Failure> {
     host.leader(Shard::group(shard)).map(|leader| leader.node).ok_or(Failure::Unavailable)
 }
 
-/// The reply has the version of the request.
 async fn call<T: DeserializeOwned>(host: &Host, node: NodeId, call: Call<&Read, &Write>) -> Result<T, Failure> {
-    match host.call(node, Callee::Shards, encode(&(FORMAT_VERSION, call)).into()).await {
-        Ok(reply) => decode(&reply).unwrap_or(Err(Failure::Unknown)),
-        Err(CallError::NotSent) => Err(Failure::Unavailable),
-        Err(CallError::Lost) => Err(Failure::Unknown),
-    }
+    decode(&exchange(host, node, call).await?).unwrap_or(Err(Failure::Unknown))
+}
+
+/// The reply has the version of the request.
+async fn exchange(host: &Host, node: NodeId, call: Call<&Read, &Write>) -> Result<Bytes, Failure> {
+    host.call(node, Callee::Shards, encode(&(FORMAT_VERSION, call)).into()).await.map_err(|error| match error {
+        CallError::NotSent => Failure::Unavailable,
+        CallError::Lost => Failure::Unknown,
+    })
+}
+
+/// A page's rows follow the rest of it, so that they need no copy.
+fn seal_page(mut page: Result<Page, Failure>) -> Answer {
+    let rows = page.as_mut().map(|page| page.rows.replace_bytes(Bytes::new())).unwrap_or_default();
+    Answer([encode(&page).into(), rows])
+}
+
+fn open_page(answer: &Bytes) -> Result<Page, Failure> {
+    let (page, rows) = postcard::take_from_bytes::<Result<Page, Failure>>(answer).or(Err(Failure::Unknown))?;
+    let mut page = page?;
+    // A cursor would keep the whole buffer that a small answer shares with others.
+    let rows = if answer.len() > READ_BYTES { answer.slice_ref(rows) } else { Bytes::copy_from_slice(rows) };
+    page.rows.replace_bytes(rows);
+    Ok(page)
 }

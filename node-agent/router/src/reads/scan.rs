@@ -23,6 +23,8 @@ use crate::{Router, target};
 const FIRST_ROUND_BYTES: usize = 256 << 10;
 const MAX_ROUND_BYTES: usize = 4 << 20;
 const MIN_PAGE_BYTES: usize = 16 << 10;
+/// The work of passing a row on unread, in the measure of a document's bytes.
+const PASSING_BYTES: usize = 256;
 /// A match that changes shards during a round can show on both or on neither, so a first round is then repeated.
 const MAX_REPEATS: u32 = 16;
 
@@ -125,7 +127,9 @@ impl ScanStep {
             if let (Some(trace), Some(report)) = (&self.trace, page.report) {
                 trace.add(*shard, *report);
             }
-            bytes += page.rows.weight();
+            let is_light = self.gather.get().only_passes(&page.rows);
+            bytes +=
+                page.rows.weight().min(if is_light { page.rows.count() as usize * PASSING_BYTES } else { usize::MAX });
             arrived.push((index, page.rows, page.resume.is_none()));
             read.resume = page.resume.unwrap_or_default();
         }
