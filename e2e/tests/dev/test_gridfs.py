@@ -3,6 +3,7 @@
 import random
 import re
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -60,7 +61,7 @@ def test_a_file_goes_in_and_comes_out_while_its_leader_is_killed(own, blocks):
     assert max(peaks) < NODE_MEBIBYTES
 
 
-def test_a_download_fails_with_its_agent_and_can_go_on_from_where_it_was(own):
+def test_a_download_can_go_on_from_where_it_was_when_its_agent_dies(own):
     """As with a mongos: a driver sends `getMore` only to the server that opened the cursor, and never repeats it."""
     film = b"".join(map(block, range(64)))
     with mongo_client(f"mongodb://127.0.0.1:{own.mongo_port}") as client:
@@ -68,7 +69,8 @@ def test_a_download_fails_with_its_agent_and_can_go_on_from_where_it_was(own):
         download = bucket.open_download_stream(bucket.upload_from_stream("film", film))
         start = download.read(MEBIBYTE)
         own.kill_node(0)
-        with pytest.raises(ConnectionFailure):
-            download.read()
+        # A driver that has already noticed waits for the agent instead, and opens a new cursor by itself.
+        with suppress(ConnectionFailure):
+            assert start + download.read() == film
         download.seek(len(start))
         assert start + download.read() == film
