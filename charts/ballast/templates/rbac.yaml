@@ -30,7 +30,7 @@ rules:
   - apiGroups: [ballast.dev]
     resources: [storageclusters/status, topics/status, collections/status, shardzones/status]
     verbs: [patch]
-  # Only a Pod that has ended is deleted.
+  # Only a Pod that has ended, or has found no machine, is deleted.
   - apiGroups: [""]
     resources: [pods]
     verbs: [get, list, watch, create, delete]

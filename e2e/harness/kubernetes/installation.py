@@ -24,6 +24,12 @@ CHART = REPOSITORY / "charts/ballast"
 QUICKSTART = REPOSITORY / "examples/quickstart.yaml"
 
 
+def wait_for_machines(provider: Provider) -> None:
+    """Returns once every worker takes Pods. A node loses its taints only some time after it is Ready."""
+    workers = ("get", "nodes", "--selector=topology.kubernetes.io/zone", "-o", "jsonpath={.items[*].spec.taints}")
+    wait_for("workers without taints", lambda: not provider.kubectl(*workers).strip(), 180, interval=0.5)
+
+
 class Namespace:
     """A new namespace that enforces the `restricted` Pod Security level."""
 
@@ -54,6 +60,7 @@ class Operator(Namespace):
         archive = provider.folder / "ballast.tar"
         run(REPOSITORY / "image/build", "--profile", profile, "--name", "localhost/ballast:e2e", archive, seconds=3600)
         provider.load_image(archive)
+        wait_for_machines(provider)
         self.install()
 
     def install(self) -> None:
@@ -125,6 +132,7 @@ class Cluster(Namespace):
 @contextmanager
 def cluster(provider: Provider, namespace: str, manifest: str) -> Iterator[Cluster]:
     """Applies a manifest in a new namespace and waits until it is ready and balanced."""
+    wait_for_machines(provider)
     made = Cluster(provider, namespace)
     made.apply(manifest)
     made.wait_until_ready()

@@ -2,13 +2,14 @@
 
 import re
 import shutil
+from contextlib import contextmanager
 from functools import partial
 
 import pytest
 
 from harness import manifests
 from harness.clients import Addresses
-from harness.kubernetes.installation import CHART, cluster
+from harness.kubernetes.installation import CHART, Cluster, cluster, wait_for_machines
 from harness.processes import CommandError
 from harness.waiting import wait_for
 from harness.workload import Workload
@@ -38,6 +39,48 @@ def test_the_quickstart_gets_pods_claims_and_conditions(quickstart):
     quickstart.kubectl("wait", "storagecluster/demo", "--for", "condition=Balanced")
     for resource in quickstart.get("ballast")["items"]:
         assert conditions(resource)["Ready"]["observedGeneration"] == resource["metadata"]["generation"]
+
+
+@contextmanager
+def cordoned(provider, zone):
+    machines = f"--selector=topology.kubernetes.io/zone={zone}"
+    provider.kubectl("cordon", machines)
+    try:
+        yield
+    finally:
+        provider.kubectl("uncordon", machines)
+
+
+def test_a_new_pod_waits_for_a_zone_that_is_away_for_a_moment(provider, operator):
+    def reasons():
+        scheduled = [conditions(pod).get("PodScheduled", {}) for pod in world.get("pods")["items"]]
+        return sorted(condition.get("reason", condition.get("status", "")) for condition in scheduled)
+
+    wait_for_machines(provider)
+    world = Cluster(provider, "zone-away")
+    with cordoned(provider, "zone-2"):
+        world.apply(manifests.storage_cluster())
+        wait_for("one Pod of three to wait", lambda: reasons() == ["True", "True", "Unschedulable"], 90, interval=0.5)
+    world.wait_until_ready()
+    assert sorted(zones_of_pods(world).values()) == ["zone-1", "zone-2", "zone-3"]
+    provider.kubectl("delete", "namespace", world.name, "--wait=false")
+
+
+@pytest.mark.slow
+def test_a_cluster_starts_without_a_zone_that_stays_away_and_its_pods_follow_their_volumes(provider, operator):
+    world = Cluster(provider, "zone-gone")
+    with cordoned(provider, "zone-2"):
+        world.apply(manifests.storage_cluster())
+        world.wait_until_ready()
+    zones = zones_of_pods(world)
+    assert (len(zones), set(zones.values())) == (3, {"zone-1", "zone-3"})
+    world.kubectl("delete", "pods", "--all")
+    for pod in zones:
+        world.kubectl("wait", "pod", pod, "--for", "create")
+        assert "DoNotSchedule" not in str(world.get("pod", pod)["spec"])
+        world.kubectl("wait", "pod", pod, "--for", "condition=Ready", "--timeout", "1m")
+    assert zones_of_pods(world) == zones
+    provider.kubectl("delete", "namespace", world.name, "--wait=false")
 
 
 def test_both_clients_work_through_the_service(quickstart):

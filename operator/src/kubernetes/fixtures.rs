@@ -40,7 +40,7 @@ pub(super) fn running(nodes: u32) -> Snapshot {
     let cluster = cluster(json!({"nodes": nodes}));
     let mut snapshot = Snapshot::default();
     for id in 0..nodes {
-        let built = AgentPod::of(objects::pod(&cluster, &slot(id), &installation())).unwrap();
+        let built = AgentPod::of(objects::pod(&cluster, &slot(id), &installation(), None)).unwrap();
         let (machine, ip) = (format!("machine-{id}"), Some(format!("10.0.0.{id}")));
         snapshot.machines.insert(machine.clone(), Arc::new([(ZONE_LABEL.to_owned(), format!("zone-{id}"))].into()));
         snapshot.pods.insert(

@@ -18,6 +18,7 @@ mod objects;
 mod pages;
 mod self_signed;
 mod snapshot;
+mod spread;
 
 use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};

@@ -12,6 +12,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::api::MANAGER;
+use super::spread::Spread;
 
 pub(super) const KAFKA_PORT: u16 = 9092;
 pub(super) const MONGO_PORT: u16 = 27017;
@@ -20,6 +21,9 @@ pub(super) const CLUSTER_LABEL: &str = "ballast.dev/cluster";
 pub(super) const NODE_LABEL: &str = "ballast.dev/node";
 pub(super) const TEMPLATE_LABEL: &str = "ballast.dev/template";
 pub(super) const ZONE_LABEL: &str = "topology.kubernetes.io/zone";
+pub(super) const HOST_LABEL: &str = "kubernetes.io/hostname";
+/// What makes a spread constraint a rule.
+pub(super) const REQUIRED: &str = "DoNotSchedule";
 const COMPONENT_LABEL: &str = "app.kubernetes.io/component";
 const AGENT: &str = "agent";
 const DATA_DIR: &str = "/data";
@@ -134,13 +138,18 @@ pub(super) fn claim(cluster: &StorageCluster, slot: &Slot) -> PersistentVolumeCl
     }))
 }
 
-pub(super) fn pod(cluster: &StorageCluster, slot: &Slot, installation: &Installation) -> Pod {
+pub(super) fn pod(cluster: &StorageCluster, slot: &Slot, installation: &Installation, rule: Option<Spread>) -> Pod {
     let name = slot.name(&cluster.name_any());
     let mut metadata = owned(cluster, metadata(cluster, name.clone(), Some(slot)));
     metadata.labels.get_or_insert_default().insert(TEMPLATE_LABEL.to_owned(), template(cluster, slot, installation));
     let siblings = json!({"matchLabels": identity(&cluster.name_any(), AGENT)});
     let mut pool = identity(&cluster.name_any(), AGENT);
     pool.insert(ballast_plan::POOL_LABEL.to_owned(), slot.pool.clone());
+    let pool = json!({"matchLabels": pool});
+    // By default a tainted machine counts as a place to go, so a rule waits for one that is not ready.
+    let spread = |label, otherwise| json!({"topologyKey": label, "maxSkew": 1, "whenUnsatisfiable": otherwise, "labelSelector": pool});
+    let mut constraints = vec![spread(ZONE_LABEL, "ScheduleAnyway")];
+    constraints.extend(rule.map(|rule| spread(rule.label(), REQUIRED)));
     typed(json!({
         "metadata": metadata,
         "spec": {
@@ -156,15 +165,10 @@ pub(super) fn pod(cluster: &StorageCluster, slot: &Slot, installation: &Installa
                 "fsGroupChangePolicy": "OnRootMismatch",
                 "seccompProfile": {"type": "RuntimeDefault"},
             },
-            "topologySpreadConstraints": [{
-                "topologyKey": ZONE_LABEL,
-                "maxSkew": 1,
-                "whenUnsatisfiable": "ScheduleAnyway",
-                "labelSelector": {"matchLabels": pool},
-            }],
+            "topologySpreadConstraints": constraints,
             "affinity": {"podAntiAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [{
                 "weight": 100,
-                "podAffinityTerm": {"topologyKey": "kubernetes.io/hostname", "labelSelector": siblings},
+                "podAffinityTerm": {"topologyKey": HOST_LABEL, "labelSelector": siblings},
             }]}},
             "containers": [container(cluster, slot, installation)],
             "volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": claim_name(cluster, slot)}}],
@@ -237,7 +241,7 @@ mod tests {
     fn a_claim_has_no_owner_and_nothing_has_the_users_labels() {
         let mut cluster = cluster(json!({"nodes": 3}));
         cluster.labels_mut().insert("app.kubernetes.io/instance".into(), "tracked".into());
-        let (claim, pod) = (claim(&cluster, &slot(0)), pod(&cluster, &slot(0), &installation()));
+        let (claim, pod) = (claim(&cluster, &slot(0)), pod(&cluster, &slot(0), &installation(), None));
         assert_eq!((claim.owner_references().len(), pod.owner_references().len()), (0, 1));
         assert!(!json!([claim, pod, services(&cluster)]).to_string().contains("tracked"));
     }
@@ -248,7 +252,7 @@ mod tests {
             json!({"name": "eu", "nodes": 1, "storage": {"size": "5Gi"}, "resources": {"limits": {"memory": "1Gi"}}});
         let cluster = cluster(json!({"nodes": 1, "pools": [pool]}));
         let slot = Slot { pool: "eu".into(), ordinal: 0, ..slot(1000) };
-        let (pod, claim) = (pod(&cluster, &slot, &installation()), json!(claim(&cluster, &slot)));
+        let (pod, claim) = (pod(&cluster, &slot, &installation(), None), json!(claim(&cluster, &slot)));
         let spec = json!(pod.spec);
         let args = spec["containers"][0]["args"].as_array().unwrap();
         assert!(args.contains(&json!("--node=1000")) && args.contains(&json!("--memory=1073741824")), "{args:?}");

@@ -13,7 +13,8 @@ use kube::core::{DeserializeGuard, PartialObjectMeta};
 use kube::{Client, ResourceExt};
 
 use super::mirror::{Key, Mirror, mirror};
-use super::objects::{CLUSTER_LABEL, Labels, NODE_LABEL, TEMPLATE_LABEL};
+use super::objects::{CLUSTER_LABEL, Labels, NODE_LABEL, REQUIRED, TEMPLATE_LABEL};
+use super::spread::Spread;
 
 /// One cluster's objects. The StorageCluster may be missing while others name it.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -25,6 +26,7 @@ pub(super) struct Snapshot {
     pub services: BTreeSet<String>,
     /// The labels of the Kubernetes nodes that the Pods are on.
     pub machines: BTreeMap<String, Arc<Labels>>,
+    pub spread: Spread,
 }
 
 impl Snapshot {
@@ -49,6 +51,8 @@ pub(super) struct AgentPod {
     /// Tells which spec it was made from.
     pub template: String,
     pub machine: Option<String>,
+    /// Its resourceVersion, while it has a rule to spread and the scheduler finds no machine for it.
+    pub held_back_at: Option<String>,
     pub ip: Option<String>,
     pub life: Life,
 }
@@ -66,6 +70,9 @@ impl AgentPod {
     pub(super) fn of(pod: Pod) -> Option<Self> {
         let (mut labels, status) = (pod.metadata.labels?, pod.status.unwrap_or_default());
         let is_ready = status.conditions.iter().flatten().any(|it| it.type_ == "Ready" && it.status == "True");
+        let spec = pod.spec?;
+        let has_rule = spec.topology_spread_constraints.iter().flatten().any(|it| it.when_unsatisfiable == REQUIRED);
+        let fits_nowhere = status.conditions.iter().flatten().any(|it| it.reason.as_deref() == Some("Unschedulable"));
         Some(Self {
             cluster: labels.remove(CLUSTER_LABEL)?,
             slot: Slot {
@@ -75,7 +82,8 @@ impl AgentPod {
             },
             uid: pod.metadata.uid.unwrap_or_default(),
             template: labels.remove(TEMPLATE_LABEL).unwrap_or_default(),
-            machine: pod.spec?.node_name,
+            machine: spec.node_name,
+            held_back_at: pod.metadata.resource_version.filter(|_| has_rule && fits_nowhere),
             ip: status.pod_ip,
             life: match status.phase.as_deref() {
                 _ if pod.metadata.deletion_timestamp.is_some() => Life::Terminating,
@@ -142,6 +150,8 @@ impl Watches {
             }
         }
         let machines = self.machines.borrow_and_update();
+        let spread = Spread::among(machines.iter().flatten().map(|(_, labels)| &**labels));
+        snapshots.values_mut().for_each(|snapshot| snapshot.spread = spread);
         for ((namespace, name), pod) in self.pods.borrow_and_update().iter().flatten() {
             let Some(snapshot) = snapshots.get_mut(&(namespace.clone(), pod.cluster.clone())) else { continue };
             snapshot.pods.insert(name.clone(), pod.clone());

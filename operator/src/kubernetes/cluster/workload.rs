@@ -1,8 +1,10 @@
-//! Keeps a cluster's Pods, claims and Services in existence. It deletes nothing but a Pod that has ended.
+//! Keeps a cluster's Pods, claims and Services in existence. It deletes only a Pod that has ended or never began.
 
+use std::collections::BTreeSet;
 use std::fmt::Debug;
 
 use anyhow::Context;
+use ballast_control::{Moment, NodeId};
 use ballast_crds::StorageCluster;
 use ballast_plan::Slot;
 use futures::StreamExt;
@@ -17,29 +19,36 @@ use super::{Board, Turns, Work, set};
 use crate::kubernetes::api::{CALLS_AT_ONCE, Refused, Trouble, call};
 use crate::kubernetes::objects::{self, CLUSTER_LABEL};
 use crate::kubernetes::snapshot::{Life, Snapshot};
+use crate::kubernetes::spread::{Spread, Waits};
 
 #[derive(Debug, PartialEq)]
 enum Chore {
     MakeService(Box<Service>),
-    MakeClaimAndPod(Slot),
+    MakeClaimAndPod(Slot, Option<Spread>),
     /// A claim is not protected by a Pod that has no machine yet, so it may have been deleted under it.
     MakeClaim(Slot),
     RemovePod {
         name: String,
         uid: String,
+        version: Option<String>,
     },
 }
 
-fn chores(cluster: &StorageCluster, snapshot: &Snapshot, slots: &[Slot]) -> Vec<Chore> {
+fn chores(cluster: &StorageCluster, snapshot: &Snapshot, slots: &[Slot], overdue: &BTreeSet<NodeId>) -> Vec<Chore> {
     let services =
         objects::services(cluster).into_iter().filter(|service| !snapshot.services.contains(&service.name_any()));
     let pods = slots.iter().filter_map(|slot| {
         let name = slot.name(&cluster.name_any());
-        match snapshot.pods.get(&name) {
-            None => Some(Chore::MakeClaimAndPod(slot.clone())),
-            Some(pod) if pod.life == Life::Ended => Some(Chore::RemovePod { name, uid: pod.uid.clone() }),
-            Some(pod) => pod.machine.is_none().then(|| Chore::MakeClaim(slot.clone())),
+        let is_overdue = overdue.contains(&slot.id);
+        let Some(pod) = snapshot.pods.get(&name) else {
+            return Some(Chore::MakeClaimAndPod(slot.clone(), (!is_overdue).then_some(snapshot.spread)));
+        };
+        // A Pod's rule cannot be changed. The version spares one that has found a machine meanwhile.
+        let version = pod.held_back_at.clone().filter(|_| is_overdue);
+        if pod.life == Life::Ended || version.is_some() {
+            return Some(Chore::RemovePod { name, uid: pod.uid.clone(), version });
         }
+        pod.machine.is_none().then(|| Chore::MakeClaim(slot.clone()))
     });
     services.map(|service| Chore::MakeService(service.into())).chain(pods).collect()
 }
@@ -50,11 +59,12 @@ fn chores(cluster: &StorageCluster, snapshot: &Snapshot, slots: &[Slot]) -> Vec<
 struct Taken;
 
 pub(super) async fn keep(work: &Work, board: &Board) {
-    let (mut turns, mut trouble) = (Turns::of(board), Trouble::default());
+    let (mut turns, mut trouble, mut waits) = (Turns::of(board), Trouble::default(), Waits::default());
     loop {
         let judgement = turns.next().await;
         let Some(cluster) = judgement.snapshot.staying_cluster() else { continue };
-        let chores = chores(cluster, &judgement.snapshot, &judgement.slots);
+        let overdue = waits.overdue(&judgement.snapshot, Moment::now());
+        let chores = chores(cluster, &judgement.snapshot, &judgement.slots, &overdue);
         turns.again = !chores.is_empty();
         let outcomes =
             futures::stream::iter(chores).map(|chore| carry_out(work, cluster, chore)).buffered(CALLS_AT_ONCE);
@@ -69,35 +79,36 @@ async fn carry_out(work: &Work, cluster: &StorageCluster, chore: Chore) -> anyho
     match chore {
         Chore::MakeService(service) => ensure(work, *service).await.map(drop),
         Chore::MakeClaim(slot) => ensure(work, objects::claim(cluster, &slot)).await.map(drop),
-        Chore::MakeClaimAndPod(slot) => {
+        Chore::MakeClaimAndPod(slot, rule) => {
             let claim = ensure(work, objects::claim(cluster, &slot)).await?;
-            if claim.deletion_timestamp.is_none() {
-                ensure(work, objects::pod(cluster, &slot, &work.context.installation)).await?;
+            if claim.metadata.deletion_timestamp.is_none() {
+                let rule = rule.and_then(|rule| rule.unless_bound(&claim));
+                ensure(work, objects::pod(cluster, &slot, &work.context.installation, rule)).await?;
             }
             Ok(())
         }
-        Chore::RemovePod { name, uid } => {
+        Chore::RemovePod { name, uid, version } => {
             let only_that_pod =
-                DeleteParams::default().preconditions(Preconditions { uid: Some(uid), resource_version: None });
+                DeleteParams::default().preconditions(Preconditions { uid: Some(uid), resource_version: version });
             let pods = Api::<Pod>::namespaced(work.context.client.clone(), &work.namespace);
-            call(pods.delete(&name, &only_that_pod)).await.map(drop).with_context(|| format!("Pod {name} has ended"))
+            call(pods.delete(&name, &only_that_pod)).await.map(drop).with_context(|| format!("replace Pod {name}"))
         }
     }
 }
 
 /// Creates the object unless it exists. Names can collide: `demo-eu-0` fits pool `eu` of `demo`, and cluster `demo-eu`.
-async fn ensure<K>(work: &Work, object: K) -> anyhow::Result<ObjectMeta>
+async fn ensure<K>(work: &Work, object: K) -> anyhow::Result<K>
 where
     K: Resource<DynamicType = (), Scope = NamespaceResourceScope> + Clone + Debug + Serialize + DeserializeOwned,
 {
     let (api, name) = (Api::<K>::namespaced(work.context.client.clone(), &work.namespace), object.name_any());
     let describe = || format!("{} {name}", K::kind(&()));
-    let Some(existing) = call(api.get_metadata_opt(&name)).await.with_context(describe)? else {
+    let Some(existing) = call(api.get_opt(&name)).await.with_context(describe)? else {
         let made = call(api.create(&PostParams::default(), &object)).await.with_context(describe)?;
         tracing::info!("made {}", describe());
-        return Ok(made.meta().clone());
+        return Ok(made);
     };
-    if belongs_to(&existing.metadata, &work.name) { Ok(existing.metadata) } else { Err(Taken).with_context(describe) }
+    if belongs_to(existing.meta(), &work.name) { Ok(existing) } else { Err(Taken).with_context(describe) }
 }
 
 /// A name proves nothing: a StatefulSet `demo` leaves claims named `data-demo-0` behind, with its own data on them.
@@ -124,12 +135,30 @@ mod tests {
         let [service, _] = objects::services(cluster);
         let expected = [
             Chore::MakeService(service.into()),
-            Chore::MakeClaimAndPod(slot(0)),
-            Chore::RemovePod { name: "demo-1".into(), uid: String::new() },
+            Chore::MakeClaimAndPod(slot(0), Some(Spread::Machines)),
+            Chore::RemovePod { name: "demo-1".into(), uid: String::new(), version: None },
             Chore::MakeClaim(slot(2)),
         ];
         let all_but_the_last: Vec<_> = (0..6).map(slot).collect();
-        assert_eq!(chores(cluster, &snapshot, &all_but_the_last), expected);
+        assert_eq!(chores(cluster, &snapshot, &all_but_the_last, &BTreeSet::new()), expected);
+    }
+
+    #[test]
+    fn only_an_overdue_pod_is_replaced_by_one_without_the_rule() {
+        let mut snapshot = running(4);
+        snapshot.pods.remove("demo-0");
+        for (name, version) in [("demo-1", Some("7")), ("demo-2", None), ("demo-3", Some("8"))] {
+            let pod = pod_mut(&mut snapshot, name);
+            (pod.machine, pod.held_back_at) = (None, version.map(String::from));
+        }
+        let expected = [
+            Chore::MakeClaimAndPod(slot(0), None),
+            Chore::RemovePod { name: "demo-1".into(), uid: String::new(), version: Some("7".into()) },
+            Chore::MakeClaim(slot(2)),
+            Chore::MakeClaim(slot(3)),
+        ];
+        let (slots, overdue) = ([0, 1, 2, 3].map(slot), [0, 1, 2].map(NodeId).into());
+        assert_eq!(chores(snapshot.cluster().unwrap(), &snapshot, &slots, &overdue), expected);
     }
 
     #[test]
