@@ -17,7 +17,7 @@ use ballast_control::key::KeyRange;
 
 const FORMAT_VERSION: u16 = 1;
 const PART_BYTES: usize = 1 << 20;
-/// A store that is being received flushes itself, since upkeep does not know it yet.
+/// A store that is being received flushes and compacts itself, since upkeep does not know it yet.
 const RECEIVE_FLUSH_BYTES: usize = 16 << 20;
 
 type Part = (Position, Vec<(Bytes, Bytes)>);
@@ -137,6 +137,8 @@ impl SnapshotSink for Incoming {
         self.store.write(Some(position), |batch| pairs.iter().for_each(|(key, value)| batch.set(key, Some(value))));
         if self.store.unflushed_bytes() >= RECEIVE_FLUSH_BYTES || self.store.budget().wants_flush() {
             self.store.flush()?;
+            // Short of memory, each part is a table. A large shard would end with a file for every megabyte.
+            while self.store.compact()? {}
         }
         Ok(())
     }
@@ -162,6 +164,19 @@ mod tests {
         from.write(None, |batch| batch.set(b"later", None));
         incoming.finish().unwrap();
         incoming
+    }
+
+    #[test]
+    fn a_snapshot_that_arrives_short_of_memory_leaves_few_tables() {
+        let dir = tempfile::tempdir().unwrap();
+        let home = Home { path: dir.path().into(), budget: Budget::new(4096) };
+        let mut incoming = home.receive().unwrap();
+        for key in 0..30 {
+            let part: Part = (Position::default(), vec![(vec![key].into(), vec![0; 1000].into())]);
+            incoming.write(envelope::seal(FORMAT_VERSION, &part).into()).unwrap();
+        }
+        assert!(fs::read_dir(home.folder(incoming.name)).unwrap().count() <= 6);
+        assert_eq!(incoming.store.scan(&KeyRange::default()).count(), 30);
     }
 
     #[test]

@@ -28,8 +28,8 @@ use ballast_control::key::KeyRange;
 /// After this long with no pressure, memtables above `QUIET_BYTES` are flushed to give their memory back.
 const QUIET_TIME: Duration = Duration::from_secs(30);
 const QUIET_BYTES: usize = 1 << 20;
-/// Flushes, and in turn writes, wait for compaction when a read may have to look at more tables than this.
-const MAX_DEPTH: usize = 24;
+/// The longest that a flush waits for compaction. The flushes of all other stores wait behind it.
+const MAX_STALL: Duration = Duration::from_secs(30);
 /// The log that is always kept, so that a follower that lags needs no snapshot, also from the next leader.
 const LOG_MARGIN_BYTES: u64 = 64 << 20;
 /// The most that is kept for a follower that is known to need it.
@@ -56,6 +56,21 @@ pub(crate) struct Signals {
     pub(crate) building: tokio::sync::Mutex<()>,
 }
 
+impl Signals {
+    async fn compact_while(&self, patience: Duration, is_needed: impl Fn() -> bool) {
+        let rounds = async {
+            while is_needed() {
+                let compacted = self.compacted.notified();
+                self.compaction.notify_one();
+                compacted.await;
+            }
+        };
+        if timeout(patience, rounds).await.is_err() {
+            tracing::warn!("a shard's compaction is far behind its writes");
+        }
+    }
+}
+
 pub(crate) fn start(shards: &Arc<Shards>, host: &Arc<Host>) {
     tokio::spawn(apply_late(shards.clone()));
     tokio::spawn(flush(shards.clone()));
@@ -67,6 +82,13 @@ pub(crate) fn start(shards: &Arc<Shards>, host: &Arc<Host>) {
 
 fn store_of(group: &Group) -> Arc<Store> {
     group.lock().machine::<Replica>().store.clone()
+}
+
+/// Nothing compacts a store that is erased or replaced.
+fn is_in_use(store: &Arc<Store>, group: &Group) -> bool {
+    let mut locked = group.lock();
+    let replica = locked.machine::<Replica>();
+    !replica.erased && Arc::ptr_eq(store, &replica.store)
 }
 
 async fn on_thread<T: Send + 'static>(
@@ -116,12 +138,7 @@ async fn flush(shards: Arc<Shards>) {
             if !due || store.unflushed_bytes() == 0 {
                 continue;
             }
-            while store.depth() > MAX_DEPTH && Arc::ptr_eq(&store, &store_of(&group)) {
-                shards.signals.compaction.notify_one();
-                if timeout(QUIET_TIME, shards.signals.compacted.notified()).await.is_err() {
-                    break;
-                }
-            }
+            shards.signals.compact_while(MAX_STALL, || store.awaits_compaction() && is_in_use(&store, &group)).await;
             if let Err(error) = on_thread(&store, Store::flush).await.and_then(|()| trim(&group)) {
                 report(&group, "flush", error, &budget.pressure).await;
             }
@@ -163,7 +180,8 @@ async fn compact(shards: Arc<Shards>) {
                 let garbage: Vec<_> = garbage.flatten().collect();
                 (replica.store.clone(), dropped, garbage)
             };
-            let work = move |store: &Store| purge(store, garbage).and_then(|()| store.compact());
+            // A purge that keeps failing must not stop the merges.
+            let work = move |store: &Store| purge(store, garbage).and(store.compact());
             match on_thread(&store, work).await {
                 Ok(true) => signals.compaction.notify_one(),
                 Ok(false) => {}
@@ -187,7 +205,8 @@ pub(crate) fn purge(store: &Store, garbage: Vec<KeyRange>) -> io::Result<()> {
     }
     let mut large = Vec::new();
     for range in garbage {
-        let Some(keys) = few_keys(store, &range)? else {
+        // Deletions take memory, and thousands of small collections may go at once.
+        let Some(keys) = few_keys(store, &range)?.filter(|keys| keys.is_empty() || !store.budget().is_spent()) else {
             large.push(range);
             continue;
         };
@@ -262,6 +281,34 @@ pub(crate) fn forget_expired(
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::budget::Budget;
+
+    #[tokio::test]
+    async fn the_compactions_of_other_stores_do_not_prolong_a_stall() {
+        let signals = Signals::default();
+        let others = async {
+            for _ in 0..10_000 {
+                signals.compacted.notify_waiters();
+                sleep(Duration::from_millis(1)).await;
+            }
+        };
+        tokio::select! {
+            biased;
+            () = signals.compact_while(Duration::from_millis(50), || true) => {}
+            () = others => panic!("the flush still waits"),
+        }
+    }
+
+    #[test]
+    fn a_purge_of_many_small_collections_stays_within_the_budget() {
+        let dir = tempfile::tempdir().unwrap();
+        let store = Store::open(dir.path(), Budget::new(1 << 20)).unwrap();
+        store.write(None, |batch| (0..10_000_u16).for_each(|key| batch.set(&key.to_be_bytes(), Some(b""))));
+        store.flush().unwrap();
+        purge(&store, (0..40).map(|first| KeyRange::prefixed(&[first])).collect()).unwrap();
+        assert!(!store.budget().is_spent());
+        assert_eq!(store.scan(&KeyRange::default()).count(), 0);
+    }
 
     #[test]
     fn the_log_keeps_a_margin_and_all_that_is_not_flushed() {

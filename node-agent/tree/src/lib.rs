@@ -174,7 +174,7 @@ impl Tree {
         let old = self.regions();
         let mut regions = Regions::clone(&old);
         edit(&mut regions)?;
-        regions.tidy(&self.shape)?;
+        regions.tidy(&self.shape);
         let note = note.unwrap_or_else(|| stored_note.clone());
         manifest::replace(&self.folder, &note, &old, &regions)?;
         *stored_note = note;

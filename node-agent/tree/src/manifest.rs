@@ -60,7 +60,7 @@ pub(crate) fn open(folder: &Path, cache: &Arc<Cache>) -> io::Result<(Bytes, Regi
     Ok((note, regions))
 }
 
-/// Stores `new`, and lets go of the files that only `old` uses. After an error either may be stored, so all files stay.
+/// Stores `new`, and lets go of the files that only `old` uses. After an error, the files stay that may be needed.
 pub(crate) fn replace(folder: &Path, note: &Bytes, old: &Regions, new: &Regions) -> io::Result<()> {
     new.pieces().for_each(|piece| piece.table.keep(true));
     let stored = |Region { start, stack }: &Region| StoredRegion {
@@ -68,8 +68,18 @@ pub(crate) fn replace(folder: &Path, note: &Bytes, old: &Regions, new: &Regions)
         stack: stack.iter().map(|piece| (piece.table.id, piece.tally)).collect(),
     };
     let manifest = Manifest { note: note.clone(), regions: new.iter().map(stored).collect() };
-    envelope::replace_file(&folder.join(NAME), &envelope::seal(FORMAT_VERSION, &manifest))?;
-    let used: FxHashSet<_> = new.pieces().map(|piece| piece.table.id).collect();
-    old.pieces().filter(|piece| !used.contains(&piece.table.id)).for_each(|piece| piece.table.keep(false));
-    Ok(())
+    let (path, sealed) = (folder.join(NAME), envelope::seal(FORMAT_VERSION, &manifest));
+    let outcome = envelope::replace_file(&path, &sealed);
+    match outcome {
+        Ok(()) => let_go(old, new),
+        // It failed before the rename. If its tables stayed, retries would take whatever a full disk frees.
+        Err(_) if fs::read(&path).is_ok_and(|stored| stored != sealed) => let_go(new, old),
+        Err(_) => {}
+    }
+    outcome
+}
+
+fn let_go(unused: &Regions, stored: &Regions) {
+    let used: FxHashSet<_> = stored.pieces().map(|piece| piece.table.id).collect();
+    unused.pieces().filter(|piece| !used.contains(&piece.table.id)).for_each(|piece| piece.table.keep(false));
 }

@@ -88,6 +88,13 @@ impl Regions {
 
     /// Puts a flushed table on top.
     pub(crate) fn push(&mut self, table: &Arc<Table>, shape: &Shape) -> io::Result<()> {
+        self.split_for(table, shape).unwrap_or_else(report_unsplit);
+        self.edit_stacks(&KeyRange::default(), |range, stack| {
+            Piece::of(table, range).map(|piece| drop(stack.splice(..0, piece)))
+        })
+    }
+
+    fn split_for(&mut self, table: &Table, shape: &Shape) -> io::Result<()> {
         for family in self.separate_families(table, shape)? {
             // Rising keys start a new region, where nothing needs to be merged with them.
             if let Some(last) = self.last_key_in(&family)? {
@@ -97,9 +104,7 @@ impl Regions {
                 }
             }
         }
-        self.edit_stacks(&KeyRange::default(), |range, stack| {
-            Piece::of(table, range).map(|piece| drop(stack.splice(..0, piece)))
-        })
+        Ok(())
     }
 
     /// Gives regions of their own to the families that fill a section of `table`, and returns those.
@@ -125,17 +130,16 @@ impl Regions {
     }
 
     /// Halves the regions that are too large, and joins empty neighbours.
-    pub(crate) fn tidy(&mut self, shape: &Shape) -> io::Result<()> {
+    pub(crate) fn tidy(&mut self, shape: &Shape) {
         let mut place = 0;
         while place < self.0.len() {
             let is_large = self.0[place].bytes() > shape.region_bytes;
-            match is_large.then(|| self.middle_key(place)).flatten() {
-                Some(middle) => self.split_at(&middle)?,
-                None => place += 1,
+            let middle = is_large.then(|| self.middle_key(place)).flatten();
+            if middle.is_none_or(|middle| self.split_at(&middle).map_err(report_unsplit).is_err()) {
+                place += 1;
             }
         }
         self.0.dedup_by(|next, this| this.stack.is_empty() && next.stack.is_empty());
-        Ok(())
     }
 
     fn place_of(&self, key: &[u8]) -> usize {
@@ -170,7 +174,7 @@ impl Regions {
         range.max.iter().chain([&range.min]).try_for_each(|key| self.split_at(key))
     }
 
-    /// Rewrites nothing: both halves use the same tables.
+    /// Rewrites nothing: both halves use the same tables. An error changes nothing.
     fn split_at(&mut self, key: &[u8]) -> io::Result<()> {
         let place = self.place_of(key);
         if self.0[place].start == key {
@@ -187,4 +191,9 @@ impl Regions {
         self.0.insert(place + 1, Region { start: upper_range.min, stack: upper });
         Ok(())
     }
+}
+
+/// A split that only saves later work must not fail a flush: one damaged block would use up the memory of all trees.
+fn report_unsplit(error: io::Error) {
+    tracing::error!(%error, "cannot split a region");
 }

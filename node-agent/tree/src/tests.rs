@@ -195,6 +195,7 @@ fn a_failed_flush_loses_nothing_and_the_next_one_has_its_keys() {
     failing.seal();
     assert!(failing.finish("note".into(), &[]).is_err());
     drop(failing);
+    assert!(tables(&folder).is_empty());
     assert_eq!((tree.get(b"a").unwrap(), tree.note()), (Some("1".into()), Bytes::new()));
     fs::remove_dir(&obstacle).unwrap();
     flush(&tree, &[]);
@@ -234,4 +235,19 @@ fn a_damaged_or_missing_file_is_named_and_never_gives_a_wrong_answer() {
         fs::write(&path, bytes).unwrap();
     }
     assert_eq!(read_all().unwrap(), whole);
+}
+
+#[test]
+fn a_damaged_table_fails_no_flush() {
+    let folder = tempfile::tempdir().unwrap();
+    let tree = open(&folder);
+    fill(&tree, 1, 0..200, Some(&[1; 50]));
+    flush(&tree, &[]);
+    drop(tree);
+    let tree = open(&folder);
+    fs::write(tables(&folder).remove(0), []).unwrap();
+    fill(&tree, 1, 0..199, Some(&[2; 50]));
+    flush(&tree, &[]);
+    assert_eq!(tree.get(&[1, 0, 198]).unwrap().unwrap(), [2; 50][..]);
+    assert!(tree.get(&[1, 0, 199]).is_err());
 }

@@ -36,6 +36,8 @@ const FORMAT_VERSION: u16 = 1;
 const SHAPE: Shape = Shape::new(layout::DATA_PREFIX_BYTES);
 /// An item's place in a half-full node of the memtable, less a typical key, which lies there too.
 const ITEM_OVERHEAD_BYTES: usize = 128;
+/// Flushes, and in turn writes, wait for compaction when a read may have to look at more tables than this.
+const MAX_DEPTH: usize = 24;
 
 pub(crate) type Pairs<'a> = Box<dyn Iterator<Item = io::Result<(Bytes, Bytes)>> + Send + 'a>;
 
@@ -71,6 +73,7 @@ pub(crate) struct Store {
     /// Held through each batch. Scans start and memtables are sealed only under it, so neither sees half a batch.
     state: Mutex<State>,
     budget: Arc<Budget>,
+    compaction_fails: AtomicBool,
     /// After `tree`, so that the tree is closed before its folder goes.
     folder: Folder,
 }
@@ -109,7 +112,8 @@ impl Store {
                 .map_err(|error| io::Error::other(format!("cannot open the store {}: {error}", path.display())))?,
         };
         let state = Mutex::new(State { position, flushed: position.applied, ..State::default() });
-        Ok(Self { tree, state, budget, folder: Folder { path: path.into(), keep: AtomicBool::new(false) } })
+        let folder = Folder { path: path.into(), keep: AtomicBool::new(false) };
+        Ok(Self { tree, state, budget, compaction_fails: AtomicBool::new(false), folder })
     }
 
     pub(crate) fn keep(&self, keep: bool) {
@@ -179,12 +183,14 @@ impl Store {
 
     /// Runs one compaction, and tells whether any was due. Blocks.
     pub(crate) fn compact(&self) -> io::Result<bool> {
-        self.tree.compact()
+        let outcome = self.tree.compact();
+        self.compaction_fails.store(outcome.is_err(), Relaxed);
+        outcome
     }
 
-    /// The most tables that a read has to look at.
-    pub(crate) fn depth(&self) -> usize {
-        self.tree.depth()
+    /// Whether a flush should wait. Not for a compaction that fails, since the node's other stores would wait too.
+    pub(crate) fn awaits_compaction(&self) -> bool {
+        !self.compaction_fails.load(Relaxed) && self.tree.depth() > MAX_DEPTH
     }
 }
 

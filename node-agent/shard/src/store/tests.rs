@@ -126,3 +126,17 @@ fn known_gaps_hide_no_key_from_any_view() {
     }
     assert!(skipped > 500, "{skipped}");
 }
+
+#[test]
+fn a_deep_store_awaits_compaction_unless_that_fails() {
+    let dir = tempfile::tempdir().unwrap();
+    let store = open(dir.path(), &Budget::new(1 << 20));
+    for _ in 0..=MAX_DEPTH {
+        assert!(!store.awaits_compaction());
+        store.write(None, |batch| batch.set(b"key", Some(b"")));
+        store.flush().unwrap();
+    }
+    assert!(store.awaits_compaction());
+    fs::remove_dir_all(dir.path()).unwrap();
+    assert!(store.compact().is_err() && !store.awaits_compaction());
+}
