@@ -135,7 +135,7 @@ async fn flush(shards: Arc<Shards>) {
         stores.sort_by_cached_key(|(store, _)| Reverse(store.unflushed_bytes()));
         for (store, group) in stores {
             let due = if quiet { store.unflushed_bytes() > QUIET_BYTES } else { budget.wants_flush() };
-            if !due || store.unflushed_bytes() == 0 {
+            if !(due || store.is_read_mostly()) || store.unflushed_bytes() == 0 {
                 continue;
             }
             shards.signals.compact_while(MAX_STALL, || store.awaits_compaction() && is_in_use(&store, &group)).await;

@@ -34,6 +34,8 @@ use ballast_control::key::KeyRange;
 const FORMAT_VERSION: u16 = 1;
 /// The documents of a collection are one family, and so are the entries of each index.
 const SHAPE: Shape = Shape::new(layout::DATA_PREFIX_BYTES);
+const MIN_EARLY_FLUSH_BYTES: usize = 512 << 10;
+const FLUSHED_BYTES_PER_SCANNED_KEY: usize = 128;
 /// An item's place in a half-full node of the memtable, less a typical key, which lies there too.
 const ITEM_OVERHEAD_BYTES: usize = 128;
 /// Flushes, and in turn writes, wait for compaction when a read may have to look at more tables than this.
@@ -83,6 +85,8 @@ struct State {
     position: Position,
     flushed: Offset,
     unflushed_bytes: usize,
+    /// The keys that long scans have passed since the last write.
+    scanned_keys: usize,
     /// Counts the batches.
     moment: u64,
     totals: Unsettled,
@@ -137,6 +141,19 @@ impl Store {
         self.state.lock().unflushed_bytes
     }
 
+    /// Whether scans have spent about as much on the memtable as its flush would cost. They read a table faster.
+    pub(crate) fn is_read_mostly(&self) -> bool {
+        let state = self.state.lock();
+        (MIN_EARLY_FLUSH_BYTES..state.scanned_keys * FLUSHED_BYTES_PER_SCANNED_KEY).contains(&state.unflushed_bytes)
+    }
+
+    fn note_scan(&self, keys: usize) {
+        self.state.lock().scanned_keys += keys;
+        if self.is_read_mostly() {
+            self.budget.pressure.notify_one();
+        }
+    }
+
     /// Makes the changes that `fill` names and moves to `position`, all at once for scans and crashes.
     pub(crate) fn write(&self, position: Option<Position>, fill: impl FnOnce(&mut Batch<'_>)) {
         let mut state = self.state.lock();
@@ -145,6 +162,7 @@ impl Store {
         let bytes = batch.bytes;
         state.position = position.unwrap_or(state.position);
         state.unflushed_bytes += bytes;
+        state.scanned_keys = 0;
         state.moment += 1;
         self.budget.charge(bytes);
     }

@@ -140,3 +140,17 @@ fn a_deep_store_awaits_compaction_unless_that_fails() {
     fs::remove_dir_all(dir.path()).unwrap();
     assert!(store.compact().is_err() && !store.awaits_compaction());
 }
+
+#[test]
+fn repeated_scans_ask_for_a_flush_until_the_next_write() {
+    let dir = tempfile::tempdir().unwrap();
+    let store = open(dir.path(), &Budget::new(64 << 20));
+    store.write(None, |batch| (0..2000_u16).for_each(|key| batch.set(&key.to_be_bytes(), Some(&[0; 400]))));
+    let scan = || _ = store.visit(&KeyRange::default(), false, |_, _| ControlFlow::<()>::Continue(())).unwrap();
+    scan();
+    assert!(!store.is_read_mostly());
+    (0..10).for_each(|_| scan());
+    assert!(store.is_read_mostly());
+    store.write(None, |batch| batch.set(b"key", None));
+    assert!(!store.is_read_mostly());
+}

@@ -14,6 +14,7 @@ use ballast_control::key::KeyRange;
 
 /// A scan that takes this long to its first key has probably passed many deleted ones. Tests note every gap.
 const SLOW_START: Duration = Duration::from_micros(if cfg!(test) { 0 } else { 50 });
+const LONG_SCAN_KEYS: usize = 256;
 
 /// It keeps old memtables and files alive, so it should last for one step of work.
 pub(crate) struct View<S: Deref<Target = Store> = Arc<Store>> {
@@ -66,20 +67,25 @@ impl<S: Deref<Target = Store>> Source for View<S> {
     ) -> io::Result<ControlFlow<B>> {
         let past_gap = if backward { None } else { self.store.state.lock().gaps.end_of(&range.min, self.moment) };
         let rest = past_gap.map(|min| KeyRange { min, max: range.max.clone() });
-        let mut began = (!backward).then(Instant::now);
-        let mut reach = |first: Option<&[u8]>| {
-            if let Some(since) = began {
-                began = None;
-                if rest.is_some() || since.elapsed() >= SLOW_START {
-                    self.note_gap(range, first);
-                }
+        let began = Instant::now();
+        let reach = |first: Option<&[u8]>| {
+            if !backward && (rest.is_some() || began.elapsed() >= SLOW_START) {
+                self.note_gap(range, first);
             }
         };
+        let mut keys = 0;
         let flow = self.snapshot.visit(rest.as_ref().unwrap_or(range), backward, |key, value| {
-            reach(Some(key));
+            if keys == 0 {
+                reach(Some(key));
+            }
+            keys += 1;
             visit(key, value)
         })?;
-        reach(None);
+        match keys {
+            0 => reach(None),
+            LONG_SCAN_KEYS.. => self.store.note_scan(keys),
+            _ => {}
+        }
         Ok(flow)
     }
 
