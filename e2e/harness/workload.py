@@ -53,7 +53,9 @@ class TopicWriter:
 
     def violations(self) -> list[str]:
         found = self._failures[:10]
-        for partition, messages in consume(self.bootstrap, self.topic, self.histories).items():
+        # A Service sends connections to a dead machine until Kubernetes misses it, and each would hang for 30 s.
+        records = consume(self.bootstrap, self.topic, self.histories, socket_connection_setup_timeout_ms=1000)
+        for partition, messages in records.items():
             if [message.offset() for message in messages] != list(range(len(messages))):
                 found.append(f"partition {partition}: offsets are not consecutive")
             read = [
