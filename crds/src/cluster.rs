@@ -1,8 +1,10 @@
 //! The StorageCluster resource.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use k8s_openapi::api::core::v1::ResourceRequirements;
+use k8s_openapi::jiff::SignedDuration;
 use kube::{CustomResource, KubeSchema};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -15,6 +17,7 @@ use crate::{Check, Quantity, ReplicationSpec, ResourceStatus};
 /// The pool that `spec.nodes` describes.
 pub const DEFAULT_POOL: &str = "default";
 pub const MAX_POOL_NODES: u32 = 1000;
+const DEFAULT_LOST_NODE_PATIENCE: Duration = Duration::from_secs(300);
 
 // A Pod's name, <cluster>-<pool>-<number>, is a host name and so has at most 63 characters.
 const NAME_FITS_PODS: Check = (
@@ -71,6 +74,13 @@ pub struct StorageClusterSpec {
     /// Both counts are capped by the number of nodes.
     #[serde(default, skip_serializing_if = "ReplicationSpec::is_unset")]
     pub replication: ReplicationSpec,
+    /// How data is moved among nodes and shards.
+    #[serde(default, skip_serializing_if = "BalancerSpec::is_unset")]
+    pub balancer: BalancerSpec,
+    /// How long a node may be down before its replicas are rebuilt on others, such as 90s or 1h30m. Default: 5m.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 20), regex(pattern = r"^([0-9]{1,5}h)?([0-9]{1,5}m)?([0-9]{1,5}s)?$"))]
+    pub replace_lost_node_after: Option<String>,
     /// How the nodes serve Kafka clients.
     #[serde(default, skip_serializing_if = "KafkaSpec::is_unset")]
     pub kafka: KafkaSpec,
@@ -95,8 +105,30 @@ impl StorageClusterSpec {
         self.pool(pool).and_then(|pool| pool.resources.as_ref()).or(self.resources.as_ref())
     }
 
+    pub fn lost_node_patience(&self) -> Duration {
+        let given = self.replace_lost_node_after.as_ref().and_then(|text| text.parse::<SignedDuration>().ok());
+        given.map_or(DEFAULT_LOST_NODE_PATIENCE, SignedDuration::unsigned_abs)
+    }
+
     fn pool(&self, name: &str) -> Option<&Pool> {
         self.pools.iter().find(|pool| pool.name == name)
+    }
+}
+
+#[derive(JsonSchema, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct BalancerSpec {
+    /// Whether data moves to even out bytes and load. Scaling in, zones and repairs move it anyway. Default: true.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub enabled: Option<bool>,
+    /// The bytes a second that one node copies for moves. Default: 200Mi.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "size_schema")]
+    pub bandwidth: Option<Quantity>,
+}
+
+impl BalancerSpec {
+    fn is_unset(&self) -> bool {
+        *self == Self::default()
     }
 }
 

@@ -4,7 +4,8 @@ use ballast_control::catalog::MAX_INDEXES;
 use kube::{CustomResource, KubeSchema};
 use serde::{Deserialize, Serialize};
 
-use crate::{CLUSTER_IS_FIXED, Check, CollectionIndex, DATA_NAME_IS_FIXED, ResourceStatus};
+use crate::quantity::size_schema;
+use crate::{CLUSTER_IS_FIXED, Check, CollectionIndex, DATA_NAME_IS_FIXED, Quantity, ResourceStatus};
 
 const NAMESPACE_FITS: Check = (
     "size(self.spec.database) + size(has(self.spec.name) ? self.spec.name : self.metadata.name) < 255",
@@ -97,6 +98,10 @@ pub struct CollectionSpec {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(min = 1, max = 32))]
     pub shard_key: Vec<ShardKeyField>,
+    /// A chunk splits when its documents pass this size. Default: 64Mi, or what clients have set.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "size_schema")]
+    pub chunk_size: Option<Quantity>,
     /// The collection is Ready once these are built. One that is taken off the list is dropped.
     /// Clients may add others.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]

@@ -21,8 +21,8 @@ mod zone;
 mod tests;
 
 pub use cluster::{
-    Amounts, DEFAULT_POOL, KafkaSpec, MAX_POOL_NODES, MongoSpec, Pool, Resources, Storage, StorageCluster,
-    StorageClusterSpec,
+    Amounts, BalancerSpec, DEFAULT_POOL, KafkaSpec, MAX_POOL_NODES, MongoSpec, Pool, Resources, Storage,
+    StorageCluster, StorageClusterSpec,
 };
 pub use collection::{Collection, CollectionSpec, ShardKeyField, is_key_path};
 pub use index::{CollectionIndex, IndexKey, MAX_FILTER_LENGTH, MAX_INDEX_NAME_LENGTH};

@@ -5,6 +5,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use super::{Chunk, Tag};
 use crate::OwnerId;
 
 /// Besides `_id_`.
@@ -48,6 +49,12 @@ pub struct Collection {
     pub is_key_unique: bool,
     /// Sorted by `min`. Each chunk ends where the next begins, and the first has an empty `min`. A view has none.
     pub chunks: Vec<Chunk>,
+    /// Ascending, and none overlaps another.
+    pub tags: Vec<Tag>,
+    /// `None` for the cluster's.
+    pub chunk_size: Option<u64>,
+    /// False once a client has told the balancer to leave it where it is.
+    pub is_balanced: bool,
     /// Rises with each change that shards must follow. A shard serves no request of a version that it has not logged.
     pub version: u64,
     /// All but `_id_`, oldest first.
@@ -116,6 +123,9 @@ impl Collection {
             shard_key,
             is_key_unique: false,
             chunks,
+            tags: Vec::new(),
+            chunk_size: None,
+            is_balanced: true,
             version: 1,
             indexes: Vec::new(),
             next_index: 2,
@@ -161,13 +171,4 @@ pub struct KeyField {
     /// A dotted path.
     pub path: String,
     pub hashed: bool,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Chunk {
-    /// The inclusive lower bound: its values in the encoding of [`crate::key`], one after the other.
-    pub min: Vec<u8>,
-    /// The same bound as a BSON document, since the encoding forgets number types.
-    pub min_document: Vec<u8>,
-    pub shard: OwnerId,
 }

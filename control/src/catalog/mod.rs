@@ -1,5 +1,6 @@
 //! The truth about what exists in a cluster and where it lives. Only the operator writes it.
 
+mod chunks;
 mod collection;
 mod page;
 mod records;
@@ -9,9 +10,12 @@ use std::collections::BTreeMap;
 use std::str::FromStr;
 use std::sync::Arc;
 
+pub use chunks::{
+    Balancing, Chunk, ChunkEdit, ChunkError, ChunkMap, Cut, Deed, Extent, Happening, Migration, Motive, Phase, Tag,
+    What,
+};
 pub use collection::{
-    Chunk, Collection, Database, Declaration, Fault, Index, KeyField, MAX_INDEXES, Namespace, Sharding,
-    TEMPORARY_PREFIX,
+    Collection, Database, Declaration, Fault, Index, KeyField, MAX_INDEXES, Namespace, Sharding, TEMPORARY_PREFIX,
 };
 pub use page::{Page, PageId, UnknownPage};
 pub use records::{Edit, Group, GroupKind, Node, Origin, Replication, Shard, Topic, is_valid_topic_name};
@@ -52,6 +56,10 @@ impl Catalog {
     /// One of [`settings::MONGO`].
     pub fn mongo_setting<T: FromStr>(&self, name: &str) -> T {
         settings::MONGO.get(self.mongo_config(), name)
+    }
+
+    pub fn balancing(&self) -> Balancing {
+        self.pages.get(&PageId::Root).map_or(Balancing::DEFAULT, |root| root.balancing)
     }
 
     pub fn node(&self, id: NodeId) -> Option<&Node> {

@@ -6,7 +6,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Collection, Database, Edit, Group, Namespace, Node, Shard, Topic};
+use super::{Balancing, Collection, Database, Edit, Group, Happening, Migration, Namespace, Node, Shard, Topic};
 use crate::envelope::{self, OpenError};
 use crate::settings::Config;
 use crate::{ClusterId, Generation, GroupId, NodeId, OwnerId};
@@ -53,7 +53,10 @@ impl PageId {
             Edit::Identify(_)
             | Edit::ConfigureBrokers(_)
             | Edit::ConfigureMongo(_)
+            | Edit::ConfigureBalancer(_)
             | Edit::PutNode(_)
+            | Edit::ForgetNode(_)
+            | Edit::DeleteShard(_)
             | Edit::PutShard(_) => Self::Root,
             Edit::PutTopic(Topic { name, .. }) | Edit::DeleteTopic(name, _) => Self::of_topic(name),
             Edit::PutCollection(Collection { namespace, .. })
@@ -61,6 +64,7 @@ impl PageId {
             | Edit::BeginRename(_, Collection { namespace, .. })
             | Edit::ForgetName(namespace)
             | Edit::EndRename(namespace) => Self::of_collection(namespace),
+            Edit::Chunks(edit) => edit.page,
             Edit::PutDatabase(Database { name, .. }) | Edit::ForgetDatabase(name) => Self::of_database(name),
             Edit::PutGroup(Group { id, .. }) | Edit::SetMembership(id, _) | Edit::ForgetGroup(id) => {
                 Self::of_group(*id)
@@ -111,10 +115,15 @@ pub struct Page {
     pub cluster: Option<ClusterId>,
     pub broker_config: Config,
     pub mongo_config: Config,
+    pub balancing: Balancing,
     pub nodes: BTreeMap<NodeId, Node>,
     pub shards: BTreeMap<OwnerId, Shard>,
     pub topics: BTreeMap<String, Topic>,
     pub collections: BTreeMap<Namespace, Collection>,
+    /// Of the chunks on this page.
+    pub migrations: Vec<Migration>,
+    /// Likewise, oldest first.
+    pub changelog: VecDeque<Happening>,
     pub databases: BTreeMap<String, Database>,
     /// The old name of each collection here that may still have a record under it.
     pub renames: BTreeMap<Namespace, Namespace>,
@@ -141,6 +150,13 @@ impl Page {
             Edit::ConfigureBrokers(config) => self.broker_config = config,
             Edit::ConfigureMongo(config) => self.mongo_config = config,
             Edit::PutNode(node) => drop(self.nodes.insert(node.id, node)),
+            Edit::ForgetNode(id) => drop(self.nodes.remove(&id)),
+            Edit::ConfigureBalancer(balancing) => self.balancing = balancing,
+            Edit::DeleteShard(id) => {
+                self.shards.remove(&id);
+                self.tombstones.insert(id);
+            }
+            Edit::Chunks(edit) => edit.apply(self),
             Edit::PutShard(shard) => drop(self.shards.insert(shard.id, shard)),
             Edit::PutTopic(topic) => drop(self.topics.insert(topic.name.clone(), topic)),
             Edit::PutCollection(collection) => drop(self.collections.insert(collection.namespace.clone(), collection)),

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Collection, Database, Namespace};
+use super::{Balancing, ChunkEdit, Collection, Database, Namespace};
 use crate::settings::{Config, INTERNAL_TOPICS};
 use crate::{ClusterId, Durability, GroupId, Membership, NodeId, OwnerId};
 
@@ -76,6 +76,10 @@ pub struct Shard {
     pub name: String,
     /// The ShardZone that it belongs to.
     pub zone: Option<String>,
+    /// The zones that clients have added it to.
+    pub tags: BTreeSet<String>,
+    /// It is no longer declared, so it gives up its chunks and gets none.
+    pub is_draining: bool,
     pub replication: Replication,
 }
 
@@ -115,8 +119,14 @@ pub enum Edit {
     ConfigureBrokers(Config),
     /// Replaces the settings of routers and shards.
     ConfigureMongo(Config),
+    ConfigureBalancer(Balancing),
     PutNode(Node),
+    /// Of a node that no group names any more.
+    ForgetNode(NodeId),
     PutShard(Shard),
+    /// Replaces a vacant shard with a tombstone, which orders agents to erase its replicas.
+    DeleteShard(OwnerId),
+    Chunks(Box<ChunkEdit>),
     PutTopic(Topic),
     PutCollection(Collection),
     PutDatabase(Database),

@@ -3,7 +3,9 @@
 //! Reports describe a replica's present state and orders can be repeated, so a lost connection loses nothing
 //! but the answers to clients' requests.
 
+mod chunks;
 mod collections;
+mod readings;
 mod replicas;
 mod requests;
 
@@ -12,7 +14,9 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+pub use self::chunks::*;
 pub use self::collections::*;
+pub use self::readings::*;
 pub use self::replicas::*;
 pub use self::requests::*;
 use crate::catalog::{Page, PageId};
@@ -67,6 +71,7 @@ pub enum ToOperator {
     Applied(BTreeMap<PageId, u64>),
     /// The led groups whose positions changed.
     Positions(Vec<(GroupId, Positions)>),
+    Readings(Readings),
     /// A [`Request`].
     Request(Parcel),
 }

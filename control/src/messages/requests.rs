@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::{CollectionChange, DatabaseChange};
+use super::{BalancerChange, ChunkChange, CollectionChange, DatabaseChange};
 use crate::catalog::{Collection, Namespace, Topic};
 use crate::envelope::{self, OpenError};
 use crate::settings::Config;
@@ -48,6 +48,9 @@ pub enum Change {
     Topic(String, TopicChange),
     Collection(Namespace, CollectionChange),
     Database(String, DatabaseChange),
+    /// Of the collection with this id.
+    Chunks(OwnerId, ChunkChange),
+    Balancer(BalancerChange),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -93,6 +96,8 @@ pub enum Record {
     Topic(Topic),
     Collection(Box<Collection>),
     Database,
+    /// Of a change to chunks or to the balancer.
+    Nothing,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -114,6 +119,10 @@ pub enum Ground {
     BadConfig,
     /// It contradicts a resource that a user applied, or touches what only the operator may.
     Forbidden,
+    /// It does not fit the chunks, tags or zones that there are.
+    BadRange,
+    /// A running migration is in the way.
+    Busy,
     /// The cluster cannot hold more.
     Full,
 }

@@ -63,7 +63,7 @@ impl Router {
             Failure::Unknown => "lost its leader or stalled, and a write may or may not have happened",
             Failure::Unavailable => "has no leader that can serve this request",
             Failure::Overloaded => "is overloaded: its disks do not keep up",
-            Failure::NotOwned => "does not own the keys that the catalog gives it",
+            Failure::NotOwned | Failure::Moved(_) => "does not own the keys that the catalog gives it",
             Failure::Blocked => "holds this request back for a write across shards, or for the build of a unique index",
         };
         let name = self.host.catalog().shard(shard).map_or_else(|| shard.to_string(), |shard| shard.name.clone());

@@ -78,7 +78,7 @@ fn key_ranges(fields: &[KeyField], filter: &Filter) -> (Vec<KeyRange>, bool) {
 
 #[cfg(test)]
 pub(crate) mod tests {
-    use ballast_control::catalog::{Chunk, Namespace};
+    use ballast_control::catalog::{Chunk, Cut, Namespace};
     use ballast_control::key;
     use bson::{RawBson, RawDocumentBuf, rawbson, rawdoc};
 
@@ -89,7 +89,7 @@ pub(crate) mod tests {
         let chunk = |(shard, bound): (u64, &&[i64])| {
             let mut min = Vec::new();
             bound.iter().for_each(|&value| key::encode(ballast_query::Value::Int64(value), &mut min));
-            Chunk { min, min_document: Vec::new(), shard: OwnerId(shard) }
+            Chunk::new(Cut { key: min, document: Vec::new() }, OwnerId(shard))
         };
         let namespace = Namespace { database: "d".into(), collection: "c".into() };
         let shard_key = fields.iter().map(|&(path, hashed)| KeyField { path: path.into(), hashed }).collect();

@@ -1,5 +1,6 @@
 //! The operator's decisions, free of I/O.
 
+pub mod balance;
 pub mod coordinator;
 mod declared;
 mod indexes;

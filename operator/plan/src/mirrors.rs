@@ -124,6 +124,7 @@ fn collection_spec(cluster: &str, collection: &catalog::Collection) -> Collectio
     };
     let built = collection.indexes.iter().filter(|index| index.unbuilt.is_empty());
     CollectionSpec {
+        chunk_size: None,
         cluster: cluster.to_owned(),
         database: collection.namespace.database.clone(),
         name: Some(collection.namespace.collection.clone()),

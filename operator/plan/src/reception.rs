@@ -188,6 +188,7 @@ fn is_stored(request: &Request, stored: &Catalog, intended: &Catalog) -> bool {
         Change::Topic(name, _) => stored.topic(name) == intended.topic(name),
         Change::Collection(old, CollectionChange::Rename { to, .. }) => is_settled(old) && is_settled(to),
         Change::Collection(name, _) => is_settled(name),
+        Change::Chunks(..) | Change::Balancer(_) => true,
         Change::Database(name, DatabaseChange::Pin(_)) => stored.database(name) == intended.database(name),
         Change::Database(name, DatabaseChange::Drop) => {
             stored.database(name) == intended.database(name)

@@ -7,6 +7,8 @@ mod write;
 
 use std::io;
 
+use ballast_control::OwnerId;
+use ballast_control::key::KeyRange;
 use ballast_query::{Code, Error};
 use ballast_replication::Refusal;
 use serde::{Deserialize, Serialize};
@@ -24,6 +26,9 @@ pub enum Failure {
     Overloaded,
     /// Nothing was done: the shard does not own all that was asked for.
     NotOwned,
+    /// Nothing was done: the shard has handed some of those ranges over. Each comes with the shard that it went to,
+    /// which holds a request for it until it owns it.
+    Moved(Vec<(KeyRange, OwnerId)>),
     /// Nothing was done: a commit across shards holds what the request needs.
     Blocked,
     /// Any part of the write may or may not have happened.

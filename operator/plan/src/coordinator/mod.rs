@@ -4,6 +4,7 @@
 //! actions. `docs/replication.md` gives the rules.
 
 mod election;
+mod gauges;
 mod ledger;
 mod membership;
 mod observation;
@@ -19,6 +20,7 @@ use std::time::Duration;
 use ballast_control::catalog::{Catalog, Edit};
 use ballast_control::messages::{Order, Refusal, Report, ToAgent, ToOperator};
 use ballast_control::{ClusterId, Epoch, Generation, GroupId, Moment, NodeId, Quorum};
+pub use gauges::Gauges;
 use ledger::Ledger;
 pub use ledger::{Stop, StoreReply, StoreRequest, Token};
 pub use observation::{Blocker, GroupHealth, NodeHealth, Observation};
@@ -57,6 +59,7 @@ pub struct Coordinator {
     epoch: Epoch,
     nodes: BTreeMap<NodeId, Contact>,
     groups: BTreeMap<GroupId, Tracked>,
+    gauges: Gauges,
     /// The groups that something happened to, and those whose stewards wait on the clock.
     changed: BTreeSet<GroupId>,
     busy: BTreeSet<GroupId>,
@@ -83,6 +86,7 @@ impl Coordinator {
             epoch: Epoch::default(),
             nodes: BTreeMap::new(),
             groups: BTreeMap::new(),
+            gauges: Gauges::default(),
             changed: BTreeSet::new(),
             busy: BTreeSet::new(),
             stepped_at: Moment(0),
@@ -111,7 +115,15 @@ impl Coordinator {
 
     /// Queues edits that were planned from [`Self::intended`].
     pub fn edit(&mut self, edits: impl IntoIterator<Item = Edit>) {
-        edits.into_iter().for_each(|edit| self.ledger.edit(edit));
+        for mut edit in edits {
+            if let (Edit::Chunks(edit), Some(generation)) = (&mut edit, self.ledger.generation()) {
+                edit.number(|| {
+                    self.epoch = Epoch { generation, counter: self.epoch.counter + 1 };
+                    self.epoch
+                });
+            }
+            self.ledger.edit(edit);
+        }
     }
 
     pub fn store_replied(&mut self, reply: StoreReply, now: Moment) {
@@ -145,6 +157,7 @@ impl Coordinator {
             }
             (ToOperator::Peers(peers), Some(Contact::Up(agent))) => agent.peers = peers,
             (ToOperator::Applied(applied), Some(Contact::Up(agent))) => agent.applied = applied,
+            (ToOperator::Readings(readings), _) => self.gauges.record(readings),
             (ToOperator::Positions(positions), _) => {
                 for (group, positions) in positions {
                     let lag = positions.lag.iter().map(|&(_, lag)| lag).max().unwrap_or(0);
@@ -194,6 +207,7 @@ impl Coordinator {
             catalog: catalog.clone(),
             nodes: self.nodes.iter().map(|(&node, contact)| (node, contact.health(catalog))).collect(),
             groups: catalog.groups().map(|group| (group.id, health(group.id))).collect(),
+            gauges: self.gauges.clone(),
             halted: self.stop().map(|stop| stop.to_string()),
         }
     }

@@ -5,12 +5,15 @@ use std::collections::BTreeMap;
 use ballast_control::catalog::Catalog;
 use ballast_control::{GroupId, NodeId};
 
+use super::Gauges;
+
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Observation {
     /// As stored.
     pub catalog: Catalog,
     pub nodes: BTreeMap<NodeId, NodeHealth>,
     pub groups: BTreeMap<GroupId, GroupHealth>,
+    pub gauges: Gauges,
     /// Why the operator refuses to act at all.
     pub halted: Option<String>,
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use ballast_control::OwnerId;
-use ballast_control::catalog::{Catalog, Chunk, Collection, KeyField};
+use ballast_control::catalog::{Catalog, Chunk, Collection, Cut, KeyField};
 use ballast_crds::{KeyRange, Kind, ResourceKey, ShardZone};
 
 use super::chunks::{Span, spans};
@@ -68,7 +68,7 @@ impl<'a> Layout<'a> {
             }
             for (cut, shard) in cuts.into_iter().zip(shards) {
                 *usage.entry(shard).or_default() += 1;
-                chunks.push(Chunk { min: cut.encoded, min_document: cut.document.into_bytes(), shard });
+                chunks.push(Chunk::new(Cut { key: cut.encoded, document: cut.document.into_bytes() }, shard));
             }
         }
         Ok(chunks)

@@ -49,7 +49,14 @@ impl Layout<'_> {
                     let zone = zone.map(|zone| zone_name(zone).to_owned());
                     self.edit(
                         &key,
-                        Edit::PutShard(Shard { id: self.owner_id("shard", &name), name, zone, replication }),
+                        Edit::PutShard(Shard {
+                            id: self.owner_id("shard", &name),
+                            name,
+                            zone,
+                            tags: BTreeSet::new(),
+                            is_draining: false,
+                            replication,
+                        }),
                     );
                 }
                 (None, Err(hold)) => self.hold(&key, hold.clone()),

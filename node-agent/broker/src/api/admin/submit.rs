@@ -77,7 +77,7 @@ fn failure(Denial { ground, message }: Denial) -> Failure {
         Ground::BadReplicas => ResponseError::InvalidReplicationFactor,
         Ground::BadAssignment => ResponseError::InvalidReplicaAssignment,
         Ground::BadConfig => ResponseError::InvalidConfig,
-        Ground::Forbidden | Ground::Full => ResponseError::PolicyViolation,
+        Ground::Forbidden | Ground::Full | Ground::BadRange | Ground::Busy => ResponseError::PolicyViolation,
     };
     Failure::new(code, message)
 }

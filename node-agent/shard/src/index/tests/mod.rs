@@ -48,7 +48,7 @@ fn key_fields(key: &[(&str, bool)]) -> Vec<KeyField> {
 }
 
 fn one_chunk() -> Vec<Chunk> {
-    vec![Chunk { min: Vec::new(), min_document: Vec::new(), shard: SHARD }]
+    vec![Chunk::new(Default::default(), SHARD)]
 }
 
 fn id_of(document: &RawDocument) -> i32 {

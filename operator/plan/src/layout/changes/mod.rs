@@ -81,6 +81,7 @@ impl<'a> Clerk<'a> {
                 let (collection, edit) = self.changed_collection(namespace, change)?;
                 (Record::Collection(Box::new(collection)), Vec::from_iter(edit))
             }
+            Change::Chunks(..) | Change::Balancer(_) => (Record::Nothing, Vec::new()),
             Change::Database(name, change) => (Record::Database, self.changed_database(name, change)?),
         };
         edits.into_iter().filter(|_| !is_trial).for_each(|edit| self.edit(edit));

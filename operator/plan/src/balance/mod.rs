@@ -1,0 +1,49 @@
+//! Decides what to split, merge and move. Each round starts afresh from the catalog and the latest readings.
+
+pub mod chunks;
+pub mod replicas;
+
+use ballast_control::catalog::{Catalog, Edit};
+use ballast_crds::ResourceKey;
+
+use crate::Declared;
+use crate::coordinator::Observation;
+
+/// All that a round looks at.
+#[derive(Clone, Copy)]
+pub struct Scene<'a> {
+    pub declared: &'a Declared,
+    /// With the edits that are on their way.
+    pub catalog: &'a Catalog,
+    pub observation: &'a Observation,
+    /// The wall clock, in milliseconds.
+    pub now: i64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Round {
+    pub edits: Vec<Edit>,
+    /// A round with no edit and no remark that keeps the cluster from being Balanced has nothing left to do.
+    pub remarks: Vec<Remark>,
+}
+
+/// What users are told of a round.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Remark {
+    /// The resources that it concerns, besides the StorageCluster.
+    pub about: Vec<ResourceKey>,
+    pub weight: Weight,
+    /// In CamelCase.
+    pub reason: &'static str,
+    pub message: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Weight {
+    /// The spec cannot be met until a user acts. The cluster is not Balanced, and the resources are not Applied.
+    Impossible,
+    /// Work is running, or waits for something that passes. The cluster is not Balanced, nor the resources Applied.
+    Due,
+    /// A jumbo chunk or a hot spot. It changes no condition but its own.
+    Advice,
+}

@@ -1,0 +1,7 @@
+//! Balances replicas.
+
+use super::{Round, Scene};
+
+pub fn plan(_scene: &Scene) -> Round {
+    Round::default()
+}
