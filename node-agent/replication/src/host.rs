@@ -30,7 +30,7 @@ use crate::operator::{self, Reports};
 use crate::peers::{Answer, CallError, Peers};
 use crate::protocol::Stored;
 use crate::storage::{Description, decode_meta, encode_meta, or_exit};
-use crate::{Group, Machines};
+use crate::{Group, Machines, Throttle};
 
 const RETRY_DELAY: Duration = Duration::from_millis(100);
 
@@ -49,6 +49,7 @@ pub(crate) struct Services {
     pub(crate) peers: Peers,
     pub(crate) leaders: Leaders,
     pub(crate) reports: Reports,
+    pub(crate) throttle: Throttle,
     pub(crate) chores: mpsc::UnboundedSender<Chore>,
 }
 
@@ -89,7 +90,15 @@ impl Host {
         let (peers, leaders, reports) = (Peers::default(), Leaders::new(node), Reports::default());
         let host = Self {
             options,
-            services: Arc::new(Services { node, disk, peers, leaders, reports, chores: sender }),
+            services: Arc::new(Services {
+                node,
+                disk,
+                peers,
+                leaders,
+                reports,
+                throttle: Throttle::default(),
+                chores: sender,
+            }),
             files,
             allegiance: watch::Sender::new(allegiance),
             catalog: watch::Sender::default(),
@@ -156,6 +165,11 @@ impl Host {
         node == self.node() || self.services.peers.reaches(node)
     }
 
+    /// What every copy that this node sends for a move must pass.
+    pub fn throttle(&self) -> &Throttle {
+        &self.services.throttle
+    }
+
     /// Waits while the disk is too far behind to take more writes.
     pub async fn room(&self) {
         self.services.disk.room().await;
@@ -213,6 +227,7 @@ impl Host {
         let _placing = self.placing.lock();
         let mut catalog = Catalog::clone(&self.catalog());
         catalog.pages.extend(pages.iter().cloned());
+        self.services.throttle.limit_to(catalog.balancing().bandwidth);
         let deleted: FxHashSet<_> = catalog.tombstones().collect();
         for record in pages.iter().flat_map(|(_, page)| page.groups.values()) {
             if !deleted.contains(&record.id.owner) {

@@ -15,6 +15,7 @@ mod peers;
 pub mod protocol;
 mod snapshot;
 mod storage;
+mod throttle;
 mod waiters;
 
 pub use group::{Group, Locked};
@@ -23,4 +24,5 @@ pub use leaders::Leader;
 pub use machine::{Machine, Machines, SnapshotSink, SnapshotSource};
 pub use peers::{Answer, CallError};
 pub use protocol::{EpochStart, History, Refusal, Term};
+pub use throttle::Throttle;
 pub use waiters::{Commit, Deposed, Watcher};

@@ -1,0 +1,56 @@
+//! Limits what one node copies for moves: replicas that do not vote yet, and chunks.
+
+use std::time::Duration;
+
+use ballast_control::catalog::Balancing;
+use tokio::sync::{Mutex, watch};
+use tokio::time::{Instant, timeout};
+
+/// A token bucket that holds one second of `balancer.bandwidth`.
+pub struct Throttle {
+    bytes_per_second: watch::Sender<u64>,
+    /// Tokio's lock is fair, so copies take turns.
+    bucket: Mutex<Bucket>,
+}
+
+struct Bucket {
+    /// Below zero while a copy waits.
+    bytes: f64,
+    filled_at: Instant,
+}
+
+impl Default for Throttle {
+    fn default() -> Self {
+        Self {
+            bytes_per_second: watch::Sender::new(Balancing::DEFAULT.bandwidth),
+            bucket: Mutex::new(Bucket { bytes: f64::MAX, filled_at: Instant::now() }),
+        }
+    }
+}
+
+impl Throttle {
+    /// Waits until `bytes` more may be sent. Any amount passes in the end.
+    pub async fn take(&self, bytes: usize) {
+        let mut bucket = self.bucket.lock().await;
+        let (mut rates, mut due) = (self.bytes_per_second.subscribe(), bytes as f64);
+        loop {
+            let (rate, now) = (*rates.borrow_and_update() as f64, Instant::now());
+            let filled = bucket.bytes + (now - bucket.filled_at).as_secs_f64() * rate;
+            *bucket = Bucket { bytes: filled.min(rate) - std::mem::take(&mut due), filled_at: now };
+            if bucket.bytes > -1.0 {
+                return;
+            }
+            timeout(Duration::from_secs_f64(-bucket.bytes / rate), rates.changed()).await.ok();
+        }
+    }
+
+    pub fn bytes_per_second(&self) -> u64 {
+        *self.bytes_per_second.borrow()
+    }
+
+    /// Also for those who are waiting.
+    pub(crate) fn limit_to(&self, bytes_per_second: u64) {
+        let new = bytes_per_second.max(1);
+        self.bytes_per_second.send_if_modified(|old| std::mem::replace(old, new) != new);
+    }
+}
