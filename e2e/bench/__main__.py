@@ -14,7 +14,7 @@ from pathlib import Path
 
 from bench import compaction, documents, files, groups, queries, report, setting, topics, transactions
 from bench.measure import FULL, QUICK
-from bench.results import CLUSTER, Results, has_passed
+from bench.results import BALANCING, BALLAST, CLUSTER, Results, has_passed
 from bench.run import Run
 from bench.workload import Api, api_of
 from harness.kubernetes.installation import PROVIDERS
@@ -25,11 +25,12 @@ APIS: tuple[Api, ...] = ("Kafka", "MongoDB")
 AREAS = (topics, groups, transactions, compaction, documents, queries, files)
 WORKLOADS = [workload for area in AREAS for workload in area.WORKLOADS]
 FAILOVERS = [*topics.FAILOVERS, *documents.FAILOVERS]
-NAMES = ["ready", *(workload.name for workload in WORKLOADS), *(failover.name for failover in FAILOVERS)]
 # The page has figures for each of these, which can be measured apart.
 PARTS = {api: [each.name for each in (*WORKLOADS, *FAILOVERS) if api_of(each.data) == api] for api in APIS} | {
-    CLUSTER: ["ready"]
+    CLUSTER: ["ready"],
+    BALANCING: ["chunk-move", "planning"],
 }
+NAMES = [name for names in PARTS.values() for name in names]
 PAGE = REPOSITORY / "docs/benchmark.md"
 FULL_SIZE_BYTES = 10 * 10**9
 
@@ -86,6 +87,11 @@ def measure(run: Run, options: argparse.Namespace) -> None:
             run.measure_ballast(api)
         if api.lower() in options.system:
             run.measure_peer(api)
+    for system in (BALLAST, "MongoDB"):
+        if system.lower() in options.system and "chunk-move" in options.names:
+            run.move_chunks(system)
+    if with_ballast and "planning" in options.names:
+        run.time_planning()
     if options.kubernetes:
         run.kill_operator_node(options.kubernetes, options.image_profile)
 

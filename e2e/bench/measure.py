@@ -80,7 +80,7 @@ def run_failover(system: System, failover: Failover, kills: int) -> list[float]:
     with closing(failover.writer(target)) as writer:
         for _ in range(kills):
             system.recover()
-            with closing(_SteadyWrites(writer, written)) as writes:
+            with closing(SteadyWrites(writer, written)) as writes:
                 writes.wait_until_steady()
                 steady = len(writes.acknowledged) - 1
                 system.kill_leader(target, failover.data)
@@ -91,7 +91,7 @@ def run_failover(system: System, failover: Failover, kills: int) -> list[float]:
     return gaps
 
 
-class _SteadyWrites:
+class SteadyWrites:
     """Writes on a thread of its own, and notes when each write was acknowledged."""
 
     def __init__(self, writer: Writer, first: int) -> None:

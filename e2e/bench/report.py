@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from statistics import median
 
-from bench.results import BALLAST, Results, Sample, bars, percentile, server_cpu
+from bench.results import BALLAST, Results, Sample, bars, move_rate, percentile, server_cpu
 from bench.usage import Memory
 from bench.workload import Collection, Topic, Workload, api_of, with_settings
 from harness.clients import IMPATIENT_KAFKA, IMPATIENT_MONGO
@@ -35,6 +35,7 @@ def render(results: Results, setting: str) -> str:
             ("client", "s"),
             _node_gaps(results),
         ),
+        _table("Moving a chunk under writes", ("system", "MB", "MB/s", "s", "worst stall, ms"), _moves(results)),
         _table(
             "Memory and idle CPU, over all server processes",
             (
@@ -144,6 +145,13 @@ def _node_gaps(results: Results) -> Iterator[Row]:
     clients = {"kafka": ("librdkafka", IMPATIENT_KAFKA), "mongodb": ("pymongo", IMPATIENT_MONGO)}
     for protocol, seconds in results.operator_gaps.items():
         yield with_settings(*clients[protocol]), number(seconds)
+
+
+def _moves(results: Results) -> Iterator[Row]:
+    for system, moves in results.moves.items():
+        times = ", ".join(number(move.seconds) for move in moves)
+        stall = max(move.stall for move in moves)
+        yield system, number(moves[0].size / 1e6), number(move_rate(moves) / 1e6), times, number(stall * 1000)
 
 
 def _footprints(results: Results) -> Iterator[Row]:

@@ -11,10 +11,14 @@ from bench.workload import Api, Failover, Workload, api_of
 
 BALLAST = "Ballast"
 CLUSTER = "Cluster"
+BALANCING = "Balancing"
 JIT_AT_REST = 0.03
 GAP_SECONDS = 1
 READY_SECONDS = 2
 OPERATOR_GAP_SECONDS = 5
+MOVE_FACTOR = 10
+STALL_SECONDS = 0.1
+ROUND_SECONDS = 1
 
 Verdict = Literal["met", "MISSED", "not measured"]
 
@@ -47,6 +51,21 @@ class WarmUp:
     jit_share: float
 
 
+@dataclass(frozen=True)
+class Move:
+    """Of one chunk. `stall` is the longest that a writer into it waited, in seconds."""
+
+    size: int
+    seconds: float
+    stall: float
+
+
+@dataclass(frozen=True)
+class Planning:
+    seconds: float
+    pages_per_split: int
+
+
 @dataclass
 class Results:
     """`samples` and `gaps` are keyed by the name of the workload and of the system."""
@@ -60,10 +79,15 @@ class Results:
     ready: list[float] = field(default_factory=list)
     # By client, when a leader and the active operator die together on Kubernetes.
     operator_gaps: dict[str, float] = field(default_factory=dict)
+    # By system.
+    moves: dict[str, list[Move]] = field(default_factory=dict)
+    planning: Planning | None = None
     failures: list[str] = field(default_factory=list)
 
     def part(self, name: str) -> "Results":
-        """What belongs to one protocol, or to `CLUSTER`."""
+        """What belongs to one protocol, to `CLUSTER` or to `BALANCING`."""
+        if name == BALANCING:
+            return Results([], [], moves=self.moves, planning=self.planning)
         if name == CLUSTER:
             return Results([], [], ready=self.ready, operator_gaps=self.operator_gaps)
         return Results(
@@ -88,6 +112,11 @@ def server_cpu(samples: Sequence[Sample]) -> float:
     return median(sample.server_cpu / sample.operations for sample in samples)
 
 
+def move_rate(moves: Sequence[Move]) -> float:
+    """Bytes a second."""
+    return median(move.size / move.seconds for move in moves)
+
+
 def percentile(samples: Sequence[Sample], share: float) -> float | None:
     """By nearest rank over the requests of all rounds, since one round may have too few for a p99."""
     latencies = sorted(latency for sample in samples for latency in sample.latencies)
@@ -105,6 +134,13 @@ def bars(results: Results) -> Iterator[Bar]:
         yield _time_bar("`ready`", results.ready, READY_SECONDS)
     if together := list(results.operator_gaps.values()):
         yield _time_bar("`--kubernetes`, gap when the operator dies too", together, OPERATOR_GAP_SECONDS)
+    if moves := results.moves.get(BALLAST):
+        yield _move_bar(moves, results.moves.get("MongoDB"))
+        yield _time_bar("`chunk-move`, write stall", [move.stall for move in moves], STALL_SECONDS)
+    if planning := results.planning:
+        yield _time_bar("`planning`, a round", [planning.seconds], ROUND_SECONDS)
+        pages = planning.pages_per_split
+        yield Bar("`planning`: a split rewrites one page", str(pages), "met" if pages == 1 else "MISSED")
 
 
 def has_passed(results: Results) -> bool:
@@ -122,6 +158,14 @@ def _cpu_bar(results: Results, workload: Workload) -> Bar:
     if share < workload.cpu_share and peer == "Kafka" and warm_up and warm_up.jit_share > JIT_AT_REST:
         return Bar(claim, f"{share:.0%} of a cold Kafka's", "not measured")
     return Bar(claim, f"{share:.0%} of {peer}'s", "met" if share < workload.cpu_share else "MISSED")
+
+
+def _move_bar(ours: Sequence[Move], theirs: Sequence[Move] | None) -> Bar:
+    claim = f"`chunk-move`: {MOVE_FACTOR} times MongoDB's rate"
+    if not theirs:
+        return Bar(claim, "", "not measured")
+    factor = move_rate(ours) / move_rate(theirs)
+    return Bar(claim, f"{factor:.1f} times", "met" if factor >= MOVE_FACTOR else "MISSED")
 
 
 def _time_bar(what: str, times: Sequence[float], limit: float) -> Bar:

@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
-from bench import compaction, groups, measure, report, topics, transactions, usage
+from bench import compaction, groups, measure, moves, report, topics, transactions, usage
 from bench.results import BALLAST, Footprint, Results
-from bench.systems import System, start_ballast, start_peer
+from bench.systems import System, start_ballast, start_kafka, start_mongodb
 from bench.workload import Api, Workload, api_of
 from harness.dev import DevCluster
 from harness.kubernetes.installation import PROVIDERS, Operator
@@ -41,7 +41,17 @@ class Run:
 
     def measure_peer(self, api: Api) -> None:
         with self._scratch(api.lower()) as folder:
-            self._measure(api, api, start_peer(folder, api))
+            self._measure(api, api, start_kafka(folder) if api == "Kafka" else start_mongodb(folder))
+
+    def move_chunks(self, name: str) -> None:
+        what, start = f"{name}: chunk-move", start_ballast if name == BALLAST else start_mongodb
+        with self._scratch(f"{name.lower()}-moves") as folder, self._attempt(what), start(folder) as system:
+            found = self._results.moves[name] = moves.move_chunks(system, self._size)
+            self._say(what, *(f"{move.seconds:.2f} s, stall {move.stall * 1000:.0f} ms;" for move in found))
+
+    def time_planning(self) -> None:
+        with self._attempt(f"{BALLAST}: planning"):
+            self._results.planning = moves.time_planning()
 
     def kill_operator_node(self, provider_name: str, image_profile: str) -> None:
         """`ballast dev` has no standby operator, so only Kubernetes can show this."""

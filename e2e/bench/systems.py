@@ -8,7 +8,7 @@ from typing import Protocol
 
 from bench import compaction, groups
 from bench.topics import leaders
-from bench.workload import NODES, Api, Bucket, Collection, Target, Topic
+from bench.workload import NODES, Bucket, Collection, Target, Topic
 from harness import manifests
 from harness.clients import mongo_client
 from harness.dev import DevCluster
@@ -50,6 +50,7 @@ class Ballast:
     def __init__(self, cluster: DevCluster) -> None:
         self._cluster = cluster
         self.folder = cluster.folder
+        self.uri = cluster.mongo_uri
 
     def pids(self) -> list[int]:
         return [self._cluster.pid, *self._cluster.children()]
@@ -109,6 +110,7 @@ class Kafka:
 class MongoDB:
     def __init__(self, peer: MongoPeer) -> None:
         self._peer = peer
+        self.uri = peer.uri
         self.folder = peer.folder
 
     def pids(self) -> list[int]:
@@ -134,7 +136,7 @@ class MongoDB:
 
 
 @contextmanager
-def start_ballast(folder: Path) -> Iterator[System]:
+def start_ballast(folder: Path) -> Iterator[Ballast]:
     manifest = manifests.storage_cluster(
         NODES, shards=NODES, storage={"size": "100Gi"}, kafka={"config": BROKER_SETTINGS}
     )
@@ -143,13 +145,15 @@ def start_ballast(folder: Path) -> Iterator[System]:
 
 
 @contextmanager
-def start_peer(folder: Path, api: Api) -> Iterator[System]:
-    if api == "Kafka":
-        with KafkaPeer(folder, NODES, BROKER_SETTINGS | KAFKA_SETTINGS) as kafka:
-            yield Kafka(kafka)
-    else:
-        with MongoPeer(folder, shards=NODES, copies=NODES) as mongo:
-            yield MongoDB(mongo)
+def start_kafka(folder: Path) -> Iterator[Kafka]:
+    with KafkaPeer(folder, NODES, BROKER_SETTINGS | KAFKA_SETTINGS) as kafka:
+        yield Kafka(kafka)
+
+
+@contextmanager
+def start_mongodb(folder: Path) -> Iterator[MongoDB]:
+    with MongoPeer(folder, shards=NODES, copies=NODES) as mongo:
+        yield MongoDB(mongo)
 
 
 def _drop_bucket(uri: str, name: str) -> None:

@@ -15,8 +15,9 @@ from harness.history import History, longest_gap
 from harness.manifests import DATABASE
 from harness.waiting import wait_for
 
-LIFETIME_SECONDS = 600
+LIFETIME_SECONDS = 1200
 MONGO_WRITERS = 3
+MAX_CLIENTS = 16
 WRITES_PER_DOCUMENT = 3
 
 Steps = Callable[[float], Iterator[None]]
@@ -81,6 +82,8 @@ class CollectionWriter:
         self.uri, self.collection, self.name = uri, collection, name
         self.history = History()
         self._failures: list[str] = []
+        #: Those that left a write's outcome unknown, too.
+        self.errors: list[str] = []
 
     def write(self, steps: Steps) -> None:
         with mongo_client(self.uri, w="majority", retryWrites=True, **IMPATIENT_MONGO) as client:
@@ -99,6 +102,7 @@ class CollectionWriter:
                     self._failures.append(f"the retry of insert {key} was not recognised")
                     room = 0
                 except (ConnectionFailure, OperationFailure) as error:
+                    self.errors.append(f"{self.name}: write {number}: {error}")
                     if isinstance(error, OperationFailure) and not error.has_error_label("RetryableWriteError"):
                         self._failures.append(f"write {number} failed for good: {error}")
                     room = 0  # The outcome is unknown, so the document may not exist.
@@ -125,13 +129,15 @@ class Workload:
         self._partitions = list(self._topic.histories.values())
         self._documents = [writer.history for writer in self._collections]
         self._stopping = threading.Event()
-        self._threads = ThreadPoolExecutor(1 + MONGO_WRITERS)
+        self._threads = ThreadPoolExecutor(MAX_CLIENTS)
         self._running: list[Future[None]] = []
 
     def __enter__(self) -> Self:
-        writes = [self._topic.write, *(writer.write for writer in self._collections)]
-        self._running = [self._threads.submit(write, self._steps) for write in writes]
+        self._running = [self._threads.submit(client, self._steps) for client in self._clients()]
         return self
+
+    def _clients(self) -> list[Callable[[Steps], None]]:
+        return [self._topic.write, *(writer.write for writer in self._collections)]
 
     def __exit__(self, *_: object) -> None:
         self._stopping.set()
@@ -160,6 +166,10 @@ class Workload:
         for writer in self._running:
             writer.result()
         return self._topic.violations() + [fault for writer in self._collections for fault in writer.violations()]
+
+    def errors(self) -> list[str]:
+        """What MongoDB's driver has raised. A record that fails is always a violation."""
+        return [error for writer in self._collections for error in writer.errors]
 
     def gaps(self, since: float) -> dict[str, float]:
         """After `violations`: each client's longest pause that ended after `since` (by `time.monotonic`)."""

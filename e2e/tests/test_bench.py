@@ -3,7 +3,7 @@
 import pytest
 
 from bench import compaction, queries, report, topics
-from bench.results import BALLAST, Results, Sample, WarmUp, bars, has_passed, percentile
+from bench.results import BALLAST, Move, Planning, Results, Sample, WarmUp, bars, has_passed, percentile
 
 LARGE = next(workload for workload in topics.WORKLOADS if workload.name == "produce-large-replicated")
 
@@ -40,6 +40,20 @@ def test_one_slow_failover_or_one_failure_fails_the_run():
     assert not has_passed(Results([], [failover], gaps={(failover.name, BALLAST): [0.1, 0.1, 1.1]}))
     assert not has_passed(Results([], [], operator_gaps={"kafka": 1, "mongodb": 5.1}))
     assert not has_passed(Results([], [], failures=["lost a write"]))
+
+
+def test_a_move_is_held_to_its_rate_and_its_stall():
+    def verdicts(seconds, stall):
+        moves = {BALLAST: [Move(60, seconds, 0.01), Move(60, seconds, stall)], "MongoDB": [Move(60, 10, 2)]}
+        return [bar.verdict for bar in bars(Results([], [], moves=moves))]
+
+    assert verdicts(1, 0.11) == ["met", "MISSED"]
+    assert verdicts(1.1, 0.1) == ["MISSED", "met"]
+    assert [has_passed(Results([], [], planning=Planning(*it))) for it in ((1, 1), (1.1, 1), (1, 2))] == [
+        True,
+        False,
+        False,
+    ]
 
 
 def test_figures_are_for_each_gigabyte_of_payload():
