@@ -45,6 +45,7 @@ const MIN_IN_SYNC_FITS_DEFAULT: Check = (
     namespaced,
     category = "ballast",
     status = "ResourceStatus",
+    scale(spec_replicas_path = ".spec.nodes", status_replicas_path = ".status.nodes"),
     derive = "PartialEq",
     validation = NAME_FITS_PODS,
     printcolumn = r#"{"name":"Nodes","type":"integer","jsonPath":".spec.nodes"}"#,
@@ -79,7 +80,7 @@ pub struct StorageClusterSpec {
     pub balancer: BalancerSpec,
     /// How long a node may be down before its replicas are rebuilt on others, such as 90s or 1h30m. Default: 5m.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[schemars(length(max = 20), regex(pattern = r"^([0-9]{1,5}h)?([0-9]{1,5}m)?([0-9]{1,5}s)?$"))]
+    #[schemars(length(min = 2, max = 20), regex(pattern = r"^([0-9]{1,5}h)?([0-9]{1,5}m)?([0-9]{1,5}s)?$"))]
     pub replace_lost_node_after: Option<String>,
     /// How the nodes serve Kafka clients.
     #[serde(default, skip_serializing_if = "KafkaSpec::is_unset")]

@@ -4,7 +4,7 @@ use ballast_control::catalog::MAX_INDEXES;
 use kube::{CustomResource, KubeSchema};
 use serde::{Deserialize, Serialize};
 
-use crate::quantity::size_schema;
+use crate::quantity::chunk_size_schema;
 use crate::{CLUSTER_IS_FIXED, Check, CollectionIndex, DATA_NAME_IS_FIXED, Quantity, ResourceStatus};
 
 const NAMESPACE_FITS: Check = (
@@ -98,9 +98,10 @@ pub struct CollectionSpec {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(min = 1, max = 32))]
     pub shard_key: Vec<ShardKeyField>,
-    /// A chunk splits when its documents pass this size. Default: 64Mi, or what clients have set.
+    /// A chunk splits when its documents pass this size: whole Mi, from 1Mi to 1Gi.
+    /// Default: 64Mi, or what clients have set.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[schemars(schema_with = "size_schema")]
+    #[schemars(schema_with = "chunk_size_schema")]
     pub chunk_size: Option<Quantity>,
     /// The collection is Ready once these are built. One that is taken off the list is dropped.
     /// Clients may add others.

@@ -45,6 +45,11 @@ pub(crate) fn size_schema(_: &mut SchemaGenerator) -> Schema {
     schema(r"^(([1-9][0-9]*(\.[0-9]+)?|0\.[0-9]*[1-9][0-9]*)[MGTP]i?|[1-9][0-9]{3,}(k|Ki)|[1-9][0-9]{6,})$", 1_000_000)
 }
 
+/// MongoDB's limits, in its unit.
+pub(crate) fn chunk_size_schema(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({"type": "string", "pattern": "^(([1-9][0-9]{0,2}|10[01][0-9]|102[0-4])Mi|1Gi)$", "maxLength": 6})
+}
+
 pub(crate) fn cpu_schema(_: &mut SchemaGenerator) -> Schema {
     schema(r"^[0-9]+(\.[0-9]+|m)?$", 0)
 }

@@ -11,6 +11,9 @@ pub struct ResourceStatus {
     /// The metadata.generation that this status describes.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub observed_generation: Option<i64>,
+    /// On a StorageCluster: the nodes of the default pool that have joined and not yet left.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub nodes: Option<i32>,
     /// Ready: clients can use it now. Applied: all of the spec is in effect.
     /// Balanced, on a StorageCluster: every replica is a caught-up voter, and no move is due.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]

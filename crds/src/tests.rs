@@ -54,7 +54,11 @@ fn a_new_cluster_is_checked() {
         ("nodes: 0", "spec.nodes: must be at least 1"),
         ("nodes: 99999999999", "spec.nodes: must be at most 1000"),
         ("nodes: '3'", r#"spec.nodes: must be an integer, not "3""#),
-        ("nodes: 3, balancer: {}", "spec.balancer: unknown field"),
+        ("nodes: 3, balancer: {enabled: false, bandwidth: 50Mi}, replaceLostNodeAfter: 1h30m", ""),
+        ("nodes: 3, balancer: {speed: 1}", "spec.balancer.speed: unknown field"),
+        ("nodes: 3, balancer: {bandwidth: 0}", "spec.balancer.bandwidth"),
+        ("nodes: 3, replaceLostNodeAfter: 5 minutes", "spec.replaceLostNodeAfter"),
+        ("nodes: 3, replaceLostNodeAfter: ''", "spec.replaceLostNodeAfter"),
         ("nodes: 3, storage: {size: 10GB}", r#"spec.storage.size: "10GB" is not valid"#),
         ("nodes: 3, resources: {limits: {memory: 512m}}", "spec.resources.limits.memory"),
         ("nodes: 3, replication: {replicas: 2, minInSync: 3}", "minInSync cannot be above replicas"),
@@ -83,7 +87,10 @@ fn new_data_resources_are_checked() {
         ("Topic", "config: {retention.ms: -2}", r#""retention.ms" must be an integer of at least -1"#),
         ("Topic", "config: {max.message.bytes: [1]}", r#""max.message.bytes" must be an integer"#),
         ("Collection", "database: shop, name: paid.Orders, shardKey: [{field: a.b}, {field: _id, hashed: true}]", ""),
-        ("Collection", "database: x0", ""),
+        ("Collection", "database: x0, chunkSize: 1Mi", ""),
+        ("Collection", "database: shop, chunkSize: 1024Mi", ""),
+        ("Collection", "database: shop, chunkSize: 1025Mi", "from 1Mi to 1Gi"),
+        ("Collection", "database: shop, chunkSize: 512Ki", "from 1Mi to 1Gi"),
         ("Collection", "database: a.b", "must be a MongoDB database name"),
         ("Collection", r"database: 'a\b'", "must be a MongoDB database name"),
         ("Collection", "database: config", "reserved"),
@@ -203,6 +210,15 @@ fn settings_become_kafkas_text() {
     let config = json!({"max.message.bytes": 2e6, "retention.ms": "-1", "message.timestamp.after.max.ms": i64::MAX});
     let spec: TopicSpec = serde_json::from_value(json!({"cluster": "a", "config": config})).unwrap();
     assert_eq!(spec.settings().unwrap().into_values().collect::<Vec<_>>(), ["2000000", "9223372036854775807", "-1"]);
+}
+
+#[test]
+fn patience_with_a_lost_node_adds_its_units_up() {
+    for (given, seconds) in [(json!(null), 300), (json!("0s"), 0), (json!("90s"), 90), (json!("1h30m5s"), 5405)] {
+        let spec: StorageClusterSpec =
+            serde_json::from_value(json!({"nodes": 1, "replaceLostNodeAfter": given})).unwrap();
+        assert_eq!(spec.lost_node_patience().as_secs(), seconds);
+    }
 }
 
 #[test]

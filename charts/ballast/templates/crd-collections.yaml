@@ -46,6 +46,13 @@ spec:
           spec:
             description: A MongoDB collection.
             properties:
+              chunkSize:
+                description: |-
+                  A chunk splits when its documents pass this size: whole Mi, from 1Mi to 1Gi.
+                  Default: 64Mi, or what clients have set.
+                maxLength: 6
+                pattern: ^(([1-9][0-9]{0,2}|10[01][0-9]|102[0-4])Mi|1Gi)$
+                type: string
               cluster:
                 description: >-
                   The StorageCluster, in this namespace, that holds the collection. Cannot be
@@ -255,6 +262,11 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              nodes:
+                description: "On a StorageCluster: the nodes of the default pool that have joined and not yet left."
+                format: int32
+                nullable: true
+                type: integer
               observedGeneration:
                 description: The metadata.generation that this status describes.
                 format: int64

@@ -166,6 +166,11 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              nodes:
+                description: "On a StorageCluster: the nodes of the default pool that have joined and not yet left."
+                format: int32
+                nullable: true
+                type: integer
               observedGeneration:
                 description: The metadata.generation that this status describes.
                 format: int64

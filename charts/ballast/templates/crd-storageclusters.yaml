@@ -50,6 +50,22 @@ spec:
               A set of nodes that serves Topics to Kafka clients and Collections to MongoDB
               drivers.
             properties:
+              balancer:
+                description: How data is moved among nodes and shards.
+                properties:
+                  bandwidth:
+                    description: "The bytes a second that one node copies for moves. Default: 200Mi."
+                    maxLength: 20
+                    minimum: 1000000.0
+                    nullable: true
+                    pattern: >-
+                      ^(([1-9][0-9]*(\.[0-9]+)?|0\.[0-9]*[1-9][0-9]*)[MGTP]i?|[1-9][0-9]{3,}(k|Ki)|[1-9][0-9]{6,})$
+                    x-kubernetes-int-or-string: true
+                  enabled:
+                    description: "Whether data moves to even out bytes and load. Scaling in, zones and repairs move it anyway. Default: true."
+                    nullable: true
+                    type: boolean
+                type: object
               kafka:
                 description: How the nodes serve Kafka clients.
                 properties:
@@ -176,6 +192,13 @@ spec:
                 x-kubernetes-list-map-keys:
                 - name
                 x-kubernetes-list-type: map
+              replaceLostNodeAfter:
+                description: "How long a node may be down before its replicas are rebuilt on others, such as 90s or 1h30m. Default: 5m."
+                maxLength: 20
+                minLength: 2
+                nullable: true
+                pattern: ^([0-9]{1,5}h)?([0-9]{1,5}m)?([0-9]{1,5}s)?$
+                type: string
               replication:
                 description: |-
                   How shards are copied, and the defaults for Topics: 3 replicas, minInSync 2 and Disk unless set here.
@@ -347,6 +370,11 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              nodes:
+                description: "On a StorageCluster: the nodes of the default pool that have joined and not yet left."
+                format: int32
+                nullable: true
+                type: integer
               observedGeneration:
                 description: The metadata.generation that this status describes.
                 format: int64
@@ -365,4 +393,7 @@ spec:
     served: true
     storage: true
     subresources:
+      scale:
+        specReplicasPath: .spec.nodes
+        statusReplicasPath: .status.nodes
       status: {}

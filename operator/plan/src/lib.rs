@@ -20,5 +20,7 @@ pub use layout::catalog_edits;
 pub use mirrors::{GENERATION_LABEL, MirrorStep, mirror_steps, mirrored};
 pub use reception::{Reception, Turn};
 pub use slots::{Numbering, ORDINAL_LABEL, POOL_LABEL, Slot, node_slots};
-pub use status::{Event, ResourceReport, Status, events, status};
+#[cfg(test)]
+use status::status;
+pub use status::{Event, ResourceReport, Status, assess, events};
 pub use wording::listed;

@@ -1,13 +1,14 @@
 //! Runs one cluster's coordinator: the I/O between it, the page store and the agents. Both shells use it.
 
 mod publisher;
+mod rounds;
 
 use std::collections::BTreeMap;
-use std::io;
 use std::sync::Arc;
 use std::time::Duration;
+use std::{io, mem};
 
-use ballast_control::catalog::{Page, PageId};
+use ballast_control::catalog::{Edit, Page, PageId};
 use ballast_control::messages::{Caller, Hello, ToAgent, ToOperator};
 use ballast_control::transport::{self, Connection, HEARTBEAT_INTERVAL};
 use ballast_control::{ClusterId, Moment, NodeId, ids};
@@ -20,6 +21,7 @@ use tokio::time::{sleep, timeout};
 use tracing::{Instrument, debug, error, info, info_span, warn};
 
 use self::publisher::Publisher;
+use self::rounds::Rounds;
 
 const REDIAL_DELAY: Duration = Duration::from_millis(50);
 const REFUSED_DELAY: Duration = Duration::from_secs(1);
@@ -43,7 +45,7 @@ pub trait PageStore: Send + Sync + 'static {
 
 /// Dropping it stops the coordinator.
 pub struct Conductor {
-    declared: watch::Sender<Option<Declared>>,
+    declared: watch::Sender<Option<Arc<Declared>>>,
     observations: watch::Receiver<Arc<Observation>>,
     task: AbortHandle,
 }
@@ -64,13 +66,14 @@ impl Conductor {
             tasks: JoinSet::new(),
             dials: BTreeMap::new(),
             publisher: Publisher::new(publisher),
+            rounds: Rounds::default(),
         };
         Self { declared, observations, task: tokio::spawn(shell.run(inbox, wishes).instrument(span)).abort_handle() }
     }
 
     /// The latest wishes. Elections need none.
     pub fn declare(&self, declared: Declared) {
-        let declared = Some(declared);
+        let declared = Some(Arc::new(declared));
         if *self.declared.borrow() != declared {
             self.declared.send_replace(declared);
         }
@@ -96,6 +99,8 @@ impl Drop for Conductor {
 enum Event {
     Store(StoreReply),
     Probed(Result<(), String>),
+    /// What a round of the balancer wants.
+    Planned(Vec<Edit>),
     /// From the node that was dialed at this address.
     Agent(NodeId, Arc<str>, AgentEvent),
 }
@@ -121,13 +126,13 @@ struct Shell<S> {
     tasks: JoinSet<()>,
     dials: BTreeMap<NodeId, Dial>,
     publisher: Publisher,
+    rounds: Rounds,
 }
 
 impl<S: PageStore> Shell<S> {
-    async fn run(mut self, mut inbox: mpsc::Receiver<Event>, mut wishes: watch::Receiver<Option<Declared>>) {
-        let mut events = Vec::new();
+    async fn run(mut self, mut inbox: mpsc::Receiver<Event>, mut wishes: watch::Receiver<Option<Arc<Declared>>>) {
+        let (mut events, mut must_plan) = (Vec::new(), false);
         while self.coordinator.stop().is_none() {
-            let mut must_plan = false;
             tokio::select! {
                 _ = inbox.recv_many(&mut events, QUEUED_EVENTS) => {}
                 Ok(()) = wishes.changed() => must_plan = true,
@@ -135,19 +140,30 @@ impl<S: PageStore> Shell<S> {
             }
             let now = Moment::now();
             for event in events.drain(..) {
-                must_plan |= matches!(event, Event::Store(_));
+                must_plan |= matches!(&event, Event::Store(_));
+                must_plan |= matches!(&event, Event::Planned(edits) if !edits.is_empty());
                 self.take(event, now);
             }
-            {
+            let declared = {
                 let declared = wishes.borrow_and_update();
-                if must_plan || declared.has_changed() {
+                must_plan |= declared.has_changed();
+                declared.clone()
+            };
+            // A round's edits must fit the catalog that it saw, so nothing else plans meanwhile. Elections go on.
+            if !self.rounds.is_running() {
+                if mem::take(&mut must_plan) {
+                    self.rounds.notice();
                     self.dial_nodes(now);
                     declared.iter().for_each(|declared| self.plan(declared));
                 }
-                self.receive(declared.as_ref(), now);
+                self.receive(declared.as_deref(), now);
             }
             self.coordinator.step(now).into_iter().for_each(|action| self.act(action, now));
             self.publisher.publish(&self.coordinator, now);
+            if let Some(round) = declared.and_then(|declared| self.rounds.begin(declared, &self.coordinator, now)) {
+                let events = self.events.clone();
+                self.tasks.spawn(async move { _ = events.send(Event::Planned(round.await)).await });
+            }
             while self.tasks.try_join_next().is_some() {}
         }
         self.tasks.shutdown().await;
@@ -160,8 +176,15 @@ impl<S: PageStore> Shell<S> {
     }
 
     fn take(&mut self, event: Event, now: Moment) {
-        self.publisher.changed_at.get_or_insert(now);
+        if !matches!(event, Event::Planned(_)) {
+            self.publisher.changed_at.get_or_insert(now);
+            self.rounds.notice();
+        }
         let (node, address, event) = match event {
+            Event::Planned(edits) => {
+                self.rounds.end(now);
+                return self.coordinator.edit(edits);
+            }
             Event::Store(reply) => return self.coordinator.store_replied(reply, now),
             Event::Probed(result) => return self.reception.probed(result),
             Event::Agent(node, address, event) => (node, address, event),
@@ -212,7 +235,12 @@ impl<S: PageStore> Shell<S> {
 
     fn dial_nodes(&mut self, now: Moment) {
         let Some((cluster, generation)) = self.coordinator.identity() else { return };
-        for node in self.coordinator.stored().clone().nodes() {
+        let catalog = self.coordinator.stored().clone();
+        for (id, dial) in self.dials.extract_if(.., |&id, _| catalog.node(id).is_none()).collect::<Vec<_>>() {
+            dial.task.abort();
+            self.lose(id, now);
+        }
+        for node in catalog.nodes() {
             if self.dials.get(&node.id).is_some_and(|dial| *dial.address == node.peer_address) {
                 continue;
             }

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use anyhow::{Context, ensure};
 use ballast_control::NodeId;
 use ballast_control::catalog::{Catalog, Edit, Node};
+use ballast_control::clock::wall_clock;
 use ballast_plan::coordinator::Observation;
 use ballast_plan::{Declared, Numbering, Status, mirror_steps, node_slots};
 use futures::future::join_all;
@@ -109,7 +110,7 @@ impl Cluster {
         self.reflect()?;
         let (conductor, declared) = self.operator.as_ref().with_context(|| self.absence())?;
         let observation = conductor.observations().borrow().clone();
-        let mut status = ballast_plan::status(declared, &observation);
+        let mut status = ballast_plan::assess(declared, &observation, wall_clock());
         for node in &mut status.nodes {
             node.pid = self.process(node.id).and_then(Process::pid);
             node.data_dir = Some(self.folder.node(node.id).display().to_string());

@@ -35,7 +35,7 @@ impl Goal {
                 _ => &[],
             };
             let mut findings = wanted.iter().filter_map(|type_| report.condition(type_));
-            if let Some(finding) = findings.find(|finding| !finding.status) {
+            if let Some(finding) = findings.find(|finding| !finding.status && !finding.is_moving) {
                 progress.obstacles.push(format!("{}: {}", report.key, finding.message));
                 progress.is_stuck |= !finding.is_routine() && finding.reason != "LeaderMissing";
             }
@@ -61,8 +61,9 @@ mod tests {
     }
 
     fn status_where(type_: &str, reason: &str) -> Status {
-        let finding = Finding { type_: type_.into(), status: false, reason: reason.into(), message: "why".into() };
-        let report = ResourceReport { key: key("a"), generation: None, conditions: vec![finding], erased: false };
+        let finding = Finding::new(type_, false, reason, "why");
+        let report =
+            ResourceReport { key: key("a"), generation: None, conditions: vec![finding], erased: false, nodes: None };
         Status { resources: vec![report], ..Status::default() }
     }
 

@@ -27,6 +27,17 @@ pub struct Round {
     pub remarks: Vec<Remark>,
 }
 
+/// Both planners see the same scene, since one edits only chunks and the other only groups and nodes.
+pub fn round(scene: &Scene) -> Round {
+    if scene.catalog.cluster().is_none() || scene.observation.halted.is_some() {
+        return Round::default();
+    }
+    let (mut round, of_chunks) = (replicas::plan(scene), chunks::plan(scene));
+    round.edits.extend(of_chunks.edits);
+    round.remarks.extend(of_chunks.remarks);
+    round
+}
+
 /// What users are told of a round.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Remark {

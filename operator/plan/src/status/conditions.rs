@@ -1,13 +1,11 @@
 //! Judges each resource. Messages hold nothing that changes by itself, such as lag or time.
 
-use std::collections::BTreeSet;
-
 use ballast_control::GroupId;
 use ballast_control::catalog::{Replication, Shard, Topic};
-use ballast_crds::{Kind, ResourceKey};
+use ballast_crds::{DEFAULT_POOL, Kind, ResourceKey};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
-use super::report::{CATALOG_SPREADING, CREATING, DELETING, STARTING, UPDATING};
+use super::report::{CATALOG_SPREADING, CREATING, DELETING, REPLICAS_BEHIND, STARTING, UPDATING};
 use super::{APPLIED, BALANCED, Finding, POSSIBLE_LOSS, READY, ResourceReport};
 use crate::Declared;
 use crate::coordinator::Observation;
@@ -32,7 +30,7 @@ fn object(reason: &'static str, message: Option<String>) -> Verdict {
 fn finding(type_: &str, verdict: Verdict, reason: &'static str, message: &str) -> Finding {
     let status = verdict.is_ok();
     let Objection(reason, message) = verdict.err().unwrap_or_else(|| Objection(reason, message.to_owned()));
-    Finding { type_: type_.to_owned(), status, reason: reason.to_owned(), message }
+    Finding::new(type_, status, reason, message)
 }
 
 /// A group that a resource needs.
@@ -75,8 +73,8 @@ pub(super) fn reports(declared: &Declared, observation: &Observation) -> Vec<Res
         reports.push(judge.report(Kind::Topic, &topic.metadata, &parts));
     }
     for collection in &declared.collections {
-        let chunks = catalog.collection(&namespace_of(collection)).into_iter().flat_map(|it| &it.chunks);
-        let shards: BTreeSet<_> = chunks.map(|chunk| chunk.shard).collect();
+        let stored = catalog.collection(&namespace_of(collection));
+        let shards = stored.map(|it| catalog.chunks(it).shards()).unwrap_or_default();
         let parts: Option<Vec<_>> = shards.into_iter().map(|id| catalog.shard(id).map(Part::of_shard)).collect();
         reports.push(judge.report(Kind::Collection, &collection.metadata, &parts.unwrap_or_default()));
     }
@@ -112,8 +110,9 @@ impl<'a> Judge<'a> {
             BALANCED,
             self.balanced(&all),
             "Balanced",
-            "every replica is a caught-up voter",
+            "every replica is a caught-up voter, and no move is due",
         ));
+        report.nodes = catalog.nodes().filter(|node| node.pool == DEFAULT_POOL).count().try_into().ok();
         report
     }
 
@@ -131,7 +130,7 @@ impl<'a> Judge<'a> {
         }));
         let erased =
             self.declared.deletions.contains(&key) && self.layout().is_ok_and(|layout| !layout.changing.contains(&key));
-        ResourceReport { key, generation: metadata.generation, conditions, erased }
+        ResourceReport { key, generation: metadata.generation, conditions, erased, nodes: None }
     }
 
     fn layout(&self) -> Result<&Layout<'a>, Objection> {
@@ -203,7 +202,9 @@ impl<'a> Judge<'a> {
                 .zip(health)
                 .is_none_or(|(group, health)| group.replicas.iter().any(|node| !health.in_sync.contains(node)))
         });
-        object("ReplicasBehind", listed(behind).map(|names| format!("replicas are not caught up in {names}")))?;
+        object(REPLICAS_BEHIND, listed(behind).map(|names| format!("replicas are not caught up in {names}")))?;
+        let is_changing = !layout.changing.is_empty() || !self.declared.fresh.is_empty();
+        object(UPDATING, is_changing.then(|| "a change is being written to the catalog".to_owned()))?;
         let mut holds = layout.holds.iter().flat_map(|(key, holds)| holds.iter().map(move |hold| (key, hold)));
         let due = holds.find(|(_, hold)| hold.effect == Effect::NeedsMove);
         object("MoveDue", due.map(|(key, hold)| format!("{key}: {}", hold.message)))

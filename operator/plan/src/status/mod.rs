@@ -1,6 +1,7 @@
 //! What users are told about a cluster: the document of `ballast status`, conditions and events.
 
 mod conditions;
+mod remarks;
 mod report;
 
 use std::collections::BTreeMap;
@@ -15,6 +16,7 @@ use serde::{Deserialize, Serialize};
 pub use report::{APPLIED, BALANCED, Event, Finding, POSSIBLE_LOSS, READY, ResourceReport, events};
 pub(crate) use report::{BUILDING_INDEXES, CREATING, DELETING, SHARDING, UPDATING};
 
+use crate::balance::{self, Scene};
 use crate::coordinator::Observation;
 use crate::layout::{namespace_of, precedence};
 use crate::{Declared, Slot};
@@ -124,7 +126,15 @@ pub struct ChunkStatus {
     pub shard: String,
 }
 
-pub fn status(declared: &Declared, observation: &Observation) -> Status {
+/// [`status`] with what the balancer has to say at `now` on the wall clock. It runs a round of its own on the stored
+/// catalog, so that no verdict is older than the spec or the readings that it is shown with.
+pub fn assess(declared: &Declared, observation: &Observation, now: i64) -> Status {
+    let mut status = status(declared, observation);
+    status.heed(&balance::round(&Scene { declared, catalog: &observation.catalog, observation, now }));
+    status
+}
+
+pub(crate) fn status(declared: &Declared, observation: &Observation) -> Status {
     let catalog = &observation.catalog;
     let cluster = declared.cluster.metadata.name.clone().unwrap_or_default();
     let resources = conditions::reports(declared, observation);
@@ -213,6 +223,6 @@ fn collection_status(collection: &catalog::Collection, resource: Option<&str>, c
         name: collection.namespace.to_string(),
         resource: resource.map(str::to_owned),
         shard_key: collection.shard_key.iter().map(field).collect(),
-        chunks: collection.chunks.iter().map(chunk).collect(),
+        chunks: catalog.chunks(collection).iter().map(|extent| chunk(extent.chunk)).collect(),
     }
 }

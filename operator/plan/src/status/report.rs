@@ -19,6 +19,7 @@ pub(crate) const UPDATING: &str = "Updating";
 pub(crate) const DELETING: &str = "Deleting";
 pub(super) const STARTING: &str = "Starting";
 pub(super) const CATALOG_SPREADING: &str = "CatalogSpreading";
+pub(super) const REPLICAS_BEHIND: &str = "ReplicasBehind";
 pub(crate) const BUILDING_INDEXES: &str = "BuildingIndexes";
 pub(crate) const SHARDING: &str = "Sharding";
 /// Reasons that are part of any ordinary change.
@@ -42,12 +43,24 @@ pub struct Finding {
     pub status: bool,
     pub reason: String,
     pub message: String,
+    /// It is false only until the balancer is done.
+    #[serde(default, rename = "moving", skip_serializing_if = "std::ops::Not::not")]
+    pub is_moving: bool,
 }
 
 impl Finding {
+    pub fn new(type_: &str, status: bool, reason: &str, message: impl Into<String>) -> Self {
+        Self { type_: type_.to_owned(), status, reason: reason.to_owned(), message: message.into(), is_moving: false }
+    }
+
+    /// Whether it is one of those that are present only while they hold, such as `PossibleLoss`.
+    pub fn is_notice(&self) -> bool {
+        ![READY, APPLIED, BALANCED].contains(&self.type_.as_str())
+    }
+
     /// Whether its reason is part of any ordinary change.
     pub fn is_routine(&self) -> bool {
-        ROUTINE.contains(&self.reason.as_str())
+        self.is_moving || ROUTINE.contains(&self.reason.as_str())
     }
 }
 
@@ -61,6 +74,9 @@ pub struct ResourceReport {
     /// It is in `Declared::deletions` and the stored catalog holds no data of it, so it can be dropped.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub erased: bool,
+    /// Of a StorageCluster: the nodes that its default pool has now.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub nodes: Option<i32>,
 }
 
 impl ResourceReport {
@@ -95,6 +111,7 @@ impl ResourceReport {
         };
         ResourceStatus {
             observed_generation: self.generation,
+            nodes: self.nodes,
             conditions: self.conditions.iter().map(condition).collect(),
         }
     }
@@ -107,19 +124,19 @@ pub struct Event {
     pub message: String,
 }
 
-/// The changes from one stored status to the next that deserve an event: trouble, its end, and becoming Ready.
-pub fn events(old: Option<&ResourceStatus>, new: &ResourceStatus) -> Vec<Event> {
-    let is_trouble =
-        |it: &Condition| it.type_ == POSSIBLE_LOSS || (it.status != "True" && !ROUTINE.contains(&it.reason.as_str()));
+/// The changes from a stored status to that of `report` that deserve an event: trouble, its end, becoming Ready, and the
+/// start and end of balancing.
+pub fn events(old: Option<&ResourceStatus>, report: &ResourceReport) -> Vec<Event> {
+    let was_trouble = |it: &Condition| it.status != "True" && !ROUTINE.contains(&it.reason.as_str());
     let mut events = Vec::<Event>::new();
-    for condition in &new.conditions {
-        let before = old.and_then(|old| old.condition(&condition.type_));
-        let is_news =
-            before.is_none_or(|before| (&before.status, &before.reason) != (&condition.status, &condition.reason));
-        let is_relief = condition.status == "True" && (condition.type_ == READY || before.is_some_and(is_trouble));
-        let warning = is_trouble(condition);
-        if is_news && (warning || is_relief) && !events.iter().any(|event| event.reason == condition.reason) {
-            events.push(Event { warning, reason: condition.reason.clone(), message: condition.message.clone() });
+    for finding in &report.conditions {
+        let before = old.and_then(|old| old.condition(&finding.type_));
+        let is_news = before.is_none_or(|it| (it.status == "True", &it.reason) != (finding.status, &finding.reason));
+        let is_relief = finding.status && (finding.type_ == READY || before.is_some_and(was_trouble));
+        let is_start = finding.is_moving && finding.type_ == BALANCED;
+        let warning = finding.is_notice() || (!finding.status && !finding.is_routine());
+        if is_news && (warning || is_relief || is_start) && !events.iter().any(|event| event.reason == finding.reason) {
+            events.push(Event { warning, reason: finding.reason.clone(), message: finding.message.clone() });
         }
     }
     events

@@ -104,7 +104,7 @@ fn nothing_is_placed_until_every_node_is_known() {
 fn a_change_is_not_ready_until_it_is_stored() {
     let mut world = World::settled(&[CLUSTER, "Topic t partitions: 2"]);
     world.declare(&["Topic t partitions: 3"]);
-    assert_eq!(objections(&world.declared, &world.healthy()), "t:Ready=Updating");
+    assert_eq!(objections(&world.declared, &world.healthy()), "demo:Balanced=Updating t:Ready=Updating");
     catalog_edits(&world.declared, &world.catalog).into_iter().for_each(|edit| world.catalog.apply(edit));
     assert_eq!(objections(&world.declared, &world.healthy()), "demo:Balanced=Creating t:Ready=Creating");
 }
@@ -166,7 +166,8 @@ fn a_stored_status_changes_and_gives_events_only_on_news() {
         fault(&mut observation);
         let report = &status(&world.declared, &observation).resources[1];
         let new = report.to_status(stored.as_ref(), Timestamp::from_second(second).unwrap());
-        let events = events(stored.as_ref(), &new).into_iter().map(|it| it.reason + if it.warning { "!" } else { "" });
+        let events =
+            events(stored.as_ref(), report).into_iter().map(|it| it.reason + if it.warning { "!" } else { "" });
         assert_eq!(
             (stored.as_ref() != Some(&new), events.collect::<String>().as_str()),
             (changes, expected),

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use ballast_control::Moment;
 use ballast_control::catalog::Node;
+use ballast_control::clock::wall_clock;
 use ballast_crds::{Kind, Resource, ResourceKey, StorageCluster};
 use ballast_plan::coordinator::Observation;
 use ballast_plan::status::{APPLIED, Finding, READY};
@@ -66,7 +67,7 @@ impl Facts<'_> {
     }
 
     pub(super) fn status(&self, declared: &Declared, obstacle: Option<&str>) -> Status {
-        let mut status = ballast_plan::status(declared, self.observation);
+        let mut status = ballast_plan::assess(declared, self.observation, wall_clock());
         if self.ready_pods().next().is_none() {
             status.ready = false;
             for report in status.resources.iter_mut().filter(|report| report.is(READY)) {
@@ -107,20 +108,22 @@ impl Facts<'_> {
     }
 }
 
-fn denial(type_: &str, reason: &str, message: &str) -> Finding {
-    Finding { type_: type_.to_owned(), status: false, reason: reason.to_owned(), message: message.to_owned() }
-}
-
 fn deny(report: &mut ResourceReport, type_: &str, reason: &str, message: &str) {
     for finding in report.conditions.iter_mut().filter(|finding| finding.type_ == type_) {
-        *finding = denial(type_, reason, message);
+        *finding = Finding::new(type_, false, reason, message);
     }
 }
 
 pub(super) fn cluster_missing(resource: &Resource) -> ResourceReport {
     let message = format!("this namespace has no StorageCluster named {:?}", resource.cluster());
-    let conditions = [READY, APPLIED].map(|type_| denial(type_, "ClusterNotFound", &message)).into();
-    ResourceReport { key: resource.key(), generation: resource.metadata().generation, conditions, erased: false }
+    let conditions = [READY, APPLIED].map(|type_| Finding::new(type_, false, "ClusterNotFound", &message)).into();
+    ResourceReport {
+        key: resource.key(),
+        generation: resource.metadata().generation,
+        conditions,
+        erased: false,
+        nodes: None,
+    }
 }
 
 /// When each Collection was first seen, by uid. Its creation time is in whole seconds, and from another clock.

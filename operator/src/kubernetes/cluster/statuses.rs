@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use ballast_crds::{Resource, ResourceStatus};
-use ballast_plan::ResourceReport;
+use ballast_plan::{Event, ResourceReport};
 use futures::StreamExt;
 use k8s_openapi::jiff::Timestamp;
 use kube::api::{Patch, PatchParams};
@@ -43,7 +43,7 @@ pub(super) async fn keep(work: &Work, board: &Board) {
             if first.reports.get(&report.key).is_none_or(|first| !verdicts(first).eq(verdicts(report))) {
                 turns.judgements.mark_changed();
             } else if Some(&new) != old {
-                due.push(write(work, resource, old.cloned(), new));
+                due.push(write(work, resource, new, ballast_plan::events(old, report)));
             }
             written.extend(unseen.map(|unseen| (uid(resource).to_owned(), unseen)));
         }
@@ -63,8 +63,8 @@ fn verdicts(report: &ResourceReport) -> impl Iterator<Item = bool> {
 async fn write(
     work: &Work,
     resource: &Resource,
-    old: Option<ResourceStatus>,
     status: ResourceStatus,
+    events: Vec<Event>,
 ) -> anyhow::Result<(String, Written)> {
     let (key, api) = (resource.key(), api_resource(resource.kind()));
     // The uid keeps the status off a new resource of the same name.
@@ -72,7 +72,7 @@ async fn write(
     let patch =
         Patch::Apply(json!({"apiVersion": api.api_version, "kind": api.kind, "metadata": metadata, "status": status}));
     call(work.api(key.kind).patch_status(&key.name, &PatchParams::apply(MANAGER).force(), &patch)).await?;
-    for event in ballast_plan::events(old.as_ref(), &status) {
+    for event in events {
         work.context
             .events
             .publish(reference(resource), Notice { warning: event.warning, reason: event.reason, note: event.message });
