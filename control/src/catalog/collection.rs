@@ -113,6 +113,8 @@ pub struct Declaration {
     /// Why some of them could not be built. They are not tried again in this generation, and nor is the shard key.
     pub failed_indexes: BTreeMap<String, String>,
     pub failed_shard_key: Option<String>,
+    /// It set the chunk size, which returns to the cluster's when it no longer does.
+    pub has_chunk_size: bool,
 }
 
 impl Collection {

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use ballast_control::{Durability, OwnerId, catalog};
 use ballast_crds::{
-    Collection, CollectionSpec, ReplicationSpec, Resource, ShardKeyField, Topic, TopicSpec, is_key_path,
+    Collection, CollectionSpec, Quantity, ReplicationSpec, Resource, ShardKeyField, Topic, TopicSpec, is_key_path,
 };
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::core::object::HasSpec;
@@ -124,13 +124,17 @@ fn collection_spec(cluster: &str, collection: &catalog::Collection) -> Collectio
     };
     let built = collection.indexes.iter().filter(|index| index.unbuilt.is_empty());
     CollectionSpec {
-        chunk_size: None,
+        chunk_size: collection.chunk_size.map(size),
         cluster: cluster.to_owned(),
         database: collection.namespace.database.clone(),
         name: Some(collection.namespace.collection.clone()),
         shard_key: collection.shard_key.iter().map(field).collect::<Option<_>>().unwrap_or_default(),
         indexes: built.filter_map(indexes::declared).collect(),
     }
+}
+
+fn size(bytes: u64) -> Quantity {
+    Quantity::Text(if bytes.is_multiple_of(1 << 20) { format!("{}Mi", bytes >> 20) } else { bytes.to_string() })
 }
 
 /// Says all that a manifest must, to keep the topic as it is.

@@ -1,6 +1,6 @@
 //! Cuts a shard key's space along ShardZone ranges.
 
-use ballast_control::catalog::KeyField;
+use ballast_control::catalog::{Cut, KeyField};
 use ballast_control::key;
 use ballast_control::value::fields;
 use ballast_crds::{Bound, KeyRange, ShardZone};
@@ -55,6 +55,12 @@ impl Point {
             value.map_err(|problem| format!("{:?} {problem}", field.path))
         });
         Self::new(shard_key, values.collect::<Result<_, _>>()?)
+    }
+}
+
+impl From<Point> for Cut {
+    fn from(point: Point) -> Self {
+        Self { key: point.encoded, document: point.document.into_bytes() }
     }
 }
 

@@ -29,6 +29,7 @@ impl<'a> Layout<'a> {
             }
         }
         mirrors.into_iter().for_each(|mirror| self.plan_mirrored(mirror));
+        self.plan_tags();
         self.check_range_names();
     }
 
@@ -64,6 +65,7 @@ impl<'a> Layout<'a> {
             None => self.new_collection(self.catalog, namespace, wish.shard_key.clone(), Some(key))?,
         };
         let mut holds = wish.apply_indexes(&mut wanted, &key.name, resource.metadata.generation.unwrap_or_default());
+        wish.apply_chunk_size(&mut wanted);
         if current.is_some() {
             holds.extend(self.plan_shard_key(key, &wish, &mut wanted).err());
         } else if !wish.shard_key.is_empty() {
@@ -82,9 +84,7 @@ impl<'a> Layout<'a> {
                 .map_err(|full| Effect::Blocks.because("CatalogFull", full))?;
             self.edit(key, Edit::PutCollection(wanted));
         }
-        // Ranges are for the shard key that it is about to get.
-        let settled = current.filter(|current| wish.shard_key.is_empty() || !current.shard_key.is_empty());
-        settled.map_or(Ok(()), |current| self.check_chunks(key, current))
+        Ok(())
     }
 
     /// The old name of a collection that is being renamed is neither taken nor free.
@@ -113,7 +113,7 @@ impl<'a> Layout<'a> {
 
     /// A mirror changes nothing. Its indexes are noted, so that a user who takes one out of it drops that index.
     fn plan_mirrored(&mut self, mirror: &ballast_crds::Collection) {
-        if mirror.spec.indexes.is_empty() && self.declared.deletions.is_empty() && self.ranges.is_empty() {
+        if mirror.spec.indexes.is_empty() && self.declared.deletions.is_empty() {
             return;
         }
         let (key, namespace) = (Kind::Collection.key(&mirror.metadata), namespace_of(mirror));
@@ -135,11 +135,6 @@ impl<'a> Layout<'a> {
             if self.room.fit(self.catalog, Some(current), &wanted).is_ok() {
                 self.edits.push(Edit::PutCollection(wanted));
             }
-        }
-        if self.ranges.contains_key(key.name.as_str())
-            && let Err(hold) = self.check_chunks(&key, current)
-        {
-            self.hold(&key, hold);
         }
     }
 
@@ -169,7 +164,8 @@ impl<'a> Layout<'a> {
         is_unique: bool,
         key: Option<&ResourceKey>,
     ) -> Result<(), Hold> {
-        let chunks_if_empty = self.first_chunks(&shard_key, collection.shards().pop_first(), key)?;
+        let home = self.catalog.chunks(collection).shards().pop_first();
+        let chunks_if_empty = self.first_chunks(&shard_key, home, key)?;
         collection.version += 1;
         collection.sharding = Some(Sharding { proposal: collection.version, shard_key, is_unique, chunks_if_empty });
         Ok(())

@@ -1,10 +1,10 @@
-//! Gives a collection the indexes and the shard key that its resource declares, and leaves clients' indexes alone.
+//! Gives a collection the indexes, shard key and chunk size that its resource declares, and leaves clients' indexes alone.
 
 use std::collections::BTreeSet;
 use std::mem;
 
 use ballast_control::catalog::{Collection, Declaration, Index, KeyField, MAX_INDEXES, shard_key};
-use ballast_crds::CollectionSpec;
+use ballast_crds::{CollectionSpec, Quantity};
 
 use super::{Effect, Hold};
 use crate::indexes::{self, are_equal, are_twins};
@@ -14,6 +14,7 @@ use crate::status::{BUILDING_INDEXES, SHARDING};
 pub(super) struct Wish {
     pub shard_key: Vec<KeyField>,
     indexes: Vec<Index>,
+    chunk_size: Option<u64>,
 }
 
 impl Wish {
@@ -30,7 +31,7 @@ impl Wish {
                 return Err(invalid(cannot_be_unique(index)));
             }
         }
-        Ok(Self { shard_key, indexes })
+        Ok(Self { shard_key, indexes, chunk_size: spec.chunk_size.as_ref().and_then(Quantity::bytes) })
     }
 
     /// Whether the resource asks for an index of this name, itself or for its shard key.
@@ -85,6 +86,14 @@ impl Wish {
             holds.extend(outcome.and_then(|()| built(collection, &wanted.name)).err());
         }
         holds
+    }
+
+    /// A size that a client has set stays, unless the resource has one.
+    pub(super) fn apply_chunk_size(&self, collection: &mut Collection) {
+        let had_one = mem::replace(&mut collection.declaration.has_chunk_size, self.chunk_size.is_some());
+        if had_one || self.chunk_size.is_some() {
+            collection.chunk_size = self.chunk_size;
+        }
     }
 
     /// Adds the index that the shard key needs, if there is none. It has `Ok` once that is built.

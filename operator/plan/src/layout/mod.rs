@@ -5,6 +5,7 @@
 //! or shard comes back as the one that the surviving groups and chunks refer to.
 
 mod assignments;
+mod balancer;
 mod brokers;
 mod changes;
 mod chunks;
@@ -16,6 +17,7 @@ mod ranges;
 mod replication;
 mod room;
 mod shards;
+mod tags;
 mod topics;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -80,7 +82,7 @@ pub(crate) struct Layout<'a> {
     declared: &'a Declared,
     catalog: &'a Catalog,
     cluster: ClusterId,
-    /// Those of topics. Collections have many more, and no groups.
+    /// Those of topics and shards. Collections have many more, and no groups.
     tombstones: BTreeSet<OwnerId>,
     shards: BTreeMap<&'a str, &'a Shard>,
     /// The resource that a user applied for each topic name.
@@ -102,12 +104,12 @@ pub(crate) struct Layout<'a> {
 impl<'a> Layout<'a> {
     /// Plans everything but groups.
     pub(crate) fn plan(declared: &'a Declared, catalog: &'a Catalog) -> Option<Self> {
-        let topic_pages = catalog.pages.iter().filter(|(id, _)| matches!(id, PageId::Topics(_)));
+        let owner_pages = catalog.pages.iter().filter(|(id, _)| matches!(id, PageId::Root | PageId::Topics(_)));
         let mut layout = Self {
             declared,
             catalog,
             cluster: catalog.cluster()?,
-            tombstones: topic_pages.flat_map(|(_, page)| page.tombstones.iter().copied()).collect(),
+            tombstones: owner_pages.flat_map(|(_, page)| page.tombstones.iter().copied()).collect(),
             shards: catalog.shards().map(|shard| (shard.name.as_str(), shard)).collect(),
             claims: BTreeMap::new(),
             collection_claims: BTreeMap::new(),
@@ -121,6 +123,7 @@ impl<'a> Layout<'a> {
             changing: BTreeSet::new(),
         };
         layout.plan_nodes();
+        layout.plan_balancer();
         layout.plan_shards();
         layout.plan_brokers();
         layout.plan_topics();

@@ -1,9 +1,9 @@
-//! Places a collection's first chunks, and checks that its chunks follow the ShardZones.
+//! Places a collection's first chunks, as the ranges of ShardZones say.
 
 use std::collections::BTreeMap;
 
 use ballast_control::OwnerId;
-use ballast_control::catalog::{Catalog, Chunk, Collection, Cut, KeyField};
+use ballast_control::catalog::{Catalog, Chunk, KeyField};
 use ballast_crds::{KeyRange, Kind, ResourceKey, ShardZone};
 
 use super::chunks::{Span, spans};
@@ -26,8 +26,8 @@ pub(super) fn ranges_of(zones: &[ShardZone]) -> Ranges<'_> {
 
 fn usage_of(catalog: &Catalog) -> Usage {
     let mut usage = Usage::new();
-    for chunk in catalog.collections().flat_map(|collection| &collection.chunks) {
-        *usage.entry(chunk.shard).or_default() += 1;
+    for extent in catalog.collections().flat_map(|collection| catalog.chunks(collection).iter()) {
+        *usage.entry(extent.chunk.shard).or_default() += 1;
     }
     usage
 }
@@ -58,6 +58,7 @@ impl<'a> Layout<'a> {
         key.map_or(Ok(()), |key| self.zones_are_known(key))?;
         let shards = spans.iter().map(|span| self.shard_ids(span.zone).ok_or_else(|| self.awaited_shards(span.zone)));
         let shards: Vec<_> = shards.collect::<Result<_, _>>()?;
+        let home = home.filter(|&id| self.catalog.shard(id).is_some_and(|shard| !shard.is_draining));
         let usage = self.usage.get_or_insert_with(|| usage_of(self.catalog));
         let mut chunks = Vec::new();
         for (span, mut shards) in spans.iter().zip(shards) {
@@ -68,14 +69,14 @@ impl<'a> Layout<'a> {
             }
             for (cut, shard) in cuts.into_iter().zip(shards) {
                 *usage.entry(shard).or_default() += 1;
-                chunks.push(Chunk::new(Cut { key: cut.encoded, document: cut.document.into_bytes() }, shard));
+                chunks.push(Chunk::new(cut.into(), shard));
             }
         }
         Ok(chunks)
     }
 
     /// Ranges that cannot be followed block their zones, and have `effect` on the collection.
-    fn checked_spans(
+    pub(super) fn checked_spans(
         &mut self,
         key: Option<&ResourceKey>,
         shard_key: &[KeyField],
@@ -98,26 +99,5 @@ impl<'a> Layout<'a> {
             }
             None => Effect::Blocks.because(CREATING, "waiting for the cluster's shards"),
         })
-    }
-
-    pub(super) fn check_chunks(&mut self, key: &ResourceKey, collection: &Collection) -> Result<(), Hold> {
-        let catalog = self.catalog;
-        for span in self.checked_spans(Some(key), &collection.shard_key, Effect::Harmless)? {
-            let chunks = collection.chunks[collection.chunk_index(&span.min.encoded)..].iter();
-            let chunks = chunks.take_while(|chunk| span.max.as_ref().is_none_or(|max| chunk.min < max.encoded));
-            let mut shards = chunks.filter_map(|chunk| catalog.shard(chunk.shard));
-            let Some(shard) = shards.find(|shard| shard.zone.as_deref() != span.zone.map(zone_name)) else { continue };
-            let home =
-                span.zone.map_or("outside every zone".to_owned(), |zone| format!("in ShardZone {}", zone_name(zone)));
-            let message = format!(
-                "keys of {} that belong {home} are on shard {}, and moving chunks is not supported",
-                collection.namespace, shard.name
-            );
-            if let Some(zone) = span.zone {
-                self.hold(&Kind::ShardZone.key(&zone.metadata), Effect::Blocks.because("MoveUnsupported", &message));
-            }
-            self.hold(key, Effect::NeedsMove.because("MoveUnsupported", message));
-        }
-        Ok(())
     }
 }

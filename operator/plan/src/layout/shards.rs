@@ -1,14 +1,13 @@
-//! Creates the general shards and those of each ShardZone.
+//! Creates the general shards and those of each ShardZone, and marks the others for the balancer to empty.
 
 use std::collections::BTreeSet;
 
 use ballast_control::OwnerId;
-use ballast_control::catalog::{Edit, Node, Shard};
+use ballast_control::catalog::{Database, Edit, Node, Shard};
 use ballast_crds::{Kind, ReplicationSpec, ResourceKey, ShardZone};
 
 use super::replication::check_node_count;
-use super::{Effect, Hold, Layout};
-use crate::wording::listed;
+use super::{Hold, Layout};
 
 pub(super) fn zone_name(zone: &ShardZone) -> &str {
     zone.metadata.name.as_deref().unwrap_or_default()
@@ -26,24 +25,42 @@ impl Layout<'_> {
         for zone in zones().collect::<Vec<_>>() {
             self.plan_shards_of(zone);
         }
-        if let Some(surplus) = listed(self.shards.keys().filter(|&&name| !declared.contains(name))) {
-            let message = format!("removing shards is not supported, so these stay: {surplus}");
-            self.hold(&self.cluster_key(), Effect::NeedsMove.because("ShardRemovalUnsupported", message));
+        for shard in self.catalog.shards().filter(|shard| !declared.contains(&shard.name)) {
+            self.plan_existing_shard(&self.cluster_key(), shard, true);
+        }
+        self.replace_draining_primaries();
+    }
+
+    fn plan_existing_shard(&mut self, key: &ResourceKey, current: &Shard, is_draining: bool) {
+        let wanted = self.replication(ReplicationSpec::default());
+        let replication = self.changed_replication(key, current.replication, wanted);
+        if (replication, is_draining) != (current.replication, current.is_draining) {
+            self.edit(key, Edit::PutShard(Shard { replication, is_draining, ..current.clone() }));
+        }
+    }
+
+    fn replace_draining_primaries(&mut self) {
+        let catalog = self.catalog;
+        let homeless = catalog.databases().filter(|it| catalog.shard(it.primary).is_none_or(|shard| shard.is_draining));
+        for (database, &primary) in homeless.zip(self.shard_ids(None).unwrap_or_default().iter().cycle()) {
+            self.edit(&self.cluster_key(), Edit::PutDatabase(Database { primary, ..database.clone() }));
         }
     }
 
     fn plan_shards_of(&mut self, zone: Option<&ShardZone>) {
         let key = zone.map_or_else(|| self.cluster_key(), |zone| Kind::ShardZone.key(&zone.metadata));
         let replication = self.replication(ReplicationSpec::default());
-        let room = self.room_for_shards(zone);
+        let room = self.nodes_are_known().and_then(|()| self.check_selector(zone));
+        // Nodes that are still to come may be those that the selector lacks.
+        let selector = if zone.is_some() && self.awaited_nodes.is_none() { room.clone() } else { Ok(()) };
         for name in self.shard_names(zone) {
             match (self.shards.get(name.as_str()).copied(), &room) {
                 (Some(current), _) => {
-                    let replication = self.changed_replication(&key, current.replication, replication);
-                    if replication != current.replication {
-                        self.edit(&key, Edit::PutShard(Shard { replication, ..current.clone() }));
+                    self.plan_existing_shard(&key, current, false);
+                    let is_placed = self.catalog.group(Shard::group(current.id)).is_some();
+                    if let Err(hold) = if is_placed { &selector } else { &room } {
+                        self.hold(&key, hold.clone());
                     }
-                    self.check_selector(&key, zone, current);
                 }
                 (None, Ok(())) => {
                     let zone = zone.map(|zone| zone_name(zone).to_owned());
@@ -64,29 +81,9 @@ impl Layout<'_> {
         }
     }
 
-    fn room_for_shards(&self, zone: Option<&ShardZone>) -> Result<(), Hold> {
-        self.nodes_are_known()?;
+    pub(super) fn check_selector(&self, zone: Option<&ShardZone>) -> Result<(), Hold> {
         let selected = self.catalog.nodes().filter(|node| selects(zone, node)).count();
         check_node_count(self.replication(ReplicationSpec::default()), selected, "nodeSelector matches")
-    }
-
-    fn check_selector(&mut self, key: &ResourceKey, zone: Option<&ShardZone>, shard: &Shard) {
-        let Some(group) = self.catalog.group(Shard::group(shard.id)) else {
-            if let Err(hold) = self.room_for_shards(zone) {
-                self.hold(key, hold);
-            }
-            return;
-        };
-        let outside =
-            group.replicas.iter().filter(|&&id| self.catalog.node(id).is_some_and(|node| !selects(zone, node)));
-        if let Some(outside) = listed(outside) {
-            let message = format!(
-                "shard {} has replicas on nodes that nodeSelector does not match ({outside}), and moving them is not supported",
-                shard.name
-            );
-            self.hold(&self.cluster_key(), Effect::NeedsMove.because("MoveUnsupported", &message));
-            self.hold(key, Effect::Blocks.because("MoveUnsupported", message));
-        }
     }
 
     fn shard_names(&self, zone: Option<&ShardZone>) -> Vec<String> {

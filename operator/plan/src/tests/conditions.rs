@@ -58,18 +58,7 @@ fn a_change_that_needs_copying_harms_nothing_and_is_explained() {
         ("Topic t partitions: 2, replication: {durability: Replicated}", "t:Applied=DurabilityChangeUnsupported"),
         ("Topic t partitions: 1", "t:Applied=MorePartitionsExist"),
         ("Topic t partitions: 3, config: {retention.ms: -2}", "t:Ready=InvalidConfig"),
-        (&PINNED.replace("k: 5", "k: 6"), "demo:Balanced=MoveDue c:Applied=MoveUnsupported z:Ready=MoveUnsupported"),
-        (&PINNED.replace("k: 5", "k: 4"), "demo:Balanced=MoveDue c:Applied=MoveUnsupported"),
-        (
-            &format!("{PINNED}, nodeSelector: {{a: b}}"),
-            "demo:Applied=MoveUnsupported demo:Balanced=MoveDue z:Ready=MoveUnsupported",
-        ),
-        ("StorageCluster demo nodes: 3, shards: 2", "demo:Applied=ShardRemovalUnsupported demo:Balanced=MoveDue"),
-        (
-            "StorageCluster demo nodes: 1",
-            "demo:Applied=ScaleInUnsupported demo:Balanced=MoveDue \
-             t:Applied=ReplicaChangeUnsupported z:Applied=ReplicaChangeUnsupported",
-        ),
+        (&format!("{PINNED}, nodeSelector: {{a: b}}"), "z:Ready=NotEnoughNodes"),
     ];
     let before = World::settled(&[CLUSTER, "Topic t partitions: 2", KEYED, PINNED]);
     for (change, expected) in cases {

@@ -138,7 +138,7 @@ fn first_chunks_follow_the_key_and_the_ranges() {
         let status = status(&world.declared, &world.healthy());
         let shown: Vec<_> = status.collections[0].chunks.iter().map(|it| format!("{} {}", it.min, it.shard)).collect();
         assert_eq!(shown.join(" ").replace('"', "").replace("{$minKey:1}", "min"), expected);
-        let chunks = &world.collection("c").unwrap().chunks;
+        let chunks: Vec<_> = world.catalog.chunks(world.collection("c").unwrap()).iter().map(|it| it.chunk).collect();
         assert!(chunks[0].min.is_empty() && chunks.is_sorted_by(|a, b| a.min < b.min), "given {shard_key}");
         assert!(status.ready && status.balanced, "{:?}", status.resources);
     }
@@ -151,7 +151,7 @@ fn documents_route_to_the_zone_of_their_key() {
     for (region, zone) in [("AT", None), ("DE", Some("eu")), ("DEX", Some("eu")), ("DF", None)] {
         let mut encoded = Vec::new();
         [Value::String(region), Value::Int32(-1)].into_iter().for_each(|value| key::encode(value, &mut encoded));
-        let shard = world.catalog.shard(accounts.chunks[accounts.chunk_index(&encoded)].shard).unwrap();
+        let shard = world.catalog.shard(world.catalog.chunks(accounts).containing(&encoded).chunk.shard).unwrap();
         assert_eq!(shard.zone.as_deref(), zone, "given {region}");
     }
 }
@@ -179,7 +179,10 @@ fn only_an_explicit_deletion_erases_and_the_name_comes_back_as_new() {
     let mut world = World::settled(&EVERY_KIND);
     let ids = |world: &World| [world.catalog.topic("orders").unwrap().id, world.collection("accounts").unwrap().id];
     let old = ids(&world);
-    assert_eq!(catalog_edits(&Declared::new(world.declared.cluster.clone()), &world.catalog), []);
+    let bare = Declared { zones: world.declared.zones.clone(), ..Declared::new(world.declared.cluster.clone()) };
+    let mut kept = world.catalog.clone();
+    catalog_edits(&bare, &world.catalog).into_iter().for_each(|edit| kept.apply(edit));
+    assert_eq!(ids(&World { catalog: kept, ..world.clone() }), old);
 
     world.declared.deletions = [super::key(Kind::Topic, "orders"), super::key(Kind::Collection, "accounts")].into();
     let erased =

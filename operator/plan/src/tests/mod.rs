@@ -7,6 +7,7 @@ mod layout;
 mod mirrors;
 mod reception;
 mod slots;
+mod zones;
 
 use std::collections::BTreeSet;
 use std::time::Duration;
