@@ -66,6 +66,11 @@ impl Catalog {
         self.pages.get(&PageId::Root)?.nodes.get(&id)
     }
 
+    /// When a node that is about to be forgotten began to wait for its clients to go.
+    pub fn leaving_since(&self, id: NodeId) -> Option<i64> {
+        self.pages.get(&PageId::Root)?.leaving.get(&id).copied()
+    }
+
     pub fn shard(&self, id: OwnerId) -> Option<&Shard> {
         self.pages.get(&PageId::Root)?.shards.get(&id)
     }

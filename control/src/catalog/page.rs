@@ -55,6 +55,7 @@ impl PageId {
             | Edit::ConfigureMongo(_)
             | Edit::ConfigureBalancer(_)
             | Edit::PutNode(_)
+            | Edit::SetLeaving(..)
             | Edit::ForgetNode(_)
             | Edit::DeleteShard(_)
             | Edit::PutShard(_) => Self::Root,
@@ -117,6 +118,8 @@ pub struct Page {
     pub mongo_config: Config,
     pub balancing: Balancing,
     pub nodes: BTreeMap<NodeId, Node>,
+    /// The nodes that hold nothing more and wait for their clients to go, each with the time at which that began.
+    pub leaving: BTreeMap<NodeId, i64>,
     pub shards: BTreeMap<OwnerId, Shard>,
     pub topics: BTreeMap<String, Topic>,
     pub collections: BTreeMap<Namespace, Collection>,
@@ -150,7 +153,9 @@ impl Page {
             Edit::ConfigureBrokers(config) => self.broker_config = config,
             Edit::ConfigureMongo(config) => self.mongo_config = config,
             Edit::PutNode(node) => drop(self.nodes.insert(node.id, node)),
-            Edit::ForgetNode(id) => drop(self.nodes.remove(&id)),
+            Edit::SetLeaving(id, Some(since)) => drop(self.leaving.insert(id, since)),
+            Edit::SetLeaving(id, None) => drop(self.leaving.remove(&id)),
+            Edit::ForgetNode(id) => drop((self.nodes.remove(&id), self.leaving.remove(&id))),
             Edit::ConfigureBalancer(balancing) => self.balancing = balancing,
             Edit::DeleteShard(id) => {
                 self.shards.remove(&id);

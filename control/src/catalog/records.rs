@@ -121,6 +121,8 @@ pub enum Edit {
     ConfigureMongo(Config),
     ConfigureBalancer(Balancing),
     PutNode(Node),
+    /// Marks a node that is about to be forgotten, with the wall clock's time, or lifts the mark.
+    SetLeaving(NodeId, Option<i64>),
     /// Of a node that no group names any more.
     ForgetNode(NodeId),
     PutShard(Shard),

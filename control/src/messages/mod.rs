@@ -72,6 +72,8 @@ pub enum ToOperator {
     /// The led groups whose positions changed.
     Positions(Vec<(GroupId, Positions)>),
     Readings(Readings),
+    /// Whether the agent is leaving and no MongoDB client uses it any more.
+    Deserted(bool),
     /// A [`Request`].
     Request(Parcel),
 }

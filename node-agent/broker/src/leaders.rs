@@ -86,7 +86,9 @@ impl Leaders {
             }
             unreached_since.entry(node.id).or_insert_with(Instant::now).elapsed() < LINGER || is_isolated
         };
-        catalog.nodes().filter(is_listed).collect()
+        // A node names itself as the controller, so it lists itself to the end.
+        let stays = |node: &&Node| node.id == self.host.node() || catalog.leaving_since(node.id).is_none();
+        catalog.nodes().filter(stays).filter(is_listed).collect()
     }
 
     pub(crate) fn keep_only(&self, catalog: &Catalog) {

@@ -46,6 +46,8 @@ pub(crate) enum Service {
 /// Keeps a link to a node with a higher id.
 pub(crate) async fn dial(host: Arc<Host>, node: NodeId) {
     loop {
+        // A node that was forgotten may join again under its id.
+        host.catalog_changes().wait_for(|catalog| catalog.node(node).is_some()).await.ok();
         let connections = async {
             let heartbeats = dial_lane(&host, node, Lane::Heartbeats).await?;
             let replication = dial_lane(&host, node, Lane::Replication).await?;

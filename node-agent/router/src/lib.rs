@@ -6,6 +6,7 @@ mod compression;
 mod concern;
 mod connection;
 mod failover;
+mod farewell;
 mod fields;
 mod memory;
 mod outgoing;
@@ -47,6 +48,7 @@ struct Router {
     /// Tells drivers when the agent has restarted.
     process_id: ObjectId,
     clients: Clients,
+    activity: farewell::Activity,
     turnstiles: writes::Turnstiles,
     stand_ins: Arc<StandIns>,
     cursors: Cursors,
@@ -65,6 +67,7 @@ pub async fn serve(listener: TcpListener, host: Arc<Host>, shards: Arc<Shards>, 
         shards,
         process_id: ObjectId::new(),
         clients: Clients::new(most_connections),
+        activity: Default::default(),
         turnstiles: Default::default(),
         stand_ins: Arc::default(),
         cursors: Cursors::default(),
@@ -76,7 +79,12 @@ pub async fn serve(listener: TcpListener, host: Arc<Host>, shards: Arc<Shards>, 
         let router = callee.clone();
         Box::pin(async move { router.answer_errand(&request).await })
     }));
-    tokio::join!(accept(&listener, &router, most_connections), router.expire_cursors(), router.sweep_stand_ins());
+    tokio::join!(
+        accept(&listener, &router, most_connections),
+        router.expire_cursors(),
+        router.sweep_stand_ins(),
+        router.see_clients_off()
+    );
     Ok(())
 }
 

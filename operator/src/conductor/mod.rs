@@ -149,11 +149,13 @@ impl<S: PageStore> Shell<S> {
                 must_plan |= declared.has_changed();
                 declared.clone()
             };
+            if must_plan {
+                self.dial_nodes(now);
+            }
             // A round's edits must fit the catalog that it saw, so nothing else plans meanwhile. Elections go on.
             if !self.rounds.is_running() {
                 if mem::take(&mut must_plan) {
                     self.rounds.notice();
-                    self.dial_nodes(now);
                     declared.iter().for_each(|declared| self.plan(declared));
                 }
                 self.receive(declared.as_deref(), now);

@@ -12,7 +12,7 @@ use ballast_control::{Generation, GroupId};
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use tokio::net::tcp::OwnedWriteHalf;
-use tokio::sync::{Notify, mpsc};
+use tokio::sync::{Notify, mpsc, watch};
 use tokio::task::{JoinSet, spawn_blocking};
 use tokio::time::{MissedTickBehavior, interval};
 use tracing::{info, warn};
@@ -29,6 +29,7 @@ pub(crate) struct Reports {
     changed: Mutex<FxHashMap<GroupId, Option<Report>>>,
     moved: Mutex<Vec<Weak<Group>>>,
     news: Notify,
+    is_deserted: watch::Sender<bool>,
     line: Line,
 }
 
@@ -40,6 +41,13 @@ impl Reports {
 
     pub(crate) fn positions_moved(&self, group: Weak<Group>) {
         self.moved.lock().push(group);
+    }
+}
+
+impl Host {
+    /// Tells the operator whether this node could stop without a client noticing.
+    pub fn set_deserted(&self, is_deserted: bool) {
+        self.services.reports.is_deserted.send_if_modified(|old| mem::replace(old, is_deserted) != is_deserted);
     }
 }
 
@@ -116,6 +124,8 @@ async fn report(host: &Host, askers: &Askers, mut socket: OwnedWriteHalf) -> io:
     };
     transport::send(&mut socket, &ToOperator::Welcome(welcome)).await?;
     catalog.mark_changed();
+    let mut deserted = reports.is_deserted.subscribe();
+    deserted.mark_changed();
     let mut questions = reports.line.open();
 
     let [mut heartbeats, mut positions] = [HEARTBEAT_INTERVAL, POSITIONS_INTERVAL].map(|period| {
@@ -132,6 +142,7 @@ async fn report(host: &Host, askers: &Askers, mut socket: OwnedWriteHalf) -> io:
                 ToOperator::Applied(catalog.borrow_and_update().pages.iter().map(|(&id, page)| (id, page.version)).collect())
             }
             () = reports.news.notified() => ToOperator::Reports(mem::take(&mut *reports.changed.lock()).into_iter().collect()),
+            Ok(()) = deserted.changed() => ToOperator::Deserted(*deserted.borrow_and_update()),
             _ = heartbeats.tick() => ToOperator::Heartbeat,
             _ = positions.tick() => {
                 let moved = mem::take(&mut *reports.moved.lock());

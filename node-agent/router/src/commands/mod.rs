@@ -37,6 +37,7 @@ pub(crate) async fn run(
     if hello::has_name(name) {
         return Ok(hello::run(router, connection, body).await?.into());
     }
+    let _running = router.activity.begin();
     if legacy {
         return Err(wire::unsupported_query(name).into());
     }

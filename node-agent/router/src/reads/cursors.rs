@@ -72,6 +72,10 @@ fn not_found(id: i64) -> Error {
 }
 
 impl Cursors {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.lock().is_empty()
+    }
+
     /// Also gives what ends when the cursor is killed.
     fn lend(&self, id: i64) -> Result<(Box<Cursor>, oneshot::Receiver<()>)> {
         let mut slots = self.0.lock();

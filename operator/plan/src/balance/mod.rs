@@ -1,6 +1,7 @@
 //! Decides what to split, merge and move. Each round starts afresh from the catalog and the latest readings.
 
 pub mod chunks;
+mod farewells;
 pub mod replicas;
 
 use ballast_control::catalog::{Catalog, Edit};
@@ -35,6 +36,7 @@ pub fn round(scene: &Scene) -> Round {
     let (mut round, of_chunks) = (replicas::plan(scene), chunks::plan(scene));
     round.edits.extend(of_chunks.edits);
     round.remarks.extend(of_chunks.remarks);
+    farewells::delay(scene, &mut round);
     round
 }
 

@@ -141,7 +141,8 @@ impl Coordinator {
         match (message, self.nodes.get_mut(&node)) {
             (ToOperator::Welcome(welcome), _) => {
                 self.lost(node, now);
-                let agent = Agent { peers: welcome.peers, pages: welcome.pages, applied: BTreeMap::new() };
+                let agent =
+                    Agent { peers: welcome.peers, pages: welcome.pages, applied: BTreeMap::new(), is_deserted: false };
                 self.nodes.insert(node, Contact::Up(agent));
                 self.pages_changed = true;
                 welcome.reports.into_iter().for_each(|(group, report)| self.record(node, group, Some(report)));
@@ -156,6 +157,7 @@ impl Coordinator {
                 reports.into_iter().for_each(|(group, report)| self.record(node, group, report));
             }
             (ToOperator::Peers(peers), Some(Contact::Up(agent))) => agent.peers = peers,
+            (ToOperator::Deserted(is_deserted), Some(Contact::Up(agent))) => agent.is_deserted = is_deserted,
             (ToOperator::Applied(applied), Some(Contact::Up(agent))) => agent.applied = applied,
             (ToOperator::Readings(readings), _) => self.gauges.record(readings),
             (ToOperator::Positions(positions), _) => {
@@ -305,7 +307,7 @@ impl Contact {
         match self {
             Self::Up(agent) => {
                 let current = catalog.pages.iter().all(|(id, page)| agent.applied.get(id) == Some(&page.version));
-                NodeHealth { up: true, current, problem: None }
+                NodeHealth { up: true, current, is_deserted: agent.is_deserted, problem: None }
             }
             Self::Down { refusal, .. } => {
                 NodeHealth { problem: refusal.map(|refusal| refusal.to_string()), ..NodeHealth::default() }

@@ -23,6 +23,8 @@ pub struct NodeHealth {
     pub up: bool,
     /// It serves clients from the stored catalog.
     pub current: bool,
+    /// It is leaving, and no MongoDB client uses it any more.
+    pub is_deserted: bool,
     pub problem: Option<String>,
 }
 

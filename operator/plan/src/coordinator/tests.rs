@@ -32,9 +32,12 @@ impl Scene {
         let all = (0..).map(NodeId).zip(reports);
         let reports: BTreeMap<_, _> = all.clone().filter_map(|(node, report)| Some((node, report.clone()?))).collect();
         let contact = |is_up| match is_up {
-            true => {
-                Contact::Up(Agent { peers: reports.keys().copied().collect(), pages: [].into(), applied: [].into() })
-            }
+            true => Contact::Up(Agent {
+                peers: reports.keys().copied().collect(),
+                pages: [].into(),
+                applied: [].into(),
+                is_deserted: false,
+            }),
             false => Contact::Down { since: Moment(0), was_up: false, refusal: None },
         };
         let group = Group {

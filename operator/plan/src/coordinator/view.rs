@@ -23,6 +23,7 @@ pub(super) struct Agent {
     /// The stamp and version of each page that it has or has been sent.
     pub(super) pages: BTreeMap<PageId, (Generation, u64)>,
     pub(super) applied: BTreeMap<PageId, u64>,
+    pub(super) is_deserted: bool,
 }
 
 pub(super) struct GroupView<'a> {

@@ -170,7 +170,7 @@ mod tests {
         {
             edits.into_iter().for_each(|edit| observation.catalog.apply(edit));
         }
-        let (up, led) = (NodeHealth { up: true, current: true, problem: None }, Some(NodeId(0)));
+        let (up, led) = (NodeHealth { up: true, current: true, ..NodeHealth::default() }, Some(NodeId(0)));
         observation.nodes = observation.catalog.nodes().map(|node| (node.id, up.clone())).collect();
         observation.groups =
             observation.catalog.groups().map(|it| (it.id, GroupHealth { leader: led, ..Default::default() })).collect();

@@ -33,6 +33,7 @@ pub(crate) async fn run(router: &Router, connection: i64, command: &RawDocument)
     if known.is_ok_and(|process_id| process_id == router.process_id) {
         return again(router, connection, command).await;
     }
+    router.dawdle_if_leaving().await;
     Ok(describe(router, connection, command))
 }
 
