@@ -1,23 +1,74 @@
-//! Hides a change of leader from clients: waits for the next one, and repeats what is safe to repeat.
+//! Hides a change of leader or owner from clients: waits for the next one, and repeats what is safe to repeat.
 
 use std::time::Duration;
 
 use ballast_control::OwnerId;
 use ballast_query::{Code, Error, Result};
 use ballast_shard::{Courier, Failure, Page, Read, Step, Stepped, Write, Written};
-use tokio::time::{Instant, timeout};
+use futures::FutureExt;
+use tokio::time::{Instant, sleep};
 
 use crate::Router;
+use crate::owners::{Forwards, stale};
 
 /// Below the 30 s after which drivers give up, so that they get the reason and can still try another agent.
 const LEADER_WAIT: Duration = Duration::from_secs(15);
 /// A refusal can also end with no change of leader, as when a shard learns of a new collection.
 const RETRY_PAUSE: Duration = Duration::from_millis(25);
+/// A refusal usually names the next owner, so this many are followed without a pause.
+const PROMPT_TRIES: u32 = 3;
+
+/// A shard's answer, or its word that it has done nothing because the keys are not its own.
+pub(crate) type Answer<T> = Result<T, Forwards>;
+
+/// Paces a request that follows its keys from shard to shard. Progress starts a new one.
+#[derive(Default)]
+pub(crate) struct Chase {
+    refusals: u32,
+    deadline: Option<Instant>,
+}
+
+impl Chase {
+    /// Comes between a refusal and the next try.
+    pub(crate) async fn pause(&mut self, router: &Router) -> Result<()> {
+        self.refusals += 1;
+        if self.refusals <= PROMPT_TRIES {
+            return Ok(());
+        }
+        if Instant::now() >= *self.deadline.get_or_insert_with(|| Instant::now() + LEADER_WAIT) {
+            let message = "the keys of this request are moving between shards, and none of them has taken it";
+            return Err(Error::new(Code::HOST_UNREACHABLE, message));
+        }
+        router.await_news().await;
+        Ok(())
+    }
+}
 
 impl Router {
-    pub(crate) async fn read(&self, shard: OwnerId, read: &Read) -> Result<Page> {
-        self.persist(shard, Some((read.collection, read.version)), true, || self.shards.read(&self.host, shard, read))
-            .await
+    pub(crate) async fn read(&self, shard: OwnerId, read: &Read) -> Result<Answer<Page>> {
+        self.reach(shard, (read.collection, read.version), true, || self.shards.read(&self.host, shard, read)).await
+    }
+
+    /// Like [`Self::persist`], for a request that can go to another shard instead.
+    pub(crate) async fn reach<T, F>(
+        &self,
+        shard: OwnerId,
+        planned_for: (OwnerId, u64),
+        is_repeatable: bool,
+        attempt: impl Fn() -> F,
+    ) -> Result<Answer<T>>
+    where
+        F: Future<Output = Result<T, Failure>>,
+    {
+        let attempt = || {
+            attempt().map(|result| match result {
+                Err(Failure::Moved(forwards)) => Ok(Err(forwards)),
+                Err(Failure::NotOwned) if self.is_current(planned_for) => Ok(Err(Forwards::new())),
+                Err(Failure::Unavailable) if self.host.catalog().shard(shard).is_none() => Ok(Err(Forwards::new())),
+                result => result.map(Ok),
+            })
+        };
+        self.persist(shard, Some(planned_for), is_repeatable, attempt).await
     }
 
     /// Gives `StaleConfig` if the request was planned for a version of a collection that has since been replaced, and
@@ -40,19 +91,30 @@ impl Router {
                 Err(Failure::Error(error)) if error.code == Code::NAMESPACE_NOT_FOUND => Failure::NotOwned,
                 Err(failure) => failure,
             };
-            if let (Failure::NotOwned, Some((id, version))) = (&failure, planned_for)
-                // Midway through a rename, the old name would still give the same plan.
-                && !self.host.catalog().collections().any(|it| it.id == id && it.version <= version)
-            {
-                return Err(Error::new(Code::STALE_CONFIG, "the collection changed while the request ran"));
+            if failure == Failure::NotOwned && planned_for.is_some_and(|planned| !self.is_current(planned)) {
+                return Err(stale());
             }
             let is_final = matches!(failure, Failure::Error(_)) || (failure == Failure::Unknown && !is_repeatable);
             if is_final || Instant::now() >= *deadline.get_or_insert_with(|| Instant::now() + LEADER_WAIT) {
                 return Err(self.explain_failure(shard, failure));
             }
-            let mut leaders = self.host.leader_changes();
-            leaders.mark_unchanged();
-            timeout(RETRY_PAUSE, leaders.changed()).await.ok();
+            self.await_news().await;
+        }
+    }
+
+    /// Midway through a rename, the old name would still give the same plan.
+    fn is_current(&self, (id, version): (OwnerId, u64)) -> bool {
+        self.host.catalog().collections().any(|it| it.id == id && it.version <= version)
+    }
+
+    async fn await_news(&self) {
+        let (mut leaders, mut catalogs) = (self.host.leader_changes(), self.host.catalog_changes());
+        leaders.mark_unchanged();
+        catalogs.mark_unchanged();
+        tokio::select! {
+            _ = leaders.changed() => {}
+            _ = catalogs.changed() => {}
+            () = sleep(RETRY_PAUSE) => {}
         }
     }
 
@@ -64,7 +126,9 @@ impl Router {
             Failure::Unavailable => "has no leader that can serve this request",
             Failure::Overloaded => "is overloaded: its disks do not keep up",
             Failure::NotOwned | Failure::Moved(_) => "does not own the keys that the catalog gives it",
-            Failure::Blocked => "holds this request back for a write across shards, or for the build of a unique index",
+            Failure::Blocked => {
+                "holds this request back for a write across shards, a chunk move or a unique index build"
+            }
         };
         let name = self.host.catalog().shard(shard).map_or_else(|| shard.to_string(), |shard| shard.name.clone());
         Error::new(Code::HOST_UNREACHABLE, format!("the shard {name} {reason}"))

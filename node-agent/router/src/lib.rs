@@ -10,6 +10,7 @@ mod farewell;
 mod fields;
 mod memory;
 mod outgoing;
+mod owners;
 mod reads;
 mod reply;
 mod request;

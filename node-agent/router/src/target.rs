@@ -1,12 +1,12 @@
 //! Which shards a document or a filter goes to.
 
-use std::collections::BTreeMap;
-
 use ballast_control::OwnerId;
-use ballast_control::catalog::{Collection, KeyField};
+use ballast_control::catalog::KeyField;
 use ballast_control::key::{KeyRange, RangeSet};
 use ballast_query::{Filter, Result, encode_key_field, shard_key};
 use bson::RawDocument;
+
+use crate::owners::Owners;
 
 /// Lists on several fields of a key multiply. Past this size, the later fields are left to the filter.
 const MAX_PRODUCT_BYTES: usize = 1 << 20;
@@ -19,22 +19,15 @@ pub(crate) struct Targets {
     pub(crate) exact: bool,
 }
 
-pub(crate) fn of_document(collection: &Collection, document: &RawDocument) -> Result<OwnerId> {
+pub(crate) fn of_document(owners: &Owners<'_>, document: &RawDocument) -> Result<OwnerId> {
     let mut key = Vec::new();
-    shard_key(&collection.shard_key, document, &mut key)?;
-    Ok(collection.chunks[collection.chunk_index(&key)].shard)
+    shard_key(&owners.collection.shard_key, document, &mut key)?;
+    Ok(owners.of_key(&key))
 }
 
-pub(crate) fn of_filter(collection: &Collection, filter: &Filter) -> Targets {
-    let (ranges, exact) = key_ranges(&collection.shard_key, filter);
-    let mut shards: BTreeMap<OwnerId, RangeSet> = BTreeMap::new();
-    for range in ranges {
-        for index in collection.chunk_index(&range.min)..collection.chunks.len() {
-            let Some(part) = range.intersect(&KeyRange::of_chunk(collection, index)) else { break };
-            shards.entry(collection.chunks[index].shard).or_default().push(part);
-        }
-    }
-    Targets { shards: shards.into_iter().collect(), exact }
+pub(crate) fn of_filter(owners: &Owners<'_>, filter: &Filter) -> Targets {
+    let (ranges, exact) = key_ranges(&owners.collection.shard_key, filter);
+    Targets { shards: owners.of_ranges(&ranges), exact }
 }
 
 /// Ascending ranges of the shard key that hold every match, and whether they are a single key.
@@ -78,7 +71,7 @@ fn key_ranges(fields: &[KeyField], filter: &Filter) -> (Vec<KeyRange>, bool) {
 
 #[cfg(test)]
 pub(crate) mod tests {
-    use ballast_control::catalog::{Chunk, Cut, Namespace};
+    use ballast_control::catalog::{Catalog, Chunk, Collection, Cut, Namespace};
     use ballast_control::key;
     use bson::{RawBson, RawDocumentBuf, rawbson, rawdoc};
 
@@ -97,7 +90,8 @@ pub(crate) mod tests {
     }
 
     fn shards(collection: &Collection, filter: RawDocumentBuf) -> (Vec<u64>, bool) {
-        let targets = of_filter(collection, &Filter::parse(&filter, &Default::default()).unwrap());
+        let filter = Filter::parse(&filter, &Default::default()).unwrap();
+        let targets = of_filter(&Owners::new(&Catalog::default(), collection), &filter);
         (targets.shards.iter().map(|(shard, _)| shard.0).collect(), targets.exact)
     }
 
@@ -148,9 +142,11 @@ pub(crate) mod tests {
             let (filter, document) =
                 (Filter::parse(&filter, &Default::default()).unwrap(), rawdoc! { "a": value(), "b": value() });
             if filter.matches(&document).unwrap() {
-                let (home, mut key) = (of_document(&collection, &document).unwrap(), Vec::new());
+                let catalog = Catalog::default();
+                let owners = Owners::new(&catalog, &collection);
+                let (home, mut key) = (of_document(&owners, &document).unwrap(), Vec::new());
                 shard_key(&collection.shard_key, &document, &mut key).unwrap();
-                let targets = of_filter(&collection, &filter).shards;
+                let targets = of_filter(&owners, &filter).shards;
                 assert!(targets.iter().any(|(shard, ranges)| *shard == home && ranges.contains(&key)), "{filter:?}");
                 matches += 1;
             }

@@ -209,8 +209,8 @@ fn a_shard_refuses_foreign_keys_changed_keys_and_huge_keys() {
     assert_eq!(shard.find(rawdoc! { "_id": huge }), []);
 
     shard.ownership.ranges = [KeyRange::prefixed(&[0])].into_iter().collect();
-    assert_eq!(shard.try_write(None, vec![insert(rawdoc! { "_id": 2, "k": 2 })]), Err(Failure::NotOwned));
-    assert_eq!(shard.try_write(None, vec![increment(rawdoc! {}, true)]), Err(Failure::NotOwned));
+    assert_eq!(shard.try_write(None, vec![insert(rawdoc! { "_id": 2, "k": 2 })]), Ok(vec![Outcome::Moved(Vec::new())]));
+    assert_eq!(shard.try_write(None, vec![increment(rawdoc! {}, true)]), Ok(vec![Outcome::Moved(Vec::new())]));
 }
 
 #[test]

@@ -96,7 +96,8 @@ fn run_planned(
         let sort = Sort::parse(document(sort)?)?;
         shards[..indexed].iter_mut().for_each(|shard| shard.sort_by_cached_key(|each| sort.key(each).unwrap()));
     }
-    let mut shards = shards.map(|shard| shard.into_iter());
+    let mut shards: Vec<_> = (0..).zip(shards).map(|(at, shard)| (shard.into_iter(), at < indexed)).collect();
+    let mut steps_taken = 0;
     let (mut gather, mut output) = (Gather::new(&scan, 3, workspace), Vec::new());
     loop {
         match gather.pull()? {
@@ -105,15 +106,26 @@ fn run_planned(
             Next::Done => break,
             Next::Hungry => {
                 for (shard, rows) in gather.requests(7) {
-                    let is_sorted = shard < indexed && scan.sort.is_some();
+                    let is_indexed = shards[shard].1;
+                    steps_taken += 1;
+                    if [2, 7, 12].contains(&steps_taken) {
+                        // Half of what is left has moved to another shard.
+                        let halves = shards[shard].0.by_ref().partition(|each| each.as_bytes()[9] % 2 == 0);
+                        let (kept, moved): (Vec<_>, Vec<_>) = halves;
+                        shards[shard].0 = kept.into_iter();
+                        shards.push((moved.into_iter(), is_indexed));
+                        gather.add_shards(1);
+                        continue;
+                    }
+                    let is_sorted = is_indexed && scan.sort.is_some();
                     let bounds = Bounds { rows, bytes: step_bytes, is_sorted };
                     let mut collector = Collector::new(&scan.shard, &Variables::default(), bounds)?;
-                    for found in shards[shard].by_ref() {
+                    for found in shards[shard].0.by_ref() {
                         if filter.matches(found)? && !collector.push(found)? {
                             break;
                         }
                     }
-                    gather.feed(shard, collector.finish()?, shards[shard].len() == 0)?;
+                    gather.feed(shard, collector.finish()?, shards[shard].0.len() == 0)?;
                 }
             }
         }

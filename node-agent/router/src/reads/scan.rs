@@ -1,6 +1,7 @@
 //! The first step of most pipelines: it asks the shards for pages, and gathers them.
 //!
-//! The shards hold nothing for a scan, so it outlives their leaders.
+//! The shards hold nothing for a scan, so it outlives their leaders. All shards walk a collection in the same order, so
+//! when a range moves, its new owner goes on from the position that the old one had reached.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
@@ -16,7 +17,9 @@ use super::job::Scope;
 use super::step::{Inbox, Pulled, Pulling, Step, Want};
 use super::trace::Trace;
 use super::worker::{Work, Worker};
+use crate::failover::{Answer, Chase};
 use crate::memory::Use;
+use crate::owners::{Forwards, Owners};
 use crate::{Router, target};
 
 /// What one round asks of all shards together. The first takes no share of the pool.
@@ -48,9 +51,11 @@ pub(super) struct ScanStep {
     hint: Option<Hint>,
     scope: Scope,
     trace: Option<Trace>,
-    /// The next step on each shard.
+    /// The next step on each shard. One that has gained ranges meanwhile has a further read for them.
     reads: Vec<(OwnerId, Read)>,
     gather: Worker<Gather>,
+    is_sharded: bool,
+    chase: Chase,
     has_begun: bool,
     repeats: u32,
     round_bytes: usize,
@@ -71,7 +76,8 @@ impl ScanStep {
         scope: Scope,
         trace: Option<Trace>,
     ) -> Self {
-        let reads = first_reads(catalog.collection(&namespace), &scan, &hint, &scope);
+        let reads = first_reads(catalog, &namespace, &scan, &hint, &scope);
+        let is_sharded = is_sharded(catalog, &namespace);
         let gather = Worker::new(Gather::new(&scan, reads.len(), &scope.workspace()), scope.may_run_long);
         if let Some(trace) = &trace {
             trace.begin(&namespace, &reads);
@@ -84,6 +90,8 @@ impl ScanStep {
             trace,
             reads,
             gather,
+            is_sharded,
+            chase: Chase::default(),
             has_begun: false,
             repeats: 0,
             round_bytes: FIRST_ROUND_BYTES,
@@ -111,18 +119,34 @@ impl ScanStep {
         }
         let began = Instant::now();
         let steps = requests.iter().map(|&(index, _)| read_page(router, &self.reads[index], &self.scope));
-        let pages = match try_join_all(steps).await {
-            Ok(pages) => pages,
+        let answers = match try_join_all(steps).await {
+            Ok(answers) => answers,
             Err(error) if error.code == Code::STALE_CONFIG => return self.plan_again(&router.host.catalog()),
             Err(error) => return Err(error),
         };
-        let has_raced = pages.iter().filter_map(|page| page.moved).any(|age| overlaps(age, began.elapsed()));
-        if has_raced && !self.has_begun && self.reads.len() > 1 && self.repeats < MAX_REPEATS {
-            self.repeats += 1;
-            return self.plan_again(&router.host.catalog());
+        let (mut pages, mut refusals) = (Vec::with_capacity(answers.len()), Vec::new());
+        for ((index, _), answer) in requests.into_iter().zip(answers) {
+            match answer {
+                Ok(page) => pages.push((index, page)),
+                Err(forwards) => refusals.push((index, forwards)),
+            }
         }
+        let has_raced = pages.iter().filter_map(|(_, page)| page.moved).any(|age| overlaps(age, began.elapsed()));
+        let is_whole = refusals.is_empty() && !(has_raced && self.reads.len() > 1);
+        if !is_whole && !self.has_begun && self.repeats < MAX_REPEATS {
+            self.repeats += 1;
+            pages.clear();
+        }
+        if !pages.is_empty() {
+            self.chase = Chase::default();
+            self.take(pages).await?;
+        }
+        if refusals.is_empty() { Ok(()) } else { Box::pin(self.follow(router, refusals)).await }
+    }
+
+    async fn take(&mut self, pages: Vec<(usize, Page)>) -> Result<()> {
         let (mut arrived, mut bytes) = (Vec::with_capacity(pages.len()), 0);
-        for ((index, _), page) in requests.into_iter().zip(pages) {
+        for (index, page) in pages {
             let (shard, read) = &mut self.reads[index];
             if let (Some(trace), Some(report)) = (&self.trace, page.report) {
                 trace.add(*shard, *report);
@@ -141,9 +165,49 @@ impl ScanStep {
         self.gather.feed(bytes, feed).await
     }
 
-    /// Follows the catalog. Once rows have come, that works only if they are still on the same shards.
+    /// Shares the ranges of refused reads out among their owners.
+    async fn follow(&mut self, router: &Router, refusals: Vec<(usize, Forwards)>) -> Result<()> {
+        self.chase.pause(router).await?;
+        let catalog = router.host.catalog();
+        let Some(collection) = self.collection_in(&catalog) else { return self.plan_again(&catalog) };
+        let before = self.reads.len();
+        for (index, forwards) in refusals {
+            let mut owners = Owners::new(&catalog, collection);
+            owners.learn(&forwards);
+            let mut read = self.reads[index].1.clone();
+            let shares = owners.of_ranges(std::mem::take(&mut read.selection.ranges).ranges());
+            read.selection.has_all_matches &= shares.len() == 1;
+            let mut reads = shares.into_iter().map(|(shard, ranges)| {
+                (shard, Read { selection: Selection { ranges, ..read.selection.clone() }, ..read.clone() })
+            });
+            self.reads[index] = reads.next().expect("a read has a range");
+            self.reads.extend(reads);
+        }
+        if let (Some(trace), false) = (&self.trace, self.has_begun) {
+            trace.begin(&self.namespace, &self.reads);
+        }
+        let added = self.reads.len() - before;
+        self.gather
+            .feed(0, move |gather: &mut Gather| {
+                gather.add_shards(added);
+                Ok(())
+            })
+            .await
+    }
+
+    fn collection_in<'a>(&self, catalog: &'a Catalog) -> Option<&'a Collection> {
+        self.origin()?.find(catalog).ok()
+    }
+
+    /// Follows the catalog. Once rows have come, that works under a new shard key only if they are on the same shards.
     fn plan_again(&mut self, catalog: &Catalog) -> Result<()> {
-        let mut reads = first_reads(catalog.collection(&self.namespace), &self.scan, &self.hint, &self.scope);
+        let was_sharded = std::mem::replace(&mut self.is_sharded, is_sharded(catalog, &self.namespace));
+        let keeps_ranges = self.has_begun && was_sharded == self.is_sharded;
+        if let Some(collection) = self.collection_in(catalog).filter(|_| keeps_ranges) {
+            self.reads.iter_mut().for_each(|(_, read)| read.version = collection.version);
+            return Ok(());
+        }
+        let mut reads = first_reads(catalog, &self.namespace, &self.scan, &self.hint, &self.scope);
         let place = |(shard, read): &(OwnerId, Read)| (*shard, read.collection);
         if !self.has_begun {
             let gather = Gather::new(&self.scan, reads.len(), &self.scope.workspace());
@@ -176,19 +240,29 @@ impl Step for ScanStep {
     }
 }
 
+fn is_sharded(catalog: &Catalog, namespace: &Namespace) -> bool {
+    catalog.collection(namespace).is_some_and(|collection| !collection.shard_key.is_empty())
+}
+
 /// A collection that does not exist has none, even if a view has taken its name since the query began.
 fn first_reads(
-    collection: Option<&Collection>,
+    catalog: &Catalog,
+    namespace: &Namespace,
     scan: &Scan,
     hint: &Option<Hint>,
     scope: &Scope,
 ) -> Vec<(OwnerId, Read)> {
-    let Some(collection) = collection.filter(|collection| !collection.is_view()) else { return Vec::new() };
-    let reads = target::of_filter(collection, &scan.parsed).shards.into_iter().map(|(shard, ranges)| {
+    let Some(collection) = catalog.collection(namespace).filter(|collection| !collection.is_view()) else {
+        return Vec::new();
+    };
+    let shards = target::of_filter(&Owners::new(catalog, collection), &scan.parsed).shards;
+    let has_all_matches = shards.len() == 1;
+    let reads = shards.into_iter().map(|(shard, ranges)| {
         let selection = Selection {
             filter: scan.filter.clone(),
             variables: scope.variables.clone(),
             ranges,
+            has_all_matches,
             sort: scan.sort.clone(),
             hint: hint.clone(),
         };
@@ -198,11 +272,11 @@ fn first_reads(
     reads.collect()
 }
 
-async fn read_page(router: &Router, (shard, read): &(OwnerId, Read), scope: &Scope) -> Result<Page> {
+async fn read_page(router: &Router, (shard, read): &(OwnerId, Read), scope: &Scope) -> Result<Answer<Page>> {
     match router.read(*shard, read).await {
         Err(error) if error.code == Code::HOST_UNREACHABLE && scope.job.options.allows_partial_results => {
             scope.job.is_partial.store(true, Relaxed);
-            Ok(Page::default())
+            Ok(Ok(Page::default()))
         }
         page => page,
     }

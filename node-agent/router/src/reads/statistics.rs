@@ -2,21 +2,32 @@
 
 use ballast_control::OwnerId;
 use ballast_control::catalog::{Collection, Shard};
-use ballast_query::Result;
-use ballast_shard::{Output, Read, Selection, Statistics};
+use ballast_query::{Error, Result};
+use ballast_shard::{Output, Page, Read, Selection, Statistics};
 use futures::future::try_join_all;
 
 use crate::Router;
+use crate::failover::Chase;
+use crate::owners::stale;
 
 impl Router {
     /// One entry for each shard that has a chunk.
     pub(crate) async fn statistics(&self, collection: &Collection) -> Result<Vec<(OwnerId, Statistics)>> {
         let read = &Read::first(collection.id, collection.version, Selection::default(), Output::Statistics, 0);
-        let answers = collection.shards().into_iter().map(|shard| async move {
-            let statistics = self.read(shard, read).await?.statistics;
-            Ok((shard, statistics.map_or_else(|| unused(collection), |statistics| *statistics)))
-        });
-        try_join_all(answers).await
+        let mut chase = Chase::default();
+        loop {
+            let catalog = self.host.catalog();
+            let now =
+                catalog.collection(&collection.namespace).filter(|now| now.id == collection.id).ok_or_else(stale)?;
+            let answers = catalog.chunks(now).shards().into_iter().map(|shard| async move {
+                let statistics = |page: Page| page.statistics.map_or_else(|| unused(collection), |boxed| *boxed);
+                Ok::<_, Error>(self.read(shard, read).await?.ok().map(|page| (shard, statistics(page))))
+            });
+            if let Some(all) = try_join_all(answers).await?.into_iter().collect() {
+                return Ok(all);
+            }
+            chase.pause(self).await?;
+        }
     }
 
     /// A shard's name, and the address at which clients reach its leader.

@@ -45,17 +45,18 @@ impl Trace {
         }
     }
 
-    /// The collection that was scanned, and each shard's part. A shard that ran no step is asked for its plan now.
+    /// The collection that was scanned, and each shard's part. A shard that ran no step is asked for its plan now,
+    /// and left out if its ranges have moved.
     pub(crate) async fn finish(&self, router: &Router) -> Result<(Option<Namespace>, Vec<Part>)> {
         let Traced { namespace, shards } = std::mem::take(&mut *self.0.lock());
         let parts = shards.into_iter().map(async |(shard, read, report)| {
             let read = Read { limit: 0, reports: true, ..read };
             let report = match report {
-                Some(report) => report,
-                None => *router.read(shard, &read).await?.report.unwrap_or_default(),
+                Some(report) => Some(report),
+                None => router.read(shard, &read).await?.ok().map(|page| *page.report.unwrap_or_default()),
             };
-            Ok(Part { shard, read, report })
+            Ok(report.map(|report| Part { shard, read, report }))
         });
-        try_join_all(parts).await.map(|parts| (namespace, parts))
+        try_join_all(parts).await.map(|parts| (namespace, parts.into_iter().flatten().collect()))
     }
 }

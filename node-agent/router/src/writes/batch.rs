@@ -1,5 +1,6 @@
 //! Runs statements on the shards of one version of a collection.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -12,13 +13,18 @@ use futures::future::join_all;
 use tokio::time::Instant;
 
 use super::queue::{Queue, Routed};
+use super::refusals::Refusals;
 use super::route::{Route, Routing};
 use super::{Operation, Options, Tally};
+use crate::failover::Answer;
+use crate::owners::Owners;
 use crate::{Router, target};
 
 pub(super) struct Batch<'a> {
     pub(super) router: &'a Router,
     pub(super) collection: &'a Collection,
+    pub(super) owners: Owners<'a>,
+    pub(super) refusals: Refusals,
     pub(super) options: &'a Options,
     pub(super) tally: &'a mut Tally,
     concern: Concern,
@@ -28,14 +34,14 @@ pub(super) struct Batch<'a> {
 impl<'a> Batch<'a> {
     pub(super) fn new(
         router: &'a Router,
-        catalog: &Catalog,
+        catalog: &'a Catalog,
         collection: &'a Collection,
         options: &'a Options,
         tally: &'a mut Tally,
     ) -> Result<Self> {
         let mut concern = options.concern.concern;
         for shard in catalog.shards() {
-            let holds_chunks = || collection.chunks.iter().any(|chunk| chunk.shard == shard.id);
+            let holds_chunks = || catalog.chunks(collection).iter().any(|extent| extent.chunk.shard == shard.id);
             if let Err(error) = options.concern.check_journal(&shard.name, shard.replication)
                 && holds_chunks()
             {
@@ -47,15 +53,35 @@ impl<'a> Batch<'a> {
                 (tally.unmet_concern, concern.wait_for) = (Some(error), Acknowledgement::Committed);
             }
         }
-        Ok(Self { router, collection, options, tally, concern, queued: Queue::default() })
+        let (owners, refusals) = (Owners::new(catalog, collection), Refusals::default());
+        Ok(Self { router, collection, owners, refusals, options, tally, concern, queued: Queue::default() })
     }
 
     /// After `StaleConfig`, the operations that the tally lacks have done nothing.
     pub(super) async fn run(mut self, operations: &[Operation], numbers: &[u32]) -> Result<()> {
-        let (collection, options) = (self.collection, self.options);
+        let mut numbers = Cow::Borrowed(numbers);
+        let error = loop {
+            if let Err(error) = self.pass(operations, &numbers).await {
+                break error;
+            }
+            match self.left_of(&numbers).await {
+                Ok(Some(left)) => numbers = left.into(),
+                Ok(None) => return Ok(()),
+                Err(error) => break error,
+            }
+        };
+        let rests = std::mem::take(&mut self.refusals.rests);
+        self.fail_if_begun(rests.into_keys(), &error);
+        Err(error)
+    }
+
+    /// Runs operations until a shard refuses one.
+    async fn pass(&mut self, operations: &[Operation], numbers: &[u32]) -> Result<()> {
+        let options = self.options;
         for &number in numbers {
             let operation = &operations[number as usize];
-            let routing = Routing { collection, options, number, is_alone: operations.len() == 1 };
+            let (owners, rest) = (&self.owners, self.refusals.rests.get(&number));
+            let routing = Routing { owners, options, number, is_alone: operations.len() == 1, rest };
             let route = self.tally.admit(operation).and_then(|()| routing.route(operation));
             let joins = match &route {
                 Ok(Route::One(shard, statement)) => !options.ordered || self.queued.keeps_order(*shard, statement),
@@ -65,7 +91,7 @@ impl<'a> Batch<'a> {
             if !joins {
                 self.send_queued().await?;
             }
-            if self.tally.is_stopped() {
+            if self.is_interrupted() {
                 return Ok(());
             }
             let stands_alone = options.ordered && matches!(route, Ok(Route::Each { .. }));
@@ -73,7 +99,9 @@ impl<'a> Batch<'a> {
                 Ok(Route::One(shard, statement)) => self.queued.push(shard, number, statement),
                 Ok(Route::Each { parts, is_pinned }) => {
                     for (shard, part) in parts {
-                        self.queued.pinned.extend(is_pinned.then_some(shard));
+                        if is_pinned {
+                            self.queued.pin(shard, &part);
+                        }
                         self.queued.push(shard, number, part);
                     }
                 }
@@ -83,6 +111,9 @@ impl<'a> Batch<'a> {
             if stands_alone || self.queued.is_full() {
                 self.send_queued().await?;
             }
+            if self.refusals.is_pending {
+                return Ok(());
+            }
             // Routing a large batch is work too.
             tokio::task::coop::consume_budget().await;
         }
@@ -91,36 +122,33 @@ impl<'a> Batch<'a> {
 
     async fn send_queued(&mut self) -> Result<()> {
         let Queue { statements, pinned, spans_shards, .. } = std::mem::take(&mut self.queued);
-        let (router, collection) = (self.router, self.collection.id);
         match statements.first().map(|first| &first.statement) {
             None => Ok(()),
             Some(Statement::Insert(_)) if self.options.ordered && spans_shards => {
                 Box::pin(self.insert_across_shards(&statements)).await
             }
             Some(_) if pinned.is_empty() => self.send(statements).await,
-            Some(_) => Box::pin(router.while_pinned(collection, &pinned, self.send(statements))).await,
+            Some(_) => Box::pin(self.send_pinned(pinned, statements)).await,
         }
     }
 
     /// Sends each shard its statements, all at once.
     pub(super) async fn send(&mut self, statements: Vec<Routed>) -> Result<()> {
+        // Whatever is refused again is noted again.
+        for Routed { number, .. } in &statements {
+            self.refusals.rests.remove(number);
+        }
         let writes = self.writes_of(statements);
         let results = join_all(writes.iter().map(|(shard, write)| self.write(*shard, write))).await;
         let mut refused = Vec::new();
         for ((_, write), result) in writes.iter().zip(results) {
             match result {
-                Ok(written) => self.tally.add_all(write, written),
+                Ok(answer) => self.record(write, answer),
                 Err(error) => refused.push((write, error)),
             }
         }
         for (write, error) in &refused {
-            let was_dropped = self.router.host.catalog().collection_with_id(self.collection.id).is_none();
-            // A statement that has run on other shards cannot be planned again, and must not pass for complete.
-            for (number, _) in &write.statements {
-                if self.tally.has(*number) && !was_dropped {
-                    self.tally.add(*number, Outcome::Failed(error.clone()));
-                }
-            }
+            self.fail_if_begun(write.statements.iter().map(|(number, _)| *number), error);
         }
         // Only if every refusal is harmless may the caller plan again.
         let worst = refused.into_iter().map(|(_, error)| error).min_by_key(|error| match error.code {
@@ -153,14 +181,14 @@ impl<'a> Batch<'a> {
     }
 
     /// Also takes a document whose shard key has changed to its new shard.
-    pub(super) async fn write(&self, shard: OwnerId, write: &Write) -> Result<Written> {
+    pub(super) async fn write(&self, shard: OwnerId, write: &Write) -> Result<Answer<Written>> {
         let Self { router, collection, .. } = *self;
         let attempt = || async {
             let mut written = router.shards.write(&router.host, shard, write).await?;
             match written.outcomes.pop_if(|outcome| matches!(outcome, Outcome::Leaving { .. })) {
                 Some(Outcome::Leaving { txn, document: new }) => {
                     let (origin, destination) =
-                        ((write, write.statements[0].0), target::of_document(collection, document(&new)?)?);
+                        ((write, write.statements[0].0), target::of_document(&self.owners, document(&new)?)?);
                     Box::pin(complete_move(router, origin, (txn, new), destination)).await
                 }
                 _ => Ok(written),
@@ -174,7 +202,7 @@ impl<'a> Batch<'a> {
             may_have_run.fetch_or(!only_reads && matches!(result, Err(Failure::Unknown)), Relaxed);
             result
         };
-        let result = router.persist(shard, Some((collection.id, collection.version)), is_repeatable, watched).await;
+        let result = router.reach(shard, (collection.id, collection.version), is_repeatable, watched).await;
         result.map_err(|error| {
             let (catalog, name) = (router.host.catalog(), &collection.namespace);
             let is_renamed = || catalog.collection_with_id(collection.id).is_some_and(|now| now.namespace != *name);

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use ballast_control::OwnerId;
+use ballast_control::key::RangeSet;
 use ballast_query::{Code, Error, Result};
 use ballast_shard::{Attempt, Change, Choice, Outcome, Selection, Statement, Upsert, Write, overlaps};
 use bytes::Bytes;
@@ -12,6 +13,7 @@ use tokio::time::Instant;
 
 use super::batch::{Batch, no_outcome};
 use super::route::{Keyless, within};
+use crate::failover::Answer;
 
 /// A round is lost only to another write that got through, so this is rarely reached.
 const MAX_ROUNDS: usize = 1000;
@@ -30,6 +32,8 @@ enum Sighting {
         bound: Option<Bytes>,
     },
     Nothing,
+    /// It has the receipt of an earlier try, which under another chunk map may have needed no choice.
+    Receipt(OwnerId),
     /// A match has changed shards meanwhile, and may have been passed on both.
     Unsure,
     Failed(Error),
@@ -37,14 +41,18 @@ enum Sighting {
 
 impl Sighting {
     fn of(answers: impl IntoIterator<Item = (OwnerId, Option<Outcome>)>, took: Duration) -> Self {
-        let (mut matches, mut is_sure) = (Vec::new(), true);
+        let (mut matches, mut is_sure, mut failure) = (Vec::new(), true, None);
         for (shard, answer) in answers {
             match answer {
                 Some(Outcome::Found(sort_key)) => matches.push((sort_key, shard)),
                 Some(Outcome::Absent(quiet)) => is_sure &= !overlaps(quiet, took),
-                Some(Outcome::Failed(error)) => return Self::Failed(error),
-                _ => return Self::Failed(no_outcome()),
+                Some(Outcome::Done { .. } | Outcome::Upserted(_)) => return Self::Receipt(shard),
+                Some(Outcome::Failed(error)) => failure = failure.or(Some(error)),
+                _ => failure = failure.or(Some(no_outcome())),
             }
+        }
+        if let Some(error) = failure {
+            return Self::Failed(error);
         }
         matches.sort_unstable();
         match matches.first() {
@@ -56,6 +64,7 @@ impl Sighting {
 }
 
 impl Batch<'_> {
+    /// After a refusal it begins afresh, as a driver's retry would.
     pub(super) async fn run_keyless(&mut self, number: u32, keyless: Keyless) -> Result<()> {
         self.tally.had_keyless = true;
         let Turnstiles(turnstiles) = &self.router.turnstiles;
@@ -63,7 +72,12 @@ impl Batch<'_> {
         for _ in 0..MAX_ROUNDS {
             let (mut bound, mut upsert, mut otherwise) = (None, Upsert::Nothing, Outcome::NO_MATCH);
             let mut candidate = None;
-            match (self.probe(&keyless).await?, &keyless.upsert) {
+            let Some(sighting) = self.probe(number, &keyless).await? else { return Ok(()) };
+            match (sighting, &keyless.upsert) {
+                (Sighting::Receipt(shard), _) => {
+                    let repeat = self.write_of(vec![(number, within(keyless.change, RangeSet::default()))]);
+                    return self.write(shard, &repeat).await.map(|answer| self.record(&repeat, answer));
+                }
                 (Sighting::Unsure, _) => continue,
                 (Sighting::Match { shard, bound: next }, _) => (candidate, bound) = (Some(shard), next),
                 (Sighting::Failed(error), _) if error.code == Code::MAX_TIME_MS_EXPIRED => return Err(error),
@@ -74,12 +88,17 @@ impl Batch<'_> {
                 }
                 (Sighting::Nothing, None) => {}
             }
-            let choice = self.choose(number, Choice { attempt, shard: candidate }).await?;
+            let Some(choice) = self.choose(number, Choice { attempt, shard: candidate }).await? else { return Ok(()) };
             let Some(shard) = choice.shard else {
                 self.tally.add(number, otherwise);
                 return Ok(());
             };
             if choice.shard != candidate {
+                // Its receipts have gone with its chunks, where the next probe finds them.
+                if self.router.host.catalog().is_deleted(shard) {
+                    attempt = choice.attempt + 1;
+                    continue;
+                }
                 // An earlier try chose it. Either it has the answer, or this attempt ends there.
                 (upsert, bound) = (Upsert::Nothing, Some(Bytes::new()));
             }
@@ -87,9 +106,9 @@ impl Batch<'_> {
             let change =
                 Change { upsert, attempt: Some(Attempt { number: choice.attempt, bound }), ..keyless.change.clone() };
             let write = self.write_of(vec![(number, within(change, ranges.unwrap_or_default()))]);
-            let written = self.write(shard, &write).await?;
-            if !matches!(written.outcomes[..], [Outcome::Missed(_)]) {
-                self.tally.add_all(&write, written);
+            let answer = self.write(shard, &write).await?;
+            if !answer.as_ref().is_ok_and(|written| matches!(written.outcomes[..], [Outcome::Missed(_)])) {
+                self.record(&write, answer);
                 return Ok(());
             }
             attempt = choice.attempt + 1;
@@ -102,29 +121,47 @@ impl Batch<'_> {
         Ok(())
     }
 
-    async fn probe(&self, keyless: &Keyless) -> Result<Sighting> {
+    /// `None` after a refusal.
+    async fn probe(&mut self, number: u32, keyless: &Keyless) -> Result<Option<Sighting>> {
         let began = Instant::now();
-        let probes = keyless.shards.iter().map(|(shard, ranges)| async move {
+        let probes = keyless.shards.iter().map(|(shard, ranges)| {
             let selection = Selection { ranges: ranges.clone(), ..keyless.change.selection.clone() };
-            let probe = self.write_of(vec![(0, Statement::Probe(Box::new(selection)))]);
-            let probe = Write { retry: None, concern: Default::default(), ..probe };
-            Ok::<_, Error>((*shard, self.write(*shard, &probe).await?.outcomes.pop()))
+            self.ask(*shard, number, Statement::Probe(Box::new(selection)))
         });
-        let answers = try_join_all(probes).await?;
-        Ok(Sighting::of(answers, began.elapsed()))
+        let (answers, mut outcomes) = (try_join_all(probes).await?, Vec::new());
+        for ((shard, _), answer) in keyless.shards.iter().zip(answers) {
+            match answer {
+                Ok(outcome) => outcomes.push((*shard, outcome)),
+                Err(forwards) => self.note_refusal(Some(&forwards)),
+            }
+        }
+        Ok((!self.refusals.is_pending).then(|| Sighting::of(outcomes, began.elapsed())))
     }
 
-    /// A retry through any agent must go to the same shard, so the owner of the first chunk logs the choice.
-    async fn choose(&self, number: u32, choice: Choice) -> Result<Choice> {
+    /// A retry through any agent must go to the same shard, so the owner of the first chunk logs the choice. `None`
+    /// after a refusal.
+    async fn choose(&mut self, number: u32, choice: Choice) -> Result<Option<Choice>> {
         if self.options.retry.is_none() {
-            return Ok(choice);
+            return Ok(Some(choice));
         }
-        let choose = Write { concern: Default::default(), ..self.write_of(vec![(number, Statement::Choose(choice))]) };
-        match self.write(self.collection.chunks[0].shard, &choose).await?.outcomes.pop() {
-            Some(Outcome::Chose(choice)) => Ok(choice),
-            Some(Outcome::Failed(error)) => Err(error),
-            _ => Err(no_outcome()),
+        match self.ask(self.owners.first(), number, Statement::Choose(choice)).await? {
+            Ok(Some(Outcome::Chose(choice))) => Ok(Some(choice)),
+            Ok(Some(Outcome::Failed(error))) => Err(error),
+            Ok(_) => Err(no_outcome()),
+            Err(forwards) => {
+                self.note_refusal(Some(&forwards));
+                Ok(None)
+            }
         }
+    }
+
+    /// Runs a statement that changes no document.
+    async fn ask(&self, shard: OwnerId, number: u32, statement: Statement) -> Result<Answer<Option<Outcome>>> {
+        let write = Write { concern: Default::default(), ..self.write_of(vec![(number, statement)]) };
+        Ok(self.write(shard, &write).await?.and_then(|mut written| match written.outcomes.pop() {
+            Some(Outcome::Moved(forwards)) => Err(forwards),
+            outcome => Ok(outcome),
+        }))
     }
 }
 
@@ -139,6 +176,8 @@ mod tests {
         let absent = |millis| Outcome::Absent(Duration::from_millis(millis));
         assert_eq!(sight([absent(10), absent(99), absent(10)]), Sighting::Nothing);
         assert_eq!(sight([absent(10), absent(9), absent(10)]), Sighting::Unsure);
+        let failed = Outcome::Failed(no_outcome());
+        assert_eq!(sight([failed, Outcome::ONE_CHANGE, Outcome::Found("a".into())]), Sighting::Receipt(OwnerId(1)));
         let lowest = Sighting::Match { shard: OwnerId(2), bound: Some("b".into()) };
         assert_eq!(sight([Outcome::Found("b".into()), absent(0), Outcome::Found("a".into())]), lowest);
     }

@@ -7,6 +7,7 @@ mod options;
 mod ordered;
 mod pins;
 mod queue;
+mod refusals;
 mod route;
 mod run;
 mod tally;

@@ -17,7 +17,7 @@ const MAX_RUN_BYTES: usize = 128 << 10;
 impl Batch<'_> {
     pub(super) async fn insert_across_shards(&mut self, mut left: &[Routed]) -> Result<()> {
         let mut window = MAX_DOCUMENTS;
-        while !left.is_empty() && !self.tally.is_stopped() {
+        while !left.is_empty() && !self.is_interrupted() {
             let is_late = self.options.deadline.is_some_and(|deadline| deadline <= tokio::time::Instant::now());
             let together = together(&left[..left.len().min(window)]).filter(|_| !is_late);
             window = MAX_DOCUMENTS.min(2 * window);

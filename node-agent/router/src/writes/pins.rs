@@ -1,39 +1,50 @@
-//! Keeps shard keys from changing under a write to many documents.
+//! Keeps shard keys from changing, and chunks from moving, under a write to many documents.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 
+use ballast_control::key::RangeSet;
 use ballast_control::{OwnerId, ids};
 use ballast_query::Result;
-use ballast_shard::{Courier, PIN_RENEWAL, Step};
+use ballast_shard::{Courier, Failure, PIN_RENEWAL, Step};
 use futures::future::{join_all, try_join_all};
 use tokio::time::{sleep, timeout};
 
-use crate::Router;
+use super::batch::Batch;
+use super::queue::Routed;
 
-impl Router {
-    pub(super) async fn while_pinned(
-        &self,
-        collection: OwnerId,
-        shards: &BTreeSet<OwnerId>,
-        write: impl Future<Output = Result<()>>,
+impl Batch<'_> {
+    /// Sends nothing unless it gets all pins. Waiting for one while it holds others could lock two hand-overs and two
+    /// writes in a ring.
+    pub(super) async fn send_pinned(
+        &mut self,
+        pinned: BTreeMap<OwnerId, Vec<RangeSet>>,
+        statements: Vec<Routed>,
     ) -> Result<()> {
-        let id = ids::random();
-        let (pin, unpin) = (Step::Pin { collection, pin: id }, Step::Unpin(id));
-        let tell_all = |step| timeout(PIN_RENEWAL, join_all(shards.iter().map(move |&shard| self.step(shard, step))));
+        let (router, collection, version) = (self.router, self.collection.id, self.collection.version);
+        let (pin, shards) = (ids::random(), pinned.keys().copied().collect::<Vec<_>>());
+        let (renewal, unpin) = (Step::Pin { collection, pin, ranges: Vec::new() }, Step::Unpin(pin));
+        let tell_all = |step| timeout(PIN_RENEWAL, join_all(shards.iter().map(move |&shard| router.step(shard, step))));
+        let take = |(shard, ranges)| async move {
+            let step = &Step::Pin { collection, pin, ranges };
+            let attempt = || async move {
+                match router.step(shard, step).await {
+                    Err(Failure::Blocked) => Ok(false),
+                    taken => taken.map(|_| true),
+                }
+            };
+            router.reach(shard, (collection, version), true, attempt).await
+        };
         let pinned_write = async {
-            try_join_all(shards.iter().map(|&shard| {
-                self.persist(shard, None, true, {
-                    let pin = &pin;
-                    move || self.step(shard, pin)
-                })
-            }))
-            .await?;
-            write.await
+            let answers = try_join_all(pinned.into_iter().map(take)).await?;
+            for answer in answers.iter().filter(|answer| !matches!(answer, Ok(true))) {
+                self.note_refusal(answer.as_ref().err().map(Vec::as_slice));
+            }
+            if self.refusals.is_pending { Ok(()) } else { self.send(statements).await }
         };
         let renewals = async {
             loop {
                 sleep(PIN_RENEWAL).await;
-                tell_all(&pin).await.ok();
+                tell_all(&renewal).await.ok();
             }
         };
         let result = tokio::select! {

@@ -1,8 +1,9 @@
 //! The statements of a batch that can be sent together.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 
 use ballast_control::OwnerId;
+use ballast_control::key::RangeSet;
 use ballast_shard::{Change, Modification, Statement, Upsert};
 
 /// Routed statements can be far larger than their message: lists of keys multiply, and so do shards and variables.
@@ -18,7 +19,8 @@ pub(super) struct Routed {
 #[derive(Default)]
 pub(super) struct Queue {
     pub(super) statements: Vec<Routed>,
-    pub(super) pinned: BTreeSet<OwnerId>,
+    /// The ranges of the statements that need pins.
+    pub(super) pinned: BTreeMap<OwnerId, Vec<RangeSet>>,
     pub(super) spans_shards: bool,
     /// Inserts do not count: each goes to one shard, and is hardly larger than its part of the message.
     change_bytes: usize,
@@ -31,6 +33,12 @@ impl Queue {
         }
         self.spans_shards = !self.is_only_for(shard);
         self.statements.push(Routed { shard, number, statement });
+    }
+
+    pub(super) fn pin(&mut self, shard: OwnerId, statement: &Statement) {
+        if let Statement::Change(change) = statement {
+            self.pinned.entry(shard).or_default().push(change.selection.ranges.clone());
+        }
     }
 
     pub(super) fn is_full(&self) -> bool {

@@ -2,8 +2,8 @@
 
 use std::borrow::Cow;
 
-use ballast_control::catalog::{Collection, KeyField};
-use ballast_control::key::{KeyRange, RangeSet};
+use ballast_control::catalog::KeyField;
+use ballast_control::key::RangeSet;
 use ballast_control::{OwnerId, key};
 use ballast_query::{Code, Error, Filter, Result, Sort, Update, Value, document, fields, find, prepare_insert};
 use ballast_shard::{Change, Outcome, Retry, Statement, Upsert};
@@ -13,6 +13,7 @@ use bytes::Bytes;
 
 use super::operation::is_replacement;
 use super::{Operation, Options, Wanted};
+use crate::owners::Owners;
 use crate::target::{self, Targets};
 
 pub(super) enum Route {
@@ -35,10 +36,12 @@ pub(super) struct Keyless {
 
 /// What routing one statement depends on.
 pub(super) struct Routing<'a> {
-    pub(super) collection: &'a Collection,
+    pub(super) owners: &'a Owners<'a>,
     pub(super) options: &'a Options,
     pub(super) number: u32,
     pub(super) is_alone: bool,
+    /// What is left of a write to many documents that some shards have refused.
+    pub(super) rest: Option<&'a RangeSet>,
 }
 
 impl Routing<'_> {
@@ -54,7 +57,7 @@ impl Routing<'_> {
     }
 
     fn route_change(&self, wanted: &Wanted) -> Result<Route> {
-        let Collection { shard_key, chunks, .. } = self.collection;
+        let shard_key = &self.owners.collection.shard_key;
         let mut change = Change { is_alone: self.is_alone, ..wanted.complete(self.options)? };
         check(&change, self.options, !shard_key.is_empty())?;
         if let Upsert::Document(new) = &mut change.upsert {
@@ -62,14 +65,17 @@ impl Routing<'_> {
         }
         // Its shard parses it, so nothing is parsed twice.
         if shard_key.is_empty() {
-            return Ok(Route::One(chunks[0].shard, within(change, [KeyRange::default()].into_iter().collect())));
+            return Ok(Route::One(self.owners.first(), within(change, RangeSet::everything())));
         }
         // As in MongoDB, a statement's constants are unknown to the choice of its shards.
         let filter = Filter::parse(document(&change.selection.filter)?, &wanted.variables)?;
         if let Upsert::FromFilter = change.upsert {
             filter.check_upsert()?;
         }
-        let Targets { mut shards, exact } = target::of_filter(self.collection, &filter);
+        let Targets { mut shards, exact } = target::of_filter(self.owners, &filter);
+        if let Some(rest) = self.rest {
+            shards = self.owners.of_ranges(rest.ranges());
+        }
         // No document has an array there, so it names no shard.
         let is_array = |field: &KeyField| matches!(filter.equality(&field.path), Some(Value::Array(_)));
         let has_one_shard = shards.len() == 1 && (change.multi || !wanted.upserts() || !shard_key.iter().any(is_array));
@@ -80,7 +86,7 @@ impl Routing<'_> {
         }
         if shards.is_empty() {
             // Some shard has to check the hint.
-            shards.push((chunks[0].shard, RangeSet::default()));
+            shards.push((self.owners.first(), RangeSet::default()));
         }
         if change.multi && !exact {
             if wanted.upserts() {
@@ -117,7 +123,7 @@ impl Routing<'_> {
             let value = find(whole, &field.path).filter(|_| field.path != "_id").map(|found| found.value());
             value == Some(Value::Timestamp(0))
         };
-        if self.options.retry.is_some() && self.collection.shard_key.iter().any(is_stamped) {
+        if self.options.retry.is_some() && self.owners.collection.shard_key.iter().any(is_stamped) {
             return Ok(new.clone());
         }
         self.options.stamp(new)
@@ -126,7 +132,7 @@ impl Routing<'_> {
     /// The shard of a new document, the same in every try, and the document as it is stored.
     fn place(&self, mut bytes: Bytes) -> Result<(OwnerId, Bytes)> {
         if let Some(retry) = self.options.retry
-            && self.collection.shard_key.iter().any(|field| field.path == "_id")
+            && self.owners.collection.shard_key.iter().any(|field| field.path == "_id")
             && find(document(&bytes)?, "_id").is_none()
         {
             let mut named = document(&bytes)?.to_owned();
@@ -135,11 +141,11 @@ impl Routing<'_> {
         }
         let new = document(&bytes)?;
         // MongoDB reports an array in the shard key before any other fault.
-        let first_fault = |error| target::of_document(self.collection, new).err().unwrap_or(error);
+        let first_fault = |error| target::of_document(self.owners, new).err().unwrap_or(error);
         if let Cow::Owned(prepared) = prepare_insert(new).map_err(first_fault)? {
             bytes = prepared.into_bytes().into();
         }
-        Ok((target::of_document(self.collection, document(&bytes)?)?, bytes))
+        Ok((target::of_document(self.owners, document(&bytes)?)?, bytes))
     }
 }
 
@@ -197,6 +203,7 @@ fn repeatable_id(retry: Retry, number: u32) -> ObjectId {
 
 #[cfg(test)]
 mod tests {
+    use ballast_control::catalog::Catalog;
     use bson::{Timestamp, rawdoc};
 
     use super::*;
@@ -204,10 +211,12 @@ mod tests {
     #[test]
     fn no_try_of_an_insert_stamps_its_shard_key() {
         let collection = target::tests::collection(&[("at", true)], &[&[], &[0]]);
+        let catalog = Catalog::default();
+        let owners = &Owners::new(&catalog, &collection);
         let new = Bytes::from(rawdoc! { "_id": 1, "at": Timestamp { time: 0, increment: 0 } }.into_bytes());
         for retry in [None, Some(Retry { session: [1; 16], transaction: 1 })] {
             let options = Options { retry, fills_timestamps: true, ..Options::default() };
-            let routing = Routing { collection: &collection, options: &options, number: 0, is_alone: true };
+            let routing = Routing { owners, options: &options, number: 0, is_alone: true, rest: None };
             let route = routing.route(&Operation::Insert(new.clone()));
             let Ok(Route::One(_, Statement::Insert(stored))) = route else { panic!("an insert has one shard") };
             assert_eq!(stored == new, retry.is_some());
@@ -217,12 +226,13 @@ mod tests {
     #[test]
     fn every_try_of_a_keyless_upsert_has_the_same_document_and_home() {
         let collection = target::tests::collection(&[("_id", true)], &[&[], &[0]]);
+        let catalog = Catalog::default();
+        let owners = &Owners::new(&catalog, &collection);
         let upsert = |transaction, number| {
             let (filter, update) = (rawdoc! { "a": 1 }.into_bytes().into(), rawdoc! { "b": 2 }.into());
             let operation = Operation::update(filter, update, Default::default(), Upsert::FromFilter);
             let options = Options { retry: Some(Retry { session: [1; 16], transaction }), ..Options::default() };
-            let route =
-                Routing { collection: &collection, options: &options, number, is_alone: false }.route(&operation);
+            let route = Routing { owners, options: &options, number, is_alone: false, rest: None }.route(&operation);
             let Ok(Route::Keyless(keyless)) = route else { panic!("the filter names no shard key") };
             keyless.upsert.unwrap().unwrap()
         };

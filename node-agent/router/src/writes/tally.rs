@@ -76,7 +76,11 @@ impl Tally {
     pub(super) fn add_all(&mut self, write: &Write, written: Written) {
         self.timed_out |= written.timed_out;
         self.image = written.image;
-        write.statements.iter().zip(written.outcomes).for_each(|((number, _), outcome)| self.add(*number, outcome));
+        for ((number, _), outcome) in write.statements.iter().zip(written.outcomes) {
+            if !matches!(outcome, Outcome::Moved(_)) {
+                self.add(*number, outcome);
+            }
+        }
     }
 
     /// A statement that went to several shards has several outcomes.

@@ -86,6 +86,7 @@ pub async fn complete_move(
     let prepared = courier.deliver(destination, &arrival).await;
     let verdict = prepared.and_then(|mut written| match written.outcomes.pop() {
         Some(Outcome::Failed(error)) => Ok(Err(error)),
+        Some(Outcome::Moved(forwards)) => Err(Failure::Moved(forwards)),
         Some(_) => Ok(Ok(())),
         None => Err(Failure::Blocked),
     });
@@ -113,7 +114,7 @@ pub async fn complete_move(
 
 /// The number of the first statement that did not get done.
 fn stop(write: &Write, written: &Written) -> Option<u32> {
-    let done = written.outcomes.iter().take_while(|outcome| !matches!(outcome, Outcome::Failed(_))).count();
+    let done = written.outcomes.iter().take_while(|outcome| !outcome.stops()).count();
     write.statements.get(done).map(|(number, _)| *number)
 }
 

@@ -25,6 +25,7 @@ mod tests;
 pub use departures::overlaps;
 pub use driver::{Courier, Prefix, complete_move, insert_in_order};
 pub use pins::PIN_RENEWAL;
+pub(crate) use pins::Underway;
 pub(crate) use records::{Part, log_decision};
 pub(crate) use resolver::start;
 pub(crate) use steps::Stepping;

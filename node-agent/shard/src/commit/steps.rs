@@ -1,5 +1,7 @@
 //! Runs a [`Step`] against the head of a shard's log.
 
+use ballast_control::OwnerId;
+use ballast_control::key::RangeSet;
 use ballast_query::document;
 
 use super::records::{self, decision_key};
@@ -52,7 +54,10 @@ impl Job for Stepping<'_> {
             }
             Step::Review => self.report = review(draft)?,
             Step::Forget(txns) => txns.iter().for_each(|&txn| draft.forget(&decision_key(txn))),
-            Step::Pin { collection, pin } => {
+            Step::Pin { collection, pin, ranges } => {
+                if !ranges.is_empty() {
+                    check_pin(draft, *collection, *pin, ranges)?;
+                }
                 let commits = draft.commits();
                 if !commits.pins.take(*collection, *pin, now) || commits.has_departure(*collection) {
                     return Ok(Turn::Blocked);
@@ -80,6 +85,18 @@ impl Job for Stepping<'_> {
             Step::Close(..) | Step::Inquire(_) | Step::Finish(..) | Step::Review => Proof::Quorum,
         }
     }
+}
+
+/// Refuses at once while a hand-over is due, so that the router lets go of its other pins.
+fn check_pin(draft: &mut Draft<'_>, collection: OwnerId, pin: u64, ranges: &[RangeSet]) -> Result<(), Failure> {
+    let now = draft.now;
+    if draft.is_changing(collection) || draft.commits().pins.yields_to_hand_over(collection, pin, now) {
+        return Err(Failure::Blocked);
+    }
+    // A shard that has never taken the collection up has handed none of it over.
+    let holding = draft.holding(collection);
+    let Some(ownership) = holding.as_ref().and_then(|holding| holding.ownership().ok()) else { return Ok(()) };
+    ranges.iter().try_for_each(|ranges| ownership.check(ranges))
 }
 
 fn ending(draft: &mut Draft<'_>, txn: Txn) -> Result<Report, Failure> {

@@ -145,7 +145,7 @@ impl Table {
     }
 
     /// Only a leader that has caught up with a commit's epoch can tell how it ended.
-    pub(super) fn can_answer_for(&self, txn: Txn) -> bool {
+    pub(crate) fn can_answer_for(&self, txn: Txn) -> bool {
         txn.coordinator == self.shard && Some(txn.epoch) <= self.epoch
     }
 

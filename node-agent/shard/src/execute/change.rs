@@ -1,5 +1,7 @@
 //! Updates, deletes and upserts, with MongoDB's rules for changing a shard key.
 
+use std::sync::Arc;
+
 use ballast_query::{Code, Error, Filter, Update, Updated, document, prepare_insert};
 use bytes::Bytes;
 
@@ -7,6 +9,7 @@ use super::TURN_EFFORT;
 use super::edit::Scope;
 use super::keys::{Keys, changes_shard_key, id_document};
 use super::search::{First, Search};
+use crate::commit::Underway;
 use crate::holding::Ownership;
 use crate::protocol::{Change, Failure, Image, Outcome, Selection, Upsert};
 
@@ -18,6 +21,8 @@ const MAX_RESTARTS: u32 = 1000;
 pub(super) struct Running {
     search: Option<Search>,
     first_look: Option<u64>,
+    /// Keeps a write to many documents from losing its ranges midway.
+    underway: Option<Arc<Underway>>,
     update: Option<Update>,
     restarts: u32,
     has_met_duplicate: bool,
@@ -26,6 +31,10 @@ pub(super) struct Running {
 }
 
 impl Running {
+    pub(super) fn has_changed(&self) -> bool {
+        self.changed > 0
+    }
+
     pub(super) fn probe(
         &mut self,
         scope: &mut Scope<'_, '_>,
@@ -44,6 +53,13 @@ impl Running {
     }
 
     pub(super) fn change(&mut self, scope: &mut Scope<'_, '_>, change: &Change) -> Result<Option<Outcome>, Failure> {
+        if change.multi && self.underway.is_none() {
+            // A hand-over of other ranges need not delay the refusal.
+            scope.ownership.check(&change.selection.ranges)?;
+            let (now, commits) = (scope.draft.now, scope.draft.commits());
+            let underway = commits.pins.begin_write(scope.collection, now, commits.released.clone());
+            self.underway = Some(underway.ok_or(Failure::Blocked)?);
+        }
         if let (None, Some(update)) = (&self.update, &change.update) {
             self.update = Some(update.parse(&change.selection.variables)?);
         }
@@ -194,7 +210,8 @@ impl Edit<'_, '_, '_> {
         };
         let outcome = Outcome::Upserted(id_document(document(&new)?)?.into_bytes().into());
         self.scope.image = (self.change.image == Some(Image::New)).then(|| new.clone());
-        if Keys::of_updated(self.scope.ownership, document(&new)?)?.is_owned() {
+        // A router that chose this shard took it for the document's home, and has to hear if it is not.
+        if Keys::of_updated(self.scope.ownership, document(&new)?)?.is_owned() || self.change.attempt.is_some() {
             return self.scope.insert(document(&new)?, &outcome).map(|()| outcome);
         }
         self.require_retry("an upsert whose document belongs to another shard than its filter")?;

@@ -64,6 +64,10 @@ impl<'a, 'b> Scope<'a, 'b> {
         let new = document(bytes)?;
         let keys = Keys::of(self.ownership, new)?;
         let indexes = self.check_insert(&keys, new)?;
+        // The new key has come to the shard that the document is leaving, so the next try needs no commit.
+        if self.draft.commits().can_answer_for(part.txn) {
+            return Err(Failure::Blocked);
+        }
         self.effort.spend(bytes.len() + indexes.weight());
         part.inserts.push((number, bytes.clone()));
         let now = self.draft.now;
@@ -72,9 +76,7 @@ impl<'a, 'b> Scope<'a, 'b> {
     }
 
     fn check_insert(&mut self, keys: &Keys<'_>, new: &RawDocument) -> Result<IndexChanges, Failure> {
-        if !keys.is_owned() {
-            return Err(Failure::NotOwned);
-        }
+        keys.check_owned()?;
         self.validate(None, new)?;
         self.check_claims(keys, Some(new))?;
         if self.draft.head().get(&keys.of_id(self.collection))?.is_some() {
@@ -156,7 +158,9 @@ impl<'a, 'b> Scope<'a, 'b> {
             departure.ok_or_else(|| Error::new(Code::INTERNAL_ERROR, "no document was about to leave"))?;
         if let Some(old) = &old {
             let old = document(old)?;
-            self.remove(&Keys::of(self.ownership, old)?, old, &outcome)?;
+            let keys = Keys::of(self.ownership, old)?;
+            keys.check_owned()?;
+            self.remove(&keys, old, &outcome)?;
             self.note_departure(old);
         }
         self.image = image;

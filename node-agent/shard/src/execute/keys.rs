@@ -1,5 +1,6 @@
 //! Where a document is stored, and which keys it takes.
 
+use ballast_control::key::{KeyRange, RangeSet};
 use ballast_control::{OwnerId, key};
 use ballast_query::{Code, Error, Value, Writer, find, key_value, shard_key};
 use bson::{RawDocument, RawDocumentBuf};
@@ -9,6 +10,7 @@ use crate::entry::{DocumentKey, Raw};
 use crate::holding::Ownership;
 use crate::index;
 use crate::layout::{self, MAX_KEY_BYTES};
+use crate::protocol::Failure;
 
 pub(super) struct Keys<'a> {
     ownership: &'a Ownership,
@@ -40,6 +42,13 @@ impl<'a> Keys<'a> {
 
     pub(super) fn is_owned(&self) -> bool {
         self.ownership.ranges.contains(&self.encoded[..self.id_start])
+    }
+
+    pub(super) fn check_owned(&self) -> Result<(), Failure> {
+        if self.is_owned() {
+            return Ok(());
+        }
+        self.ownership.check(&RangeSet::from_iter([KeyRange::prefixed(&self.encoded[..self.id_start])]))
     }
 
     /// The place and the `_id`.

@@ -7,6 +7,7 @@ mod search;
 
 use std::time::{Duration, Instant};
 
+use ballast_control::key::{KeyRange, RangeSet};
 use ballast_query::{Code, Error, document};
 use bytes::Bytes;
 
@@ -133,7 +134,7 @@ impl<'a> Execution<'a> {
     }
 
     fn has_failed(&self) -> bool {
-        matches!(self.written.outcomes.last(), Some(Outcome::Failed(_)))
+        self.written.outcomes.last().is_some_and(Outcome::stops)
     }
 
     fn run_statements(
@@ -179,15 +180,18 @@ impl<'a> Execution<'a> {
                 return Ok(Turn::Blocked);
             }
             let mut scope = Scope::new(draft, &mut effort, *collection, ownership);
-            (scope.validates, scope.owed) = (!self.write.bypass_validation, retry.map(|retry| (retry, number)));
+            let owed = retry.filter(|_| !matches!(statement, Statement::Probe(_))).map(|retry| (retry, number));
+            (scope.validates, scope.owed) = (!self.write.bypass_validation, owed);
             let outcome = match self.run(&mut scope, (number, statement), part.as_deref_mut()) {
                 Ok(Some(outcome)) => outcome,
                 Ok(None) => continue,
                 Err(Failure::Blocked) => return Ok(Turn::Blocked),
                 Err(Failure::Error(error)) => Outcome::Failed(self.shorten(error)),
+                Err(Failure::Moved(forwards)) if !self.running.has_changed() => Outcome::Moved(forwards),
+                Err(Failure::NotOwned) if !self.running.has_changed() => Outcome::Moved(Vec::new()),
                 Err(failure) => return Err(failure),
             };
-            if part.is_none() && !matches!(outcome, Outcome::Leaving { .. }) {
+            if part.is_none() && !matches!(outcome, Outcome::Leaving { .. } | Outcome::Moved(_)) {
                 self.conclude(scope, &outcome);
             }
             self.finish(outcome);
@@ -207,7 +211,11 @@ impl<'a> Execution<'a> {
             (Statement::Insert(new), None, _) => scope.insert(document(new)?, &Outcome::ONE_CHANGE)?,
             (Statement::Change(change), _, Phase::Direct) => return self.running.change(scope, change),
             (Statement::Probe(selection), _, Phase::Direct) => return self.running.probe(scope, selection),
-            (Statement::Choose(choice), _, Phase::Direct) => return Ok(Some(Outcome::Chose(*choice))),
+            (Statement::Choose(choice), _, Phase::Direct) => {
+                // Choices move with the first chunk.
+                scope.ownership.check(&RangeSet::from_iter([KeyRange { min: Vec::new(), max: Some(vec![0]) }]))?;
+                return Ok(Some(Outcome::Chose(*choice)));
+            }
             (Statement::Depart(verdict), _, Phase::Decide(txn, _)) => {
                 verdict.clone()?;
                 return scope.depart(*txn).map(Some);

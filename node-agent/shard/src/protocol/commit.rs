@@ -1,5 +1,6 @@
 //! The messages of a commit across shards. [`crate::commit`] has the rules.
 
+use ballast_control::key::RangeSet;
 use ballast_control::{Epoch, OwnerId};
 use serde::{Deserialize, Serialize};
 
@@ -52,10 +53,13 @@ pub enum Step {
     Review,
     /// To the coordinator, once every participant has finished.
     Forget(Vec<Txn>),
-    /// Keeps the shard keys of a collection's documents from changing, until `Unpin` or for a few seconds.
+    /// Keeps the shard keys of a collection's documents from changing, and its chunks from being handed over, until
+    /// `Unpin` or for a few seconds.
     Pin {
         collection: OwnerId,
         pin: u64,
+        /// What the shard must own. A renewal names none.
+        ranges: Vec<RangeSet>,
     },
     Unpin(u64),
 }

@@ -12,6 +12,8 @@ pub struct Selection {
     pub filter: Bytes,
     pub variables: Variables,
     pub ranges: RangeSet,
+    /// The filter matches nothing outside the ranges.
+    pub has_all_matches: bool,
     /// A sort that an index should give, if one can.
     pub sort: Option<Bytes>,
     pub hint: Option<Hint>,

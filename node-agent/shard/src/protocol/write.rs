@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use ballast_control::OwnerId;
+use ballast_control::key::KeyRange;
 use ballast_query::{Error, Update, Value, Variables, document};
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
@@ -64,7 +65,7 @@ pub enum Statement {
     /// A document that has its `_id`.
     Insert(Bytes),
     Change(Box<Change>),
-    /// Looks for the first match, and changes nothing.
+    /// Looks for the first match, and changes nothing. A retry gets the outcome of the statement, if that has run.
     Probe(Box<Selection>),
     /// Logs which shard gets a single write that names no shard key. A choice for this attempt or a later one stands.
     Choose(Choice),
@@ -167,11 +168,18 @@ pub enum Outcome {
         txn: Txn,
         document: Bytes,
     },
+    /// Nothing was done, as with [`super::Failure::Moved`]. Empty if the shard cannot name the owners.
+    Moved(Vec<(KeyRange, OwnerId)>),
 }
 
 impl Outcome {
     pub const ONE_CHANGE: Self = Self::Done { matched: 1, changed: 1 };
     pub const NO_MATCH: Self = Self::Done { matched: 0, changed: 0 };
+
+    /// Whether an ordered write, or a commit across shards, ends before this statement.
+    pub(crate) fn stops(&self) -> bool {
+        matches!(self, Self::Failed(_) | Self::Moved(_))
+    }
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]

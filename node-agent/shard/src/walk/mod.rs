@@ -140,8 +140,7 @@ impl Walk {
         let fence = match () {
             () if ranges.is_everything() => Fence::Open,
             () if is_placed => Fence::ByLocator,
-            // A router leaves out only ranges that hold no match.
-            () if ownership.ranges.is_everything() => Fence::Open,
+            () if selection.has_all_matches => Fence::Open,
             () => Fence::ByDocument(ownership.shard_key.clone()),
         };
         let (is_whole, ranges, examined) = (*ranges == ownership.ranges, ranges.clone(), Examined::default());

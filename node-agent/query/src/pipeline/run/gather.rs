@@ -86,6 +86,14 @@ impl Gather {
         needed.map(|(index, _)| (index, rows.min(share))).collect()
     }
 
+    /// Between `Hungry` and the answer to a request: further shards take over part of what that one has yet to give.
+    pub fn add_shards(&mut self, count: usize) {
+        self.shards.resize_with(self.shards.len() + count, Shard::default);
+        if let Kind::Sorted(merger) = &mut self.kind {
+            merger.awaited += count;
+        }
+    }
+
     /// Whether it would pass these rows on without reading or copying their documents.
     pub fn only_passes(&self, rows: &Rows) -> bool {
         match self.kind {

@@ -1,7 +1,7 @@
 //! `$collStats` and `$indexStats`, which give documents for each shard.
 
 use ballast_control::OwnerId;
-use ballast_control::catalog::{Collection, Namespace};
+use ballast_control::catalog::{Catalog, Collection, Namespace};
 use ballast_query::index::IndexSpec;
 use ballast_query::pipeline::CollStats;
 use ballast_query::{Code, Error, Result, document};
@@ -36,7 +36,9 @@ impl Step for StatisticsStep {
                 let collection = catalog.collection(&self.namespace);
                 let documents = match &self.wanted {
                     Some(wanted) => collection_stats(router, &self.namespace, collection, wanted).await?,
-                    None => collection.map_or(Ok(Vec::new()), |collection| index_stats(router, collection))?,
+                    None => {
+                        collection.map_or(Ok(Vec::new()), |collection| index_stats(router, &catalog, collection))?
+                    }
                 };
                 inbox.documents.extend(documents.into_iter().map(|document| document.into_bytes().into()));
             }
@@ -80,9 +82,9 @@ async fn collection_stats(
     Ok(documents.collect())
 }
 
-fn index_stats(router: &Router, collection: &Collection) -> Result<Vec<RawDocumentBuf>> {
+fn index_stats(router: &Router, catalog: &Catalog, collection: &Collection) -> Result<Vec<RawDocumentBuf>> {
     let (id_index, mut documents) = (IndexSpec::id(), Vec::new());
-    for shard in collection.shards() {
+    for shard in catalog.chunks(collection).shards() {
         documents.push(index_entry(router, shard, id_index.document(), false));
         for index in &collection.indexes {
             documents.push(index_entry(router, shard, document(&index.spec)?, index.unbuilt.contains(&shard)));

@@ -12,6 +12,7 @@ use super::reply::{Outcome, Shape};
 use crate::commands::catalog::lookup;
 use crate::commands::reads::{copy, finish};
 use crate::fields::Fields;
+use crate::owners::Owners;
 use crate::reads::job::Options;
 use crate::reads::stream::Query;
 use crate::reply::count;
@@ -45,11 +46,11 @@ pub(super) async fn observe(name: &str, request: &mut Request<'_>, verbosity: Ve
     let find = Find { filter: copy(statement.filter), sort: copy(statement.sort), limit, ..Find::default() };
     let pipeline = Pipeline::for_find(find, &scope.variables)?;
     let catalog = request.router.host.catalog();
-    let collection = lookup(&catalog, &namespace)?;
+    let owners = lookup(&catalog, &namespace)?.map(|collection| Owners::new(&catalog, collection));
     let query = Query { hint: statement.hint, ..Query::new(Some(namespace), pipeline, scope) };
     let mut by_shard = BTreeMap::<_, (u64, u64)>::new();
     let outcome = super::observe(request.router, query, verbosity, |found| {
-        let home = collection.map(|collection| target::of_document(collection, found)).transpose()?;
+        let home = owners.as_ref().map(|owners| target::of_document(owners, found)).transpose()?;
         let (matched, modified) = by_shard.entry(home).or_default();
         *matched += 1;
         if let Some(update) = &update {
