@@ -135,6 +135,11 @@ impl Catalog {
         self.pages.values().flat_map(|page| page.renames.iter().map(|(new, old)| (old, new)))
     }
 
+    /// Whether it is the old or the new name of one of them.
+    pub fn is_renaming(&self, name: &Namespace) -> bool {
+        self.renames().any(|(old, new)| old == name || new == name)
+    }
+
     pub fn groups(&self) -> impl Iterator<Item = &Group> {
         self.pages.values().flat_map(|page| page.groups.values())
     }

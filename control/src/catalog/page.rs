@@ -127,6 +127,8 @@ pub struct Page {
     pub migrations: Vec<Migration>,
     /// Likewise, oldest first.
     pub changelog: VecDeque<Happening>,
+    /// How many edits of chunks it has taken. It tells whether one is stored while later ones keep coming.
+    pub chunk_edits: u64,
     pub databases: BTreeMap<String, Database>,
     /// The old name of each collection here that may still have a record under it.
     pub renames: BTreeMap<Namespace, Namespace>,
@@ -198,7 +200,11 @@ impl Page {
     }
 
     fn vacate(&mut self, namespace: &Namespace) -> Option<Collection> {
-        self.collections.remove(namespace).inspect(|_| self.departures += 1)
+        let gone = self.collections.remove(namespace)?;
+        self.departures += 1;
+        // A renamed collection may have both its names on one page.
+        self.migrations.retain(|it| it.collection != gone.id || self.collections.values().any(|it| it.id == gone.id));
+        Some(gone)
     }
 
     fn bury(&mut self, collection: OwnerId) {

@@ -88,6 +88,11 @@ impl Shard {
     pub fn group(id: OwnerId) -> GroupId {
         GroupId { owner: id, index: 0 }
     }
+
+    /// Whether it may hold keys that are tagged with this zone.
+    pub fn is_in(&self, zone: &str) -> bool {
+        self.zone.as_deref() == Some(zone) || self.tags.contains(zone)
+    }
 }
 
 /// Which state machine a group's log feeds.

@@ -10,6 +10,7 @@ mod reception;
 mod retries;
 mod slots;
 pub mod status;
+mod turnstile;
 mod wording;
 
 #[cfg(test)]
@@ -18,7 +19,7 @@ mod tests;
 pub use declared::Declared;
 pub use layout::catalog_edits;
 pub use mirrors::{GENERATION_LABEL, MirrorStep, mirror_steps, mirrored};
-pub use reception::{Reception, Turn};
+pub use reception::{Outlook, Reception, Turn};
 pub use slots::{Numbering, ORDINAL_LABEL, POOL_LABEL, Slot, node_slots};
 #[cfg(test)]
 use status::status;

@@ -5,19 +5,25 @@
 
 use std::collections::BTreeMap;
 use std::mem;
+use std::time::Duration;
 
 use ballast_control::catalog::{Catalog, Edit, Namespace, PageId, Topic};
 use ballast_control::messages::{
-    Answer, Change, CollectionChange, DatabaseChange, Outcome, Parcel, Record, Request, ToAgent, ToOperator, Undecided,
+    Answer, Change, ChunkChange, CollectionChange, DatabaseChange, Outcome, Parcel, Record, Request, ToAgent,
+    ToOperator, Undecided,
 };
 use ballast_control::{Moment, NodeId};
 
 use crate::Declared;
-use crate::layout::Clerk;
+use crate::coordinator::Gauges;
+use crate::layout::{Backdrop, Clerk};
 use crate::retries::Retries;
+use crate::turnstile::Turnstile;
 
 const MAX_CASES: usize = 1024;
 const MAX_BYTES: usize = 16 << 20;
+/// Between tries of a request whose denial is likely to pass.
+const RETRY_DELAY: Duration = Duration::from_millis(20);
 
 type Versions = BTreeMap<PageId, u64>;
 
@@ -29,7 +35,21 @@ pub struct Reception {
     applied: BTreeMap<NodeId, Versions>,
     is_probing: bool,
     retries: Retries,
+    turnstile: Turnstile,
     answers: Vec<(NodeId, ToAgent)>,
+}
+
+/// All that a step looks at. `declared` and `intended` are `None` while the operator starts.
+#[derive(Clone, Copy)]
+pub struct Outlook<'a> {
+    pub declared: Option<&'a Declared>,
+    pub stored: &'a Catalog,
+    /// With every edit that `declared` calls for.
+    pub intended: Option<&'a Catalog>,
+    pub gauges: &'a Gauges,
+    pub now: Moment,
+    /// In milliseconds.
+    pub wall_clock: i64,
 }
 
 /// What the owner of a [`Reception`] must do.
@@ -46,15 +66,17 @@ struct Case {
     number: u64,
     bytes: usize,
     request: Request,
-    expiry: Moment,
+    arrival: Moment,
     stage: Stage,
 }
 
 enum Stage {
     Arrived,
     Probing,
-    Cleared,
-    Storing(Vec<Outcome>),
+    /// To be decided from this moment on.
+    Cleared(Moment),
+    /// Until the store has what the request names, and this many edits of chunks on each page.
+    Storing(Vec<Outcome>, Versions),
     /// Until the nodes have these pages.
     Spreading(Vec<Outcome>, Versions),
     Closed(Answer),
@@ -83,8 +105,7 @@ impl Reception {
         }
         let request: Request =
             parcel.open().map_err(|error| format!("the operator cannot read the request: {error}"))?;
-        let expiry = now + request.patience;
-        self.cases.push(Case { node, number: parcel.number, bytes, request, expiry, stage: Stage::Arrived });
+        self.cases.push(Case { node, number: parcel.number, bytes, request, arrival: now, stage: Stage::Arrived });
         Ok(())
     }
 
@@ -96,24 +117,24 @@ impl Reception {
     pub fn probed(&mut self, result: Result<(), String>) {
         self.is_probing = false;
         for case in self.cases.iter_mut().filter(|case| matches!(case.stage, Stage::Probing)) {
-            case.stage = result.clone().map_or_else(Stage::unavailable, |()| Stage::Cleared);
+            case.stage = result.clone().map_or_else(Stage::unavailable, |()| Stage::Cleared(case.arrival));
         }
     }
 
-    /// `intended` has every edit that `declared` calls for. Either is `None` while the operator starts.
-    pub fn step(
-        &mut self,
-        declared: Option<&Declared>,
-        stored: &Catalog,
-        intended: Option<&Catalog>,
-        now: Moment,
-    ) -> Turn {
+    /// Whether the balancer may make this edit. It gives way to a client who waits to move a chunk.
+    pub fn admits(&self, edit: &Edit) -> bool {
+        self.turnstile.admits(edit)
+    }
+
+    pub fn step(&mut self, outlook: Outlook) -> Turn {
+        let Outlook { declared, stored, intended, now, .. } = outlook;
         let mut turn = Turn { answers: mem::take(&mut self.answers), ..Turn::default() };
-        self.cases.retain(|case| now < case.expiry);
+        self.cases.retain(|case| now < case.arrival + case.request.patience);
         if let Some((declared, intended)) = declared.zip(intended) {
             // First, while `intended` has nothing yet from the cases that waited for these.
             self.follow(stored, intended);
-            turn.edits = self.decide(declared, stored, intended);
+            turn.edits = self.decide(declared, intended, outlook);
+            self.turnstile.follow(stored, &turn.edits, now);
             if turn.edits.is_empty() {
                 self.follow(stored, intended);
                 turn.edits = self.retries.due(intended, now);
@@ -135,26 +156,31 @@ impl Reception {
 
     /// A request waits until what it names is stored. So no refusal rests on an edit that may be lost, and an edit
     /// that undoes another cannot pass for stored.
-    fn decide(&mut self, declared: &Declared, stored: &Catalog, intended: &Catalog) -> Vec<Edit> {
-        let is_due =
-            |case: &&mut Case| matches!(case.stage, Stage::Cleared) && is_stored(&case.request, stored, intended);
+    fn decide(&mut self, declared: &Declared, intended: &Catalog, outlook: Outlook) -> Vec<Edit> {
+        let Outlook { stored, gauges, now, wall_clock, .. } = outlook;
+        let is_due = |case: &&mut Case| {
+            matches!(case.stage, Stage::Cleared(from) if from <= now) && is_stored(&case.request, stored, intended)
+        };
         let due: Vec<_> = self.cases.iter_mut().filter(is_due).collect();
         let down = intended.nodes().map(|node| node.id).filter(|node| !self.applied.contains_key(node));
         let Some(mut clerk) = (!due.is_empty()).then(|| Clerk::new(declared, intended, down.collect())).flatten()
         else {
             return Vec::new();
         };
+        clerk.backdrop = Backdrop { stored: stored.clone(), gauges: gauges.clone(), wall_clock };
         for case in due {
             if is_stored(&case.request, stored, clerk.catalog()) {
-                case.stage = clerk.decide(&case.request).map_or_else(Stage::unavailable, Stage::Storing);
+                case.decide(&mut clerk, now);
             }
         }
+        clerk.awaited.iter().for_each(|&shards| self.turnstile.keep(shards, now));
         clerk.into_edits()
     }
 
     fn follow(&mut self, stored: &Catalog, intended: &Catalog) {
         for Case { request, stage, .. } in &mut self.cases {
-            if let Stage::Storing(outcomes) = stage
+            if let Stage::Storing(outcomes, marks) = stage
+                && marks.iter().all(|(id, &due)| stored.pages.get(id).map_or(0, |page| page.chunk_edits) >= due)
                 && is_stored(request, stored, intended)
                 && (request.is_trial || outcomes.iter().flatten().all(|record| is_in_force(record, stored)))
             {
@@ -167,6 +193,22 @@ impl Reception {
                 *stage = Stage::Closed(Ok(mem::take(outcomes)));
             }
         }
+    }
+}
+
+impl Case {
+    fn decide(&mut self, clerk: &mut Clerk, now: Moment) {
+        let changes = &self.request.changes;
+        self.stage = match clerk.decide(&self.request) {
+            Err(cause) => Stage::unavailable(cause),
+            // Of several changes, the others would be made twice.
+            Ok(_) if changes.len() == 1 && now < self.arrival + clerk.patience => Stage::Cleared(now + RETRY_DELAY),
+            Ok(outcomes) => {
+                let has_chunks = changes.iter().any(|change| matches!(change, Change::Chunks(..)));
+                let pages = clerk.catalog().pages.iter().filter(|_| has_chunks);
+                Stage::Storing(outcomes, pages.map(|(&id, page)| (id, page.chunk_edits)).collect())
+            }
+        };
     }
 }
 
@@ -188,7 +230,15 @@ fn is_stored(request: &Request, stored: &Catalog, intended: &Catalog) -> bool {
         Change::Topic(name, _) => stored.topic(name) == intended.topic(name),
         Change::Collection(old, CollectionChange::Rename { to, .. }) => is_settled(old) && is_settled(to),
         Change::Collection(name, _) => is_settled(name),
-        Change::Chunks(..) | Change::Balancer(_) => true,
+        Change::Chunks(id, change) => match (stored.collection_with_id(*id), intended.collection_with_id(*id)) {
+            (Some(old), Some(new)) => match change {
+                ChunkChange::Tag { .. } | ChunkChange::Configure { .. } => is_settled(&new.namespace),
+                // The balancer may never pause long enough for a whole map to be stored.
+                _ => renamed().all(|other| *other != old.namespace),
+            },
+            (old, new) => old == new,
+        },
+        Change::Balancer(_) => stored.balancing() == intended.balancing() && stored.shards().eq(intended.shards()),
         Change::Database(name, DatabaseChange::Pin(_)) => stored.database(name) == intended.database(name),
         Change::Database(name, DatabaseChange::Drop) => {
             stored.database(name) == intended.database(name)

@@ -14,7 +14,7 @@ use ballast_control::transport::{self, Connection, HEARTBEAT_INTERVAL};
 use ballast_control::{ClusterId, Moment, NodeId, ids};
 pub use ballast_plan::coordinator::Token;
 use ballast_plan::coordinator::{Action, Coordinator, Observation, Patience, Stop, StoreReply, StoreRequest};
-use ballast_plan::{Declared, Reception, catalog_edits};
+use ballast_plan::{Declared, Outlook, Reception, catalog_edits};
 use tokio::sync::{mpsc, watch};
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{sleep, timeout};
@@ -209,7 +209,14 @@ impl<S: PageStore> Shell<S> {
 
     /// Moves clients' requests on.
     fn receive(&mut self, declared: Option<&Declared>, now: Moment) {
-        let turn = self.reception.step(declared, self.coordinator.stored(), self.coordinator.intended(), now);
+        let turn = self.reception.step(Outlook {
+            declared,
+            stored: self.coordinator.stored(),
+            intended: self.coordinator.intended(),
+            gauges: self.coordinator.gauges(),
+            now,
+            wall_clock: ballast_control::clock::wall_clock(),
+        });
         if let Some(declared) = declared.filter(|_| !turn.edits.is_empty()) {
             self.coordinator.edit(turn.edits);
             self.plan(declared);

@@ -1,7 +1,7 @@
 //! Changes to a chunk map. Each is one edit of one page, and leaves its entry in that page's changelog.
 
 use super::{Chunk, ChunkMap, Cut, Deed, Extent, Happening, Migration, Phase, What};
-use crate::catalog::{Edit, Namespace, Page, PageId};
+use crate::catalog::{Catalog, Edit, Namespace, Page, PageId};
 use crate::key::KeyRange;
 use crate::{Epoch, OwnerId};
 
@@ -19,6 +19,13 @@ pub enum ChunkError {
     SeveralShards,
     #[error("the catalog has no room for more chunks of this collection")]
     Full,
+    #[error("the split points are too long")]
+    TooLong,
+    /// It passes by itself, as does the next.
+    #[error("the collection's records are being rearranged")]
+    Unsettled,
+    #[error("the chunk's catalog page is full")]
+    Crowded,
 }
 
 /// Made by [`ChunkMap`]. Several from one map may be applied together, if no two concern the same chunk.
@@ -39,7 +46,31 @@ enum Step {
     End(Migration, Chunk),
 }
 
+impl Edit {
+    /// The migration that it begins.
+    pub fn begun(&self) -> Option<&Migration> {
+        let Self::Chunks(edit) = self else { return None };
+        let Step::Intend(migration) = &edit.step else { return None };
+        edit.happening.as_ref().filter(|_| migration.phase == Phase::Clone).map(|_| migration)
+    }
+
+    /// Whether it may be queued now. Pages land in any order, so a shard's next migration waits until the end of its
+    /// last is stored.
+    pub fn check(&self, stored: &Catalog, intended: &Catalog) -> Result<(), ChunkError> {
+        let mut shards = self.begun().into_iter().flat_map(|begun| [begun.donor, begun.recipient]);
+        match shards.any(|shard| stored.is_migrating(shard) || intended.is_migrating(shard)) {
+            true => Err(ChunkError::Moving),
+            false => Ok(()),
+        }
+    }
+}
+
 impl ChunkEdit {
+    /// It only makes way for the change that was asked for, which follows by itself.
+    pub fn is_preparatory(&self) -> bool {
+        false
+    }
+
     /// Gives a migration that this edit begins its id.
     pub fn number(&mut self, fresh: impl FnOnce() -> Epoch) {
         if let Step::Intend(migration) = &mut self.step
@@ -53,6 +84,7 @@ impl ChunkEdit {
     }
 
     pub(crate) fn apply(self, page: &mut Page) {
+        page.chunk_edits += 1;
         let Some(collection) = page.collections.get_mut(&self.namespace) else { return };
         let mut replace = |range: &KeyRange, new: Vec<Chunk>| {
             let chunks = &mut collection.chunks;
@@ -118,6 +150,9 @@ impl ChunkMap<'_> {
 
     /// Begins to move the chunk that holds `key`. The caller has seen that neither shard is in a migration.
     pub fn begin_move(self, key: &[u8], recipient: OwnerId, deed: Deed) -> Result<Edit, ChunkError> {
+        if self.collection.sharding.is_some() {
+            return Err(ChunkError::Unsettled);
+        }
         let extent = self.containing(key);
         let migration = Migration {
             id: Epoch::default(),
@@ -151,7 +186,19 @@ impl ChunkMap<'_> {
         self.edit(step, Some((extent, deed, What::Move { id, recipient, phase, failure })))
     }
 
+    /// Puts the intents beside the record of a renamed collection. It goes with [`Edit::BeginRename`].
+    pub fn carry_to(self, name: &Namespace) -> Vec<Edit> {
+        let carry = |migration: &Migration| {
+            let (page, step) = (PageId::of_collection(name), Step::Intend(migration.clone()));
+            Edit::Chunks(Box::new(ChunkEdit { page, namespace: name.clone(), step, happening: None }))
+        };
+        self.migrations().map(carry).collect()
+    }
+
     fn resting(self, range: KeyRange) -> Result<KeyRange, ChunkError> {
+        if self.catalog.is_renaming(&self.collection.namespace) {
+            return Err(ChunkError::Unsettled);
+        }
         match self.migrations().any(|migration| migration.range.intersect(&range).is_some()) {
             true => Err(ChunkError::Moving),
             false => Ok(range),

@@ -45,6 +45,10 @@ impl Catalog {
         self.pages.values().flat_map(|page| &page.migrations)
     }
 
+    pub fn is_migrating(&self, shard: OwnerId) -> bool {
+        self.migrations().any(|migration| migration.donor == shard || migration.recipient == shard)
+    }
+
     /// In no particular order.
     pub fn changelog(&self) -> impl Iterator<Item = &Happening> {
         self.pages.values().flat_map(|page| &page.changelog)
@@ -52,6 +56,10 @@ impl Catalog {
 }
 
 impl<'a> ChunkMap<'a> {
+    pub fn collection(self) -> &'a Collection {
+        self.collection
+    }
+
     pub fn count(self) -> usize {
         self.collection.chunks.len()
     }

@@ -64,6 +64,12 @@ pub struct Tag {
     pub is_declared: bool,
 }
 
+impl Tag {
+    pub fn range(&self) -> KeyRange {
+        KeyRange { min: self.min.key.clone(), max: self.max.as_ref().map(|max| max.key.clone()) }
+    }
+}
+
 /// The intent to move one chunk.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Migration {

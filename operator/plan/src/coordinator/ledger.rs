@@ -125,7 +125,11 @@ impl Ledger {
         matches!(self.listing, Listing::Done) && self.slots.iter().all(is_ours)
     }
 
+    /// An edit that must wait for another to be stored is left out. Its planner will look again.
     pub(super) fn edit(&mut self, edit: Edit) {
+        if edit.check(&self.stored, &self.intended).is_err() {
+            return;
+        }
         self.slots.entry(PageId::of_edit(&edit)).or_default().is_dirty = true;
         self.intended.apply(edit);
     }

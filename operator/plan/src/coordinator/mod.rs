@@ -108,6 +108,10 @@ impl Coordinator {
         self.ledger.stored()
     }
 
+    pub fn gauges(&self) -> &Gauges {
+        &self.gauges
+    }
+
     /// The catalog with the edits that are on their way, once it is all taken over and edits may be planned.
     pub fn intended(&self) -> Option<&Catalog> {
         self.ledger.is_taken_over().then(|| self.ledger.intended())

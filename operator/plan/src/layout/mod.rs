@@ -29,7 +29,7 @@ use ballast_crds::{Kind, ResourceKey};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use md5::{Digest, Md5};
 
-pub(crate) use changes::Clerk;
+pub(crate) use changes::{Backdrop, Clerk};
 pub(crate) use collections::namespace_of;
 use ranges::{Ranges, Usage, ranges_of};
 use room::Room;

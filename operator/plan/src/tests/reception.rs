@@ -2,20 +2,28 @@ use ballast_control::Moment;
 use ballast_control::messages::{Answer, Blueprint, Ground, Parcel, Seen, ToAgent, ToOperator, Undecided};
 
 use super::*;
-use crate::Reception;
+use crate::coordinator::Gauges;
+use crate::{Outlook, Reception, Turn};
 
 /// The world's catalog is the intended one.
 struct Operator {
     world: World,
     stored: Catalog,
     reception: Reception,
+    gauges: Gauges,
     now: Moment,
 }
 
 impl Operator {
     fn new() -> Self {
         let world = World::settled(&["StorageCluster demo nodes: 3"]);
-        let mut it = Self { world, stored: Catalog::default(), reception: Reception::default(), now: Moment(0) };
+        let mut it = Self {
+            world,
+            stored: Catalog::default(),
+            reception: Reception::default(),
+            gauges: Gauges::default(),
+            now: Moment(0),
+        };
         it.store();
         it.spread(0..3);
         it
@@ -28,12 +36,23 @@ impl Operator {
     fn send(&mut self, change: Change, probe: Result<(), String>) {
         let parcel = Parcel::new(1, &request(vec![change]));
         self.reception.heard(NodeId(0), &ToOperator::Request(parcel), self.now);
-        assert!(self.reception.step(None, &self.stored, None, self.now).must_probe);
+        assert!(self.turn(false).must_probe);
         self.reception.probed(probe);
     }
 
+    fn turn(&mut self, has_started: bool) -> Turn {
+        self.reception.step(Outlook {
+            declared: has_started.then_some(&self.world.declared),
+            stored: &self.stored,
+            intended: has_started.then_some(&self.world.catalog),
+            gauges: &self.gauges,
+            now: self.now,
+            wall_clock: 0,
+        })
+    }
+
     fn step(&mut self) -> Vec<Answer> {
-        let turn = self.reception.step(Some(&self.world.declared), &self.stored, Some(&self.world.catalog), self.now);
+        let turn = self.turn(true);
         turn.edits.into_iter().for_each(|edit| self.world.catalog.apply(edit));
         self.world.settle();
         let open = |(_, message)| if let ToAgent::Answer(parcel) = message { parcel.open().ok() } else { None };

@@ -27,7 +27,7 @@ impl Clerk<'_> {
         &mut self,
         namespace: &Namespace,
         change: &CollectionChange,
-    ) -> Result<(Collection, Option<Edit>), Denial> {
+    ) -> Result<(Collection, Vec<Edit>), Denial> {
         let current = self.catalog.collection(namespace).cloned();
         let with_id = |id| {
             let missing = || Ground::Missing.because(format!("the collection {namespace} does not exist"));
@@ -41,11 +41,14 @@ impl Clerk<'_> {
             CollectionChange::Revise(seen, revision) => self.revised(self.as_seen(namespace, *seen)?, revision)?,
             CollectionChange::Drop(id) => {
                 let doomed = with_id(id.or(current.as_ref().map(|current| current.id)).unwrap_or_default())?;
-                return self.deletion(&doomed).map(|edit| (doomed, Some(edit)));
+                return self.deletion(&doomed).map(|edit| (doomed, vec![edit]));
             }
             CollectionChange::Rename { seen, to, replaces } => {
-                let renamed = self.renamed(self.as_seen(namespace, *seen)?, to, *replaces)?;
-                return Ok((renamed.clone(), Some(Edit::BeginRename(namespace.clone(), renamed))));
+                let source = self.as_seen(namespace, *seen)?;
+                let carried = self.catalog.chunks(&source).carry_to(to);
+                let renamed = self.renamed(source, to, *replaces)?;
+                let begin = Edit::BeginRename(namespace.clone(), renamed.clone());
+                return Ok((renamed, [begin].into_iter().chain(carried).collect()));
             }
             CollectionChange::IndexBuilt { id, index, shard, failure } => {
                 return Ok(
@@ -57,7 +60,7 @@ impl Clerk<'_> {
             }
         };
         self.layout.room.fit(&self.catalog, current.as_ref(), &changed).map_err(|full| Ground::Full.because(full))?;
-        Ok((changed.clone(), Some(Edit::PutCollection(changed))))
+        Ok((changed.clone(), vec![Edit::PutCollection(changed)]))
     }
 
     pub(super) fn changed_database(&mut self, name: &str, change: &DatabaseChange) -> Result<Vec<Edit>, Denial> {
@@ -118,6 +121,7 @@ impl Clerk<'_> {
                 }
             }
             Revision::Shard { shard_key, is_unique } => {
+                self.check_at_rest(&before)?;
                 let key = self.claimant(&before.namespace);
                 self.layout.propose_shard_key(&mut after, shard_key.clone(), *is_unique, key.as_ref()).map_err(held)?;
             }
@@ -164,7 +168,7 @@ impl Clerk<'_> {
         self.layout.collection_claims.get(namespace).map(|resource| Kind::Collection.key(&resource.metadata))
     }
 
-    fn unclaimed_collection(&self, namespace: &Namespace, advice: &str) -> Result<(), Denial> {
+    pub(super) fn unclaimed_collection(&self, namespace: &Namespace, advice: &str) -> Result<(), Denial> {
         let refusal =
             |key| Err(Ground::Forbidden.because(format!("the resource {key} declares {namespace}; {advice}")));
         self.claimant(namespace).map_or(Ok(()), refusal)

@@ -1,19 +1,31 @@
 //! Decides the changes that clients ask for.
 
+mod balancer;
+mod chunks;
 mod collections;
 mod reports;
 mod topics;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
-use ballast_control::NodeId;
 use ballast_control::catalog::{Catalog, Edit};
-use ballast_control::messages::{Change, CollectionChange, Outcome, Record, Request, TopicChange};
+use ballast_control::messages::{Change, CollectionChange, Denial, Outcome, Record, Request, TopicChange};
+use ballast_control::{NodeId, OwnerId};
 
 use self::topics::metric_name;
 use super::assignments::Holdings;
 use super::{Hold, Layout, edits_around};
 use crate::Declared;
+use crate::coordinator::Gauges;
+
+/// What decisions about chunks rest on, besides the intended catalog.
+#[derive(Default)]
+pub(crate) struct Backdrop {
+    pub stored: Catalog,
+    pub gauges: Gauges,
+    pub wall_clock: i64,
+}
 
 /// Decides requests in turn, each on top of those before it.
 pub(crate) struct Clerk<'a> {
@@ -23,6 +35,11 @@ pub(crate) struct Clerk<'a> {
     /// The topics' names, by [`metric_name`].
     names: BTreeMap<String, String>,
     holdings: Holdings,
+    pub backdrop: Backdrop,
+    /// How long the latest request may be tried again before its denial stands.
+    pub patience: Duration,
+    /// The donors and recipients of moves that were refused because one of them is busy.
+    pub awaited: Vec<[OwnerId; 2]>,
 }
 
 impl<'a> Clerk<'a> {
@@ -32,7 +49,16 @@ impl<'a> Clerk<'a> {
         let mut holdings = Holdings::new();
         catalog.groups().flat_map(|group| &group.replicas).for_each(|&node| *holdings.entry(node).or_default() += 1);
         let names = catalog.topics().map(|topic| (metric_name(&topic.name), topic.name.clone())).collect();
-        Some(Self { layout, catalog: catalog.clone(), edits: Vec::new(), names, holdings })
+        Some(Self {
+            layout,
+            catalog: catalog.clone(),
+            edits: Vec::new(),
+            names,
+            holdings,
+            backdrop: Backdrop::default(),
+            patience: Duration::ZERO,
+            awaited: Vec::new(),
+        })
     }
 
     /// The catalog with what has been decided.
@@ -52,10 +78,12 @@ impl<'a> Clerk<'a> {
     pub(crate) fn decide(&mut self, request: &Request) -> Result<Vec<Outcome>, String> {
         let waits = request.changes.iter().try_for_each(|change| self.can_place(change));
         waits.map_err(|hold| format!("the operator is {}", hold.message))?;
-        let room = request.is_trial.then(|| self.layout.room.clone());
+        self.patience = Duration::ZERO;
+        let before = request.is_trial.then(|| (self.layout.room.clone(), self.catalog.clone(), self.edits.len()));
         let outcomes = request.changes.iter().map(|change| self.outcome(change, request.is_trial)).collect();
-        if let Some(room) = room {
-            self.layout.room = room;
+        if let Some((room, catalog, edits)) = before {
+            (self.layout.room, self.catalog) = (room, catalog);
+            self.edits.truncate(edits);
         }
         Ok(outcomes)
     }
@@ -78,14 +106,21 @@ impl<'a> Clerk<'a> {
                 return Ok(Record::Topic(topic));
             }
             Change::Collection(namespace, change) => {
-                let (collection, edit) = self.changed_collection(namespace, change)?;
-                (Record::Collection(Box::new(collection)), Vec::from_iter(edit))
+                let (collection, edits) = self.changed_collection(namespace, change)?;
+                (Record::Collection(Box::new(collection)), edits)
             }
-            Change::Chunks(..) | Change::Balancer(_) => (Record::Nothing, Vec::new()),
+            Change::Chunks(id, change) => return self.change_chunks(*id, change).map(|()| Record::Nothing),
+            Change::Balancer(change) => return self.change_balancer(change).map(|()| Record::Nothing),
             Change::Database(name, change) => (Record::Database, self.changed_database(name, change)?),
         };
         edits.into_iter().filter(|_| !is_trial).for_each(|edit| self.edit(edit));
         Ok(record)
+    }
+
+    /// A denial whose cause is likely to pass.
+    fn for_now(&mut self, denial: Denial, patience: Duration) -> Denial {
+        self.patience = patience;
+        denial
     }
 
     fn edit(&mut self, edit: Edit) {

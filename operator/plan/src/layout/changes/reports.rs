@@ -9,7 +9,7 @@ use crate::layout::declarations::Wish;
 
 /// More than are likely to come before the client that waits for the first has looked.
 const KEPT_REFUSALS: usize = 16;
-const MAX_MESSAGE_BYTES: usize = 512;
+pub(super) const MAX_MESSAGE_BYTES: usize = 512;
 const MAX_DETAILS_BYTES: usize = 2048;
 
 impl Clerk<'_> {
@@ -18,20 +18,23 @@ impl Clerk<'_> {
         &mut self,
         before: Collection,
         note: impl FnOnce(&Self, &mut Collection),
-    ) -> (Collection, Option<Edit>) {
+    ) -> (Collection, Vec<Edit>) {
         let mut after = before.clone();
         note(self, &mut after);
         if self.layout.room.fit(&self.catalog, Some(&before), &after).is_err() {
             after.refusals.clear();
             after.declaration.failed_indexes.values_mut().for_each(String::clear);
         }
-        (after.clone(), (after != before).then_some(Edit::PutCollection(after)))
+        (after.clone(), Vec::from_iter((after != before).then_some(Edit::PutCollection(after))))
     }
 
     pub(super) fn note_build(&self, collection: &mut Collection, id: u32, shard: OwnerId, failure: Option<&Fault>) {
+        let heir = self.catalog.chunks(collection).migrations().find(|it| it.donor == shard).map(|it| it.recipient);
         let awaited = collection.indexes.iter_mut().find(|index| index.id == id && index.unbuilt.contains(&shard));
         let Some(index) = awaited else { return };
         index.unbuilt.remove(&shard);
+        // A donor's report does not speak for the range that it may have handed over.
+        index.unbuilt.extend(heir);
         let Some(fault) = failure else { return };
         let (name, proposal) = (index.name.clone(), index.proposal);
         collection.indexes.retain(|index| index.proposal != proposal);
@@ -47,7 +50,7 @@ impl Clerk<'_> {
             Verdict::Empty => {}
             Verdict::Filled => {
                 sharding.chunks_if_empty.truncate(1);
-                sharding.chunks_if_empty[0].shard = collection.chunks[0].shard;
+                sharding.chunks_if_empty[0].shard = self.catalog.chunks(collection).containing(&[]).chunk.shard;
             }
             Verdict::Refused(code, message) => {
                 let message =
@@ -61,7 +64,7 @@ impl Clerk<'_> {
         collection.version += 1;
         (collection.shard_key, collection.is_key_unique) = (sharding.shard_key, sharding.is_unique);
         collection.chunks = sharding.chunks_if_empty;
-        let shards = collection.shards();
+        let shards = self.catalog.chunks(collection).shards();
         collection.indexes.iter_mut().for_each(|index| index.unbuilt.retain(|shard| shards.contains(shard)));
     }
 
