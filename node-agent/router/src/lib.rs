@@ -4,6 +4,7 @@
 mod commands;
 mod compression;
 mod concern;
+mod config;
 mod connection;
 mod failover;
 mod farewell;

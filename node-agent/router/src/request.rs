@@ -9,7 +9,7 @@ use tokio::time::Instant;
 
 use crate::fields::Fields;
 use crate::wire::{self, MAX_BATCH_STATEMENTS};
-use crate::{Router, concern};
+use crate::{Router, concern, config};
 
 pub(crate) struct Request<'a> {
     pub(crate) router: &'a Router,
@@ -30,12 +30,20 @@ pub(crate) struct Request<'a> {
 impl<'a> Request<'a> {
     /// The collection that the command's first field names.
     pub(crate) fn namespace(&self) -> Result<Namespace> {
+        if self.database == config::DATABASE {
+            return Err(Error::unsupported("this command on the database 'config'"));
+        }
+        self.namespace_to_read()
+    }
+
+    /// Like [`Self::namespace`], and it may be in the database `config`.
+    pub(crate) fn namespace_to_read(&self) -> Result<Namespace> {
         let Some(collection) = self.argument.as_str().filter(|name| !name.is_empty()) else {
             return Err(Error::new(Code::INVALID_NAMESPACE, "a collection's name must be a string that is not empty"));
         };
-        // MongoDB keeps its own state in these, so an empty result would mislead.
-        if matches!(self.database, "config" | "local") {
-            return Err(Error::unsupported(format_args!("the database '{}'", self.database)));
+        // MongoDB keeps its own state there, so an empty result would mislead.
+        if self.database == "local" {
+            return Err(Error::unsupported("the database 'local'"));
         }
         Ok(self.namespace_of(collection))
     }

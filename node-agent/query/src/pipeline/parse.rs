@@ -18,7 +18,7 @@ use crate::{Error, Field, Result, Variables, fields};
 const MAX_STAGES: usize = 1000;
 const MAX_NESTING: usize = 20;
 
-const UNSUPPORTED: [&str; 21] = [
+const UNSUPPORTED: [&str; 20] = [
     "$changeStream",
     "$changeStreamSplitLargeEvent",
     "$currentOp",
@@ -37,7 +37,6 @@ const UNSUPPORTED: [&str; 21] = [
     "$search",
     "$searchBeta",
     "$searchMeta",
-    "$shardedDataDistribution",
     "$vectorSearch",
     "$_internalAllCollectionStats",
 ];
@@ -95,7 +94,7 @@ impl<'a> Parser<'a> {
 
     fn check_place(self, name: &str, is_first: bool, is_last: bool) -> Result<()> {
         let writes = matches!(name, "$out" | "$merge");
-        let is_source = matches!(name, "$documents" | "$collStats" | "$indexStats");
+        let is_source = matches!(name, "$documents" | "$collStats" | "$indexStats" | "$shardedDataDistribution");
         match self.within {
             Within::Facet if writes || is_source || name == "$facet" => fail!(40600, "$facet cannot hold {name}"),
             Within::Lookup if writes => fail!(51047, "$lookup cannot hold {name}"),
@@ -159,6 +158,10 @@ impl<'a> Parser<'a> {
             "$indexStats" => {
                 ensure!(stage.to_document(28803)?.is_empty(), 28803, "$indexStats has no options");
                 return source(Source::IndexStats);
+            }
+            "$shardedDataDistribution" => {
+                ensure!(stage.to_document(6789100)?.is_empty(), 6789100, "$shardedDataDistribution has no options");
+                return source(Source::DataDistribution);
             }
             name if UNSUPPORTED.contains(&name) => return Err(Error::unsupported(format_args!("the stage {name}"))),
             name => fail!(40324, "Unrecognized pipeline stage name: '{name}'"),

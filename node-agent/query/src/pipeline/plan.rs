@@ -28,6 +28,7 @@ pub enum Source {
     Documents(Vec<Bytes>),
     CollStats(CollStats),
     IndexStats,
+    DataDistribution,
 }
 
 /// A read of a collection.

@@ -3,6 +3,7 @@
 pub(crate) mod catalog;
 mod reads;
 mod server;
+mod sharding;
 mod writes;
 
 use std::pin::Pin;
@@ -12,14 +13,15 @@ use ballast_query::{Code, Error, Result};
 use bytes::Bytes;
 use tokio::time::{Instant, timeout_at};
 
+pub(crate) use self::server::build_info::VERSION as MONGO_VERSION;
 pub(crate) use self::server::clients::Clients;
 pub(crate) use self::server::hello;
-use crate::Router;
 use crate::fields::{Fields, whole_number};
 use crate::outgoing::Outgoing;
 use crate::reply::Refusal;
 use crate::request::Request;
 use crate::wire::{self, Contents};
+use crate::{Router, config};
 
 /// The reply, still without its `ok`.
 pub(crate) async fn run(
@@ -74,6 +76,9 @@ async fn dispatch(name: &str, mut request: Request<'_>) -> Result<Outgoing, Refu
         "getMore" => return Ok(reads::get_more::run(request).await?),
         "killCursors" => reads::kill_cursors::run(request).await?,
 
+        "insert" | "update" | "delete" if request.database == config::DATABASE => {
+            boxed(|request| sharding::config_writes::run(name, request), request).await?
+        }
         "bulkWrite" => boxed(writes::bulk_write::run, request).await?,
         "delete" => writes::delete::run(request).await?,
         "findAndModify" | "findandmodify" => boxed(writes::find_and_modify::run, request).await?,
@@ -93,7 +98,7 @@ async fn dispatch(name: &str, mut request: Request<'_>) -> Result<Outgoing, Refu
         "listCollections" => return Ok(boxed(catalog::list_collections::run, request).await?),
         "listDatabases" | "listdatabases" => boxed(catalog::list_databases::run, request).await?,
         "listIndexes" => return Ok(boxed(catalog::list_indexes::run, request).await?),
-        "listShards" | "listshards" => catalog::list_shards::run(&request)?,
+        "listShards" | "listshards" => catalog::list_shards::run(request)?,
         "renameCollection" => boxed(catalog::rename_collection::run, request).await?,
         "shardCollection" | "shardcollection" => boxed(catalog::shard_collection::run, request).await?,
 
@@ -112,7 +117,7 @@ async fn dispatch(name: &str, mut request: Request<'_>) -> Result<Outgoing, Refu
         "startSession" => server::sessions::start(&request)?,
         "whatsmyuri" => server::whats_my_uri::run(&request)?,
 
-        _ => return Err(server::refused::error(name, &request).into()),
+        _ => boxed(|request| sharding::run(name, request), request).await?,
     };
     Ok(reply.into())
 }

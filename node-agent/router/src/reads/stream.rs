@@ -9,11 +9,11 @@ use bytes::Bytes;
 
 use super::job::Scope;
 use super::scan::{Origin, ScanStep};
-use super::stages::{self, StatisticsStep};
+use super::stages::{self, ConfigStep, DistributionStep, StatisticsStep};
 use super::step::{Inbox, PIECE_BYTES, Pass, Pulled, Step, Want, weigh};
 use super::trace::Trace;
 use super::views;
-use crate::Router;
+use crate::{Router, config};
 
 /// What a step costs apart from documents.
 const STEP_BYTES: usize = 512;
@@ -55,6 +55,14 @@ impl Query {
 
     pub(crate) fn open(self, router: &Router) -> Result<Stream> {
         let Self { namespace, pipeline, hint, mut scope, trace } = self;
+        if let Some(namespace) = namespace.as_ref().filter(|it| it.database == config::DATABASE) {
+            if trace.is_some() {
+                return Err(Error::unsupported("explain on the database 'config'"));
+            }
+            let source = ConfigStep::new(router, &namespace.collection, &pipeline, hint.as_ref())?;
+            let mut stream = Stream::starting_with(source);
+            return stream.append(&pipeline.steps(), &scope).map(|()| stream);
+        }
         let catalog = router.host.catalog();
         let (source, pipeline) = match &namespace {
             Some(namespace) => views::resolve(&catalog, namespace, pipeline, &mut scope)?,
@@ -62,6 +70,9 @@ impl Query {
         };
         let plan = pipeline.plan();
         let mut stream = match (plan.source, source.or(namespace)) {
+            (Source::DataDistribution, namespace) => {
+                Stream::starting_with(DistributionStep::new(&catalog, &scope.database, namespace.as_ref())?)
+            }
             (Source::Documents(documents), None) => Stream::of(documents),
             (Source::Documents(_), Some(_)) => {
                 return Err(Error::new(Code::INVALID_NAMESPACE, "$documents can only be run with {aggregate: 1}"));

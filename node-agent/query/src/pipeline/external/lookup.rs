@@ -32,7 +32,7 @@ impl Lookup {
     pub(crate) fn parse(stage: &Field<'_>, parser: Parser<'_>) -> Result<Self> {
         const BAD: i32 = FAILED_TO_PARSE;
         let options = Options::of(stage, &["from", "as", "localField", "foreignField", "let", "pipeline"], (BAD, BAD))?;
-        let from = options.get("from").map(|name| Target::named(name.to_text(BAD)?)).transpose()?;
+        let from = options.get("from").map(|from| Target::joined(from.value())).transpose()?;
         let path = |name| {
             let dotted = options.get(name).map(|dotted| dotted.to_text(BAD)).transpose()?;
             dotted.filter(|dotted| !dotted.is_empty()).map(field_path).transpose()

@@ -16,10 +16,10 @@ pub(super) use self::merge::parse_out;
 pub use self::merge::{Merge, MergeAction, Unmatched};
 pub(super) use self::sources::parse_documents;
 pub use self::sources::{CollStats, UnionWith};
-use super::arguments::{FAILED_TO_PARSE, ensure};
+use super::arguments::{FAILED_TO_PARSE, ensure, fail};
 use super::stage::Stage;
 use super::{Pipeline, Source};
-use crate::Result;
+use crate::{Result, Value, find};
 
 const INVALID_NAMESPACE: i32 = 73;
 
@@ -35,6 +35,18 @@ impl Target {
         let is_valid = !collection.is_empty() && !collection.starts_with('.') && !collection.contains('\0');
         ensure!(is_valid, INVALID_NAMESPACE, "'{collection}' is no name of a collection");
         Ok(Self { database: None, collection: collection.into() })
+    }
+
+    /// The `from` of `$lookup`, which names another database only for the catalog's collections and chunks.
+    fn joined(from: Value<'_>) -> Result<Self> {
+        let text = |name| find(from.as_document()?, name)?.value().as_str();
+        match (from, text("db"), text("coll")) {
+            (Value::String(name), ..) => Self::named(name),
+            (_, Some(database @ "config"), Some(name @ ("chunks" | "collections"))) => {
+                Ok(Self { database: Some(database.into()), collection: name.into() })
+            }
+            _ => fail!(FAILED_TO_PARSE, "'from' must be the name of a collection"),
+        }
     }
 }
 

@@ -54,7 +54,7 @@ pub(crate) async fn run(mut request: Request<'_>) -> Result<RawDocumentBuf> {
         "maxSize": 0_i64,
         "nindexes": count(totals.indexes),
         "scaleFactor": count(scale),
-        "nchunks": collection.map_or(1, |collection| collection.chunks.len() as i32),
+        "nchunks": collection.map_or(1, |collection| catalog.chunks(collection).count() as i32),
         "shards": shards.finish(),
     };
     Ok(reply::joined(&reply, &figures))

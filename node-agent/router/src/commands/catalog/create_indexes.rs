@@ -7,7 +7,7 @@ use ballast_query::{Code, Error, Result, Value, Writer, document};
 use bson::RawDocumentBuf;
 
 use super::create::creation;
-use super::{indexes, names, operator};
+use super::{gridfs, indexes, names, operator, shard_collection};
 use crate::Router;
 use crate::fields::{Fields, whole_number};
 use crate::request::Request;
@@ -34,6 +34,10 @@ pub(crate) async fn run(mut request: Request<'_>) -> Result<RawDocumentBuf> {
     operator::finish(&mut request)?;
 
     let Built { collection, before, added } = request.router.create_indexes(&namespace, &specs).await?;
+    if let Some(key) = gridfs::shard_key(&namespace, &specs).filter(|_| added > 0 && collection.shard_key.is_empty()) {
+        // The client asked only for the index. Its resource, documents or other indexes may rule the key out.
+        shard_collection::shard(request.router, namespace, &shard_key::pattern(&key), false).await.ok();
+    }
     let mut answer = Writer::with_capacity(128);
     answer.value("numIndexesBefore", Value::Int32(1 + before as i32));
     answer.value("numIndexesAfter", Value::Int32(1 + (before + added) as i32));
@@ -98,7 +102,10 @@ fn plan(catalog: &Catalog, namespace: &Namespace, specs: &[IndexSpec]) -> Result
     let current = names::lookup(catalog, namespace)?;
     let indexes = missing(current, specs)?;
     let change = match current {
-        None => Some(creation(catalog, namespace, Blueprint { indexes, ..Blueprint::default() })?),
+        None => {
+            let shard_key = gridfs::shard_key(namespace, specs).unwrap_or_default();
+            Some(creation(catalog, namespace, Blueprint { indexes, shard_key, ..Blueprint::default() })?)
+        }
         Some(_) if indexes.is_empty() => None,
         Some(current) => Some(operator::revise(current, Revision::AddIndexes(indexes))),
     };

@@ -5,9 +5,9 @@ use ballast_query::{Code, Error, Result, Value, Writer};
 use bson::raw::cstr;
 use bson::{RawDocumentBuf, rawdoc};
 
-use super::list_shards::host_of;
 use super::names;
 use super::sizes::Totals;
+use crate::config::host_of;
 use crate::reply::{self, count};
 use crate::request::Request;
 

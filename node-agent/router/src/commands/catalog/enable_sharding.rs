@@ -1,7 +1,7 @@
 //! `enableSharding`. Every database can be sharded, so it only notes a `primaryShard`.
 
 use ballast_control::messages::{Change, DatabaseChange};
-use ballast_query::{Code, Error, Result};
+use ballast_query::Result;
 use bson::RawDocumentBuf;
 
 use super::{names, operator, options};
@@ -17,8 +17,7 @@ pub(crate) async fn run(mut request: Request<'_>) -> Result<RawDocumentBuf> {
     let catalog = request.router.host.catalog();
     names::check_new_database(&catalog, database)?;
     if let Some(name) = primary {
-        let missing = || Error::new(Code::SHARD_NOT_FOUND, format!("there is no shard named '{name}'"));
-        let shard = catalog.shards().find(|shard| shard.name == name).ok_or_else(missing)?;
+        let shard = names::shard(&catalog, name)?;
         let pin = Change::Database(database.to_owned(), DatabaseChange::Pin(shard.id));
         request.router.ask(pin).await?.map_err(operator::denied)?;
     }

@@ -5,7 +5,7 @@ use ballast_query::index::IndexSpec;
 use ballast_query::{Code, Error, Result, Value, Writer, compare};
 use bson::{RawDocument, RawDocumentBuf, rawdoc};
 
-use super::list_shards::host_of;
+use crate::config::host_of;
 use crate::reply;
 
 /// The one index that has this name or key pattern. `None` stands for `_id_`.
@@ -50,7 +50,7 @@ pub(super) fn are_indispensable(collection: &Collection, ids: &[u32]) -> bool {
 /// As a mongos answers: what each shard says under `raw`, and for an unsharded collection before it too.
 pub(super) fn from_shards(catalog: &Catalog, collection: &Collection, answer: &RawDocument) -> RawDocumentBuf {
     let (of_shard, mut raw) = (reply::finish(Ok(answer.to_owned())), Writer::with_capacity(256));
-    for shard in collection.shards().into_iter().filter_map(|id| catalog.shard(id)) {
+    for shard in catalog.chunks(collection).shards().into_iter().filter_map(|id| catalog.shard(id)) {
         raw.value(&host_of(catalog, shard), Value::Document(&of_shard));
     }
     let raw = rawdoc! { "raw": raw.finish() };

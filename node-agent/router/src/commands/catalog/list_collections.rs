@@ -1,13 +1,12 @@
 //! `listCollections`.
 
-use ballast_control::catalog::{Catalog, Collection};
 use ballast_query::index::IndexSpec;
 use ballast_query::{Filter, Result, Variables, find};
 use bson::raw::cstr;
-use bson::spec::BinarySubtype;
-use bson::{Binary, rawdoc};
+use bson::rawdoc;
 
 use super::{names, options};
+use crate::config;
 use crate::outgoing::Outgoing;
 use crate::request::Request;
 
@@ -28,6 +27,16 @@ pub(crate) async fn run(mut request: Request<'_>) -> Result<Outgoing> {
     };
     collections.sort_unstable_by_key(|collection| &collection.namespace.collection);
     let (id_index, mut entries) = (IndexSpec::id(), Vec::new());
+    for table in config::TABLES.into_iter().filter(|_| request.database == config::DATABASE) {
+        let mut entry = rawdoc! { "name": table, "type": "collection" };
+        if !name_only {
+            entry.append(cstr!("options"), options::empty());
+            entry.append(cstr!("info"), rawdoc! { "readOnly": true });
+        }
+        if filter.matches(&entry)? {
+            entries.push(entry);
+        }
+    }
     for collection in collections {
         let kind = if collection.is_view() { "view" } else { "collection" };
         let mut entry = rawdoc! { "name": collection.namespace.collection.as_str(), "type": kind };
@@ -36,7 +45,10 @@ pub(crate) async fn run(mut request: Request<'_>) -> Result<Outgoing> {
             if collection.is_view() {
                 entry.append(cstr!("info"), rawdoc! { "readOnly": true });
             } else {
-                entry.append(cstr!("info"), rawdoc! { "readOnly": false, "uuid": uuid(&catalog, collection) });
+                entry.append(
+                    cstr!("info"),
+                    rawdoc! { "readOnly": false, "uuid": config::uuid(&catalog, collection.id) },
+                );
                 entry.append(cstr!("idIndex"), id_index.document());
             }
         }
@@ -45,11 +57,4 @@ pub(crate) async fn run(mut request: Request<'_>) -> Result<Outgoing> {
         }
     }
     request.router.open_listing(request.namespace_of("$cmd.listCollections"), entries, batch_size).await
-}
-
-/// The ids of the collection and its cluster, marked as a random UUID.
-fn uuid(catalog: &Catalog, collection: &Collection) -> Binary {
-    let mut bytes = [collection.id.0, catalog.cluster().unwrap_or_default().0].map(u64::to_be_bytes).concat();
-    (bytes[6], bytes[8]) = (bytes[6] & 0x0F | 0x40, bytes[8] & 0x3F | 0x80);
-    Binary { subtype: BinarySubtype::Uuid, bytes }
 }

@@ -1,6 +1,6 @@
 //! MongoDB's rules for the names of databases and collections.
 
-use ballast_control::catalog::{Catalog, Collection, Namespace};
+use ballast_control::catalog::{Catalog, Collection, Namespace, Shard};
 use ballast_query::{Code, Error, Result};
 
 use crate::request::Request;
@@ -13,7 +13,7 @@ fn invalid(message: String) -> Error {
 }
 
 /// The text of the command's first field.
-pub(super) fn argument<'a>(request: &Request<'a>) -> Result<&'a str> {
+pub(crate) fn argument<'a>(request: &Request<'a>) -> Result<&'a str> {
     request
         .argument
         .as_str()
@@ -27,7 +27,7 @@ pub(super) fn subject(request: &Request<'_>) -> Result<Namespace> {
 }
 
 /// From `<database>.<collection>`.
-pub(super) fn parse(full_name: &str) -> Result<Namespace> {
+pub(crate) fn parse(full_name: &str) -> Result<Namespace> {
     let (database, collection) = full_name.split_once('.').unwrap_or((full_name, ""));
     well_formed(Namespace { database: database.to_owned(), collection: collection.to_owned() })
 }
@@ -76,7 +76,7 @@ pub(crate) fn check_new(catalog: &Catalog, namespace: &Namespace) -> Result<()> 
 pub(super) fn check_new_database(catalog: &Catalog, name: &str) -> Result<()> {
     check_database(name)?;
     if matches!(name, "config" | "local") {
-        return Err(Error::unsupported(format_args!("the database '{name}'")));
+        return Err(Error::unsupported(format_args!("a new collection in the database '{name}'")));
     }
     if catalog.collections_in(name).next().is_some() {
         return Ok(());
@@ -102,8 +102,13 @@ pub(crate) fn lookup<'a>(catalog: &'a Catalog, namespace: &Namespace) -> Result<
     }
 }
 
-pub(super) fn existing<'a>(catalog: &'a Catalog, namespace: &Namespace) -> Result<&'a Collection> {
+pub(crate) fn existing<'a>(catalog: &'a Catalog, namespace: &Namespace) -> Result<&'a Collection> {
     lookup(catalog, namespace)?.ok_or_else(|| not_found(namespace))
+}
+
+pub(crate) fn shard<'a>(catalog: &'a Catalog, name: &str) -> Result<&'a Shard> {
+    let missing = || Error::new(Code::SHARD_NOT_FOUND, format!("there is no shard named '{name}'"));
+    catalog.shards().find(|shard| shard.name == name).ok_or_else(missing)
 }
 
 /// Drivers look for these words.

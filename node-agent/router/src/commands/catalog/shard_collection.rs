@@ -39,13 +39,18 @@ pub(crate) async fn run(mut request: Request<'_>) -> Result<RawDocumentBuf> {
         return Err(invalid("a hashed shard key cannot be unique"));
     }
     let reply = rawdoc! { "collectionsharded": namespace.to_string() };
+    shard(request.router, namespace, pattern, is_unique).await.map(|()| reply)
+}
+
+pub(super) async fn shard(router: &Router, namespace: Namespace, pattern: &RawDocument, is_unique: bool) -> Result<()> {
+    let shard_key = parse_key(pattern)?;
     let index = match shard_key::is_id(&shard_key) {
         true => IndexSpec::id(),
         false => IndexSpec::parse(
             &rawdoc! { "key": pattern.to_owned(), "name": default_name(pattern), "unique": is_unique },
         )?,
     };
-    Order { namespace, shard_key, is_unique, index }.carry_out(request.router).await.map(|()| reply)
+    Order { namespace, shard_key, is_unique, index }.carry_out(router).await
 }
 
 fn parse_key(pattern: &RawDocument) -> Result<Vec<KeyField>> {

@@ -49,7 +49,7 @@ impl Totals {
 
 impl Router {
     /// Nothing for a collection that is dropped meanwhile.
-    pub(super) async fn sizes(&self, collection: &Collection) -> Result<Vec<(OwnerId, Statistics)>> {
+    pub(crate) async fn sizes(&self, collection: &Collection) -> Result<Vec<(OwnerId, Statistics)>> {
         let mut newer = None;
         loop {
             match self.statistics(newer.as_ref().unwrap_or(collection)).await {

@@ -18,7 +18,7 @@ use crate::request::Request;
 
 /// The collection that a read is about.
 fn subject(request: &Request<'_>) -> Result<Namespace> {
-    let namespace = request.namespace()?;
+    let namespace = request.namespace_to_read()?;
     if namespace.collection.contains(['$', '\0']) {
         return Err(Error::new(Code::INVALID_NAMESPACE, "a collection's name must not have '$' or a null byte"));
     }

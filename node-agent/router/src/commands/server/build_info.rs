@@ -5,7 +5,7 @@ use bson::{RawDocumentBuf, rawdoc};
 
 use crate::request::Request;
 
-pub(super) const VERSION: &str = "8.0.0";
+pub(crate) const VERSION: &str = "8.0.0";
 
 pub(crate) fn run(request: &Request<'_>) -> Result<RawDocumentBuf> {
     request.finish()?;

@@ -46,21 +46,8 @@ pub(crate) fn error(name: &str, request: &Request<'_>) -> Error {
 /// The features whose commands MongoDB takes only on the database `admin`.
 fn administration(name: &str) -> Option<&'static str> {
     Some(match name {
-        "split"
-        | "moveChunk"
-        | "moveRange"
-        | "mergeChunks"
-        | "mergeAllChunksOnShard"
-        | "moveCollection"
-        | "movePrimary" => "splitting, merging or moving data by hand",
-        "balancerStart"
-        | "balancerStop"
-        | "balancerStatus"
-        | "balancerCollectionStatus"
-        | "configureCollectionBalancing" => "the balancer",
-        "addShardToZone" | "removeShardFromZone" | "updateZoneKeyRange" => {
-            "changing zones without a ShardZone resource"
-        }
+        "movePrimary" => "changing a database's primary shard",
+        "setAllowMigrations" => "forbidding the moves of a collection",
         "addShard" | "removeShard" => "changing shards without the StorageCluster resource",
         _ => return None,
     })

@@ -1,5 +1,6 @@
 //! The steps of a pipeline after its source. All but `pure` need other collections.
 
+mod config;
 mod facet;
 mod graph_lookup;
 mod hash_join;
@@ -14,6 +15,7 @@ mod union_with;
 use ballast_query::Result;
 use ballast_query::pipeline::Step as Planned;
 
+pub(super) use self::config::{ConfigStep, DistributionStep};
 pub(super) use self::statistics::StatisticsStep;
 use super::job::Scope;
 use super::step::{Pass, Step};

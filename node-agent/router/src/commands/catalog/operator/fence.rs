@@ -22,7 +22,7 @@ impl Router {
     pub(super) async fn prepare_fences(&self, before: &Catalog, change: &Change) -> Result<()> {
         let Change::Collection(name, CollectionChange::Rename { .. }) = change else { return Ok(()) };
         let Some(source) = before.collection(name) else { return Ok(()) };
-        self.await_fences(fences(source, source.version).collect()).await
+        self.await_fences(fences(before, source, source.version)).await
     }
 
     /// Waits for the shards of the collections that `change` has renamed or dropped.
@@ -40,8 +40,9 @@ impl Router {
             _ => return Ok(()),
         };
         let after = self.host.catalog();
-        let dropped = doomed.into_iter().filter(|it| after.is_deleted(it.id)).flat_map(|it| fences(it, DROPPED));
-        let all = renamed.into_iter().flat_map(|it| fences(it, it.version)).chain(dropped).collect();
+        let dropped =
+            doomed.into_iter().filter(|it| after.is_deleted(it.id)).flat_map(|it| fences(before, it, DROPPED));
+        let all = renamed.into_iter().flat_map(|it| fences(&after, it, it.version)).chain(dropped).collect();
         // Not a code on which a client would send the command again.
         self.await_fences(all).await.map_err(|Error { message, .. }| {
             let risk = "an agent with an old catalog may still use the old name";
@@ -59,7 +60,7 @@ impl Router {
         let write = Write::new(collection, version, Vec::new());
         let attempt = || async {
             match self.shards.write(&self.host, shard, &write).await {
-                Ok(_) | Err(Failure::NotOwned) => Ok(()),
+                Ok(_) | Err(Failure::NotOwned | Failure::Moved(_)) => Ok(()),
                 Err(Failure::Error(error)) if error.code == Code::NAMESPACE_NOT_FOUND => Ok(()),
                 Err(failure) => Err(failure),
             }
@@ -68,6 +69,10 @@ impl Router {
     }
 }
 
-fn fences(collection: &Collection, version: u64) -> impl Iterator<Item = Fence> {
-    collection.shards().into_iter().map(move |shard| (shard, collection.id, version))
+/// A migration's recipient may serve its range before the map says so.
+fn fences(catalog: &Catalog, collection: &Collection, version: u64) -> Vec<Fence> {
+    let chunks = catalog.chunks(collection);
+    let mut shards = chunks.shards();
+    shards.extend(chunks.migrations().map(|migration| migration.recipient));
+    shards.into_iter().map(|shard| (shard, collection.id, version)).collect()
 }

@@ -43,7 +43,7 @@ impl Router {
 
     /// Once it has an outcome, every agent that is up has the catalog that led to it, and the shards refuse the names
     /// that it has ended.
-    pub(super) async fn ask(&self, change: Change) -> Result<Outcome> {
+    pub(crate) async fn ask(&self, change: Change) -> Result<Outcome> {
         if envelope::seal(0, &change).len() > MAX_CHANGE_BYTES {
             return Ok(Err(Ground::Full.because("the catalog has no room for options or indexes of this size")));
         }
@@ -77,7 +77,7 @@ impl Router {
     }
 
     /// Lets the other agents learn what this one has, so that the client's next command may go to any of them.
-    pub(super) async fn await_agents(&self) {
+    pub(crate) async fn await_agents(&self) {
         // The change stands either way, and an agent that is behind finds out from the shard.
         let request = messages::Request { changes: Vec::new(), is_trial: true, patience: OPERATOR_WAIT };
         self.host.ask_operator(&request).await.ok();
@@ -88,7 +88,7 @@ pub(super) fn revise(collection: &Collection, revision: Revision) -> Change {
     Change::Collection(collection.namespace.clone(), CollectionChange::Revise(collection.into(), revision))
 }
 
-pub(super) fn denied(Denial { ground, message }: Denial) -> Error {
+pub(crate) fn denied(Denial { ground, message }: Denial) -> Error {
     let code = match ground {
         Ground::Exists => Code::NAMESPACE_EXISTS,
         Ground::Missing => Code::NAMESPACE_NOT_FOUND,
@@ -105,7 +105,7 @@ pub(super) fn refusal(collection: &Collection, proposal: u64) -> Option<Error> {
 }
 
 /// Like [`Request::finish`]. A stored catalog meets any write concern.
-pub(super) fn finish(request: &mut Request<'_>) -> Result<()> {
+pub(crate) fn finish(request: &mut Request<'_>) -> Result<()> {
     WriteConcern::parse(request.fields.document("writeConcern")?)?;
     request.finish()
 }
