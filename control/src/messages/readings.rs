@@ -50,7 +50,7 @@ pub struct ChunkReading {
     /// Of its documents as BSON.
     pub bytes: u64,
     pub documents: u64,
-    /// Clients' operations a second, smoothed.
+    /// Clients' operations a second, once they have gone on for some seconds.
     pub load: u64,
     /// The key that halves its bytes best, above its lowest. `None` if it holds fewer than two key values.
     pub middle: Option<Cut>,

@@ -17,6 +17,8 @@ pub(crate) enum Chore {
     AwaitSync(Weak<Group>, Ticket),
     Tick(Weak<Group>),
     SendSnapshot(Weak<Group>, NodeId, Epoch),
+    /// To send this many bytes of a backlog.
+    Permit(Weak<Group>, NodeId, usize),
     Erase(Weak<Group>),
 }
 
@@ -41,6 +43,7 @@ pub(crate) async fn run(host: Arc<Host>, mut chores: UnboundedReceiver<Chore>) {
                     ticking.push(group);
                 }
                 Chore::SendSnapshot(group, node, epoch) => drop(tokio::spawn(snapshot::offer(group, node, epoch))),
+                Chore::Permit(group, node, bytes) => drop(tokio::spawn(Group::permit(group, node, bytes))),
                 Chore::Erase(group) => drop(tokio::spawn(host.clone().erase(group))),
             },
         }

@@ -4,6 +4,7 @@ use std::any::Any;
 use std::io;
 use std::sync::Weak;
 
+use ballast_control::messages::GroupReading;
 use ballast_control::{GroupId, Offset, ReplicaId};
 use ballast_log::Log;
 use bytes::Bytes;
@@ -32,6 +33,11 @@ pub trait Machine: Any + Send {
     /// Makes what [`Self::applied`] counts durable, because the log is about to lose it. Rare, and may block.
     fn sync(&mut self) -> io::Result<()> {
         Ok(())
+    }
+
+    /// What a leader tells the balancer, but for `load` and `copies`. After `None` it must call [`Group::stir`].
+    fn reading(&mut self, log: &Log) -> Option<GroupReading> {
+        Some(GroupReading { bytes: log.size(), ..GroupReading::default() })
     }
 
     /// Its state as of an offset between `log.start()` and `commit`.

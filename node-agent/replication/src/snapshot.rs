@@ -38,13 +38,15 @@ enum Stage {
 /// The snapshots on their way to and from one peer.
 pub(crate) struct Transfers {
     leaving: Mutex<FxHashSet<GroupId>>,
-    turns: Semaphore,
+    /// For those at full speed, and for throttled ones.
+    turns: [Semaphore; 2],
     arriving: Mutex<FxHashMap<GroupId, Box<dyn SnapshotSink>>>,
 }
 
 impl Default for Transfers {
     fn default() -> Self {
-        Self { leaving: Mutex::default(), turns: Semaphore::new(TRANSFERS_PER_PEER), arriving: Mutex::default() }
+        let turns = [TRANSFERS_PER_PEER; 2].map(Semaphore::new);
+        Self { leaving: Mutex::default(), turns, arriving: Mutex::default() }
     }
 }
 
@@ -61,7 +63,7 @@ pub(crate) async fn offer(group: Weak<Group>, node: NodeId, epoch: Epoch) {
     if !peer.transfers.leaving.lock().insert(group.id()) {
         return;
     }
-    match send(&group, &peer, epoch).await {
+    match send(&group, node, &peer, epoch).await {
         Ok(at) => info!(group = %group.id(), %node, %at, "sent a snapshot"),
         Err(error) => {
             warn!(group = %group.id(), %node, "a snapshot was not delivered: {error}");
@@ -72,8 +74,10 @@ pub(crate) async fn offer(group: Weak<Group>, node: NodeId, epoch: Epoch) {
     group.drive(|replica, io| replica.snapshot_ended(node, io));
 }
 
-async fn send(group: &Group, peer: &Peer, epoch: Epoch) -> io::Result<Offset> {
-    let _turn = peer.transfers.turns.acquire().await;
+async fn send(group: &Group, node: NodeId, peer: &Peer, epoch: Epoch) -> io::Result<Offset> {
+    let is_throttled = || group.drive(|replica, _| replica.throttles(node));
+    // A voter's snapshot must not wait for a slow one to end.
+    let _turn = peer.transfers.turns[usize::from(is_throttled())].acquire().await;
     let (at, mut source) = {
         let mut locked = group.lock();
         // Under a later leader the state could reach past what the follower's history describes.
@@ -86,13 +90,17 @@ async fn send(group: &Group, peer: &Peer, epoch: Epoch) -> io::Result<Offset> {
     };
     let step = |stage| Step { group: group.id(), epoch, at, stage };
     deliver(peer, step(Stage::Begin), Bytes::new()).await?;
+    let mut sent = 0;
     loop {
+        group.snapshot_reached(node, sent);
         let part;
         (source, part) = spawn_blocking(move || source.next_part().map(|part| (source, part))).await??;
-        match part {
-            Some(part) => deliver(peer, step(Stage::Part), part).await?,
-            None => return deliver(peer, step(Stage::End), Bytes::new()).await.map(|()| at),
+        let Some(part) = part else { return deliver(peer, step(Stage::End), Bytes::new()).await.map(|()| at) };
+        if is_throttled() {
+            group.services.throttle.take(part.len()).await;
         }
+        sent += part.len() as u64;
+        deliver(peer, step(Stage::Part), part).await?;
     }
 }
 

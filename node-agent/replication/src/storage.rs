@@ -1,15 +1,18 @@
 //! The protocol's [`Io`] on a real log, machine and network.
 
 use std::fmt::Display;
+use std::ops::Range;
 
 use ballast_control::catalog::GroupKind;
 use ballast_control::{Durability, Epoch, GroupId, Moment, NodeId, Offset, envelope};
 use ballast_log::{Log, Ticket, batch};
 use bytes::Bytes;
+use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 use tracing::{error, info};
 
 use crate::chores::Chore;
+use crate::group::{Copying, Permit};
 use crate::protocol::{AppendFailed, Damaged, Io, Message, Stored};
 use crate::{Group, Machine, SnapshotSink};
 
@@ -47,6 +50,7 @@ pub(crate) struct Storage {
     pub(crate) machine: Box<dyn Machine>,
     /// A finished snapshot, for the moment in which the protocol decides on it.
     pub(crate) arrived: Option<Box<dyn SnapshotSink>>,
+    pub(crate) copying: FxHashMap<NodeId, Copying>,
 }
 
 impl Storage {
@@ -164,6 +168,18 @@ impl Io for Access<'_> {
         self.group.services.peers.has_room(node, self.group.id())
     }
 
+    fn may_copy(&mut self, node: NodeId, backlog: Range<Offset>) -> bool {
+        let permit = &mut self.storage.copying.entry(node).or_default().permit;
+        let held = *permit;
+        *permit = if held == Permit::Granted { Permit::None } else { Permit::Awaited };
+        if held == Permit::None {
+            // The read that follows reports what is wrong with the log.
+            let piece = self.storage.log.locate(backlog.start, backlog.end, READ_BYTES).ok().flatten();
+            self.group.ask(|group| Chore::Permit(group, node, piece.map_or(0, |piece| piece.length)));
+        }
+        held == Permit::Granted
+    }
+
     fn send(&mut self, node: NodeId, message: Message, entries: Bytes) {
         self.group.services.peers.send(node, self.group.id(), message, entries);
     }
@@ -232,7 +248,7 @@ mod tests {
         let dir = tempfile::tempdir().unwrap();
         let (log, _) = Disk::open(dir.path(), Options::default()).unwrap().0.create(ReplicaId(1), b"");
         let machine = Box::new(Buffered { applied: Offset(7), synced: Offset(0) });
-        let mut storage = Storage { log, machine, arrived: None };
+        let mut storage = Storage { log, machine, arrived: None, copying: FxHashMap::default() };
         assert!(storage.skip_to_applied(GroupId { owner: OwnerId(1), index: 0 }).is_some());
         assert_eq!((storage.log.start(), storage.log.end()), (Offset(7), Offset(7)));
     }

@@ -54,3 +54,24 @@ impl Throttle {
         self.bytes_per_second.send_if_modified(|old| std::mem::replace(old, new) != new);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use futures::FutureExt;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_second_passes_at_once_and_the_rest_waits_for_time_or_a_higher_limit() {
+        let (throttle, began) = (Throttle::default(), Instant::now());
+        throttle.limit_to(10_000);
+        assert!(throttle.take(10_000).now_or_never().is_some());
+        tokio::join!(throttle.take(300), throttle.take(300));
+        assert!(began.elapsed() >= Duration::from_millis(59));
+
+        let mut hours = std::pin::pin!(throttle.take(1 << 30));
+        assert!(hours.as_mut().now_or_never().is_none());
+        throttle.limit_to(1 << 40);
+        timeout(Duration::from_secs(60), hours).await.unwrap();
+    }
+}

@@ -20,6 +20,7 @@ mod read;
 mod receipts;
 mod snapshot;
 mod store;
+mod survey;
 #[cfg(test)]
 mod tests;
 mod upkeep;
@@ -82,6 +83,7 @@ impl Shards {
     pub fn attach(self: &Arc<Self>, host: Arc<Host>) {
         upkeep::start(self, &host);
         commit::start(self, &host);
+        tokio::spawn(survey::run(self.clone(), host.clone()));
         let (shards, callee) = (self.clone(), host.clone());
         host.serve_calls(Callee::Shards, move |request| {
             let (shards, host) = (shards.clone(), callee.clone());

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Instant;
 use std::{fs, io};
 
+use ballast_control::messages::GroupReading;
 use ballast_control::{Epoch, Offset, OwnerId};
 use ballast_log::Log;
 use ballast_log::batch::{self, Header};
@@ -19,6 +20,7 @@ use crate::overlay::{Head, Overlay};
 use crate::protocol::Failure;
 use crate::snapshot::{Home, Incoming, Outgoing};
 use crate::store::{Position, Store};
+use crate::survey::Meter;
 use crate::upkeep::Signals;
 use crate::{layout, receipts};
 use ballast_control::key::KeyRange;
@@ -39,6 +41,7 @@ pub(crate) struct Replica {
     pub(crate) overlay: Overlay,
     /// Kept up only while it leads.
     pub(crate) commits: Table,
+    pub(crate) meter: Meter,
     /// The highest one applied or, as leader, appended.
     pub(crate) cluster_time: u64,
     /// The end of the last write that was answered before its commit. Reads wait for it.
@@ -64,6 +67,7 @@ impl Replica {
             to_purge: Vec::new(),
             overlay: Overlay::default(),
             commits: Table::default(),
+            meter: Meter::default(),
             cluster_time: 0,
             answered: Offset(0),
             damage: None,
@@ -159,6 +163,7 @@ impl Replica {
             pages.iter().for_each(|(key, page)| batch.set(key, Some(page)));
         });
         for entry in entries {
+            self.meter.applied(&entry);
             if let Operation::Hold(holding) = entry.operation {
                 self.hold(entry.collection, holding);
             }
@@ -205,6 +210,10 @@ impl Machine for Replica {
 
     fn sync(&mut self) -> io::Result<()> {
         self.store.flush()
+    }
+
+    fn reading(&mut self, _: &Log) -> Option<GroupReading> {
+        Some(GroupReading { bytes: self.meter.bytes?, ..GroupReading::default() })
     }
 
     fn snapshot(&mut self, _: Offset, _: &mut Log) -> io::Result<(Offset, Box<dyn SnapshotSource>)> {

@@ -54,6 +54,9 @@ impl Gate<'_> {
         };
         let entered = self.pass(purpose, (read.collection, read.version), |locked, epoch, holding| {
             let replica = locked.machine::<Replica>();
+            if let Purpose::Select(selection) = purpose {
+                replica.meter.read(read.collection, &holding, &selection.ranges);
+            }
             let moved = replica.commits.departures.latest(read.collection, &read.selection);
             Ok((replica.store.view(), epoch, holding, moved))
         });
@@ -74,6 +77,7 @@ impl Gate<'_> {
                 long.await.map_err(std::io::Error::from)??.0
             }
         };
+        self.group.count_load(page.rows.weight());
         if self.confirms(epoch, !read.linearizable).await {
             Ok(Page { moved, ..page })
         } else {

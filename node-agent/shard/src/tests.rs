@@ -23,21 +23,21 @@ use crate::write::{Job, Turn};
 use crate::{entry, layout, read, upkeep};
 use ballast_control::key::{KeyRange, RangeSet};
 
-const COLLECTION: OwnerId = OwnerId(7);
+pub(crate) const COLLECTION: OwnerId = OwnerId(7);
 const ONE: Outcome = Outcome::ONE_CHANGE;
 const NONE: Outcome = Outcome::NO_MATCH;
 
-struct Shard {
-    leader: Replica,
+pub(crate) struct Shard {
+    pub(crate) leader: Replica,
     follower: Replica,
-    ownership: Ownership,
+    pub(crate) ownership: Ownership,
     uncommitted: Vec<BytesMut>,
     end: Offset,
     _dir: tempfile::TempDir,
 }
 
 impl Shard {
-    fn new(path: &str, hashed: bool) -> Self {
+    pub(crate) fn new(path: &str, hashed: bool) -> Self {
         let dir = tempfile::tempdir().unwrap();
         let open =
             |name| Replica::open(Home { path: dir.path().join(name), budget: Budget::new(1 << 30) }, Arc::default());
@@ -67,11 +67,11 @@ impl Shard {
         Ok(execution.into_written().outcomes)
     }
 
-    fn write(&mut self, transaction: Option<i64>, statements: Vec<Statement>) -> Vec<Outcome> {
+    pub(crate) fn write(&mut self, transaction: Option<i64>, statements: Vec<Statement>) -> Vec<Outcome> {
         self.try_write(transaction, statements).unwrap()
     }
 
-    fn commit(&mut self) {
+    pub(crate) fn commit(&mut self) {
         for sealed in self.uncommitted.drain(..) {
             for replica in [&mut self.leader, &mut self.follower] {
                 replica.apply(&Header::parse(&sealed).unwrap(), &sealed).unwrap();
@@ -104,11 +104,11 @@ fn everything() -> RangeSet {
     [KeyRange::default()].into_iter().collect()
 }
 
-fn select(filter: RawDocumentBuf) -> Selection {
+pub(crate) fn select(filter: RawDocumentBuf) -> Selection {
     Selection { filter: filter.into_bytes().into(), ranges: everything(), ..Selection::default() }
 }
 
-fn insert(document: RawDocumentBuf) -> Statement {
+pub(crate) fn insert(document: RawDocumentBuf) -> Statement {
     Statement::Insert(document.into_bytes().into())
 }
 

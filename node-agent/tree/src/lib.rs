@@ -9,6 +9,7 @@ mod compaction;
 mod manifest;
 mod merge;
 mod regions;
+mod sample;
 mod snapshot;
 mod table;
 #[cfg(test)]
@@ -28,6 +29,7 @@ use crate::compaction::Job;
 pub use crate::merge::Stored;
 use crate::merge::{Layer, Merge};
 use crate::regions::Regions;
+pub use crate::sample::Sampled;
 use crate::snapshot::Layers;
 pub use crate::snapshot::{Pairs, Snapshot};
 use crate::table::{Table, Writer};

@@ -11,7 +11,7 @@ use imbl::ordmap::RangedIter;
 use imbl::shared_ptr::DefaultSharedPtr;
 use smallvec::SmallVec;
 
-use crate::table::{Extent, Needle, Table, TableCursor};
+use crate::table::{Extent, Needle, TRAILER_BYTES, Table, TableCursor};
 
 /// Most keys lie in the memtable's nodes, so that a search follows no pointer for each comparison.
 type Key = SmallVec<[u8; 48]>;
@@ -54,6 +54,15 @@ pub(crate) enum Item<'a> {
 }
 
 impl Item<'_> {
+    /// It reads nothing.
+    pub(crate) fn value_bytes(self) -> Option<usize> {
+        match self {
+            Self::Deleted => None,
+            Self::Here(stored) => Some(stored.bytes().len()),
+            Self::Apart(_, extent) => Some(extent.length - TRAILER_BYTES),
+        }
+    }
+
     pub(crate) fn to_bytes(self) -> io::Result<Option<Bytes>> {
         match self {
             Self::Deleted => Ok(None),

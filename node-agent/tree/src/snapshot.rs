@@ -67,7 +67,7 @@ impl Snapshot {
     }
 
     #[inline]
-    fn visit_items<B>(
+    pub(crate) fn visit_items<B>(
         &self,
         range: &KeyRange,
         backward: bool,

@@ -190,6 +190,7 @@ impl<'a> Pass<'a> {
         if !purged.markers.is_empty() {
             partition.will_purge(&purged.markers, log)?;
         }
+        self.group.stir();
         log.replace(rewritten)?.then_some(()).ok_or(Stop::Overtaken)
     }
 

@@ -113,6 +113,11 @@ impl Locked<'_> {
         Ok(from..self.log().end())
     }
 
+    /// As [`Group::count_load`].
+    pub fn count_load(&self, bytes: usize) {
+        self.group.count_load(bytes);
+    }
+
     /// Resolves once this leader has committed up to `end`.
     pub fn committed(&mut self, end: Offset) -> Commit {
         match self.inner.replica.in_charge() {

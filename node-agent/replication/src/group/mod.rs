@@ -1,9 +1,12 @@
 //! One replica on this node: the protocol, its storage, and the events that reach them.
 
+mod gauge;
 mod locked;
 mod published;
+mod readings;
 
 use std::io;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Weak};
 
 use ballast_control::catalog::GroupKind;
@@ -13,6 +16,7 @@ use ballast_log::{Log, Ticket};
 pub use locked::Locked;
 use parking_lot::{Mutex, MutexGuard};
 use published::Published;
+pub(crate) use readings::{Copying, Permit};
 use tokio::sync::Notify;
 
 use crate::chores::Chore;
@@ -26,6 +30,10 @@ pub struct Group {
     pub(crate) description: Description,
     pub(crate) services: Arc<Services>,
     weak: Weak<Self>,
+    /// The bytes that clients have written and read since its last reading.
+    served: AtomicU64,
+    /// It is among the groups to take a reading of.
+    is_stirred: AtomicBool,
     /// Empty only while [`Self::open`] runs, since the machine is given its group first.
     inner: Mutex<Option<Inner>>,
 }
@@ -48,10 +56,17 @@ impl Group {
         services: Arc<Services>,
     ) -> io::Result<Arc<Self>> {
         let me = Member { node: services.node, replica };
-        let group = Arc::new_cyclic(|weak| Self { description, services, weak: weak.clone(), inner: Mutex::new(None) });
+        let group = Arc::new_cyclic(|weak| Self {
+            description,
+            services,
+            weak: weak.clone(),
+            served: AtomicU64::new(0),
+            is_stirred: AtomicBool::new(false),
+            inner: Mutex::new(None),
+        });
         let mut guard = group.inner.lock();
         let machine = machines.open(description.group, replica, &mut log, group.weak.clone())?;
-        let mut storage = Storage { log, machine, arrived: None };
+        let mut storage = Storage { log, machine, arrived: None, copying: Default::default() };
         // The ticket needs no waiting for: after a crash the machine would ask for the same again.
         storage.skip_to_applied(description.group);
         let commit = storage.log.start().max(storage.machine.applied());

@@ -6,6 +6,7 @@ use ballast_control::Offset;
 use ballast_control::messages::{Report, Standing};
 use ballast_log::Ticket;
 
+use super::gauge::Gauge;
 use crate::chores::Chore;
 use crate::leaders::Advert;
 use crate::protocol::{Ending, Replica, Term};
@@ -25,6 +26,7 @@ pub(super) struct Published {
     pub(super) ticket: Option<Ticket>,
     pub(super) tick: bool,
     pub(super) positions: bool,
+    pub(super) gauge: Gauge,
     ended: bool,
 }
 
@@ -74,6 +76,9 @@ impl Published {
         if leadership.is_some() && !mem::replace(&mut self.positions, true) {
             group.services.reports.positions_moved(group.weak.clone());
         }
+        if leadership.is_some() {
+            group.stir();
+        }
         if report == self.report {
             return;
         }
@@ -82,6 +87,9 @@ impl Published {
             kafka_epoch: term.kafka_epoch,
             in_sync: replica.in_sync(leadership).into(),
         });
+        if advert.as_ref().map(|it| it.epoch) != self.advert.as_ref().map(|it| it.epoch) {
+            self.gauge = Gauge::default();
+        }
         if advert != self.advert {
             group.services.leaders.advertise(group.id(), advert.clone(), &group.services.peers);
         }

@@ -6,7 +6,7 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 use std::{io, mem};
 
-use ballast_control::messages::{Hello, Refusal, Report, ToAgent, ToOperator, Welcome};
+use ballast_control::messages::{Hello, Readings, Refusal, Report, Survey, ToAgent, ToOperator, Welcome};
 use ballast_control::transport::{self, Connection, FrameReader, HEARTBEAT_INTERVAL};
 use ballast_control::{Generation, GroupId};
 use parking_lot::Mutex;
@@ -14,7 +14,7 @@ use rustc_hash::FxHashMap;
 use tokio::net::tcp::OwnedWriteHalf;
 use tokio::sync::{Notify, mpsc, watch};
 use tokio::task::{JoinSet, spawn_blocking};
-use tokio::time::{MissedTickBehavior, interval};
+use tokio::time::{Instant, MissedTickBehavior, interval};
 use tracing::{info, warn};
 
 use self::requests::{Askers, Line};
@@ -22,12 +22,15 @@ use crate::node_files::Allegiance;
 use crate::{Group, Host};
 
 const POSITIONS_INTERVAL: Duration = Duration::from_secs(1);
+const READINGS_INTERVAL: Duration = Duration::from_millis(500);
 
 /// What the operator has yet to be told. It holds at most one entry of each kind for a group.
 #[derive(Default)]
 pub(crate) struct Reports {
     changed: Mutex<FxHashMap<GroupId, Option<Report>>>,
     moved: Mutex<Vec<Weak<Group>>>,
+    stirred: Mutex<Vec<Weak<Group>>>,
+    surveys: watch::Sender<Option<mpsc::Sender<Vec<Survey>>>>,
     news: Notify,
     is_deserted: watch::Sender<bool>,
     line: Line,
@@ -41,6 +44,17 @@ impl Reports {
 
     pub(crate) fn positions_moved(&self, group: Weak<Group>) {
         self.moved.lock().push(group);
+    }
+
+    pub(crate) fn stirred(&self, group: Weak<Group>) {
+        self.stirred.lock().push(group);
+    }
+}
+
+impl Host {
+    /// Where shards send their surveys. It changes with each connection to an operator, which must then hear all.
+    pub fn survey_line(&self) -> watch::Receiver<Option<mpsc::Sender<Vec<Survey>>>> {
+        self.services.reports.surveys.subscribe()
     }
 }
 
@@ -127,8 +141,13 @@ async fn report(host: &Host, askers: &Askers, mut socket: OwnedWriteHalf) -> io:
     let mut deserted = reports.is_deserted.subscribe();
     deserted.mark_changed();
     let mut questions = reports.line.open();
+    let (survey_line, mut surveys) = mpsc::channel(1);
+    reports.surveys.send_replace(Some(survey_line));
+    host.groups().iter().for_each(|group| group.forget_sent_reading());
+    let mut read_at = Instant::now();
 
-    let [mut heartbeats, mut positions] = [HEARTBEAT_INTERVAL, POSITIONS_INTERVAL].map(|period| {
+    let periods = [HEARTBEAT_INTERVAL, POSITIONS_INTERVAL, READINGS_INTERVAL];
+    let [mut heartbeats, mut positions, mut readings] = periods.map(|period| {
         let mut timer = interval(period);
         timer.set_missed_tick_behavior(MissedTickBehavior::Delay);
         timer
@@ -153,6 +172,17 @@ async fn report(host: &Host, askers: &Askers, mut socket: OwnedWriteHalf) -> io:
                 ToOperator::Positions(groups.filter_map(|group| Some((group.id(), group.take_positions()?))).collect())
             }
             Some(question) = questions.recv() => ToOperator::Request(askers.add(question)),
+            _ = readings.tick() => {
+                let elapsed = mem::replace(&mut read_at, Instant::now()).elapsed();
+                let stirred = mem::take(&mut *reports.stirred.lock());
+                let groups = stirred.iter().filter_map(Weak::upgrade);
+                let groups: Vec<_> = groups.filter_map(|group| Some((group.id(), group.take_reading(elapsed)?))).collect();
+                if groups.is_empty() {
+                    continue;
+                }
+                ToOperator::Readings(Readings { groups, surveys: Vec::new() })
+            }
+            Some(surveys) = surveys.recv() => ToOperator::Readings(Readings { groups: Vec::new(), surveys }),
         };
         transport::send(&mut socket, &message).await?;
     }

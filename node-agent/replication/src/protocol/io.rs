@@ -1,5 +1,7 @@
 //! All that a replica can do to the world. The agent does it with files and sockets, the simulation in memory.
 
+use std::ops::Range;
+
 use ballast_control::{Epoch, Moment, NodeId, Offset};
 use ballast_log::Ticket;
 use bytes::Bytes;
@@ -37,6 +39,10 @@ pub trait Io {
     fn reaches(&self, node: NodeId) -> bool;
     /// After `false`, [`super::Replica::room`] is called once there is room.
     fn has_room(&mut self, node: NodeId) -> bool;
+    /// Whether the limit on moves lets the next read of `backlog` go to `node`. After `false`, `room` follows too.
+    fn may_copy(&mut self, _node: NodeId, _backlog: Range<Offset>) -> bool {
+        true
+    }
     fn send(&mut self, node: NodeId, message: Message, entries: Bytes);
     /// Offers `node` a snapshot of committed state. [`super::Replica::snapshot_ended`] follows, however that goes.
     fn send_snapshot(&mut self, node: NodeId, epoch: Epoch);

@@ -109,6 +109,22 @@ impl Leader {
         self.followers.iter_mut().find(|follower| follower.node == node)
     }
 
+    pub(super) fn catch_up(&mut self, node: NodeId, state: &State, io: &mut impl Io) -> Result<(), DamagedAt> {
+        let is_throttled = self.throttles(node, state);
+        self.follower_on(node).map_or(Ok(()), |follower| follower.catch_up(is_throttled, state, io))
+    }
+
+    /// Whether the copy to `node` obeys the limit on moves. Not if commits wait for it, or for a voter to replace.
+    pub(super) fn throttles(&self, node: NodeId, state: &State) -> bool {
+        let is_learner = |follower: &Progress| self.quorum.voters().all(|voter| Some(voter) != follower.member());
+        self.followers.iter().any(|follower| follower.node == node && follower.lacks_backlog() && is_learner(follower))
+            && self.has_quorum(state)
+    }
+
+    pub(super) fn stragglers(&self) -> impl Iterator<Item = (NodeId, Option<Offset>)> {
+        self.followers.iter().filter(|follower| !follower.caught_up).map(|follower| (follower.node, follower.matched))
+    }
+
     pub(super) fn append(&mut self, entries: Bytes, state: &mut State, io: &mut impl Io) -> Result<(), Refusal> {
         let from = io.end();
         state.append(entries.clone(), io).map_err(|_| Refusal::Storage)?;
@@ -135,12 +151,12 @@ impl Leader {
                     follower.send(epoch, LeaderMessage::LogEnd { suspect, end: io.end() }, io);
                 }
                 if follower.flow == Flow::Probing {
-                    follower.joined(sender.replica, end, durable, floor, io);
+                    follower.joined(sender.replica, end, durable, floor, state, io);
                     // Even a round that is over: the next starts only while W voters have confirmed this one.
                     if round > 0 {
                         follower.send(epoch, LeaderMessage::Confirm(Round { number: round, sent: io.now() }), io);
                     }
-                    follower.catch_up(state, io)?;
+                    self.catch_up(sender.node, state, io)?;
                 }
             }
             FollowerMessage::Superseded => follower.lose(),

@@ -25,6 +25,8 @@ pub(super) struct Progress {
     /// A consumer waits on it for the commit offset to pass this one.
     pub(super) awaited: Option<Offset>,
     pub(super) caught_up: bool,
+    /// What was committed when it first joined. Only that is throttled, so a copy ends however fast clients write.
+    backlog_end: Option<Offset>,
     /// Where the leader's log ended at a recent time.
     target: (Offset, Moment),
     sent: News,
@@ -57,6 +59,7 @@ impl Progress {
             confirmed: None,
             awaited: None,
             caught_up: false,
+            backlog_end: None,
             target: Default::default(),
             sent: News::default(),
             probed_at: Moment(0),
@@ -83,11 +86,20 @@ impl Progress {
 
     pub(super) fn lose(&mut self) {
         self.flow = Flow::Away;
-        self.caught_up = false;
+        (self.caught_up, self.backlog_end) = (false, None);
     }
 
-    pub(super) fn joined(&mut self, replica: ReplicaId, end: Offset, durable: Offset, floor: Offset, io: &impl Io) {
+    pub(super) fn joined(
+        &mut self,
+        replica: ReplicaId,
+        end: Offset,
+        durable: Offset,
+        floor: Offset,
+        state: &State,
+        io: &impl Io,
+    ) {
         *self = Self {
+            backlog_end: self.backlog_end.filter(|_| self.replica == Some(replica)).or(Some(state.commit)),
             replica: Some(replica),
             flow: Flow::Streaming { next: end },
             floor,
@@ -115,8 +127,12 @@ impl Progress {
         }
     }
 
-    /// Sends from the log until the follower has been sent everything or the link is full.
-    pub(super) fn catch_up(&mut self, state: &State, io: &mut impl Io) -> Result<(), DamagedAt> {
+    pub(super) fn lacks_backlog(&self) -> bool {
+        self.matched < self.backlog_end
+    }
+
+    /// Sends from the log until the follower has been sent everything, the link is full or the throttle says to wait.
+    pub(super) fn catch_up(&mut self, is_throttled: bool, state: &State, io: &mut impl Io) -> Result<(), DamagedAt> {
         while let Flow::Streaming { next } = self.flow
             && next < io.end()
             && io.has_room(self.node)
@@ -124,6 +140,11 @@ impl Progress {
             if next < io.start() {
                 (self.flow, self.caught_up) = (Flow::Snapshotting, false);
                 io.send_snapshot(self.node, state.stored.promised);
+            } else if self
+                .backlog_end
+                .is_some_and(|end| is_throttled && next < end && !io.may_copy(self.node, next..end))
+            {
+                break;
             } else {
                 let (entries, end) = io.read(next).map_err(|_| DamagedAt(next))?;
                 self.send_entries(next, end, entries, state, io);

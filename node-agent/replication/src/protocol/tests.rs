@@ -1,13 +1,16 @@
 //! Orders of events after which a group must not be left waiting. The simulation checks safety.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::ops::Range;
 use std::time::Duration;
 
 use ballast_control::messages::{Command, Standing};
 use ballast_control::{Epoch, Generation, Member, Membership, Moment, NodeId, Offset, Quorum, Rank, ReplicaId};
 use bytes::Bytes;
 
-use super::{AppendFailed, Confirmation, Damaged, Io, Message, Replica, Stored, TICK, Ticket};
+use super::{
+    AppendFailed, Confirmation, Damaged, FollowerMessage, Io, LeaderMessage, Message, Replica, Stored, TICK, Ticket,
+};
 
 const EPOCH: Epoch = Epoch { generation: Generation(1), counter: 1 };
 
@@ -18,6 +21,8 @@ struct World {
     now: Moment,
     sender: NodeId,
     messages: VecDeque<(NodeId, NodeId, Message)>,
+    /// How many more reads the throttle passes.
+    permits: usize,
 }
 
 impl Io for World {
@@ -42,8 +47,8 @@ impl Io for World {
         Ok(None)
     }
 
-    fn read(&mut self, _: Offset) -> Result<(Bytes, Offset), Damaged> {
-        Err(Damaged)
+    fn read(&mut self, from: Offset) -> Result<(Bytes, Offset), Damaged> {
+        Ok((Bytes::from_static(&[0]), from + 1))
     }
 
     fn truncate(&mut self, _: Offset) -> Ticket {
@@ -68,6 +73,10 @@ impl Io for World {
 
     fn has_room(&mut self, _: NodeId) -> bool {
         true
+    }
+
+    fn may_copy(&mut self, _: NodeId, _: Range<Offset>) -> bool {
+        self.permits.checked_sub(1).inspect(|&left| self.permits = left).is_some()
     }
 
     fn send(&mut self, node: NodeId, message: Message, _: Bytes) {
@@ -191,4 +200,51 @@ fn a_reader_holds_purging_back_until_it_moves_on_or_its_term_ends() {
     group.obey(Command::Fence { epoch });
     group.obey(Command::Appoint { epoch, rank, floor: Offset(0), kafka_epoch: 1, quorum: quorum(1) });
     assert_eq!(group.replicas[&NodeId(0)].purge_limit(), Offset(9));
+}
+
+/// A leader of one with five entries, and an empty replica on node 1 that has just joined.
+fn joined_by_a_learner() -> (Replica, World) {
+    let mut group = Group::with_voters(1);
+    group.drive(0, |leader, io| leader.append(Bytes::from_static(&[0; 5]), io)).unwrap();
+    group.drive(0, |leader, io| leader.place_on(&[NodeId(0), NodeId(1)], io));
+    let (mut leader, mut io) = (group.replicas.remove(&NodeId(0)).unwrap(), group.world);
+    join(&mut leader, 0, &mut io);
+    (leader, io)
+}
+
+fn join(leader: &mut Replica, end: u64, io: &mut World) {
+    let joined = FollowerMessage::Joined { end: Offset(end), durable: Offset(end), floor: Offset(0), suspect: None };
+    leader.receive(NodeId(1), Message::FromFollower(EPOCH, member(1).replica, joined), Bytes::new(), io);
+}
+
+/// Where the entries start that are sent with this many permits.
+fn copied(leader: &mut Replica, permits: usize, io: &mut World) -> Vec<u64> {
+    io.permits = permits;
+    leader.room(NodeId(1), io);
+    let start = |(_, _, message)| match message {
+        Message::FromLeader(_, LeaderMessage::Append { from, .. }) => Some(from.0),
+        _ => None,
+    };
+    io.messages.drain(..).filter_map(start).collect()
+}
+
+#[test]
+fn only_the_backlog_of_a_learner_is_throttled_and_commits_go_on() {
+    let (mut leader, mut io) = joined_by_a_learner();
+    assert_eq!(copied(&mut leader, 0, &mut io), [0; 0]);
+    assert_eq!(copied(&mut leader, 2, &mut io), [0, 1]);
+    leader.append(Bytes::from_static(&[0; 3]), &mut io).unwrap();
+    assert_eq!(leader.commit(), Offset(8));
+
+    // As after a snapshot, which must not make a backlog of what was written meanwhile.
+    leader.receive(NodeId(1), Message::Rejoin, Bytes::new(), &mut io);
+    join(&mut leader, 3, &mut io);
+    assert_eq!(copied(&mut leader, 2, &mut io), [3, 4, 5, 6, 7]);
+}
+
+#[test]
+fn a_voter_is_never_throttled() {
+    let (mut leader, mut io) = joined_by_a_learner();
+    leader.obey(Command::Reconfigure { epoch: EPOCH, sequence: 1, quorum: quorum(2) }, &mut io);
+    assert_eq!(copied(&mut leader, 0, &mut io), [0, 1, 2, 3, 4]);
 }

@@ -64,7 +64,7 @@ impl<'a> IndexEntry<'a> {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct IndexChanges {
-    pub(super) documents: Totals,
+    pub(crate) documents: Totals,
     pub(super) locator_bytes: i64,
     /// How much each index grows.
     pub(super) sizes: Vec<(u32, i64)>,

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use ballast_control::OwnerId;
-use ballast_tree::Snapshot;
+use ballast_tree::{Sampled, Snapshot};
 use bytes::Bytes;
 
 use super::{Pairs, Source, Store, Stored, Totals};
@@ -39,6 +39,10 @@ impl<S: Deref<Target = Store>> View<S> {
 
     pub(super) fn pairs(&self, range: &KeyRange) -> Pairs<'static> {
         Box::new(self.snapshot.clone().into_pairs(range.clone()))
+    }
+
+    pub(crate) fn sample(&self, range: &KeyRange) -> io::Result<Vec<Sampled>> {
+        self.snapshot.sample(range)
     }
 
     fn note_gap(&self, range: &KeyRange, first: Option<&[u8]>) {

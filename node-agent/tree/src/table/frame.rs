@@ -6,13 +6,13 @@ use bytes::Bytes;
 use crc_fast::{CrcAlgorithm, Digest};
 use serde::{Deserialize, Serialize};
 
-pub(super) const TRAILER_BYTES: usize = 5;
+pub(crate) const TRAILER_BYTES: usize = 5;
 
 /// Where a frame lies in its table.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Extent {
     pub(super) offset: u64,
-    pub(super) length: usize,
+    pub(crate) length: usize,
 }
 
 /// Returns the frame's length.

@@ -26,7 +26,7 @@ use serde::{Deserialize, Serialize};
 use self::block::{Block, ITEM_OVERHEAD_BYTES, Kind, Slot};
 pub(crate) use self::cursor::TableCursor;
 pub(crate) use self::file::TableFile;
-pub(crate) use self::frame::Extent;
+pub(crate) use self::frame::{Extent, TRAILER_BYTES};
 pub(crate) use self::write::Writer;
 use crate::merge::Item;
 use crate::{Cache, Shape, Stored};
@@ -186,20 +186,32 @@ impl Table {
         Ok(end - self.tally_before(&range.min)?)
     }
 
+    /// Names the last key of each block that ends in `range`, and the table's bytes before that block. It reads only
+    /// the indexes of sections, and of about `most_sections` of them.
+    pub(crate) fn block_ends(
+        &self,
+        range: &KeyRange,
+        most_sections: usize,
+        mut visit: impl FnMut(&[u8], u64),
+    ) -> io::Result<()> {
+        let sections = &self.summary.sections[self.section_of(&range.min)..];
+        let count = sections.len().min(1 + sections.partition_point(|section| range.ends_after(&section.last_key)));
+        for section in sections[..count].iter().step_by(1 + count / most_sections) {
+            let index = Block::new(self.cached(section.index)?);
+            for slot in index.between(&range.min, range.max.as_deref()).map(|place| index.slot(place)) {
+                visit(index.key(slot), decode::<Pointer>(index.value(slot)).before.bytes);
+            }
+        }
+        Ok(())
+    }
+
     fn tally_before(&self, key: &[u8]) -> io::Result<Tally> {
         if key <= self.first_key() {
             return Ok(Tally::default());
         }
         let Some(section) = self.summary.sections.get(self.section_of(key)) else { return Ok(self.summary.total) };
         let (block, before) = self.block_of(section, key)?;
-        let tally = |slot| {
-            let value_bytes = match self.item(&block, slot) {
-                Item::Deleted => None,
-                Item::Here(stored) => Some(stored.bytes().len()),
-                Item::Apart(_, extent) => Some(extent.length - frame::TRAILER_BYTES),
-            };
-            Tally::of(block.key(slot), value_bytes)
-        };
+        let tally = |slot| Tally::of(block.key(slot), self.item(&block, slot).value_bytes());
         Ok(before + (0..block.rank(key)).map(|item| tally(block.slot(item))).sum())
     }
 
@@ -263,7 +275,7 @@ fn decode<T: DeserializeOwned>(bytes: &[u8]) -> T {
 
 impl Tally {
     #[inline]
-    fn of(key: &[u8], value_bytes: Option<usize>) -> Self {
+    pub(crate) fn of(key: &[u8], value_bytes: Option<usize>) -> Self {
         let bytes = (key.len() + value_bytes.unwrap_or(0) + ITEM_OVERHEAD_BYTES) as u64;
         Self { bytes, items: 1, deleted: value_bytes.is_none().into() }
     }

@@ -163,7 +163,13 @@ impl Coordinator {
             (ToOperator::Peers(peers), Some(Contact::Up(agent))) => agent.peers = peers,
             (ToOperator::Deserted(is_deserted), Some(Contact::Up(agent))) => agent.is_deserted = is_deserted,
             (ToOperator::Applied(applied), Some(Contact::Up(agent))) => agent.applied = applied,
-            (ToOperator::Readings(readings), _) => self.gauges.record(readings),
+            (ToOperator::Readings(mut readings), _) => {
+                // A deposed leader's reading may arrive after its heir's, which is not sent again.
+                let is_current = |id| self.groups.get(&id).is_none_or(|tracked| !tracked.has_deposed(node));
+                readings.groups.retain(|(id, _)| is_current(*id));
+                readings.surveys.retain(|survey| is_current(ballast_control::catalog::Shard::group(survey.shard)));
+                self.gauges.record(readings);
+            }
             (ToOperator::Positions(positions), _) => {
                 for (group, positions) in positions {
                     let lag = positions.lag.iter().map(|&(_, lag)| lag).max().unwrap_or(0);
@@ -191,6 +197,7 @@ impl Coordinator {
             self.swept_at = now;
             let catalog = self.ledger.stored();
             self.groups.retain(|&id, tracked| !tracked.reports.is_empty() || catalog.group(id).is_some());
+            self.gauges.prune(catalog);
             self.changed.extend(catalog.groups().map(|group| group.id));
         }
         if now.since(self.stepped_at) >= STEP_INTERVAL / 2 {
@@ -287,6 +294,11 @@ impl Coordinator {
 }
 
 impl Tracked {
+    fn has_deposed(&self, node: NodeId) -> bool {
+        let own = self.reports.get(&node);
+        own.is_some_and(|own| self.reports.values().any(|other| other.promised > own.promised))
+    }
+
     fn health(&self, catalog: &Catalog, id: GroupId) -> GroupHealth {
         let leader = view::leader(&self.reports);
         let voters =

@@ -153,6 +153,7 @@ impl Source<'_> {
                 Ok(())
             });
             taken.map_err(|error| unreadable(locked, group, from, error))?;
+            locked.count_load(fetched.records.size());
         } else if self.in_session {
             locked.wake_on_change(self.changes);
         }

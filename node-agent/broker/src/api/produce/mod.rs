@@ -144,6 +144,7 @@ impl Appender<'_> {
                 return Err(out_of_order(&header, expected));
             }
         }
+        locked.count_load(batch.len());
         let (offsets, max_timestamp) = match verdict {
             Verdict::Repeat(original) => (original.base..original.end(), original.max_timestamp),
             _ => (locked.append(batch).map_err(|refusal| self.explain(refusal))?, header.max_timestamp),

@@ -213,12 +213,10 @@ impl Replica {
         }
     }
 
-    /// The link to `node` has room again.
+    /// The link to `node` has room again, or the throttle has.
     pub fn room(&mut self, node: NodeId, io: &mut impl Io) {
-        if let Role::Leading(leader) = &mut self.role
-            && let Some(follower) = leader.follower_on(node)
-        {
-            let outcome = follower.catch_up(&self.state, io);
+        if let Role::Leading(leader) = &mut self.role {
+            let outcome = leader.catch_up(node, &self.state, io);
             self.check(outcome, io);
         }
     }

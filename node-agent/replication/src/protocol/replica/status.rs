@@ -83,6 +83,16 @@ impl Replica {
         self.leader().map(|leader| leader.in_sync(leadership).collect()).unwrap_or_default()
     }
 
+    /// Whether what it sends `node` now is the backlog of a move.
+    pub fn throttles(&self, node: NodeId) -> bool {
+        self.leader().is_some_and(|leader| leader.throttles(node, &self.state))
+    }
+
+    /// A leader's followers that are not caught up, with what they have acknowledged.
+    pub fn stragglers(&self) -> impl Iterator<Item = (NodeId, Option<Offset>)> {
+        self.leader().into_iter().flat_map(Leader::stragglers)
+    }
+
     pub fn positions(&self, io: &impl Io) -> Option<Positions> {
         self.leader().map(|leader| leader.positions(io))
     }
