@@ -10,7 +10,7 @@ use super::declarations::{Wish, awaited_verdict};
 use super::{Effect, Hold, Layout};
 use crate::indexes;
 use crate::mirrors::{made_for, mirrored};
-use crate::status::{CREATING, UPDATING};
+use crate::status::{CREATING, SHARDING, UPDATING};
 
 pub(crate) fn namespace_of(resource: &ballast_crds::Collection) -> Namespace {
     Namespace { database: resource.spec.database.clone(), collection: resource.collection_name().to_owned() }
@@ -106,6 +106,9 @@ impl<'a> Layout<'a> {
         }
         if collection.sharding.is_none() {
             wish.prepare_shard_key(collection)?;
+            if self.catalog.chunks(collection).migrations().next().is_some() {
+                return Err(Effect::Blocks.because(SHARDING, "the collection is moving to another shard"));
+            }
             self.propose_shard_key(collection, wish.shard_key.clone(), false, Some(key))?;
         }
         Err(awaited_verdict())

@@ -1,6 +1,7 @@
 //! Layout and status, driven by manifests as a user writes them.
 
 mod changes;
+mod chunk_balancer;
 mod collections;
 mod conditions;
 mod layout;

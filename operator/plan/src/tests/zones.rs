@@ -8,11 +8,11 @@ use super::*;
 const CLUSTER: &str = "StorageCluster demo nodes: 3";
 const KEYED: &str = "Collection c database: shop, shardKey: [{field: k}]";
 
-fn zone(name: &str, min: i32, max: i32) -> String {
+pub(super) fn zone(name: &str, min: i32, max: i32) -> String {
     format!("ShardZone {name} ranges: [{{collection: c, min: {{k: {min}}}, max: {{k: {max}}}}}]")
 }
 
-fn cut(value: i32) -> Cut {
+pub(super) fn cut(value: i32) -> Cut {
     let mut key = Vec::new();
     ballast_control::key::encode(Value::Int32(value), &mut key);
     Cut { key, document: bson::rawdoc! { "k": value }.into_bytes() }
@@ -28,7 +28,7 @@ fn draining(world: &World) -> BTreeSet<&str> {
     world.catalog.shards().filter(|shard| shard.is_draining).map(|shard| shard.name.as_str()).collect()
 }
 
-fn change_collection(world: &mut World, change: impl FnOnce(&mut catalog::Collection)) {
+pub(super) fn change_collection(world: &mut World, change: impl FnOnce(&mut catalog::Collection)) {
     let mut collection = world.collection("c").unwrap().clone();
     change(&mut collection);
     world.catalog.apply(Edit::PutCollection(collection));

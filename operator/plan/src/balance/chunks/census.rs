@@ -1,0 +1,327 @@
+//! Sorts every chunk by what it needs, and adds up what each shard holds. Nothing else walks the chunk maps.
+
+use std::collections::BTreeMap;
+
+use ballast_control::OwnerId;
+use ballast_control::catalog::{ChunkMap, Extent, Migration, Motive, Shard, Tag};
+use ballast_control::messages::ChunkReading;
+
+use super::history::{self, Past, is_within};
+use super::notes::{Note, Notes};
+use super::shares::{Stakes, water_shares};
+use crate::balance::Scene;
+
+/// How long a chunk that a client has split, merged or moved is left alone.
+pub(super) const REST_MS: i64 = 5 * 60 * 1000;
+/// With fewer operations a second, a rising key troubles nobody.
+const RISING_LOAD: u64 = 10;
+
+#[derive(Default)]
+pub(super) struct Census<'a> {
+    /// In the order of their ids.
+    pub sites: Vec<Site<'a>>,
+    pub zones: Vec<Zone>,
+    pub chores: Vec<(Piece<'a>, Chore)>,
+    pub migrations: Vec<(ChunkMap<'a>, &'a Migration)>,
+    maps: Vec<ChunkMap<'a>>,
+}
+
+/// A shard, as it will be once its migration is done.
+pub(super) struct Site<'a> {
+    pub shard: &'a Shard,
+    pub past: Past,
+    /// It can begin no migration in this round.
+    pub is_busy: bool,
+    pub chunks: usize,
+    pub unmeasured: usize,
+    pub bytes: u64,
+    pub load: u64,
+    /// The bytes that are not in `stakes`.
+    pub anchored: u64,
+    pub stakes: Stakes,
+    /// The part of its zone's `stakes` that it should hold.
+    pub share: f64,
+    /// The chunks that are the balancer's to move and merge, by collection and key.
+    pub pieces: Vec<Piece<'a>>,
+    /// Chunks that must leave: one for each zone that some are bound for.
+    pub strays: Vec<Piece<'a>>,
+    zone: Option<usize>,
+}
+
+/// The shards of one ShardZone, or the general ones, without those that drain.
+#[derive(Default)]
+pub(super) struct Zone {
+    pub sites: Vec<usize>,
+    pub stakes: Stakes,
+    pub load: u64,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Piece<'a> {
+    pub collection: usize,
+    pub extent: Extent<'a>,
+    pub reading: Option<&'a ChunkReading>,
+    pub tag: Option<&'a Tag>,
+    pub bytes: u64,
+    /// It cannot be spread over its whole zone: it is unsharded, jumbo, exempt from balancing, or under a client's tag.
+    pub is_anchored: bool,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Chore {
+    SplitAtTags,
+    Halve,
+    MarkJumbo(bool),
+}
+
+enum Need {
+    Nothing,
+    Balance,
+    Eviction,
+    Chore(Chore),
+}
+
+/// Whether keys under `tag` belong on `shard`. Keys under none belong outside every ShardZone.
+pub(super) fn admits(shard: &Shard, tag: Option<&Tag>) -> bool {
+    let is_member =
+        |tag: &Tag| if tag.is_declared { shard.zone.as_ref() == Some(&tag.zone) } else { shard.is_in(&tag.zone) };
+    !shard.is_draining && tag.map_or(shard.zone.is_none(), is_member)
+}
+
+/// The tags from the one that holds `key`, or is the first after it.
+pub(super) fn tags_from<'a>(tags: &'a [Tag], key: &[u8]) -> &'a [Tag] {
+    &tags[tags.partition_point(|tag| tag.max.as_ref().is_some_and(|max| max.key.as_slice() <= key))..]
+}
+
+/// The first tag that the chunk touches, and whether one of its bounds lies inside the chunk.
+pub(super) fn tag_of<'a>(tags: &'a [Tag], extent: Extent) -> (Option<&'a Tag>, bool) {
+    let is_below_max = |key: &[u8]| extent.max().is_none_or(|max| key < max);
+    let tag = tags_from(tags, &extent.chunk.min).first().filter(|tag| is_below_max(&tag.min.key));
+    let ends_inside = |tag: &Tag| tag.max.as_ref().is_some_and(|max| is_below_max(&max.key));
+    (tag, tag.is_some_and(|tag| tag.min.key > extent.chunk.min || ends_inside(tag)))
+}
+
+impl Site<'_> {
+    /// A shard with an unmeasured chunk may hold more than it seems to.
+    pub(super) fn can_take_more(&self) -> bool {
+        !self.is_busy && self.unmeasured == 0
+    }
+}
+
+impl Piece<'_> {
+    pub(super) fn load(&self) -> u64 {
+        self.reading.map_or(0, |reading| reading.load)
+    }
+
+    pub(super) fn is_rising(&self) -> bool {
+        self.reading.is_some_and(|reading| reading.is_rising)
+    }
+
+    pub(super) fn was_changed(&self, motive: Motive, now: i64, within_ms: i64) -> bool {
+        let deed = self.extent.chunk.changed;
+        deed.motive == motive && is_within(deed.at, now, within_ms)
+    }
+}
+
+/// What holds for all chunks of one collection.
+struct Terms {
+    now: i64,
+    chunk_size: u64,
+    is_sharded: bool,
+    is_balanced: bool,
+    /// Its record is about to be replaced, by a rename or by a shard key.
+    is_in_flux: bool,
+}
+
+impl Terms {
+    fn need(&self, piece: &Piece, straddles: bool, shard: &Shard) -> Need {
+        let must_obey = self.is_balanced || shard.is_draining || piece.tag.is_none_or(|tag| tag.is_declared);
+        if self.is_in_flux {
+            return Need::Nothing;
+        }
+        if straddles && must_obey {
+            return Need::Chore(Chore::SplitAtTags);
+        }
+        // A new collection is measured only after it has got its tags.
+        if must_obey && !admits(shard, piece.tag) && (piece.reading.is_some() || shard.is_draining) {
+            return Need::Eviction;
+        }
+        let Some(reading) = piece.reading.filter(|_| !piece.was_changed(Motive::Hand, self.now, REST_MS)) else {
+            return Need::Nothing;
+        };
+        let is_large = self.is_sharded && reading.bytes > self.chunk_size;
+        match (is_large, &reading.middle) {
+            (true, Some(_)) => Need::Chore(Chore::Halve),
+            _ if is_large != piece.extent.chunk.is_jumbo => Need::Chore(Chore::MarkJumbo(is_large)),
+            _ if self.is_balanced => Need::Balance,
+            _ => Need::Nothing,
+        }
+    }
+}
+
+impl<'a> Census<'a> {
+    pub(super) fn take(scene: &Scene<'a>, notes: &mut Notes<'a>) -> Self {
+        let catalog = scene.catalog;
+        let mut census = Self::of_shards(scene, notes);
+        let mut migrations = BTreeMap::<_, Vec<_>>::new();
+        for migration in catalog.migrations() {
+            migrations.entry(migration.collection).or_default().push(migration);
+            for site in [migration.donor, migration.recipient].map(|id| census.position(id)).into_iter().flatten() {
+                census.sites[site].is_busy = true;
+            }
+        }
+        let (balancing, renames): (_, Vec<_>) = (catalog.balancing(), catalog.renames().collect());
+        for collection in catalog.collections().filter(|it| !it.is_view()) {
+            let (map, name) = (catalog.chunks(collection), &collection.namespace);
+            if renames.iter().any(|(old, _)| *old == name) {
+                continue;
+            }
+            let terms = Terms {
+                now: scene.now,
+                chunk_size: map.chunk_size(),
+                is_sharded: !collection.shard_key.is_empty(),
+                is_balanced: balancing.is_enabled
+                    && !balancing.is_stopped
+                    && collection.is_balanced
+                    && !name.is_temporary(),
+                is_in_flux: collection.sharding.is_some() || renames.iter().any(|(_, new)| *new == name),
+            };
+            let mut running = migrations.remove(&collection.id).unwrap_or_default();
+            running.sort_by_key(|migration| &migration.range.min);
+            census.count(scene, map, &terms, &running, notes);
+        }
+        census.sum_zones();
+        census
+    }
+
+    pub(super) fn map(&self, piece: &Piece) -> ChunkMap<'a> {
+        self.maps[piece.collection]
+    }
+
+    pub(super) fn position(&self, shard: OwnerId) -> Option<usize> {
+        self.sites.binary_search_by_key(&shard, |site| site.shard.id).ok()
+    }
+
+    pub(super) fn sites_of(&self, zone: usize) -> impl Iterator<Item = &Site<'a>> {
+        self.zones[zone].sites.iter().map(|&site| &self.sites[site])
+    }
+
+    fn of_shards(scene: &Scene<'a>, notes: &mut Notes<'a>) -> Self {
+        let mut census = Self::default();
+        let (pasts, mut zones) = (history::pasts(scene.catalog, scene.now), BTreeMap::new());
+        let mut shards: Vec<_> = scene.catalog.shards().collect();
+        shards.sort_by_key(|shard| shard.id);
+        for shard in shards {
+            let past = pasts.get(&shard.id).copied().unwrap_or_default();
+            if past.is_backing_off {
+                notes.add_shard(Note::Failed, shard);
+            }
+            let next = zones.len();
+            let zone = (!shard.is_draining).then(|| *zones.entry(&shard.zone).or_insert(next));
+            census.zones.resize_with(zones.len(), Zone::default);
+            zone.iter().for_each(|&zone| census.zones[zone].sites.push(census.sites.len()));
+            census.sites.push(Site {
+                shard,
+                past,
+                is_busy: past.is_backing_off || !has_leader(scene, shard.id),
+                chunks: 0,
+                unmeasured: 0,
+                bytes: 0,
+                load: 0,
+                anchored: 0,
+                stakes: Stakes::default(),
+                share: 0.0,
+                pieces: Vec::new(),
+                strays: Vec::new(),
+                zone,
+            });
+        }
+        census
+    }
+
+    /// `running` is in the order of keys.
+    fn count(
+        &mut self,
+        scene: &Scene<'a>,
+        map: ChunkMap<'a>,
+        terms: &Terms,
+        running: &[&'a Migration],
+        notes: &mut Notes<'a>,
+    ) {
+        let (collection, number) = (map.collection(), self.maps.len());
+        self.maps.push(map);
+        self.migrations.extend(running.iter().map(|&migration| (map, migration)));
+        let mut running = running.iter().peekable();
+        let mut lacks_readings = false;
+        for (extent, reading) in scene.observation.gauges.walk(collection.id, map) {
+            let migration = running.next_if(|migration| migration.range.min <= extent.chunk.min);
+            let Some(at) = self.position(migration.map_or(extent.chunk.shard, |it| it.recipient)) else { continue };
+            let (tag, straddles) = tag_of(&collection.tags, extent);
+            let is_spreadable = terms.is_sharded && terms.is_balanced && !extent.chunk.is_jumbo;
+            let is_anchored = !is_spreadable || tag.is_some_and(|tag| !tag.is_declared);
+            let bytes = reading.map_or(0, |reading| reading.bytes);
+            let piece = Piece { collection: number, extent, reading, tag, bytes, is_anchored };
+
+            let site = &mut self.sites[at];
+            site.chunks += 1;
+            site.unmeasured += usize::from(reading.is_none());
+            site.bytes += bytes;
+            site.load += piece.load();
+            match site.zone.filter(|_| !is_anchored) {
+                Some(zone) => {
+                    [&mut site.stakes, &mut self.zones[zone].stakes].into_iter().for_each(|it| it.add(number, bytes))
+                }
+                None => site.anchored += bytes,
+            }
+            lacks_readings |= reading.is_none();
+            if extent.chunk.is_jumbo {
+                notes.add(Note::Jumbo, map);
+            }
+            if terms.is_sharded && piece.is_rising() && piece.load() >= RISING_LOAD && self.sites.len() > 1 {
+                notes.add(Note::Rising, map);
+            }
+            match migration {
+                Some(migration) if migration.began.motive == Motive::Zone => {
+                    notes.add_zoned(Note::Misplaced, map, tag, scene.catalog.shard(migration.donor));
+                }
+                Some(_) => notes.add(Note::Moving, map),
+                None => self.file(piece, at, terms.need(&piece, straddles, self.sites[at].shard), notes),
+            }
+        }
+        if lacks_readings {
+            notes.add(Note::Measuring, map);
+        }
+    }
+
+    fn file(&mut self, piece: Piece<'a>, at: usize, need: Need, notes: &mut Notes<'a>) {
+        let (map, site) = (self.map(&piece), &mut self.sites[at]);
+        match need {
+            Need::Nothing => {}
+            Need::Balance => site.pieces.push(piece),
+            Need::Chore(chore) => self.chores.push((piece, chore)),
+            Need::Eviction => {
+                if !site.shard.is_draining {
+                    notes.add_zoned(Note::Misplaced, map, piece.tag, Some(site.shard));
+                }
+                let goal = |piece: &Piece<'a>| piece.tag.map(|tag| (&tag.zone, tag.is_declared));
+                if !site.strays.iter().any(|stray| goal(stray) == goal(&piece)) {
+                    site.strays.push(piece);
+                }
+            }
+        }
+    }
+
+    fn sum_zones(&mut self) {
+        for zone in &mut self.zones {
+            let anchored: Vec<_> = zone.sites.iter().map(|&site| self.sites[site].anchored).collect();
+            for (&site, share) in zone.sites.iter().zip(water_shares(&anchored, zone.stakes.total())) {
+                self.sites[site].share = share;
+                zone.load += self.sites[site].load;
+            }
+        }
+    }
+}
+
+pub(super) fn has_leader(scene: &Scene, shard: OwnerId) -> bool {
+    scene.observation.groups.get(&Shard::group(shard)).is_some_and(|health| health.leader.is_some())
+}
