@@ -19,6 +19,9 @@ const MARKS_PER_STRATUM: usize = 4;
 const WINDOW: Tally = Tally { items: 32, bytes: 64 << 10, deleted: 0 };
 /// A smaller range is scanned whole.
 const SMALL: Tally = Tally { items: WINDOW.items * STRATA as u64, bytes: WINDOW.bytes * STRATA as u64, deleted: 0 };
+/// A stratum gets a sample of its own if its live share differs this much from the next one's.
+const EDGE_JUMP: f64 = 0.3;
+const MAX_EDGES: usize = 4;
 
 /// A live key, and how much it stands for: itself, and some that follow.
 #[derive(Clone, Debug, PartialEq)]
@@ -34,34 +37,50 @@ enum Part<'a> {
     Table(&'a Table),
 }
 
+struct Stratum {
+    range: KeyRange,
+    sample: Vec<Sampled>,
+    /// Of the stored items that were scanned.
+    live_share: f64,
+}
+
 impl Snapshot {
     /// Some of the keys of `range`, ascending. If the range is small, these are all of them.
     pub fn sample(&self, range: &KeyRange) -> io::Result<Vec<Sampled>> {
-        let (mut sample, stored) = (Vec::new(), self.stored(range)?);
+        let mut strata = self.strata(range)?;
+        // Where a deleted or rewritten run of keys begins or ends, a stratum is unlike its start.
+        let jumps = strata.windows(2).map(|pair| (pair[0].live_share - pair[1].live_share).abs());
+        let mut edges: Vec<_> = jumps.enumerate().filter(|&(_, jump)| jump > EDGE_JUMP).collect();
+        edges.sort_unstable_by(|a, b| b.1.total_cmp(&a.1));
+        for (place, _) in edges.into_iter().take(MAX_EDGES) {
+            strata[place].sample = self.strata(&strata[place].range)?.into_iter().flat_map(|it| it.sample).collect();
+        }
+        Ok(strata.into_iter().flat_map(|stratum| stratum.sample).collect())
+    }
+
+    fn strata(&self, range: &KeyRange) -> io::Result<Vec<Stratum>> {
+        let stored = self.stored(range)?;
         if stored.items <= SMALL.items && stored.bytes <= SMALL.bytes {
-            return self.sample_stratum(range, SMALL, &mut sample).map(|()| sample);
+            return Ok(vec![self.stratum(range.clone(), SMALL)?]);
         }
         let mut marks = Vec::new();
         let step = stored.bytes.div_ceil((STRATA * MARKS_PER_STRATUM) as u64);
         self.each_part(range, |part, range| part.mark(range, step, &mut marks))?;
         marks.sort_unstable();
         marks.dedup();
+        let stride = (marks.len() + STRATA / 2).max(STRATA) / STRATA;
+        // A window that began at a mark would favour large values, and keys that several layers have.
+        let ends = marks.into_iter().skip(stride - 1).step_by(stride).map(|mark| Some([&mark[..], &[0]].concat()));
         let mut min = range.min.clone();
-        for mut mark in marks.into_iter().skip(MARKS_PER_STRATUM - 1).step_by(MARKS_PER_STRATUM) {
-            // A window that began at a mark would favour large values, and keys that several layers have.
-            mark.push(0);
-            let stratum = KeyRange { min: std::mem::replace(&mut min, mark.clone()), max: Some(mark) };
-            self.sample_stratum(&stratum, WINDOW, &mut sample)?;
-        }
-        if range.ends_after(&min) {
-            self.sample_stratum(&KeyRange { min, max: range.max.clone() }, WINDOW, &mut sample)?;
-        }
-        Ok(sample)
+        let ranges = ends
+            .chain([range.max.clone()])
+            .map(|max| KeyRange { min: std::mem::replace(&mut min, max.clone().unwrap_or_default()), max });
+        ranges.filter(|range| range.ends_after(&range.min)).map(|range| self.stratum(range, WINDOW)).collect()
     }
 
-    fn sample_stratum(&self, stratum: &KeyRange, limit: Tally, sample: &mut Vec<Sampled>) -> io::Result<()> {
-        let (first, mut seen) = (sample.len(), Tally::default());
-        let flow = self.visit_items(stratum, false, |key, item| {
+    fn stratum(&self, range: KeyRange, limit: Tally) -> io::Result<Stratum> {
+        let (mut sample, mut seen) = (Vec::new(), Tally::default());
+        let flow = self.visit_items(&range, false, |key, item| {
             if seen.items >= limit.items || seen.bytes >= limit.bytes {
                 return ControlFlow::Break(key.to_vec());
             }
@@ -70,15 +89,16 @@ impl Snapshot {
             sample.extend(item.value_bytes().map(live));
             ControlFlow::Continue(())
         })?;
-        if let ControlFlow::Break(end) = flow {
-            let window = self.stored(&KeyRange { min: stratum.min.clone(), max: Some(end) })?;
-            let whole = self.stored(stratum)?;
-            for sampled in &mut sample[first..] {
-                sampled.items *= whole.items as f64 / window.items as f64;
-                sampled.value_bytes *= whole.bytes as f64 / window.bytes as f64;
-            }
+        let whole = self.stored(&range)?;
+        let window = match flow {
+            ControlFlow::Break(end) => self.stored(&KeyRange { min: range.min.clone(), max: Some(end) })?,
+            ControlFlow::Continue(()) => whole,
+        };
+        for sampled in &mut sample {
+            sampled.items *= whole.items as f64 / window.items as f64;
+            sampled.value_bytes *= whole.bytes as f64 / window.bytes as f64;
         }
-        Ok(())
+        Ok(Stratum { live_share: sample.len() as f64 / window.items.max(1) as f64, range, sample })
     }
 
     /// What all layers hold together, outdated or not.
@@ -182,9 +202,9 @@ mod tests {
                     flush.seal();
                     flush.finish(Bytes::new(), &[]).unwrap();
                 }
-                for (min, max, tolerance) in [(0, KEYS, 0.03), (12_000, 28_000, 0.03), (15_000, 15_400, 0.0)] {
+                for (min, max, tolerance) in [(0, KEYS, 0.02), (12_000, 28_000, 0.02), (15_000, 15_400, 0.0)] {
                     let sample = tree.snapshot().sample(&range(min, max)).unwrap();
-                    assert!(sample.is_sorted_by(|a, b| a.key < b.key) && sample.len() < 3000);
+                    assert!(sample.is_sorted_by(|a, b| a.key < b.key) && sample.len() < 6000);
                     let sizes = || model.range(min..max).filter_map(|(_, size)| *size);
                     let items = sample.iter().map(|it| it.items).sum::<f64>() / sizes().count() as f64;
                     let bytes = sample.iter().map(|it| it.value_bytes).sum::<f64>() / sizes().sum::<usize>() as f64;
