@@ -17,6 +17,8 @@ const STRATA: usize = 64;
 const MARKS_PER_STRATUM: usize = 4;
 /// The most that the scan of one stratum covers.
 const WINDOW: Tally = Tally { items: 32, bytes: 64 << 10, deleted: 0 };
+/// Scattered deletions make a short scan noisy, so it is this much longer where there are any.
+const DELETED_FACTOR: u64 = 6;
 /// A smaller range is scanned whole.
 const SMALL: Tally = Tally { items: WINDOW.items * STRATA as u64, bytes: WINDOW.bytes * STRATA as u64, deleted: 0 };
 /// A stratum gets a sample of its own if its live share differs this much from the next one's.
@@ -79,9 +81,10 @@ impl Snapshot {
     }
 
     fn stratum(&self, range: KeyRange, limit: Tally) -> io::Result<Stratum> {
-        let (mut sample, mut seen) = (Vec::new(), Tally::default());
+        let (mut sample, mut seen, whole) = (Vec::new(), Tally::default(), self.stored(&range)?);
+        let factor = if whole.deleted > 0 { DELETED_FACTOR } else { 1 };
         let flow = self.visit_items(&range, false, |key, item| {
-            if seen.items >= limit.items || seen.bytes >= limit.bytes {
+            if seen.items >= factor * limit.items || seen.bytes >= factor * limit.bytes {
                 return ControlFlow::Break(key.to_vec());
             }
             seen = seen + Tally::of(key, item.value_bytes());
@@ -89,7 +92,6 @@ impl Snapshot {
             sample.extend(item.value_bytes().map(live));
             ControlFlow::Continue(())
         })?;
-        let whole = self.stored(&range)?;
         let window = match flow {
             ControlFlow::Break(end) => self.stored(&KeyRange { min: range.min.clone(), max: Some(end) })?,
             ControlFlow::Continue(()) => whole,
@@ -204,7 +206,7 @@ mod tests {
                 }
                 for (min, max, tolerance) in [(0, KEYS, 0.02), (12_000, 28_000, 0.02), (15_000, 15_400, 0.0)] {
                     let sample = tree.snapshot().sample(&range(min, max)).unwrap();
-                    assert!(sample.is_sorted_by(|a, b| a.key < b.key) && sample.len() < 6000);
+                    assert!(sample.is_sorted_by(|a, b| a.key < b.key) && sample.len() < KEYS as usize / 2);
                     let sizes = || model.range(min..max).filter_map(|(_, size)| *size);
                     let items = sample.iter().map(|it| it.items).sum::<f64>() / sizes().count() as f64;
                     let bytes = sample.iter().map(|it| it.value_bytes).sum::<f64>() / sizes().sum::<usize>() as f64;
