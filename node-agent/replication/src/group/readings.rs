@@ -59,7 +59,7 @@ impl Group {
             let (done, total) = match matched.filter(|&matched| matched >= storage.log.start()) {
                 Some(matched) => (bytes_before(&storage.log, matched), storage.log.size()),
                 None => {
-                    let done = storage.copying.get(&node).map_or(0, |copying| copying.snapshot_bytes);
+                    let done = matched.and(storage.copying.get(&node)).map_or(0, |copying| copying.snapshot_bytes);
                     (done, reading.bytes.max(done))
                 }
             };

@@ -30,6 +30,7 @@ use crate::machine::Replica;
 /// Between rounds, while clients are busy. A change of the catalog or of a leader starts one sooner.
 const INTERVAL: Duration = Duration::from_millis(400);
 const MIN_PAUSE: Duration = Duration::from_millis(20);
+const MAX_PAUSE: Duration = Duration::from_secs(1);
 /// A pause is this many times as long as the round before it, which bounds the survey's share of a core.
 const PAUSE_FACTOR: u32 = 3;
 const CHUNKS_PER_MESSAGE: usize = 512;
@@ -63,7 +64,7 @@ pub(crate) async fn run(shards: Arc<Shards>, host: Arc<Host>) {
             (kept, surveys, is_busy)
         });
         let Ok((kept, surveys, is_busy)) = rounds.await else { return };
-        let pause = MIN_PAUSE.max(PAUSE_FACTOR * began.elapsed());
+        let pause = (PAUSE_FACTOR * began.elapsed()).clamp(MIN_PAUSE, MAX_PAUSE);
         surveyors = kept;
         if let Some(operator) = &operator {
             for page in pages(surveys) {

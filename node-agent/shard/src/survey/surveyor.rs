@@ -32,6 +32,8 @@ pub(super) struct Surveyor {
     sheets: FxHashMap<OwnerId, Sheet>,
     /// Of each collection's documents and indexes. `None` before the first round.
     bytes: Option<FxHashMap<OwnerId, u64>>,
+    /// The last round found activity, perhaps in a collection that has no sheet here.
+    was_active: bool,
 }
 
 /// A replica at one moment: every write is either in the view, or in the activity of a later glimpse.
@@ -59,7 +61,7 @@ impl Surveyor {
     }
 
     pub(super) fn is_at_rest(&self) -> bool {
-        self.sheets.values().all(|sheet| sheet.is_at_rest)
+        !self.was_active && self.sheets.values().all(|sheet| sheet.is_at_rest)
     }
 
     pub(super) fn forget_sent(&mut self) {
@@ -121,6 +123,7 @@ impl Surveyor {
     /// The last step. It gives what the operator has yet to hear. Blocks.
     pub(super) fn survey(&mut self, mut glimpse: Glimpse, now: Instant) -> io::Result<Vec<Survey>> {
         self.weigh(&glimpse)?;
+        self.was_active = !glimpse.activity.is_empty();
         for (id, sheet) in &mut self.sheets {
             if let Some(activity) = glimpse.activity.remove(id).or((!sheet.is_at_rest).then(Activity::default)) {
                 sheet.note(activity, now);

@@ -197,7 +197,9 @@ impl Coordinator {
             self.swept_at = now;
             let catalog = self.ledger.stored();
             self.groups.retain(|&id, tracked| !tracked.reports.is_empty() || catalog.group(id).is_some());
-            self.gauges.prune(catalog);
+            if self.ledger.is_taken_over() {
+                self.gauges.prune(catalog);
+            }
             self.changed.extend(catalog.groups().map(|group| group.id));
         }
         if now.since(self.stepped_at) >= STEP_INTERVAL / 2 {
