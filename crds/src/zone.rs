@@ -46,7 +46,7 @@ pub struct ShardZoneSpec {
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     #[schemars(schema_with = "selector_schema")]
     pub node_selector: BTreeMap<String, String>,
-    /// The key ranges that the zone holds. They shape a collection's first chunks, so apply them before or with it.
+    /// The key ranges that the zone holds. Keys move when the ranges change.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 256))]
     pub ranges: Vec<KeyRange>,

@@ -256,7 +256,8 @@ fn a_move_that_should_not_end_is_recalled() {
     begun.settle();
     begun.apply(&[&cluster_of(2)]);
     begun.begin();
-    let cases: [(fn(&mut Cluster), bool); 5] = [
+    type Mishap = fn(&mut Cluster);
+    let cases: [(Mishap, bool); 5] = [
         (|it| it.now += 600_000, false),
         (|it| it.leaderless = [it.shard("shard-1").id].into(), false),
         (|it| (it.now, it.leaderless) = (it.now + 60_000, [it.shard("shard-1").id].into()), true),
