@@ -65,9 +65,7 @@ spec:
                 maxProperties: 32
                 type: object
               ranges:
-                description: >-
-                  The key ranges that the zone holds. They shape a collection's first chunks, so
-                  apply them before or with it.
+                description: The key ranges that the zone holds. Keys move when the ranges change.
                 items:
                   description: A range of one collection's shard key.
                   properties:

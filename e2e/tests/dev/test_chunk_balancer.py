@@ -14,7 +14,9 @@ from harness.waiting import wait_for
 MIB = 1 << 20
 PINNED = [{"collection": "items", "min": {"k": 100}, "max": {"k": 300}}]
 
-pytestmark = pytest.mark.manifest(manifests.storage_cluster() + manifests.collection("items", {"k": 1}, chunkSize="1Mi"))
+pytestmark = pytest.mark.manifest(
+    manifests.storage_cluster() + manifests.collection("items", {"k": 1}, chunkSize="1Mi")
+)
 
 
 @contextmanager
@@ -73,7 +75,11 @@ def test_chunks_split_spread_and_merge_again(own):
         assert changes(items) == settled
 
         items.delete_many({"k": {"$gte": 10}})
-        wait_for("no neighbours on one shard", lambda: all(a["shard"] != b["shard"] for a, b in itertools.pairwise(chunks(items))), 30)
+        wait_for(
+            "no neighbours on one shard",
+            lambda: all(a["shard"] != b["shard"] for a, b in itertools.pairwise(chunks(items))),
+            30,
+        )
         assert keys_of(items) == list(range(10))
 
 

@@ -8,8 +8,9 @@ use std::cmp::Reverse;
 use ballast_control::catalog::{Cut, Motive};
 
 use super::Planner;
-use super::census::{Piece, Site, admits};
+use super::census::Site;
 use super::notes::Note;
+use super::pieces::{Piece, admits};
 use super::shares::Standing;
 
 /// Of the promised 10%, the rest is for errors of measurement.
@@ -80,7 +81,7 @@ impl<'a> Planner<'a> {
         let (mut fitting, mut large, mut small, mut small_bytes, mut cooling) = (None, None, None, 0, None);
         for run in from.pieces.chunk_by(|a, b| a.collection == b.collection) {
             let (giver, taker) = (self.standing(zone, from, &run[0]), self.standing(zone, to, &run[0]));
-            let chunk_size = self.census.map(&run[0]).chunk_size();
+            let chunk_size = self.census.terms(&run[0]).chunk_size;
             for piece in run.iter().filter(|piece| piece.bytes > 0 && admits(to.shard, piece.tag)) {
                 let (limit, surplus) = match piece.is_anchored {
                     true => (gap.min(from.anchored.saturating_sub(to.anchored)) / 4 * 3, 0),
@@ -89,7 +90,7 @@ impl<'a> Planner<'a> {
                 let rank = (!piece.is_rising(), surplus, Reverse(piece.bytes.abs_diff(gap / 2)));
                 if piece.bytes > limit {
                     let middle = piece.reading.and_then(|reading| reading.middle.as_ref());
-                    let is_sharded = !self.census.map(piece).collection().shard_key.is_empty();
+                    let is_sharded = self.census.terms(piece).is_sharded;
                     if let Some(middle) = middle.filter(|_| is_sharded && limit >= 2 * SMALLEST_PIECE) {
                         keep_best(&mut large, rank, Remedy::Split(*piece, middle));
                     }
@@ -146,7 +147,7 @@ impl<'a> Planner<'a> {
     /// That of the piece's collection on `site`.
     fn standing(&self, zone: usize, site: &Site, piece: &Piece) -> Standing {
         let share = self.census.zones[zone].stakes.of(piece.collection) as f64 * site.share;
-        Standing::new(site.stakes.of(piece.collection), share, self.census.map(piece).chunk_size())
+        Standing::new(site.stakes.of(piece.collection), share, self.census.terms(piece).chunk_size)
     }
 }
 

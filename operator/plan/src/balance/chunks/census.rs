@@ -3,16 +3,14 @@
 use std::collections::BTreeMap;
 
 use ballast_control::OwnerId;
-use ballast_control::catalog::{ChunkMap, Extent, Migration, Motive, Shard, Tag};
-use ballast_control::messages::ChunkReading;
+use ballast_control::catalog::{ChunkMap, Migration, Motive, Shard};
 
-use super::history::{self, Past, is_within};
+use super::history::{self, Past};
 use super::notes::{Note, Notes};
+use super::pieces::{Chore, Need, Piece, Terms, tag_of};
 use super::shares::{Stakes, water_shares};
 use crate::balance::Scene;
 
-/// How long a chunk that a client has split, merged or moved is left alone.
-pub(super) const REST_MS: i64 = 5 * 60 * 1000;
 /// With fewer operations a second, a rising key troubles nobody.
 const RISING_LOAD: u64 = 10;
 
@@ -23,7 +21,7 @@ pub(super) struct Census<'a> {
     pub zones: Vec<Zone>,
     pub chores: Vec<(Piece<'a>, Chore)>,
     pub migrations: Vec<(ChunkMap<'a>, &'a Migration)>,
-    maps: Vec<ChunkMap<'a>>,
+    collections: Vec<(ChunkMap<'a>, Terms)>,
 }
 
 /// A shard, as it will be once its migration is done.
@@ -56,106 +54,10 @@ pub(super) struct Zone {
     pub load: u64,
 }
 
-#[derive(Clone, Copy)]
-pub(super) struct Piece<'a> {
-    pub collection: usize,
-    pub extent: Extent<'a>,
-    pub reading: Option<&'a ChunkReading>,
-    pub tag: Option<&'a Tag>,
-    pub bytes: u64,
-    /// It cannot be spread over its whole zone: it is unsharded, jumbo, exempt from balancing, or under a client's tag.
-    pub is_anchored: bool,
-}
-
-#[derive(Clone, Copy)]
-pub(super) enum Chore {
-    SplitAtTags,
-    Halve,
-    MarkJumbo(bool),
-}
-
-enum Need {
-    Nothing,
-    Balance,
-    Eviction,
-    Chore(Chore),
-}
-
-/// Whether keys under `tag` belong on `shard`. Keys under none belong outside every ShardZone.
-pub(super) fn admits(shard: &Shard, tag: Option<&Tag>) -> bool {
-    let is_member =
-        |tag: &Tag| if tag.is_declared { shard.zone.as_ref() == Some(&tag.zone) } else { shard.is_in(&tag.zone) };
-    !shard.is_draining && tag.map_or(shard.zone.is_none(), is_member)
-}
-
-/// The tags from the one that holds `key`, or is the first after it.
-pub(super) fn tags_from<'a>(tags: &'a [Tag], key: &[u8]) -> &'a [Tag] {
-    &tags[tags.partition_point(|tag| tag.max.as_ref().is_some_and(|max| max.key.as_slice() <= key))..]
-}
-
-/// The first tag that the chunk touches, and whether one of its bounds lies inside the chunk.
-pub(super) fn tag_of<'a>(tags: &'a [Tag], extent: Extent) -> (Option<&'a Tag>, bool) {
-    let is_below_max = |key: &[u8]| extent.max().is_none_or(|max| key < max);
-    let tag = tags_from(tags, &extent.chunk.min).first().filter(|tag| is_below_max(&tag.min.key));
-    let ends_inside = |tag: &Tag| tag.max.as_ref().is_some_and(|max| is_below_max(&max.key));
-    (tag, tag.is_some_and(|tag| tag.min.key > extent.chunk.min || ends_inside(tag)))
-}
-
 impl Site<'_> {
     /// A shard with an unmeasured chunk may hold more than it seems to.
     pub(super) fn can_take_more(&self) -> bool {
         !self.is_busy && self.unmeasured == 0
-    }
-}
-
-impl Piece<'_> {
-    pub(super) fn load(&self) -> u64 {
-        self.reading.map_or(0, |reading| reading.load)
-    }
-
-    pub(super) fn is_rising(&self) -> bool {
-        self.reading.is_some_and(|reading| reading.is_rising)
-    }
-
-    pub(super) fn was_changed(&self, motive: Motive, now: i64, within_ms: i64) -> bool {
-        let deed = self.extent.chunk.changed;
-        deed.motive == motive && is_within(deed.at, now, within_ms)
-    }
-}
-
-/// What holds for all chunks of one collection.
-struct Terms {
-    now: i64,
-    chunk_size: u64,
-    is_sharded: bool,
-    is_balanced: bool,
-    /// Its record is about to be replaced, by a rename or by a shard key.
-    is_in_flux: bool,
-}
-
-impl Terms {
-    fn need(&self, piece: &Piece, straddles: bool, shard: &Shard) -> Need {
-        let must_obey = self.is_balanced || shard.is_draining || piece.tag.is_none_or(|tag| tag.is_declared);
-        if self.is_in_flux {
-            return Need::Nothing;
-        }
-        if straddles && must_obey {
-            return Need::Chore(Chore::SplitAtTags);
-        }
-        // A new collection is measured only after it has got its tags.
-        if must_obey && !admits(shard, piece.tag) && (piece.reading.is_some() || shard.is_draining) {
-            return Need::Eviction;
-        }
-        let Some(reading) = piece.reading.filter(|_| !piece.was_changed(Motive::Hand, self.now, REST_MS)) else {
-            return Need::Nothing;
-        };
-        let is_large = self.is_sharded && reading.bytes > self.chunk_size;
-        match (is_large, &reading.middle) {
-            (true, Some(_)) => Need::Chore(Chore::Halve),
-            _ if is_large != piece.extent.chunk.is_jumbo => Need::Chore(Chore::MarkJumbo(is_large)),
-            _ if self.is_balanced => Need::Balance,
-            _ => Need::Nothing,
-        }
     }
 }
 
@@ -188,14 +90,18 @@ impl<'a> Census<'a> {
             };
             let mut running = migrations.remove(&collection.id).unwrap_or_default();
             running.sort_by_key(|migration| &migration.range.min);
-            census.count(scene, map, &terms, &running, notes);
+            census.count(scene, map, terms, &running, notes);
         }
         census.sum_zones();
         census
     }
 
     pub(super) fn map(&self, piece: &Piece) -> ChunkMap<'a> {
-        self.maps[piece.collection]
+        self.collections[piece.collection].0
+    }
+
+    pub(super) fn terms(&self, piece: &Piece) -> Terms {
+        self.collections[piece.collection].1
     }
 
     pub(super) fn position(&self, shard: OwnerId) -> Option<usize> {
@@ -244,12 +150,12 @@ impl<'a> Census<'a> {
         &mut self,
         scene: &Scene<'a>,
         map: ChunkMap<'a>,
-        terms: &Terms,
+        terms: Terms,
         running: &[&'a Migration],
         notes: &mut Notes<'a>,
     ) {
-        let (collection, number) = (map.collection(), self.maps.len());
-        self.maps.push(map);
+        let (collection, number) = (map.collection(), self.collections.len());
+        self.collections.push((map, terms));
         self.migrations.extend(running.iter().map(|&migration| (map, migration)));
         let mut running = running.iter().peekable();
         let mut lacks_readings = false;

@@ -7,9 +7,10 @@ use ballast_control::OwnerId;
 use ballast_control::catalog::{Catalog, ChunkMap, Edit, Migration, Motive, Phase, Shard};
 
 use super::Planner;
-use super::census::{Site, admits, has_leader, tag_of};
+use super::census::{Site, has_leader};
 use super::history::is_within;
 use super::notes::Note;
+use super::pieces::{admits, tag_of};
 
 /// An election takes seconds, and a migration that is younger than this may well outlast one.
 const PATIENCE_MS: i64 = 30_000;

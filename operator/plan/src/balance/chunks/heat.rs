@@ -1,12 +1,11 @@
 //! Splits and moves the ranges that make one shard much busier than the others of its zone.
 
-use std::cmp::Reverse;
-
-use ballast_control::catalog::Motive;
+use ballast_control::catalog::{Motive, Shard};
 
 use super::Planner;
-use super::census::{Piece, REST_MS, Site, admits};
+use super::census::Site;
 use super::notes::Note;
+use super::pieces::{Piece, REST_MS, admits};
 
 /// In operations a second. No shard with fewer is hot.
 const HOT_LOAD: u64 = 200;
@@ -25,23 +24,29 @@ impl<'a> Planner<'a> {
             if !self.is_hot(zone, load) {
                 break;
             }
-            let coolest = ascending.iter().find(|&&it| is_steady(&sites[it]) && sites[it].load * 2 < load);
+            // A new leader reports no load for its chunks at first, but soon does for the shard as a whole.
+            let traffic = self.traffic(&sites[donor]);
+            let is_cooler = |site: &Site| site.load * 2 < load && self.traffic(site) <= traffic / 4 * 3;
+            let coolest = ascending.iter().find(|&&it| is_steady(&sites[it]) && is_cooler(&sites[it]));
             if let Some(&recipient) = coolest.filter(|_| is_steady(&sites[donor])) {
                 self.shed_load(donor, recipient);
             }
         }
     }
 
+    fn traffic(&self, site: &Site) -> u64 {
+        self.scene.observation.gauges.group(Shard::group(site.shard.id)).map_or(0, |reading| reading.load)
+    }
+
     fn shed_load(&mut self, donor: usize, recipient: usize) {
         let (from, to) = (&self.census.sites[donor], &self.census.sites[recipient]);
         let gap = from.load - to.load;
-        let is_sharded = |piece: &Piece| !self.census.map(piece).collection().shard_key.is_empty();
         // A rising key would take its heat along.
         let warm = from.pieces.iter().filter(|piece| piece.load() >= gap / 32 && !piece.is_rising());
-        let warm = warm.filter(|piece| is_sharded(piece) && admits(to.shard, piece.tag));
+        let warm = warm.filter(|piece| self.census.terms(piece).is_sharded && admits(to.shard, piece.tag));
         let (fitting, excessive): (Vec<Piece>, Vec<Piece>) = warm.partition(|piece| piece.load() <= gap / 4 * 3);
         let best = fitting.into_iter().min_by_key(|piece| (piece.load().abs_diff(gap / 2), piece.bytes));
-        let hottest = excessive.into_iter().min_by_key(|piece| Reverse(piece.load()));
+        let hottest = excessive.into_iter().max_by_key(Piece::load);
         match (best, hottest) {
             (Some(piece), None) => self.begin_move(piece, donor, recipient, Motive::Heat),
             (_, Some(piece)) => match piece.reading.and_then(|reading| reading.hot_middle.as_ref()) {

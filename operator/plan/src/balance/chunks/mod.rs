@@ -8,14 +8,16 @@ mod eviction;
 mod heat;
 mod history;
 mod notes;
+mod pieces;
 mod shares;
 mod upkeep;
 
 use ballast_control::catalog::{ChunkError, Cut, Deed, Edit, Motive};
 
 use super::{Round, Scene};
-use census::{Census, Piece};
+use census::Census;
 use notes::{Note, Notes};
+use pieces::Piece;
 
 /// Bounds the pages that one round rewrites, and the chunks that shards must measure anew.
 const MAX_MAP_EDITS: usize = 256;

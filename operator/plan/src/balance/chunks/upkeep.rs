@@ -7,8 +7,9 @@ use ballast_control::key::KeyRange;
 
 use super::Planner;
 use super::bytes::outweighs;
-use super::census::{Chore, Piece, Site, tags_from};
+use super::census::Site;
 use super::notes::Note;
+use super::pieces::{Chore, Piece, tags_from};
 
 /// Keeps one edit, and its entry in the changelog, small.
 const MAX_CUTS: usize = 32;
@@ -66,7 +67,7 @@ impl<'a> Planner<'a> {
         let joins = |pair: &&[Piece<'a>]| {
             let (left, right) = (&pair[0], &pair[1]);
             let touch = left.extent.next.is_some_and(|next| ptr::eq(next, right.extent.chunk));
-            let is_small = || joins_small && bytes + right.bytes <= self.census.map(left).chunk_size() / 2;
+            let is_small = || joins_small && bytes + right.bytes <= self.census.terms(left).chunk_size / 2;
             let fits = touch && (bytes == 0 || right.bytes == 0 || is_small());
             bytes += right.bytes;
             fits && left.tag.map(ptr::from_ref) == right.tag.map(ptr::from_ref)

@@ -5,11 +5,13 @@ mod shards;
 use std::iter::repeat_n;
 
 use ballast_control::catalog::{Balancing, Deed, Motive, Phase, Shard, Tag, What};
+use ballast_control::messages::{GroupReading, Readings};
 
 use super::zones::{change_collection, cut, zone};
 use super::*;
 use shards::{Cluster, reasons};
 
+const SEEDS: u64 = 24;
 const KIB: u64 = 1 << 10;
 const MIB: u64 = 1 << 20;
 
@@ -223,6 +225,23 @@ fn a_hot_range_is_split_and_shared_and_the_bytes_stay_even() {
 }
 
 #[test]
+fn a_busy_shard_whose_chunks_show_no_load_yet_is_not_taken_for_cool() {
+    let mut cluster = filled(2, 2, 8);
+    cluster.settle();
+    cluster.now += 600_000;
+    let keys: Vec<_> = (0..80).filter(|&key| cluster.owner("c", key).name == "shard-0").collect();
+    keys.into_iter().for_each(|key| cluster.data.get_mut("c").unwrap()[key as usize].load = 100);
+    for (traffic, edits) in [(0, 1), (1000, 0)] {
+        let mut observation = cluster.observe();
+        let reading =
+            |(name, load)| (Shard::group(cluster.shard(name).id), GroupReading { load, ..Default::default() });
+        let groups = [("shard-0", 1000), ("shard-1", traffic)].map(reading).into();
+        observation.gauges.record(Readings { groups, surveys: Vec::new() });
+        assert_eq!(cluster.plan_with(&observation).edits.len(), edits);
+    }
+}
+
+#[test]
 fn a_rising_key_or_one_hot_key_is_only_reported() {
     for (is_rising, hot_keys, advice) in [(true, 5, "hash the key"), (false, 1, "single key value")] {
         let mut cluster = filled(3, 64, 1);
@@ -298,7 +317,7 @@ fn random_cluster(seed: u64, is_lumpy: bool) -> Cluster {
 
 #[test]
 fn any_cluster_comes_to_rest_with_its_keys_in_their_zones() {
-    for seed in 0..24 {
+    for seed in 0..SEEDS {
         println!("seed {seed}");
         let is_lumpy = seed % 2 == 1;
         let mut cluster = random_cluster(seed, is_lumpy);
