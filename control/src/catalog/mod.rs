@@ -18,7 +18,7 @@ pub use collection::{
     Collection, Database, Declaration, Fault, Index, KeyField, MAX_INDEXES, Namespace, Sharding, TEMPORARY_PREFIX,
 };
 pub use page::{Page, PageId, UnknownPage};
-pub use records::{Edit, Group, GroupKind, Node, Origin, Replication, Shard, Topic, is_valid_topic_name};
+pub use records::{Edit, Group, GroupKind, Node, Origin, Placer, Replication, Shard, Topic, is_valid_topic_name};
 
 use crate::settings::{self, Config};
 use crate::{ClusterId, GroupId, NodeId, OwnerId};

@@ -110,10 +110,82 @@ pub struct Group {
     pub durability: Durability,
     /// The nodes that should hold a copy. The first is the preferred leader.
     pub replicas: Vec<NodeId>,
+    /// What `replicas` was before the running move. Empty once they alone vote, and the first has taken over.
+    pub moved_from: Vec<NodeId>,
+    pub placer: Placer,
     /// The value that `membership` should come to have.
     pub min_in_sync: u8,
     /// `None` until the first replicas have reported their ids. Only the coordinator sets it.
     pub membership: Option<Membership>,
+}
+
+/// Who chose a group's nodes and their order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Placer {
+    Balancer,
+    /// The balancer, and it chose the leader for its load.
+    Load,
+    /// A client. The balancer leaves it alone.
+    Hand,
+}
+
+impl Group {
+    /// With no voters yet.
+    pub fn new(id: GroupId, kind: GroupKind, replication: Replication, replicas: Vec<NodeId>) -> Self {
+        let Replication { min_in_sync, durability, .. } = replication;
+        let (moved_from, placer) = (Vec::new(), Placer::Balancer);
+        Self { id, kind, durability, replicas, moved_from, placer, min_in_sync, membership: None }
+    }
+
+    /// Begins a move, or gives the running one another end. `min_in_sync` is that of its topic or shard.
+    pub fn moved_to(&self, replicas: Vec<NodeId>, min_in_sync: u8, placer: Placer) -> Self {
+        let moved = Self { replicas, moved_from: self.settled_replicas().to_vec(), placer, ..self.clone() };
+        Self { min_in_sync: moved.capped(min_in_sync), ..moved }
+    }
+
+    /// Its owner's `min_in_sync`, as far as its own replicas allow.
+    pub fn capped(&self, min_in_sync: u8) -> u8 {
+        min_in_sync.min(u8::try_from(self.replicas.len()).unwrap_or(u8::MAX))
+    }
+
+    /// Whether it has voters, and they have taken up its owner's `min_in_sync`.
+    pub fn commits_by(&self, min_in_sync: u8) -> bool {
+        self.membership.as_ref().is_some_and(|membership| membership.min_in_sync == self.capped(min_in_sync))
+    }
+
+    pub fn is_moving(&self) -> bool {
+        !self.moved_from.is_empty()
+    }
+
+    /// Whether more than its leader is moving.
+    pub fn is_reassigning(&self) -> bool {
+        self.joining().chain(self.leaving()).next().is_some()
+    }
+
+    /// Its nodes when it was last at rest.
+    pub fn settled_replicas(&self) -> &[NodeId] {
+        if self.is_moving() { &self.moved_from } else { &self.replicas }
+    }
+
+    /// The nodes that the running move adds.
+    pub fn joining(&self) -> impl Iterator<Item = NodeId> {
+        self.replicas.iter().copied().filter(|node| self.is_moving() && !self.moved_from.contains(node))
+    }
+
+    /// The nodes that the running move takes away.
+    pub fn leaving(&self) -> impl Iterator<Item = NodeId> {
+        self.moved_from.iter().copied().filter(|node| !self.replicas.contains(node))
+    }
+
+    pub fn voters(&self) -> impl Iterator<Item = NodeId> {
+        self.membership.iter().flat_map(|membership| &membership.voters).map(|voter| voter.node)
+    }
+
+    /// Each node that it names, once: `replicas`, and then those that it has yet to leave.
+    pub fn holders(&self) -> impl Iterator<Item = NodeId> {
+        let others = self.voters().filter(|node| !self.replicas.contains(node) && !self.moved_from.contains(node));
+        self.replicas.iter().copied().chain(self.leaving()).chain(others)
+    }
 }
 
 /// One change to one page.

@@ -46,6 +46,8 @@ pub struct Request {
 pub enum Change {
     /// To the topic of this name.
     Topic(String, TopicChange),
+    /// To one partition of the topic of this name.
+    Partition(String, u32, PartitionChange),
     Collection(Namespace, CollectionChange),
     Database(String, DatabaseChange),
     /// Of the collection with this id.
@@ -73,6 +75,16 @@ pub enum TopicChange {
     Delete(Option<OwnerId>),
 }
 
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum PartitionChange {
+    /// To these nodes, the preferred leader first. Their number may differ from today's only with `may_resize`.
+    Reassign { replicas: Vec<NodeId>, may_resize: bool },
+    /// Returns to the nodes that it had before the running move.
+    Cancel,
+    /// Has the preferred leader take over without the usual wait.
+    Elect,
+}
+
 /// The nodes of each new partition, its preferred leader first. If it is empty, the operator chooses.
 pub type Assignment = Vec<Vec<NodeId>>;
 
@@ -96,7 +108,7 @@ pub enum Record {
     Topic(Topic),
     Collection(Box<Collection>),
     Database,
-    /// Of a change to chunks or to the balancer.
+    /// Of a change to a partition, to chunks or to the balancer.
     Nothing,
 }
 
@@ -123,6 +135,8 @@ pub enum Ground {
     BadRange,
     /// A running migration is in the way.
     Busy,
+    /// There is no move to cancel.
+    Idle,
     /// The cluster cannot hold more.
     Full,
 }

@@ -155,7 +155,7 @@ mod tests {
             ("compression.gzip.level", "0", Err("-1 or an integer from 1 to 9")),
             ("unclean.leader.election.enable", "False", Ok("false")),
             ("unclean.leader.election.enable", "true", Err("loses acknowledged writes")),
-            ("leader.replication.throttled.replicas", "*", Err("never throttled")),
+            ("leader.replication.throttled.replicas", "*", Err("balancer.bandwidth")),
             ("internal.segment.bytes", "1", Err("\"internal.segment.bytes\" is not supported")),
         ];
         for (name, value, expected) in cases {

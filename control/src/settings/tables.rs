@@ -4,7 +4,7 @@ use super::Kind::{Boolean, Int, IntOr, Long, Ratio, Word, Words};
 use super::{Kind, MAX_TOPIC_PARTITIONS, MIN_IN_SYNC, NEVER, Setting, Table};
 
 const INT_MAX: i64 = i32::MAX as i64;
-const NO_THROTTLES: &str = "replication is never throttled";
+const NO_THROTTLES: &str = "the StorageCluster's spec.balancer.bandwidth limits moves";
 
 const fn setting(name: &'static str, kind: Kind, default: &'static str) -> Setting {
     Setting { name, kind, default, broker_name: name, fixed_because: None }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use ballast_control::catalog::{Group, GroupKind, Node};
+use ballast_control::catalog::{Group, GroupKind, Node, Placer};
 use ballast_control::messages::ToOperator;
 use ballast_control::{Durability, GroupId, Moment, NodeId, Offset, OwnerId};
 use ballast_plan::coordinator::{Blocker, Patience, Stop};
@@ -72,6 +72,8 @@ impl World {
             kind,
             durability: if network.chance(300) { Durability::Replicated } else { Durability::Disk },
             replicas: ids.clone().take(3).collect(),
+            moved_from: Vec::new(),
+            placer: Placer::Balancer,
             min_in_sync: [1, 2, 2, 3][network.rng.usize(..4)],
             membership: None,
         };

@@ -228,6 +228,9 @@ fn is_stored(request: &Request, stored: &Catalog, intended: &Catalog) -> bool {
         |name| stored.collection(name) == intended.collection(name) && renamed().all(|other| other != name);
     request.changes.iter().all(|change| match change {
         Change::Topic(name, _) => stored.topic(name) == intended.topic(name),
+        Change::Partition(name, index, _) => {
+            intended.topic(name).is_none_or(|it| stored.group(it.group(*index)) == intended.group(it.group(*index)))
+        }
         Change::Collection(old, CollectionChange::Rename { to, .. }) => is_settled(old) && is_settled(to),
         Change::Collection(name, _) => is_settled(name),
         Change::Chunks(id, change) => match (stored.collection_with_id(*id), intended.collection_with_id(*id)) {
@@ -269,7 +272,6 @@ fn rename_steps(stored: &Catalog, intended: &Catalog) -> Vec<Edit> {
 fn is_in_force(record: &Record, stored: &Catalog) -> bool {
     let Record::Topic(Topic { name, .. }) = record else { return true };
     stored.topic(name).is_none_or(|topic| {
-        let min_in_sync = |id| Some(stored.group(id)?.membership.as_ref()?.min_in_sync);
-        topic.groups().all(|id| min_in_sync(id) == Some(topic.replication.min_in_sync))
+        topic.groups().all(|id| stored.group(id).is_some_and(|it| it.commits_by(topic.replication.min_in_sync)))
     })
 }

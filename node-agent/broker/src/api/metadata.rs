@@ -5,7 +5,7 @@
 
 use std::collections::HashSet;
 
-use ballast_control::catalog::Catalog;
+use ballast_control::catalog::{Catalog, Group};
 use ballast_control::{GroupId, NodeId};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::metadata_response::{
@@ -127,7 +127,7 @@ fn describe(broker: &Broker, catalog: &Catalog, topic: &Topic) -> MetadataRespon
 }
 
 pub(super) fn describe_partition(broker: &Broker, catalog: &Catalog, group: GroupId) -> MetadataResponsePartition {
-    let replicas = catalog.group(group).map_or(&[][..], |group| &group.replicas);
+    let replicas: Vec<_> = catalog.group(group).into_iter().flat_map(Group::holders).collect();
     let partition = MetadataResponsePartition::default()
         .with_partition_index(group.index as i32)
         .with_replica_nodes(replicas.iter().map(broker_id).collect())

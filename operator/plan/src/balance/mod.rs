@@ -33,7 +33,8 @@ pub fn round(scene: &Scene) -> Round {
     if scene.catalog.cluster().is_none() || scene.observation.halted.is_some() {
         return Round::default();
     }
-    let (mut round, of_chunks) = (replicas::plan(scene), chunks::plan(scene));
+    let of_chunks = chunks::plan(scene);
+    let mut round = replicas::plan(scene, &of_chunks);
     round.edits.extend(of_chunks.edits);
     round.remarks.extend(of_chunks.remarks);
     farewells::delay(scene, &mut round);

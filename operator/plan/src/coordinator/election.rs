@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::time::Duration;
 
 use ballast_control::messages::{Command, Standing};
-use ballast_control::{Durability, Epoch, Member, Offset, Rank};
+use ballast_control::{Durability, Epoch, Member, NodeId, Offset, Rank};
 
 use super::Blocker;
 use super::view::{GroupView, Leader};
@@ -125,10 +125,14 @@ pub(super) fn may_accept(view: &GroupView, member: Member, appointment: &Command
 /// The voter that should lead in the place of `leader`.
 pub(super) fn heir(view: &GroupView, leader: Leader) -> Option<Member> {
     let is_fit = |voter: &Member| leader.leadership.caught_up.contains(voter) && view.could_commit(*voter);
-    let on = |&node| view.quorum.current.voters.iter().copied().filter(|voter| voter.node == node).find(is_fit);
+    let on = |node: NodeId| view.quorum.current.voters.iter().copied().filter(|voter| voter.node == node).find(is_fit);
+    // A new leader would begin the copies of a move again.
+    if view.group.joining().any(|node| view.is_up(node) && on(node).is_none()) {
+        return None;
+    }
     let heir = match view.is_placed(leader.member) {
-        true => view.group.replicas.first().and_then(on),
-        false => view.group.replicas.iter().find_map(on),
+        true => view.group.replicas.first().copied().and_then(on),
+        false => view.group.replicas.iter().copied().find_map(on),
     };
     heir.filter(|&heir| heir != leader.member)
 }

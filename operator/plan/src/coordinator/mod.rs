@@ -17,7 +17,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
 use std::time::Duration;
 
-use ballast_control::catalog::{Catalog, Edit};
+use ballast_control::catalog::{Catalog, Edit, Group};
 use ballast_control::messages::{Order, Refusal, Report, ToAgent, ToOperator};
 use ballast_control::{ClusterId, Epoch, Generation, GroupId, Moment, NodeId, Quorum};
 pub use gauges::Gauges;
@@ -31,6 +31,8 @@ use view::{Agent, Contact, GroupView};
 pub const STEP_INTERVAL: Duration = Duration::from_millis(100);
 /// How often every group is looked at, for the waits of [`Patience`].
 const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
+/// How long a group is led before the balancer goes by its load. A short burst is no reason for an election.
+const SETTLING_TIME: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy, Debug)]
 pub struct Patience {
@@ -75,6 +77,8 @@ struct Tracked {
     steward: Steward,
     waiting: Option<Blocker>,
     lag: u64,
+    /// Who leads, and since when.
+    reign: Option<(NodeId, Moment)>,
 }
 
 impl Coordinator {
@@ -135,6 +139,10 @@ impl Coordinator {
         let Some(page) = self.ledger.reply(reply, now) else { return };
         let page = &self.ledger.stored().pages[&page];
         self.changed.extend(page.groups.keys());
+        if page.cluster.is_some() {
+            // One that comes back under its number has not been down all that time.
+            self.nodes.retain(|node, contact| page.nodes.contains_key(node) || matches!(contact, Contact::Up(_)));
+        }
         for &node in page.nodes.keys() {
             self.nodes.entry(node).or_insert(Contact::Down { since: now, was_up: false, refusal: None });
         }
@@ -145,8 +153,13 @@ impl Coordinator {
         match (message, self.nodes.get_mut(&node)) {
             (ToOperator::Welcome(welcome), _) => {
                 self.lost(node, now);
-                let agent =
-                    Agent { peers: welcome.peers, pages: welcome.pages, applied: BTreeMap::new(), is_deserted: false };
+                let agent = Agent {
+                    peers: welcome.peers,
+                    pages: welcome.pages,
+                    applied: BTreeMap::new(),
+                    replicas: 0,
+                    is_deserted: false,
+                };
                 self.nodes.insert(node, Contact::Up(agent));
                 self.pages_changed = true;
                 welcome.reports.into_iter().for_each(|(group, report)| self.record(node, group, Some(report)));
@@ -186,6 +199,9 @@ impl Coordinator {
             let held = self.groups.iter_mut().filter_map(|(id, tracked)| tracked.reports.remove(&node).map(|_| id));
             self.changed.extend(held);
         }
+        if self.ledger.stored().node(node).is_none() {
+            self.nodes.remove(&node);
+        }
     }
 
     pub fn step(&mut self, now: Moment) -> Vec<Action> {
@@ -217,11 +233,12 @@ impl Coordinator {
 
     pub fn observe(&self) -> Observation {
         let catalog = self.ledger.stored();
-        let health = |id| self.groups.get(&id).map(|tracked| tracked.health(catalog, id)).unwrap_or_default();
+        let now = self.stepped_at;
+        let health = |group: &Group| self.groups.get(&group.id).map(|it| it.health(group, now)).unwrap_or_default();
         Observation {
             catalog: catalog.clone(),
-            nodes: self.nodes.iter().map(|(&node, contact)| (node, contact.health(catalog))).collect(),
-            groups: catalog.groups().map(|group| (group.id, health(group.id))).collect(),
+            nodes: self.nodes.iter().map(|(&node, contact)| (node, contact.health(catalog, now))).collect(),
+            groups: catalog.groups().map(|group| (group.id, health(group))).collect(),
             gauges: self.gauges.clone(),
             halted: self.stop().map(|stop| stop.to_string()),
         }
@@ -229,10 +246,14 @@ impl Coordinator {
 
     fn record(&mut self, node: NodeId, group: GroupId, report: Option<Report>) {
         let reports = &mut self.groups.entry(group).or_default().reports;
-        match report {
+        let is_held = report.is_some();
+        let earlier = match report {
             Some(report) => reports.insert(node, report),
             None => reports.remove(&node),
         };
+        if let Some(agent) = self.nodes.get_mut(&node).and_then(Contact::agent) {
+            agent.replicas = agent.replicas + usize::from(is_held) - usize::from(earlier.is_some());
+        }
         self.changed.insert(group);
     }
 
@@ -283,6 +304,8 @@ impl Coordinator {
             }),
         };
         tracked.waiting = outcome.err();
+        let leader = view::leader(&tracked.reports).map(|leader| leader.member.node);
+        tracked.reign = leader.map(|node| tracked.reign.filter(|reign| reign.0 == node).unwrap_or((node, now)));
         if tracked.steward.is_busy() {
             self.busy.insert(id);
         }
@@ -301,13 +324,13 @@ impl Tracked {
         own.is_some_and(|own| self.reports.values().any(|other| other.promised > own.promised))
     }
 
-    fn health(&self, catalog: &Catalog, id: GroupId) -> GroupHealth {
+    fn health(&self, group: &Group, now: Moment) -> GroupHealth {
         let leader = view::leader(&self.reports);
-        let voters =
-            catalog.group(id).and_then(|group| group.membership.as_ref()).map_or(&[][..], |members| &members.voters);
+        let voters = group.membership.as_ref().map_or(&[][..], |members| &members.voters);
         let caught_up = leader.iter().flat_map(|leader| &leader.leadership.caught_up);
         GroupHealth {
             leader: leader.filter(|_| self.waiting.is_none()).map(|leader| leader.member.node),
+            has_settled_leader: self.reign.is_some_and(|(_, since)| now.since(since) >= SETTLING_TIME),
             in_sync: caught_up.filter(|member| voters.contains(member)).map(|member| member.node).collect(),
             lag: self.lag,
             waiting: self.waiting,
@@ -321,15 +344,23 @@ impl Contact {
         if let Self::Up(agent) = self { Some(agent) } else { None }
     }
 
-    fn health(&self, catalog: &Catalog) -> NodeHealth {
+    fn health(&self, catalog: &Catalog, now: Moment) -> NodeHealth {
         match self {
             Self::Up(agent) => {
                 let current = catalog.pages.iter().all(|(id, page)| agent.applied.get(id) == Some(&page.version));
-                NodeHealth { up: true, current, is_deserted: agent.is_deserted, problem: None }
+                NodeHealth {
+                    up: true,
+                    current,
+                    is_deserted: agent.is_deserted,
+                    replicas: agent.replicas,
+                    ..NodeHealth::default()
+                }
             }
-            Self::Down { refusal, .. } => {
-                NodeHealth { problem: refusal.map(|refusal| refusal.to_string()), ..NodeHealth::default() }
-            }
+            Self::Down { since, refusal, .. } => NodeHealth {
+                problem: refusal.map(|refusal| refusal.to_string()),
+                down_for: Duration::from_secs(now.since(*since).as_secs()),
+                ..NodeHealth::default()
+            },
         }
     }
 }

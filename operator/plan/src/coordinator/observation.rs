@@ -1,6 +1,7 @@
 //! What the coordinator knows of a cluster, for status.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use ballast_control::catalog::Catalog;
 use ballast_control::{GroupId, NodeId};
@@ -26,12 +27,18 @@ pub struct NodeHealth {
     /// It is leaving, and no MongoDB client uses it any more.
     pub is_deserted: bool,
     pub problem: Option<String>,
+    /// In whole seconds, as far as this operator has seen.
+    pub down_for: Duration,
+    /// How many it reports. That is none while it is down.
+    pub replicas: usize,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct GroupHealth {
     /// The node that serves it and can commit.
     pub leader: Option<NodeId>,
+    /// It has led for long enough that its load is known.
+    pub has_settled_leader: bool,
     /// The voters that are caught up.
     pub in_sync: Vec<NodeId>,
     /// How many entries the furthest follower lacks.

@@ -14,6 +14,8 @@ const RESEND_INTERVAL: Duration = Duration::from_millis(500);
 const ANSWER_PATIENCE: Duration = Duration::from_millis(200);
 /// The same for a group's first election, which keeps no writer waiting, and runs while new agents are still linking.
 const FIRST_ANSWER_PATIENCE: Duration = Duration::from_secs(2);
+/// The least time between two hand-overs of a group that is moving. The first waits for nothing.
+const HAND_OVER_INTERVAL: Duration = Duration::from_secs(3);
 
 /// What a steward needs, and what it wants done.
 pub(super) struct Desk<'a> {
@@ -32,6 +34,8 @@ pub(super) struct Steward {
     stalled_since: Option<Moment>,
     /// The voter that should lead instead, and since when.
     heir: Option<(Member, Moment)>,
+    /// When a hand-over was last ordered.
+    offered_at: Option<Moment>,
     pub(super) possible_loss: bool,
 }
 
@@ -177,21 +181,22 @@ impl Steward {
         if leader.leadership.heir == Some(heir) {
             return self.elect(Preference { heir: Some(heir), avoid: None }, view, desk);
         }
-        match self.heir {
-            Some((known, since)) if known == heir && view.now.since(since) < desk.patience.return_leader => {}
-            known => {
-                if known.is_some_and(|(known, _)| known == heir) {
-                    desk.commands.push((leader.member, Command::HandOver { epoch: leader.epoch, heir }));
-                }
-                // A hand-over that fails is tried again only after the same wait, since each one pauses writes.
-                self.heir = Some((heir, view.now));
-            }
+        let since = self.heir.filter(|&(known, _)| known == heir).map_or(view.now, |(_, since)| since);
+        let is_due = match view.group.is_moving() {
+            true => self.offered_at.is_none_or(|offered| view.now.since(offered) >= HAND_OVER_INTERVAL),
+            false => view.now.since(since) >= desk.patience.return_leader,
+        };
+        // A hand-over that fails is tried again only after the same wait, since each one pauses writes.
+        self.heir = Some((heir, if is_due { view.now } else { since }));
+        if is_due {
+            self.offered_at = Some(view.now);
+            desk.commands.push((leader.member, Command::HandOver { epoch: leader.epoch, heir }));
         }
         Ok(())
     }
 
     fn enter(&mut self, phase: Phase) {
-        *self = Self { phase, possible_loss: self.possible_loss, ..Self::default() };
+        *self = Self { phase, offered_at: self.offered_at, possible_loss: self.possible_loss, ..Self::default() };
     }
 
     /// Sends orders at once the first time, and then at intervals until their effect shows.

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use ballast_control::catalog::{Group, GroupKind};
+use ballast_control::catalog::{Group, GroupKind, Placer};
 use ballast_control::messages::{Command, Leadership, Report, Standing};
 use ballast_control::{
     Durability, Epoch, Generation, GroupId, Member, Membership, Moment, NodeId, Offset, OwnerId, Quorum, Rank,
@@ -36,6 +36,7 @@ impl Scene {
                 peers: reports.keys().copied().collect(),
                 pages: [].into(),
                 applied: [].into(),
+                replicas: 1,
                 is_deserted: false,
             }),
             false => Contact::Down { since: Moment(0), was_up: false, refusal: None },
@@ -45,6 +46,8 @@ impl Scene {
             kind: GroupKind::Partition,
             durability: Durability::Disk,
             replicas: [0, 1, 2].map(NodeId).into(),
+            moved_from: Vec::new(),
+            placer: Placer::Balancer,
             min_in_sync: 2,
             membership: Some(voters(&[0, 1, 2])),
         };

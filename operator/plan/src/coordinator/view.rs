@@ -23,6 +23,8 @@ pub(super) struct Agent {
     /// The stamp and version of each page that it has or has been sent.
     pub(super) pages: BTreeMap<PageId, (Generation, u64)>,
     pub(super) applied: BTreeMap<PageId, u64>,
+    /// How many it reports.
+    pub(super) replicas: usize,
     pub(super) is_deserted: bool,
 }
 
@@ -67,6 +69,10 @@ impl GroupView<'_> {
 
     pub(super) fn is_placed(&self, member: Member) -> bool {
         self.group.replicas.contains(&member.node)
+    }
+
+    pub(super) fn is_up(&self, node: NodeId) -> bool {
+        matches!(self.nodes.get(&node), Some(Contact::Up(_)))
     }
 
     pub(super) fn down_for(&self, node: NodeId) -> Duration {

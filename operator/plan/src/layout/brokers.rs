@@ -23,7 +23,7 @@ impl Layout<'_> {
         self.configure(config, catalog.broker_config(), Edit::ConfigureBrokers);
         for name in INTERNAL_TOPICS {
             if let Some(current) = self.catalog.topic(name) {
-                let replication = self.changed_replication(&key, current.replication, replication);
+                let replication = self.changed_replication(&key, current.replication, ReplicationSpec::default());
                 if replication != current.replication {
                     self.edit(&key, Edit::PutTopic(Topic { replication, ..current.clone() }));
                 }

@@ -1,9 +1,9 @@
-//! Gives every topic and shard in the catalog its groups, and forgets those of deleted topics.
+//! Gives every topic and shard in the catalog its groups, and forgets those of deleted ones.
 
 use std::collections::BTreeMap;
 
+use ballast_control::GroupId;
 use ballast_control::catalog::{Edit, Group, GroupKind, Node, Replication, Shard};
-use ballast_control::{GroupId, NodeId};
 use ballast_crds::ShardZone;
 
 use super::Layout;
@@ -48,14 +48,14 @@ impl<'a> Layout<'a> {
         zone: Option<&ShardZone>,
         load: &mut Load,
     ) {
-        let (mut missing, mut leaders) = (Vec::new(), Vec::<NodeId>::new());
+        let (mut missing, mut siblings) = (Vec::new(), Vec::new());
         for id in groups {
             let Some(group) = self.catalog.group(id) else {
                 missing.push(id);
                 continue;
             };
-            leaders.extend(group.replicas.first());
-            let min_in_sync = replication.min_in_sync.min(u8::try_from(group.replicas.len()).unwrap_or(u8::MAX));
+            siblings.push(group);
+            let min_in_sync = group.capped(replication.min_in_sync);
             if group.min_in_sync != min_in_sync {
                 self.edits.push(Edit::PutGroup(Group { min_in_sync, ..group.clone() }));
             }
@@ -64,9 +64,9 @@ impl<'a> Layout<'a> {
             return;
         }
         let nodes = self.candidates(zone, replication.replicas.into());
-        for (&id, replicas) in missing.iter().zip(load.place(&nodes, &self.down, &leaders, missing.len(), replication))
+        for (&id, replicas) in missing.iter().zip(load.place(&nodes, &self.down, &siblings, missing.len(), replication))
         {
-            self.edits.push(new_group(id, kind, replication, replicas));
+            self.edits.push(Edit::PutGroup(Group::new(id, kind, replication, replicas)));
         }
     }
 
@@ -77,9 +77,4 @@ impl<'a> Layout<'a> {
             selected().filter(|node| Slot::of(node).is_declared(&self.declared.cluster.spec)).collect();
         if declared.len() >= replicas { declared } else { selected().collect() }
     }
-}
-
-pub(super) fn new_group(id: GroupId, kind: GroupKind, replication: Replication, replicas: Vec<NodeId>) -> Edit {
-    let Replication { min_in_sync, durability, .. } = replication;
-    Edit::PutGroup(Group { id, kind, durability, replicas, min_in_sync, membership: None })
 }

@@ -22,7 +22,7 @@ mod topics;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ballast_control::catalog::{Catalog, Edit, Namespace, PageId, Shard};
+use ballast_control::catalog::{Catalog, Edit, Namespace, Node, PageId, Shard};
 use ballast_control::settings::{Config, SettingError};
 use ballast_control::{ClusterId, NodeId, OwnerId};
 use ballast_crds::{Kind, ResourceKey};
@@ -32,7 +32,9 @@ use md5::{Digest, Md5};
 pub(crate) use changes::{Backdrop, Clerk};
 pub(crate) use collections::namespace_of;
 use ranges::{Ranges, Usage, ranges_of};
+pub(crate) use replication::declared_node_count;
 use room::Room;
+pub(crate) use shards::{selects, zone_name};
 
 use crate::mirrors::made_for;
 use crate::wording::listed;
@@ -65,8 +67,6 @@ pub(crate) struct Hold {
 pub(crate) enum Effect {
     /// The resource is not Ready.
     Blocks,
-    /// Clients can go on, but the cluster is not Balanced.
-    NeedsMove,
     /// Clients can go on.
     Harmless,
 }
@@ -137,21 +137,17 @@ impl<'a> Layout<'a> {
         let (key, spec) = (self.cluster_key(), &declared.cluster.spec);
         // One for each id, or two that differ would replace each other for ever.
         let nodes: BTreeMap<_, _> = declared.nodes.iter().map(|node| (node.id, node)).collect();
-        for node in nodes.into_values().filter(|&node| catalog.node(node.id) != Some(node)) {
+        // A node that has been emptied and forgotten may still be running.
+        let belongs = |node: &&Node| catalog.node(node.id).is_some() || Slot::of(node).is_declared(spec);
+        for node in nodes.into_values().filter(belongs).filter(|&node| catalog.node(node.id) != Some(node)) {
             self.edit(&key, Edit::PutNode(node.clone()));
         }
         let slots = node_slots(spec, catalog, &[], Numbering::Apart);
-        let names = |wanted: &dyn Fn(&Slot) -> bool| {
-            listed(slots.iter().filter(|slot| wanted(slot)).map(|slot| slot.name(&key.name)))
-        };
-        if let Some(awaited) = names(&|slot| catalog.node(slot.id).is_none()) {
+        let awaited = slots.iter().filter(|slot| catalog.node(slot.id).is_none());
+        if let Some(awaited) = listed(awaited.map(|slot| slot.name(&key.name))) {
             let message = format!("waiting for nodes to be scheduled: {awaited}");
             self.awaited_nodes = Some(Effect::Blocks.because("WaitingForNodes", &message));
             self.hold(&key, Effect::Harmless.because("WaitingForNodes", message));
-        }
-        if let Some(surplus) = names(&|slot| !slot.is_declared(spec)) {
-            let message = format!("removing nodes is not supported, so these keep running: {surplus}");
-            self.hold(&key, Effect::NeedsMove.because("ScaleInUnsupported", message));
         }
     }
 

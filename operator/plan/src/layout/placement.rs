@@ -20,8 +20,8 @@ struct Candidate {
     zone: usize,
     is_down: bool,
     share: Share,
-    /// How many groups of the owner that is being placed prefer it as their leader.
-    own_leaders: usize,
+    /// Of the owner that is being placed.
+    own: Share,
 }
 
 impl Load {
@@ -35,12 +35,12 @@ impl Load {
         Self(shares)
     }
 
-    /// The nodes of `count` further groups of an owner whose others prefer `leaders`. Empty if the nodes are too few.
+    /// The nodes of `count` further groups of an owner whose others are `siblings`. Empty if the nodes are too few.
     pub(super) fn place(
         &mut self,
         nodes: &[&Node],
         down: &BTreeSet<NodeId>,
-        leaders: &[NodeId],
+        siblings: &[&Group],
         count: usize,
         replication: Replication,
     ) -> Vec<Vec<NodeId>> {
@@ -49,15 +49,14 @@ impl Load {
             return Vec::new();
         }
         let mut zones = BTreeMap::new();
-        let mut own_leaders = BTreeMap::<_, usize>::new();
-        leaders.iter().for_each(|node| *own_leaders.entry(node).or_default() += 1);
+        let own = Self::of(siblings.iter().copied());
         let mut candidates: Vec<_> = (nodes.iter().enumerate())
             .map(|(position, node)| Candidate {
                 id: node.id,
                 zone: *zones.entry(&node.zone).or_insert(position),
                 is_down: down.contains(&node.id),
                 share: self.0.get(&node.id).copied().unwrap_or_default(),
-                own_leaders: own_leaders.get(&node.id).copied().unwrap_or_default(),
+                own: own.0.get(&node.id).copied().unwrap_or_default(),
             })
             .collect();
         // Where each group needs a node that is down anyway, that node gets its share to lead once it is back.
@@ -76,9 +75,10 @@ impl Load {
 }
 
 fn choose_leader(candidates: &mut [Candidate], shuns_down: bool) -> Option<usize> {
-    let weight = |it: &Candidate| (shuns_down && it.is_down, it.own_leaders, it.share.leaders, it.share.replicas);
+    let weight = |it: &Candidate| (shuns_down && it.is_down, it.own.leaders, it.share.leaders, it.share.replicas);
     let (position, leader) = candidates.iter_mut().enumerate().min_by_key(|(_, candidate)| weight(candidate))?;
-    leader.own_leaders += 1;
+    leader.own.leaders += 1;
+    leader.own.replicas += 1;
     leader.share.leaders += 1;
     leader.share.replicas += 1;
     Some(position)
@@ -92,10 +92,11 @@ fn choose_follower(candidates: &mut [Candidate], group: &[usize], number: usize,
     let start = group[0] + 1 + number / count;
     let free = (start..start + count).map(|position| position % count).filter(|position| !group.contains(position));
     let position = free.min_by_key(|&position| {
-        let Candidate { zone, is_down, share, .. } = candidates[position];
+        let Candidate { zone, is_down, share, own, .. } = candidates[position];
         let neighbours = group.iter().filter(|&&member| candidates[member].zone == zone).count();
-        (lacks_quorum && is_down, neighbours, is_down, share.replicas)
+        (lacks_quorum && is_down, neighbours, is_down, own.replicas, share.replicas)
     })?;
     candidates[position].share.replicas += 1;
+    candidates[position].own.replicas += 1;
     Some(position)
 }

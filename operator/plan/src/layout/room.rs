@@ -45,18 +45,24 @@ impl Room {
     /// Counts further partitions, or says why they do not fit.
     pub(super) fn take(&mut self, more: u32, copies: u8) -> Result<(), String> {
         let partitions = self.partitions + u64::from(more);
-        let replicas = self.replicas + u64::from(more) * u64::from(copies);
         if partitions > MAX_PARTITIONS {
             return Err(format!("the cluster would have {partitions} partitions, and the limit is {MAX_PARTITIONS}"));
         }
+        self.take_replicas(u64::from(more) * u64::from(copies))?;
+        self.partitions = partitions;
+        Ok(())
+    }
+
+    pub(super) fn take_replicas(&mut self, more: u64) -> Result<(), String> {
+        let replicas = self.replicas + more;
         let each = replicas.div_ceil(self.nodes);
-        if each > self.replicas_per_node {
+        if more > 0 && each > self.replicas_per_node {
             return Err(format!(
                 "each node would hold {each} replicas of partitions, and its memory allows {}; add nodes or memory",
                 self.replicas_per_node
             ));
         }
-        (self.partitions, self.replicas) = (partitions, replicas);
+        self.replicas = replicas;
         Ok(())
     }
 

@@ -9,12 +9,12 @@ use ballast_crds::{Kind, ReplicationSpec, ResourceKey, ShardZone};
 use super::replication::check_node_count;
 use super::{Hold, Layout};
 
-pub(super) fn zone_name(zone: &ShardZone) -> &str {
+pub(crate) fn zone_name(zone: &ShardZone) -> &str {
     zone.metadata.name.as_deref().unwrap_or_default()
 }
 
 /// With no zone, every node is selected.
-pub(super) fn selects(zone: Option<&ShardZone>, node: &Node) -> bool {
+pub(crate) fn selects(zone: Option<&ShardZone>, node: &Node) -> bool {
     zone.iter().flat_map(|zone| &zone.spec.node_selector).all(|(label, value)| node.labels.get(label) == Some(value))
 }
 
@@ -32,8 +32,7 @@ impl Layout<'_> {
     }
 
     fn plan_existing_shard(&mut self, key: &ResourceKey, current: &Shard, is_draining: bool) {
-        let wanted = self.replication(ReplicationSpec::default());
-        let replication = self.changed_replication(key, current.replication, wanted);
+        let replication = self.changed_replication(key, current.replication, ReplicationSpec::default());
         if (replication, is_draining) != (current.replication, current.is_draining) {
             self.edit(key, Edit::PutShard(Shard { replication, is_draining, ..current.clone() }));
         }

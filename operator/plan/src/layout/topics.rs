@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ballast_control::catalog::{Edit, Origin, Replication, Topic};
+use ballast_control::catalog::{Edit, Origin, Placer, Replication, Topic};
 use ballast_control::settings::{self, Config, MIN_IN_SYNC};
 use ballast_crds::{Kind, ReplicationSpec, ResourceKey};
 
@@ -52,12 +52,20 @@ impl Layout<'_> {
         {
             return self.edit(&key, Edit::DeleteTopic(current.name.clone(), current.id));
         }
-        let replication = self.configured(current.replication, &current.config);
+        let replicas = self.assigned_replicas(current).unwrap_or(current.replication.replicas);
+        let replication = self.configured(Replication { replicas, ..current.replication }, &current.config);
         // Noted so that a user who takes a setting out of the mirror resets it.
         let origin = mirror.map_or_else(|| current.origin.clone(), |mirror| origin(mirror, mirror.spec.config.keys()));
         if (replication, &origin) != (current.replication, &current.origin) {
             self.edits.push(Edit::PutTopic(Topic { replication, origin, ..current.clone() }));
         }
+    }
+
+    /// The number of replicas that clients have given every one of its partitions.
+    fn assigned_replicas(&self, topic: &Topic) -> Option<u8> {
+        let count = |id| self.catalog.group(id).filter(|it| it.placer == Placer::Hand).map(|it| it.replicas.len());
+        let first = count(topic.group(0))?;
+        topic.groups().all(|id| count(id) == Some(first)).then(|| first.try_into().ok())?
     }
 
     fn wanted_topic(
@@ -72,7 +80,8 @@ impl Layout<'_> {
         let origin = origin(resource, listed.keys());
         let mut config = current.map(|current| set_by_others(current, key)).unwrap_or_default();
         config.extend(listed);
-        let replication = self.replication(resource.spec.replication);
+        let own = resource.spec.replication;
+        let replication = self.replication(own);
         check_min_in_sync(replication)?;
         let replication = self.configured(replication, &config);
         let durability = current.map_or(replication, |current| current.replication).durability;
@@ -93,7 +102,16 @@ impl Layout<'_> {
             self.hold(key, hold);
             partitions = current.partitions;
         }
-        let replication = self.changed_replication(key, current.replication, replication);
+        let mut replication = self.changed_replication(key, current.replication, own);
+        let more = replication.replicas.saturating_sub(current.replication.replicas);
+        if let Err(full) = self.room.take_replicas(u64::from(partitions) * u64::from(more)) {
+            self.hold(key, Effect::Harmless.because("TooManyPartitions", full));
+            replication = current.replication;
+        }
+        // While a count is held back, so is the minInSync that goes with it.
+        if replication.replicas >= self.replication(own).replicas {
+            replication = self.configured(replication, &config);
+        }
         Ok(Topic { id: current.id, name, partitions, replication, config, origin })
     }
 

@@ -168,8 +168,8 @@ impl<'a> Judge<'a> {
     fn applied(&self, key: &ResourceKey, parts: &[Part<'_>]) -> Verdict {
         self.stored(key, parts, Effect::Harmless)?;
         let changing = parts.iter().any(|part| {
-            let membership = self.observation.catalog.group(part.id).and_then(|group| group.membership.as_ref());
-            membership.is_some_and(|membership| membership.min_in_sync != part.replication.min_in_sync)
+            let group = self.observation.catalog.group(part.id).filter(|group| group.membership.is_some());
+            group.is_some_and(|group| !group.commits_by(part.replication.min_in_sync))
         });
         object(UPDATING, changing.then(|| "minInSync is being changed".to_owned()))
     }
@@ -204,10 +204,7 @@ impl<'a> Judge<'a> {
         });
         object(REPLICAS_BEHIND, listed(behind).map(|names| format!("replicas are not caught up in {names}")))?;
         let is_changing = !layout.changing.is_empty() || !self.declared.fresh.is_empty();
-        object(UPDATING, is_changing.then(|| "a change is being written to the catalog".to_owned()))?;
-        let mut holds = layout.holds.iter().flat_map(|(key, holds)| holds.iter().map(move |hold| (key, hold)));
-        let due = holds.find(|(_, hold)| hold.effect == Effect::NeedsMove);
-        object("MoveDue", due.map(|(key, hold)| format!("{key}: {}", hold.message)))
+        object(UPDATING, is_changing.then(|| "a change is being written to the catalog".to_owned()))
     }
 
     fn is_founded(&self, part: &Part<'_>) -> bool {

@@ -107,7 +107,7 @@ fn a_resource_and_clients_each_keep_their_own_settings() {
 #[test]
 fn a_client_does_not_release_a_min_in_sync_that_is_held_back() {
     let mut world = World::settled(&[CLUSTER, "Topic t partitions: 1"]);
-    world.apply(&["Topic t replication: {replicas: 1, minInSync: 1}"]);
+    world.apply(&["Topic t replication: {replicas: 4, minInSync: 1}"]);
     world.change("t", set("retention.ms", "5")).unwrap();
     assert_eq!(world.partitions("t")[0].min_in_sync, 2);
 }

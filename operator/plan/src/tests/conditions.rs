@@ -51,10 +51,7 @@ fn what_cannot_be_created_says_why() {
 #[test]
 fn a_change_that_needs_copying_harms_nothing_and_is_explained() {
     let cases = [
-        (
-            "Topic t partitions: 2, replication: {replicas: 1}",
-            "demo:Balanced=MoveDue t:Applied=ReplicaChangeUnsupported",
-        ),
+        ("Topic t partitions: 2, replication: {replicas: 4}", "t:Applied=NotEnoughNodes"),
         ("Topic t partitions: 2, replication: {durability: Replicated}", "t:Applied=DurabilityChangeUnsupported"),
         ("Topic t partitions: 1", "t:Applied=MorePartitionsExist"),
         ("Topic t partitions: 3, config: {retention.ms: -2}", "t:Ready=InvalidConfig"),

@@ -6,7 +6,9 @@ mod collections;
 mod conditions;
 mod layout;
 mod mirrors;
+mod placing;
 mod reception;
+mod replicas;
 mod slots;
 mod zones;
 

@@ -9,17 +9,24 @@ use kafka_protocol::messages::{IncrementalAlterConfigsRequest, IncrementalAlterC
 
 use super::alter_configs::{check_alterable, required};
 use super::submit::submit;
-use super::{code_and_message, distinct, invalid};
+use super::{code_and_message, distinct, invalid, resource};
 use crate::api::Asked;
 use crate::connection::Output;
 use crate::error::{Failure, Hangup};
+
+const THROTTLES: [&str; 3] = [
+    "leader.replication.throttled.rate",
+    "follower.replication.throttled.rate",
+    "replica.alter.log.dirs.io.max.bytes.per.second",
+];
 
 pub(super) async fn answer(Asked { broker, call, body, .. }: Asked<'_>) -> Result<Output, Hangup> {
     let request: IncrementalAlterConfigsRequest = call.decode(body)?;
     let resources = distinct(request.resources, |it| (it.resource_type, it.resource_name.clone()));
     let changes = resources.iter().map(|(resource, once)| once.clone().and_then(|()| change(resource))).collect();
     let outcomes = submit(broker, changes, request.validate_only, 0).await;
-    let results = resources.into_iter().zip(outcomes).map(|((resource, _), outcome)| {
+    let results = resources.into_iter().zip(outcomes).map(|((resource, once), outcome)| {
+        let outcome = if only_clears_throttles(&resource) { once } else { outcome.map(drop) };
         let (code, message) = code_and_message(&outcome);
         AlterConfigsResourceResponse::default()
             .with_resource_type(resource.resource_type)
@@ -28,6 +35,14 @@ pub(super) async fn answer(Asked { broker, call, body, .. }: Asked<'_>) -> Resul
             .with_error_message(message)
     });
     call.reply(&IncrementalAlterConfigsResponse::default().with_responses(results.collect()))
+}
+
+/// Brokers have none, but `kafka-reassign-partitions --verify` clears them all the same.
+fn only_clears_throttles(it: &AlterConfigsResource) -> bool {
+    let clears = |setting: &AlterableConfig| {
+        THROTTLES.contains(&setting.name.as_str()) && matches!(alteration(setting), Ok((_, Alteration::Reset)))
+    };
+    it.resource_type == resource::BROKER && !it.configs.is_empty() && it.configs.iter().all(clears)
 }
 
 fn change(resource: &AlterConfigsResource) -> Result<Change, Failure> {

@@ -1,13 +1,15 @@
-//! The requests that create, change and delete topics, and those about settings.
+//! The requests that create, change, move and delete topics, and those about settings.
 //!
 //! Any node takes them. It checks their form, and the operator decides the rest.
 
 mod alter_configs;
+mod alter_partition_reassignments;
 mod create_partitions;
 mod create_topics;
 mod delete_topics;
 mod demands;
 mod describe_configs;
+mod elect_leaders;
 mod entries;
 mod incremental_alter_configs;
 mod list_config_resources;
@@ -37,6 +39,10 @@ pub(super) static APIS: &[Api] = &[
     Api::new(ApiKey::DescribeConfigs, 1..=4, |asked| Box::pin(describe_configs::answer(asked))),
     Api::new(ApiKey::AlterConfigs, 0..=2, |asked| Box::pin(alter_configs::answer(asked))),
     Api::new(ApiKey::IncrementalAlterConfigs, 0..=1, |asked| Box::pin(incremental_alter_configs::answer(asked))),
+    Api::new(ApiKey::ElectLeaders, 0..=2, |asked| Box::pin(elect_leaders::answer(asked))),
+    Api::new(ApiKey::AlterPartitionReassignments, 0..=1, |asked| {
+        Box::pin(alter_partition_reassignments::answer(asked))
+    }),
     Api::new(ApiKey::ListConfigResources, 0..=1, |asked| Box::pin(list_config_resources::answer(asked))),
 ];
 

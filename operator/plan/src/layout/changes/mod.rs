@@ -3,6 +3,7 @@
 mod balancer;
 mod chunks;
 mod collections;
+mod partitions;
 mod reports;
 mod topics;
 
@@ -111,6 +112,7 @@ impl<'a> Clerk<'a> {
             }
             Change::Chunks(id, change) => return self.change_chunks(*id, change).map(|()| Record::Nothing),
             Change::Balancer(change) => return self.change_balancer(change).map(|()| Record::Nothing),
+            Change::Partition(name, index, change) => (Record::Nothing, self.changed_partition(name, *index, change)?),
             Change::Database(name, change) => (Record::Database, self.changed_database(name, change)?),
         };
         edits.into_iter().filter(|_| !is_trial).for_each(|edit| self.edit(edit));

@@ -1,13 +1,12 @@
 //! Decides changes to topics.
 
 use ballast_control::NodeId;
-use ballast_control::catalog::{Edit, GroupKind, Origin, PageId, Topic, is_valid_topic_name};
+use ballast_control::catalog::{Edit, Group, GroupKind, Origin, PageId, Placer, Topic, is_valid_topic_name};
 use ballast_control::messages::{Alteration, Denial, Ground, TopicChange};
 use ballast_control::settings::{self, Config, Kind, MAX_TOPIC_PARTITIONS, MIN_IN_SYNC, TOPIC};
 use ballast_crds::{MAX_REPLICAS, ReplicationSpec};
 
 use super::Clerk;
-use crate::layout::groups::new_group;
 use crate::layout::replication::check_node_count;
 
 const RESERVED_NAMES: [&str; 2] = ["__cluster_metadata", "__share_group_state"];
@@ -29,7 +28,8 @@ impl Clerk<'_> {
         if let TopicChange::Create { assignment, .. } | TopicChange::Grow { assignment, .. } = change {
             for (partition, nodes) in (0..topic.partitions).rev().zip(assignment.iter().rev()) {
                 nodes.iter().for_each(|&node| *self.holdings.entry(node).or_default() += 1);
-                self.edit(new_group(topic.group(partition), GroupKind::Partition, topic.replication, nodes.clone()));
+                let group = Group::new(topic.group(partition), GroupKind::Partition, topic.replication, nodes.clone());
+                self.edit(Edit::PutGroup(Group { placer: Placer::Hand, ..group }));
             }
         }
         Ok(())
@@ -141,7 +141,7 @@ impl Clerk<'_> {
         Ok(Topic { replication, config, ..topic })
     }
 
-    fn unclaimed(&self, name: &str, advice: &str) -> Result<(), Denial> {
+    pub(super) fn unclaimed(&self, name: &str, advice: &str) -> Result<(), Denial> {
         self.layout.claims.get(name).map_or(Ok(()), |resource| Err(claimed(resource, advice)))
     }
 }
