@@ -1,16 +1,23 @@
 //! The `ballast` binary. On the PATH as `kubectl-ballast`, it is also `kubectl ballast`.
 
+mod forecast;
 mod logging;
+mod status;
 mod table;
 
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use ballast_operator::{kubernetes, local};
+use ballast_plan::Status;
 use clap::{Args, Parser, ValueEnum};
 use tracing::level_filters::LevelFilter;
+
+const WATCH_INTERVAL: Duration = Duration::from_millis(500);
+const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -25,7 +32,9 @@ enum Command {
     Apply(Change),
     /// Delete resources from a running `dev` cluster. A Topic's or Collection's data is erased
     Delete(Change),
-    /// Show nodes, leaders, lag and balance
+    /// Show what applying manifests would move. It changes nothing
+    Plan(PlanOptions),
+    /// Show nodes, their shares of the data, running moves, leaders and lag
     Status(StatusOptions),
     /// Run the operator (in a Pod)
     Operator(kubernetes::Options),
@@ -43,18 +52,38 @@ struct Change {
     dir: PathBuf,
 }
 
+/// Which cluster to ask, and how to print its answer.
 #[derive(Args)]
-struct StatusOptions {
-    /// Show the `dev` cluster in this folder, and not one in Kubernetes
-    #[arg(long, num_args = 0..=1, default_missing_value = local::DEFAULT_DIR, conflicts_with_all = ["namespace", "cluster"])]
+struct Inquiry {
+    /// Ask the `dev` cluster in this folder, and not one in Kubernetes
+    #[arg(long, num_args = 0..=1, default_missing_value = local::DEFAULT_DIR, conflicts_with = "namespace")]
     dir: Option<PathBuf>,
     /// The Kubernetes namespace [default: the kubeconfig's]
     #[arg(short, long)]
     namespace: Option<String>,
-    /// The StorageCluster, if the namespace has several
-    cluster: Option<String>,
     #[arg(short, long, value_name = "FORMAT", default_value = "table")]
     output: Format,
+}
+
+#[derive(Args)]
+struct StatusOptions {
+    #[command(flatten)]
+    inquiry: Inquiry,
+    /// The StorageCluster, if the namespace has several
+    #[arg(conflicts_with = "dir")]
+    cluster: Option<String>,
+    /// Show it again whenever it changes, until interrupted
+    #[arg(short, long)]
+    watch: bool,
+}
+
+#[derive(Args)]
+struct PlanOptions {
+    /// A manifest, or - for standard input
+    #[arg(short = 'f', long = "filename", value_name = "FILE", required = true)]
+    files: Vec<PathBuf>,
+    #[command(flatten)]
+    inquiry: Inquiry,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -83,6 +112,8 @@ fn run(command: Command) -> anyhow::Result<()> {
         Command::Dev(options) => block_on(local::run(options)),
         Command::Apply(change) => report(block_on(local::apply(&change.dir, &change.files))?),
         Command::Delete(change) => report(block_on(local::delete(&change.dir, &change.files))?),
+        Command::Plan(options) => block_on(plan(options)),
+        Command::Status(options) if options.watch => block_on(watch(options)),
         Command::Status(options) => block_on(status(options)),
         Command::Operator(options) => block_on(kubernetes::run(options)),
         Command::Agent(options) => ballast_agent::run(options),
@@ -99,24 +130,69 @@ fn report(outcome: local::Outcome) -> anyhow::Result<()> {
     Ok(())
 }
 
-async fn status(options: StatusOptions) -> anyhow::Result<()> {
-    let status = match options.dir {
-        Some(dir) => local::status(&dir).await?,
-        None => kubernetes::status(options.namespace, options.cluster)
+async fn plan(PlanOptions { files, inquiry }: PlanOptions) -> anyhow::Result<()> {
+    let forecast = match inquiry.dir {
+        Some(dir) => local::plan(&dir, &files).await?,
+        None => kubernetes::plan(inquiry.namespace, &files)
             .await
-            .context("cannot get the status from Kubernetes (for `ballast dev`, pass --dir)")?,
+            .context("cannot get a plan from Kubernetes (for `ballast dev`, pass --dir)")?,
     };
-    match options.output {
-        Format::Table => print(&table::render(&status)),
+    match inquiry.output {
+        Format::Table => print(&forecast::render(&forecast)),
+        Format::Json => print(&serde_json::to_string_pretty(&forecast)?),
+    }
+}
+
+async fn fetch(StatusOptions { inquiry, cluster, .. }: &StatusOptions) -> anyhow::Result<Status> {
+    match &inquiry.dir {
+        Some(dir) => local::status(dir).await,
+        None => kubernetes::status(inquiry.namespace.clone(), cluster.clone())
+            .await
+            .context("cannot get the status from Kubernetes (for `ballast dev`, pass --dir)"),
+    }
+}
+
+async fn status(options: StatusOptions) -> anyhow::Result<()> {
+    let status = fetch(&options).await?;
+    match options.inquiry.output {
+        Format::Table => print(&status::render(&status)),
         Format::Json => print(&serde_json::to_string_pretty(&status)?),
     }
 }
 
-/// A reader that has seen enough, such as `head`, is no error.
+/// Once it has had an answer, it outlasts a change of operator or a restart of `dev`.
+async fn watch(options: StatusOptions) -> anyhow::Result<()> {
+    let mut shown = None;
+    loop {
+        let frame = match (fetch(&options).await, options.inquiry.output) {
+            (Ok(status), Format::Json) => Ok(serde_json::to_string(&status)?),
+            (Ok(status), Format::Table) if io::stdout().is_terminal() => {
+                Ok(CLEAR_SCREEN.to_owned() + &status::render(&status))
+            }
+            (Ok(status), Format::Table) => Ok(status::render(&status) + "\n"),
+            (Err(error), _) if shown.is_none() => return Err(error),
+            (Err(error), _) => Err(format!("{error:#}")),
+        };
+        match &frame {
+            _ if shown.as_ref() == Some(&frame) => {}
+            Ok(text) if write_line(text)? => {}
+            Ok(_) => return Ok(()),
+            Err(cause) => drop(writeln!(io::stderr(), "{cause}; trying again")),
+        }
+        shown = Some(frame);
+        tokio::time::sleep(WATCH_INTERVAL).await;
+    }
+}
+
 fn print(text: &str) -> anyhow::Result<()> {
+    write_line(text).map(drop)
+}
+
+/// False once the reader has seen enough, as `head` does. That is no error.
+fn write_line(text: &str) -> anyhow::Result<bool> {
     match writeln!(io::stdout(), "{text}") {
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-        written => Ok(written?),
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(false),
+        written => Ok(written.map(|()| true)?),
     }
 }
 

@@ -1,95 +1,13 @@
-//! The status document as tables for people.
-
-use std::collections::{BTreeMap, BTreeSet};
-
-use ballast_plan::Status;
-use ballast_plan::status::{CollectionStatus, GroupStatus, NodeStatus, POSSIBLE_LOSS, ShardStatus, TopicStatus};
+//! Tables, bars and amounts for people.
 
 const NONE: &str = "-";
-
-pub(crate) fn render(status: &Status) -> String {
-    let partitions = status.topics.iter().flat_map(|topic| &topic.partitions).map(|partition| &partition.group);
-    let mut led = BTreeMap::new();
-    for leader in status.shards.iter().map(|shard| &shard.group).chain(partitions).filter_map(|group| group.leader) {
-        *led.entry(leader).or_insert(0) += 1;
-    }
-    let nodes = status.nodes.iter().map(|node| node_row(node, led.get(&node.id).copied().unwrap_or(0)));
-    let sections = [
-        summary(status),
-        table(["NODE", "NAME", "POOL", "ZONE", "STATE", "LEADS", "KAFKA", "MONGODB"], nodes),
-        table(["SHARD", "ZONE", "LEADER", "REPLICAS", "IN SYNC", "LAG"], status.shards.iter().map(shard_row)),
-        table(
-            ["TOPIC", "PARTITIONS", "WITH LEADER", "FULLY IN SYNC", "MAX LAG", "RESOURCE"],
-            status.topics.iter().map(topic_row),
-        ),
-        table(
-            ["COLLECTION", "SHARD KEY", "CHUNKS", "SHARDS", "RESOURCE"],
-            status.collections.iter().map(collection_row),
-        ),
-        problems(status),
-    ];
-    sections.into_iter().filter(|section| !section.is_empty()).collect::<Vec<_>>().join("\n\n")
-}
-
-fn summary(status: &Status) -> String {
-    let not = |holds| if holds { "" } else { "not " };
-    let operator = status.operator.as_ref().map(|pod| format!("\nActive operator: {pod}")).unwrap_or_default();
-    format!("Cluster {}: {}ready, {}balanced{operator}", status.cluster, not(status.ready), not(status.balanced))
-}
-
-fn node_row(node: &NodeStatus, leads: usize) -> [String; 8] {
-    let (id, leads, state) = (node.id.0.to_string(), leads.to_string(), if node.up { "up" } else { "down" });
-    [&id, &node.name, &node.pool, &node.zone, state, &leads, &node.kafka, &node.mongo].map(str::to_owned)
-}
-
-fn shard_row(shard: &ShardStatus) -> [String; 6] {
-    let GroupStatus { leader, replicas, in_sync, lag, .. } = &shard.group;
-    let [leader, replicas, in_sync] = [leader.as_slice(), replicas, in_sync]
-        .map(|nodes| nodes.iter().map(|node| node.0.to_string()).collect::<Vec<_>>().join(","));
-    [shard.name.clone(), shard.zone.clone().unwrap_or_default(), leader, replicas, in_sync, lag.to_string()]
-}
-
-fn topic_row(topic: &TopicStatus) -> [String; 6] {
-    let groups = || topic.partitions.iter().map(|partition| &partition.group);
-    let in_sync = |group: &&GroupStatus| group.leader.is_some() && group.in_sync.len() >= group.replicas.len();
-    [
-        topic.name.clone(),
-        groups().count().to_string(),
-        groups().filter(|group| group.leader.is_some()).count().to_string(),
-        groups().filter(in_sync).count().to_string(),
-        groups().map(|group| group.lag).max().unwrap_or(0).to_string(),
-        topic.resource.clone().unwrap_or_default(),
-    ]
-}
-
-fn collection_row(collection: &CollectionStatus) -> [String; 5] {
-    let fields =
-        collection.shard_key.iter().map(|key| format!("{}{}", key.field, if key.hashed { " (hashed)" } else { "" }));
-    let shards: BTreeSet<_> = collection.chunks.iter().map(|chunk| &chunk.shard).collect();
-    let key = fields.collect::<Vec<_>>().join(", ");
-    [
-        collection.name.clone(),
-        key,
-        collection.chunks.len().to_string(),
-        shards.len().to_string(),
-        collection.resource.clone().unwrap_or_default(),
-    ]
-}
-
-fn problems(status: &Status) -> String {
-    let of_nodes =
-        status.nodes.iter().filter_map(|node| Some(format!("Node {}: {}", node.id.0, node.problem.as_ref()?)));
-    let of_resources = status.resources.iter().flat_map(|report| {
-        let troubling = report.conditions.iter().filter(|finding| !finding.status || finding.type_ == POSSIBLE_LOSS);
-        troubling.map(|finding| format!("{}: {}", report.key, finding.message))
-    });
-    let mut lines: Vec<_> = of_nodes.chain(of_resources).collect();
-    lines.dedup();
-    lines.join("\n")
-}
+const BAR_WIDTH: u64 = 16;
 
 /// Empty if there are no rows.
-fn table<const COLUMNS: usize>(header: [&str; COLUMNS], rows: impl Iterator<Item = [String; COLUMNS]>) -> String {
+pub(crate) fn table<const COLUMNS: usize>(
+    header: [&str; COLUMNS],
+    rows: impl Iterator<Item = [String; COLUMNS]>,
+) -> String {
     let rows = rows.map(|row| row.map(|cell| if cell.is_empty() { NONE.to_owned() } else { printable(&cell) }));
     let rows: Vec<_> = [header.map(str::to_owned)].into_iter().chain(rows).collect();
     if rows.len() == 1 {
@@ -105,35 +23,57 @@ fn table<const COLUMNS: usize>(header: [&str; COLUMNS], rows: impl Iterator<Item
 }
 
 /// Clients choose the names of collections, and must not steer the terminal with them.
-fn printable(text: &str) -> String {
+pub(crate) fn printable(text: &str) -> String {
     text.replace(char::is_control, "\u{fffd}")
+}
+
+/// Joins those that are not empty.
+pub(crate) fn sections(sections: impl IntoIterator<Item = String>) -> String {
+    sections.into_iter().filter(|section| !section.is_empty()).collect::<Vec<_>>().join("\n\n")
+}
+
+/// Only nothing is an empty bar, and only all a full one.
+pub(crate) fn bar(part: u64, whole: u64) -> String {
+    let filled = match part {
+        0 => 0,
+        _ if part >= whole => BAR_WIDTH,
+        _ => ((part as f64 / whole as f64 * BAR_WIDTH as f64).round() as u64).clamp(1, BAR_WIDTH - 1),
+    };
+    "█".repeat(filled as usize) + &"░".repeat((BAR_WIDTH - filled) as usize)
+}
+
+pub(crate) fn percent(part: u64, whole: u64) -> String {
+    format!("{}%", u128::from(part) * 100 / u128::from(whole.max(1)))
+}
+
+pub(crate) fn size(bytes: u64) -> String {
+    match (bytes.max(1).ilog2() / 10) as usize {
+        0 => format!("{bytes} B"),
+        power => {
+            let unit = ["KiB", "MiB", "GiB", "TiB", "PiB", "EiB"][power - 1];
+            format!("{:.1} {unit}", bytes as f64 / (1_u64 << (10 * power)) as f64)
+        }
+    }
+}
+
+pub(crate) fn time(seconds: u64) -> String {
+    match seconds {
+        0..60 => format!("{seconds}s"),
+        60..3600 => format!("{}m{:02}s", seconds / 60, seconds % 60),
+        _ => format!("{}h{:02}m", seconds / 3600, seconds / 60 % 60),
+    }
 }
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::*;
 
     #[test]
-    fn tables_line_up_and_problems_come_last() {
-        let down = json!({"type": "Balanced", "status": false, "reason": "NodesDown", "message": "nodes down: 1"});
-        let status = json!({
-            "cluster": "demo", "ready": true, "balanced": false, "nodes": [], "topics": [],
-            "shards": [{"name": "shard-0", "zone": null, "leader": 0, "replicas": [0, 1, 2], "inSync": [0, 2], "lag": 7}],
-            "collections": [{"name": "shop.a\nb", "shardKey": [{"field": "_id", "hashed": true}], "chunks": []}],
-            "resources": [{"kind": "StorageCluster", "name": "demo", "conditions": [down]}],
-        });
-        let expected = "\
-Cluster demo: ready, not balanced
-
-SHARD    ZONE  LEADER  REPLICAS  IN SYNC  LAG
-shard-0  -     0       0,1,2     0,2      7
-
-COLLECTION  SHARD KEY     CHUNKS  SHARDS  RESOURCE
-shop.a\u{fffd}b    _id (hashed)  0       0       -
-
-StorageCluster demo: nodes down: 1";
-        assert_eq!(render(&serde_json::from_value(status).unwrap()), expected);
+    fn amounts_hold_at_their_extremes() {
+        assert_eq!([0, 1023, 1536, u64::MAX].map(size), ["0 B", "1023 B", "1.5 KiB", "16.0 EiB"]);
+        assert_eq!([0, 61, 3660].map(time), ["0s", "1m01s", "1h01m"]);
+        let filled = [(0, 0), (1, 1000), (500, 1000), (999, 1000), (7, 5)].map(|(a, b)| bar(a, b).matches('█').count());
+        assert_eq!(filled, [0, 1, 8, 15, 16]);
+        assert_eq!([percent(0, 0), percent(u64::MAX, u64::MAX)], ["0%", "100%"]);
     }
 }

@@ -140,6 +140,7 @@ class DevCluster:
         return {entry["id"]: entry["pid"] for entry in self.status()["nodes"] if entry.get("pid")}
 
     def apply(self, manifest: str) -> str:
+        """Returns once the change is in effect, but for the data that has yet to move."""
         return run(self.binary, "apply", "-f", self._write("apply.yaml", manifest), "--dir", self.data)
 
     def delete(self, manifest: str) -> str:
@@ -173,7 +174,7 @@ class DevCluster:
                     os.kill(pid, signal.SIGCONT)
 
     def wait_until_balanced(self, seconds: float = 60) -> None:
-        """Returns once every node is up and every replica is a caught-up voter."""
+        """Returns once every node is up, every replica is a caught-up voter, and no move is due."""
 
         def is_balanced() -> bool:
             status = self.status()

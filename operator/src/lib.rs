@@ -3,3 +3,5 @@
 pub mod conductor;
 pub mod kubernetes;
 pub mod local;
+mod manifest;
+mod preview;

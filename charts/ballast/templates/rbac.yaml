@@ -30,16 +30,17 @@ rules:
   - apiGroups: [ballast.dev]
     resources: [storageclusters/status, topics/status, collections/status, shardzones/status]
     verbs: [patch]
-  # Only a Pod that has ended, or has found no machine, is deleted.
+  # Only a Pod that has ended, has found no machine, or whose node has been removed, is deleted.
   - apiGroups: [""]
     resources: [pods]
     verbs: [get, list, watch, create, delete]
   - apiGroups: [""]
     resources: [services]
     verbs: [get, list, watch, create]
+  # Only the claim of a removed node that reported itself empty is deleted.
   - apiGroups: [""]
     resources: [persistentvolumeclaims]
-    verbs: [get, create]
+    verbs: [get, create, delete]
   # The catalog.
   - apiGroups: [""]
     resources: [configmaps]

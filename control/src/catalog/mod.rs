@@ -6,7 +6,7 @@ mod page;
 mod records;
 pub mod shard_key;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::str::FromStr;
 use std::sync::Arc;
 
@@ -69,6 +69,11 @@ impl Catalog {
     /// When a node that is about to be forgotten began to wait for its clients to go.
     pub fn leaving_since(&self, id: NodeId) -> Option<i64> {
         self.pages.get(&PageId::Root)?.leaving.get(&id).copied()
+    }
+
+    /// The forgotten nodes whose disks may go.
+    pub fn emptied_nodes(&self) -> BTreeSet<NodeId> {
+        self.pages.get(&PageId::Root).map(|root| root.emptied.clone()).unwrap_or_default()
     }
 
     pub fn shard(&self, id: OwnerId) -> Option<&Shard> {

@@ -57,6 +57,7 @@ impl PageId {
             | Edit::PutNode(_)
             | Edit::SetLeaving(..)
             | Edit::ForgetNode(_)
+            | Edit::ForgetEmptyNode(_)
             | Edit::DeleteShard(_)
             | Edit::PutShard(_) => Self::Root,
             Edit::PutTopic(Topic { name, .. }) | Edit::DeleteTopic(name, _) => Self::of_topic(name),
@@ -120,6 +121,8 @@ pub struct Page {
     pub nodes: BTreeMap<NodeId, Node>,
     /// The nodes that hold nothing more and wait for their clients to go, each with the time at which that began.
     pub leaving: BTreeMap<NodeId, i64>,
+    /// The nodes that held nothing when they were forgotten, and have not joined again.
+    pub emptied: BTreeSet<NodeId>,
     pub shards: BTreeMap<OwnerId, Shard>,
     pub topics: BTreeMap<String, Topic>,
     pub collections: BTreeMap<Namespace, Collection>,
@@ -154,7 +157,11 @@ impl Page {
             Edit::Identify(cluster) => self.cluster = self.cluster.or(Some(cluster)),
             Edit::ConfigureBrokers(config) => self.broker_config = config,
             Edit::ConfigureMongo(config) => self.mongo_config = config,
-            Edit::PutNode(node) => drop(self.nodes.insert(node.id, node)),
+            Edit::PutNode(node) => drop((self.emptied.remove(&node.id), self.nodes.insert(node.id, node))),
+            Edit::ForgetEmptyNode(id) => {
+                self.apply(Edit::ForgetNode(id));
+                self.emptied.insert(id);
+            }
             Edit::SetLeaving(id, Some(since)) => drop(self.leaving.insert(id, since)),
             Edit::SetLeaving(id, None) => drop(self.leaving.remove(&id)),
             Edit::ForgetNode(id) => drop((self.nodes.remove(&id), self.leaving.remove(&id))),

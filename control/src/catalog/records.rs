@@ -202,6 +202,8 @@ pub enum Edit {
     SetLeaving(NodeId, Option<i64>),
     /// Of a node that no group names any more.
     ForgetNode(NodeId),
+    /// The same, of a node that has reported that it holds no replica, so that its disk may go too.
+    ForgetEmptyNode(NodeId),
     PutShard(Shard),
     /// Replaces a vacant shard with a tombstone, which orders agents to erase its replicas.
     DeleteShard(OwnerId),

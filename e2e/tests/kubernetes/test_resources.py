@@ -159,7 +159,8 @@ def test_the_operator_may_not_do_more_than_it_needs(operator):
     account = "--as=system:serviceaccount:ballast-system:ballast-operator"
     for action in (
         "get secrets",
-        "delete persistentvolumeclaims",
+        "deletecollection persistentvolumeclaims",
+        "delete persistentvolumes",
         "delete configmaps",
         "create pods --subresource=exec",
     ):

@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 
 use ballast_control::catalog::Node;
-use ballast_crds::{Collection, Resource, ResourceKey, ShardZone, StorageCluster, Topic};
+use ballast_crds::{Collection, Kind, Resource, ResourceKey, ShardZone, StorageCluster, Topic};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Declared {
@@ -34,9 +35,26 @@ impl Declared {
         }
     }
 
+    pub fn cluster_name(&self) -> &str {
+        self.cluster.metadata.name.as_deref().unwrap_or_default()
+    }
+
+    /// Takes a resource out, or copies the StorageCluster, so that [`Self::add`] can put another in its place.
+    pub fn take(&mut self, key: &ResourceKey) -> Option<Resource> {
+        let is_named = |metadata: &ObjectMeta| metadata.name.as_ref() == Some(&key.name);
+        match key.kind {
+            Kind::StorageCluster => Some(Resource::StorageCluster(self.cluster.clone())),
+            Kind::Topic => self.topics.extract_if(.., |it| is_named(&it.metadata)).next().map(Resource::Topic),
+            Kind::Collection => {
+                self.collections.extract_if(.., |it| is_named(&it.metadata)).next().map(Resource::Collection)
+            }
+            Kind::ShardZone => self.zones.extract_if(.., |it| is_named(&it.metadata)).next().map(Resource::ShardZone),
+        }
+    }
+
     /// Appends a resource that belongs to this cluster, and passes over any other.
     pub fn add(&mut self, resource: Resource) {
-        if self.cluster.metadata.name.as_deref() != Some(resource.cluster()) {
+        if self.cluster_name() != resource.cluster() {
             return;
         }
         match resource {

@@ -3,6 +3,7 @@
 pub mod balance;
 pub mod coordinator;
 mod declared;
+pub mod forecast;
 mod indexes;
 mod layout;
 mod mirrors;

@@ -72,8 +72,8 @@ impl Conductor {
     }
 
     /// The latest wishes. Elections need none.
-    pub fn declare(&self, declared: Declared) {
-        let declared = Some(Arc::new(declared));
+    pub fn declare(&self, declared: Arc<Declared>) {
+        let declared = Some(declared);
         if *self.declared.borrow() != declared {
             self.declared.send_replace(declared);
         }

@@ -1,4 +1,4 @@
-//! The operator's read-only HTTP port, for its readiness probe and for `ballast status`.
+//! The operator's HTTP port, for its readiness probe, `ballast status` and `ballast plan`. No request changes anything.
 
 use std::io;
 use std::time::Duration;
@@ -6,40 +6,57 @@ use std::time::Duration;
 use futures::StreamExt;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream};
+use tokio::time::timeout;
 
 use super::api::RETRY;
 
 pub(super) const HTTP_PORT: u16 = 7401;
 const MAX_CONNECTIONS: usize = 64;
 const MAX_REQUEST_BYTES: u64 = 16 << 10;
-const EXCHANGE_LIMIT: Duration = Duration::from_secs(5);
+pub(super) const MAX_BODY_BYTES: u64 = 1 << 20;
+/// For reading a request, and again for writing its answer.
+const TRANSFER_LIMIT: Duration = Duration::from_secs(5);
 
-/// Answers GET requests with the JSON that `page` gives for their path. Never returns.
-pub(super) async fn serve(listener: TcpListener, page: impl Fn(&str) -> Option<String>) {
+/// Answers with the JSON that `page` gives for a path, and for the body of a POST. Never returns.
+pub(super) async fn serve(listener: TcpListener, page: impl AsyncFn(&str, Option<Vec<u8>>) -> Option<String>) {
     let accepted = futures::stream::repeat(()).then(|()| listener.accept());
     accepted
         .for_each_concurrent(MAX_CONNECTIONS, async |accepted| match accepted {
-            Ok((stream, _)) => drop(tokio::time::timeout(EXCHANGE_LIMIT, answer(stream, &page)).await),
+            Ok((stream, _)) => drop(answer(stream, &page).await),
             Err(_) => tokio::time::sleep(RETRY).await,
         })
         .await;
 }
 
-async fn answer(mut stream: TcpStream, page: impl Fn(&str) -> Option<String>) -> io::Result<()> {
-    let mut lines = BufReader::new((&mut stream).take(MAX_REQUEST_BYTES)).lines();
-    let request = lines.next_line().await?.unwrap_or_default();
-    // Closing with headers unread would reset the connection under the answer.
-    while lines.next_line().await?.is_some_and(|header| !header.is_empty()) {}
-    let (status, body) = match request.split(' ').collect::<Vec<_>>()[..] {
-        ["GET", target, _] => {
+async fn answer(mut stream: TcpStream, page: &impl AsyncFn(&str, Option<Vec<u8>>) -> Option<String>) -> io::Result<()> {
+    let (request, body) = timeout(TRANSFER_LIMIT, receive(&mut stream)).await??;
+    let (status, body) = match (&request.split(' ').collect::<Vec<_>>()[..], body) {
+        (&[method @ ("GET" | "POST"), target, _], Some(body)) => {
             // The API server's proxy passes kubectl's `?timeout=` on.
             let path = target.split_once('?').map_or(target, |(path, _)| path);
-            page(path).map_or(("404 Not Found", String::new()), |body| ("200 OK", body))
+            let found = page(path, (method == "POST").then_some(body)).await;
+            found.map_or(("404 Not Found", String::new()), |body| ("200 OK", body))
         }
         _ => ("400 Bad Request", String::new()),
     };
     let headers = format!("Content-Type: application/json\r\nContent-Length: {}\r\nConnection: close", body.len());
-    stream.write_all(format!("HTTP/1.1 {status}\r\n{headers}\r\n\r\n{body}").as_bytes()).await
+    let answer = format!("HTTP/1.1 {status}\r\n{headers}\r\n\r\n{body}");
+    timeout(TRANSFER_LIMIT, stream.write_all(answer.as_bytes())).await?
+}
+
+/// The request line, and the body unless its length is too great or no number.
+async fn receive(stream: &mut TcpStream) -> io::Result<(String, Option<Vec<u8>>)> {
+    let mut lines = BufReader::new(stream).take(MAX_REQUEST_BYTES).lines();
+    let (request, mut length) = (lines.next_line().await?.unwrap_or_default(), Some(0));
+    // Closing with headers unread would reset the connection under the answer.
+    while let Some(header) = lines.next_line().await?.filter(|header| !header.is_empty()) {
+        if let Some(number) = header.to_ascii_lowercase().strip_prefix("content-length:") {
+            length = number.trim().parse().ok().filter(|&length| length <= MAX_BODY_BYTES);
+        }
+    }
+    let mut body = Vec::new();
+    lines.into_inner().into_inner().take(length.unwrap_or(0)).read_to_end(&mut body).await?;
+    Ok((request, length.map(|_| body)))
 }
 
 #[cfg(test)]
@@ -53,20 +70,23 @@ mod tests {
         let clients = async {
             let _silent = TcpStream::connect(address).await.unwrap();
             let cases = [
-                ("GET /here?timeout=3s", "200", "[1]"),
-                ("GET /there", "404", "\r\n"),
-                ("DELETE /here", "400", "\r\n"),
+                ("GET /here?timeout=3s", 0, "", "200", "None"),
+                ("POST /here", 2, "ab", "200", "Some([97, 98])"),
+                ("POST /here", MAX_BODY_BYTES + 1, "", "400", "\r\n"),
+                ("GET /there", 0, "", "404", "\r\n"),
+                ("DELETE /here", 0, "", "400", "\r\n"),
             ];
-            for (request, status, ending) in cases {
+            for (request, length, body, status, ending) in cases {
                 let mut stream = TcpStream::connect(address).await.unwrap();
-                stream.write_all(format!("{request} HTTP/1.1\r\nHost: operator\r\n\r\n").as_bytes()).await.unwrap();
+                let request = format!("{request} HTTP/1.1\r\nContent-Length: {length}\r\n\r\n{body}");
+                stream.write_all(request.as_bytes()).await.unwrap();
                 let mut answer = String::new();
                 stream.read_to_string(&mut answer).await.unwrap();
                 assert!(answer.starts_with(&format!("HTTP/1.1 {status}")) && answer.ends_with(ending), "{answer}");
             }
         };
         tokio::select! {
-            () = serve(listener, |path| (path == "/here").then(|| "[1]".to_owned())) => panic!("the server stopped"),
+            () = serve(listener, async |path, body| (path == "/here").then(|| format!("{body:?}"))) => panic!("the server stopped"),
             () = clients => {}
         }
     }

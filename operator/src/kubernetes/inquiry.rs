@@ -1,46 +1,83 @@
-//! `ballast status` for Kubernetes. It asks the active operator through the API server's proxy, since lag and
-//! leaders change too fast to be kept in any object.
+//! `ballast status` and `ballast plan` for Kubernetes. They ask the active operator through the API server's proxy,
+//! since lag, leaders and sizes change too fast to be kept in any object.
 
-use anyhow::{Context, bail};
+use std::path::PathBuf;
+
+use anyhow::{Context, anyhow, bail, ensure};
 use ballast_crds::StorageCluster;
 use ballast_plan::Status;
+use ballast_plan::forecast::Forecast;
 use k8s_openapi::api::coordination::v1::Lease;
-use kube::api::{GetParams, ListParams};
+use kube::api::{GetParams, ListParams, PostParams};
 use kube::core::Request;
 use kube::{Api, Client, ResourceExt};
 
-use super::api::{call, connect};
-use super::http::HTTP_PORT;
+use super::api::{call, call_within, connect};
+use super::http::{HTTP_PORT, MAX_BODY_BYTES};
 use super::lease::{LEASE_NAME, holder};
 use super::mirror::Key;
+use crate::manifest;
+use crate::preview::FORECAST_LIMIT;
 
 const PATH: &str = "/status/";
 
-/// The cluster whose status is served at `path`.
+/// The cluster that `path` is about. A GET gives its status, and a POST of resources a forecast.
 pub(super) fn cluster_at(path: &str) -> Option<Key> {
     let (namespace, cluster) = path.strip_prefix(PATH)?.split_once('/')?;
     Some((namespace.to_owned(), cluster.to_owned()))
 }
 
-/// The namespace defaults to the kubeconfig's, and the cluster to the only one in it.
 pub async fn status(namespace: Option<String>, cluster: Option<String>) -> anyhow::Result<Status> {
-    let client = connect().await?;
-    let namespace = namespace.unwrap_or_else(|| client.default_namespace().to_owned());
-    let is_label =
-        |name: &str| !name.is_empty() && name.bytes().all(|it| matches!(it, b'a'..=b'z' | b'0'..=b'9' | b'-'));
-    if !is_label(&namespace) {
-        bail!("{namespace:?} is not the name of a namespace");
+    let Desk { client, url, silence, cluster } = Desk::find(namespace, cluster).await?;
+    call(client.request(Request::new(url).get(&cluster, &GetParams::default())?)).await.context(silence)
+}
+
+/// What applying manifests would move. They name the cluster, and may name its namespace.
+pub async fn plan(namespace: Option<String>, files: &[PathBuf]) -> anyhow::Result<Forecast> {
+    let resources: Vec<_> = manifest::read_all(files)?.into_iter().flat_map(|manifest| manifest.resources).collect();
+    let mut named = resources.iter().filter_map(|resource| resource.metadata().namespace.clone());
+    let namespace = namespace.or_else(|| named.next());
+    ensure!(named.all(|other| Some(other) == namespace), "the manifests must be for one namespace, the one given");
+    let body = serde_json::to_vec(&resources)?;
+    ensure!(body.len() as u64 <= MAX_BODY_BYTES, "the manifests are larger than {} MiB", MAX_BODY_BYTES >> 20);
+    let cluster = resources.first().map(|resource| resource.cluster().to_owned());
+    let Desk { client, url, silence, cluster } = Desk::find(namespace, cluster).await?;
+    let request = Request::new(format!("{url}/{cluster}")).create(&PostParams::default(), body)?;
+    let answer: Result<Forecast, String> =
+        call_within(2 * FORECAST_LIMIT, client.request(request)).await.context(silence)?;
+    answer.map_err(|refusal| anyhow!(refusal))
+}
+
+/// Where to ask about a cluster.
+struct Desk {
+    client: Client,
+    /// Up to the cluster's name.
+    url: String,
+    cluster: String,
+    /// What to say if no answer comes.
+    silence: String,
+}
+
+impl Desk {
+    /// The namespace defaults to the kubeconfig's, and the cluster to the only one in it.
+    async fn find(namespace: Option<String>, cluster: Option<String>) -> anyhow::Result<Self> {
+        let client = connect().await?;
+        let namespace = namespace.unwrap_or_else(|| client.default_namespace().to_owned());
+        let is_label =
+            |name: &str| !name.is_empty() && name.bytes().all(|it| matches!(it, b'a'..=b'z' | b'0'..=b'9' | b'-'));
+        ensure!(is_label(&namespace), "{namespace:?} is not the name of a namespace");
+        let clusters = Api::<StorageCluster>::namespaced(client.clone(), &namespace);
+        let clusters = call(clusters.list_metadata(&ListParams::default())).await;
+        let clusters = clusters.with_context(|| format!("cannot list the StorageClusters of namespace {namespace}"))?;
+        let cluster = choose(&clusters.iter().map(ResourceExt::name_any).collect::<Vec<_>>(), cluster, &namespace)?;
+        let (home, pod) = active_operator(&client).await?;
+        Ok(Self {
+            client,
+            url: format!("/api/v1/namespaces/{home}/pods/{pod}:{HTTP_PORT}/proxy{PATH}{namespace}"),
+            silence: format!("the operator {home}/{pod} said nothing of {cluster}; it may be down or taking over"),
+            cluster,
+        })
     }
-    let clusters = Api::<StorageCluster>::namespaced(client.clone(), &namespace);
-    let clusters = call(clusters.list_metadata(&ListParams::default())).await;
-    let clusters = clusters.with_context(|| format!("cannot list the StorageClusters of namespace {namespace}"))?;
-    let cluster = choose(&clusters.iter().map(ResourceExt::name_any).collect::<Vec<_>>(), cluster, &namespace)?;
-    let (home, pod) = active_operator(&client).await?;
-    let request = Request::new(format!("/api/v1/namespaces/{home}/pods/{pod}:{HTTP_PORT}/proxy{PATH}{namespace}"));
-    let answer = call(client.request(request.get(&cluster, &GetParams::default())?)).await;
-    answer.with_context(|| {
-        format!("the operator {home}/{pod} gave no status of {cluster}; it may be down or taking over")
-    })
 }
 
 fn choose(names: &[String], wanted: Option<String>, namespace: &str) -> anyhow::Result<String> {

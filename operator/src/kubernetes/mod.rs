@@ -16,6 +16,7 @@ mod lease;
 mod mirror;
 mod objects;
 mod pages;
+mod proposal;
 mod self_signed;
 mod snapshot;
 mod spread;
@@ -35,11 +36,12 @@ use tokio::time::sleep;
 use self::cluster::{Context, Keeper};
 use self::events::Events;
 use self::http::HTTP_PORT;
-pub use self::inquiry::status;
+pub use self::inquiry::{plan, status};
 use self::lease::{Contender, Reach};
 use self::mirror::Key;
 use self::objects::{Installation, service_domain};
 use self::snapshot::Watches;
+use crate::preview::preview;
 
 /// Changes that arrive within this time are sorted out together.
 const DISPATCH_INTERVAL: Duration = Duration::from_millis(50);
@@ -93,13 +95,17 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         }
         tokio::join!(contender.contend(&tenure, || reach(&keepers)), dispatch(&context, watches, &keepers));
     };
-    let page = |path: &str| match path {
-        "/ready" => watches.are_listed().then(|| true.to_string()),
-        _ => {
-            let status =
-                keepers.borrow().get(&inquiry::cluster_at(path)?)?.summary(|summary| summary.status.clone())?;
-            serde_json::to_string(&Status { operator: Some(pod_name.clone()), ..status }).ok()
+    let page = async |path: &str, body: Option<Vec<u8>>| {
+        if path == "/ready" {
+            return watches.are_listed().then(|| true.to_string());
         }
+        let summary = keepers.borrow().get(&inquiry::cluster_at(path)?)?.summary()?;
+        let Some(body) = body else {
+            return serde_json::to_string(&Status { operator: Some(pod_name.clone()), ..summary.status.clone() }).ok();
+        };
+        let observation = summary.observation.clone();
+        let forecast = preview(move |seen| proposal::declare(&summary.declared, &seen.catalog, &body), observation);
+        serde_json::to_string(&forecast.await.map_err(|error| format!("{error:#}"))).ok()
     };
     tokio::select! {
         () = operate => {}
@@ -113,7 +119,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
 
 fn reach(keepers: &Keepers) -> Reach {
     let add = |sum: Reach, one: Reach| Reach { ready: sum.ready + one.ready, reached: sum.reached + one.reached };
-    keepers.borrow().values().filter_map(|keeper| keeper.summary(|summary| summary.reach)).fold(Reach::default(), add)
+    keepers.borrow().values().filter_map(|keeper| Some(keeper.summary()?.reach)).fold(Reach::default(), add)
 }
 
 /// Gives each cluster a keeper and its latest snapshot, whenever this operator is active. Never returns.

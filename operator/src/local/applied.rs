@@ -12,7 +12,7 @@ use ballast_plan::{Declared, GENERATION_LABEL, MirrorStep, mirrored};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::{Deserialize, Serialize};
 
-use super::manifest::Manifest;
+use crate::manifest::Manifest;
 
 const FORMAT: u16 = 1;
 

@@ -1,6 +1,7 @@
 //! What runs on this machine, kept in line with what has been applied.
 
 use std::collections::BTreeSet;
+use std::fs;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -9,8 +10,9 @@ use ballast_control::NodeId;
 use ballast_control::catalog::{Catalog, Edit, Node};
 use ballast_control::clock::wall_clock;
 use ballast_plan::coordinator::Observation;
-use ballast_plan::{Declared, Numbering, Status, mirror_steps, node_slots};
+use ballast_plan::{Declared, Numbering, Slot, Status, mirror_steps, node_slots};
 use futures::future::join_all;
+use tokio::runtime::Handle;
 use tokio::sync::watch;
 
 use super::addresses::{self, BasePorts};
@@ -31,7 +33,7 @@ pub(super) struct Cluster {
     pages: FilePages,
     applied: Applied,
     /// None while there is no StorageCluster.
-    operator: Option<(Conductor, Declared)>,
+    operator: Option<(Conductor, Arc<Declared>)>,
     processes: Vec<Process>,
 }
 
@@ -53,14 +55,18 @@ impl Cluster {
         &self.applied
     }
 
+    pub(super) fn declared_by(&self, applied: &Applied) -> anyhow::Result<Declared> {
+        let declared = applied.declared().with_context(|| self.absence())?;
+        Ok(Declared { nodes: self.nodes_of(&declared)?, ..declared })
+    }
+
     /// Stores `next` and runs it. An error changes nothing. Returns notes for the user.
     pub(super) fn adopt(&mut self, next: Applied) -> anyhow::Result<Vec<String>> {
-        let mut declared = next.declared().with_context(|| self.absence())?;
-        declared.nodes = self.nodes_of(&declared)?;
+        let declared = self.declared_by(&next)?;
         let lock = Arc::new(self.folder.nodes_lock()?);
         self.store(next)?;
 
-        let name = declared.cluster.metadata.name.clone().unwrap_or_default();
+        let name = declared.cluster_name().to_owned();
         let running = self.operator.take().map(|(conductor, _)| conductor);
         let conductor = running.unwrap_or_else(|| Conductor::start(name.clone(), self.pages.clone()));
         let mut notes = Vec::new();
@@ -75,9 +81,24 @@ impl Cluster {
                 self.processes.push(Process::start(launch, memory, conductor.observations()));
             }
         }
+        let declared = Arc::new(declared);
         conductor.declare(declared.clone());
         self.operator = Some((conductor, declared));
         Ok(notes)
+    }
+
+    /// Stops the nodes that are neither declared nor in the catalog. A folder goes only on its node's own word that it
+    /// holds nothing. This waits for them, so a node that is declared again finds its ports free.
+    fn dismiss(&mut self, declared: &Declared, observation: &Observation) {
+        let is_gone = |id| declared.nodes.iter().all(|node| node.id != id);
+        let gone: Vec<_> = self.processes.extract_if(.., |process| is_gone(process.node.id)).collect();
+        Handle::current().block_on(join_all(gone.into_iter().map(Process::stop)));
+        let emptied = observation.catalog.emptied_nodes().into_iter().filter(|&id| is_gone(id));
+        for folder in emptied.map(|id| self.folder.node(id)).filter(|folder| folder.exists()) {
+            if let Err(error) = fs::remove_dir_all(&folder) {
+                tracing::warn!("cannot remove {}: {error}", folder.display());
+            }
+        }
     }
 
     /// Stores a state that has no StorageCluster, and stops everything. The data stays.
@@ -97,19 +118,32 @@ impl Cluster {
         self.operator.as_ref().map(|(conductor, _)| conductor.observations())
     }
 
-    /// Brings the mirrors in line with the catalog.
+    pub(super) fn observation(&self) -> anyhow::Result<Arc<Observation>> {
+        Ok(self.observations().with_context(|| self.absence())?.borrow().clone())
+    }
+
+    /// Brings the mirrors and the processes in line with the catalog.
     pub(super) fn reflect(&mut self) -> anyhow::Result<()> {
-        let Some((conductor, declared)) = &self.operator else { return Ok(()) };
-        let observation = conductor.observations().borrow().clone();
-        let steps = mirror_steps(declared, &observation);
-        if steps.is_empty() { Ok(()) } else { self.adopt(self.applied.mirroring(steps)).map(drop) }
+        let Some((_, declared)) = &self.operator else { return Ok(()) };
+        let (declared, observation) = (declared.clone(), self.observation()?);
+        let steps = mirror_steps(&declared, &observation);
+        let catalog = &observation.catalog;
+        let has_other_nodes = declared.nodes.iter().map(|it| it.id).ne(catalog.nodes().map(|it| it.id));
+        if !steps.is_empty() || has_other_nodes {
+            self.adopt(self.applied.mirroring(steps))?;
+        }
+        if let Some(declared) = self.operator.as_ref().map(|(_, declared)| declared.clone()) {
+            self.dismiss(&declared, &observation);
+        }
+        Ok(())
     }
 
     /// Also updates the mirrors, and forgets the resources that the status shows as erased.
     pub(super) fn status(&mut self) -> anyhow::Result<Status> {
+        // Taken first, so that a node which it no longer lists has stopped by the time it is shown.
+        let observation = self.observation()?;
         self.reflect()?;
-        let (conductor, declared) = self.operator.as_ref().with_context(|| self.absence())?;
-        let observation = conductor.observations().borrow().clone();
+        let (_, declared) = self.operator.as_ref().with_context(|| self.absence())?;
         let mut status = ballast_plan::assess(declared, &observation, wall_clock());
         for node in &mut status.nodes {
             node.pid = self.process(node.id).and_then(Process::pid);
@@ -144,10 +178,9 @@ impl Cluster {
         ensure!(count <= MAX_NODES, "the StorageCluster has {count} nodes, and `ballast dev` runs at most {MAX_NODES}");
         let stored = self.pages.nodes()?;
         let running: Vec<_> = self.processes.iter().map(|process| process.node.clone()).collect();
-        // A running node counts as stored, since the write that adds it may be under way.
         let mut catalog = Catalog::default();
-        stored.iter().chain(&running).cloned().for_each(|node| catalog.apply(Edit::PutNode(node)));
-        let slots = node_slots(spec, &catalog, &[], Numbering::Dense);
+        stored.iter().cloned().for_each(|node| catalog.apply(Edit::PutNode(node)));
+        let slots = node_slots(spec, &catalog, &running.iter().map(Slot::of).collect::<Vec<_>>(), Numbering::Dense);
         addresses::assign(&slots, self.ports, &running, &stored, addresses::try_port)
     }
 

@@ -4,7 +4,6 @@ mod addresses;
 mod applied;
 mod cluster;
 mod folder;
-mod manifest;
 mod pages;
 mod process;
 mod progress;
@@ -17,6 +16,7 @@ use std::sync::Arc;
 
 use anyhow::bail;
 use ballast_plan::Status;
+use ballast_plan::forecast::Forecast;
 use tokio::signal::unix::{SignalKind, signal};
 
 pub use process::LOG_VARIABLE;
@@ -26,6 +26,8 @@ use folder::Folder;
 use progress::Goal;
 use service::Service;
 use socket::{Reply, Request};
+
+use crate::manifest;
 
 pub const DEFAULT_DIR: &str = ".ballast";
 
@@ -56,7 +58,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     let outcome = tokio::select! {
         failure = socket::serve(listener, &service) => failure,
         failure = announce(&service) => failure,
-        () = service.keep_mirrors() => Ok(()),
+        () = service.follow_catalog() => Ok(()),
         _ = interrupt.recv() => Ok(()),
         _ = terminate.recv() => Ok(()),
     };
@@ -111,6 +113,13 @@ pub async fn delete(dir: &Path, files: &[PathBuf]) -> anyhow::Result<Outcome> {
 async fn change(dir: &Path, request: Request) -> anyhow::Result<Outcome> {
     let Reply::Outcome(outcome) = socket::ask(dir, request).await? else { bail!("unexpected reply") };
     Ok(outcome)
+}
+
+/// What applying manifests to the cluster that runs in `dir` would move.
+pub async fn plan(dir: &Path, files: &[PathBuf]) -> anyhow::Result<Forecast> {
+    let request = Request::Plan(manifest::read_all(files)?);
+    let Reply::Forecast(forecast) = socket::ask(dir, request).await? else { bail!("unexpected reply") };
+    Ok(forecast)
 }
 
 /// The status of the cluster that runs in `dir`.

@@ -3,8 +3,10 @@
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
+use crate::preview::preview;
 use ballast_crds::{Kind, Resource, ResourceKey};
 use ballast_plan::Status;
+use ballast_plan::forecast::Forecast;
 use tokio::sync::Mutex;
 use tokio::task::block_in_place;
 
@@ -13,8 +15,8 @@ use super::addresses::BasePorts;
 use super::applied::holds_data;
 use super::cluster::Cluster;
 use super::folder::Folder;
-use super::manifest::Manifest;
 use super::progress::Goal;
+use crate::manifest::Manifest;
 
 pub(super) const WAIT_LIMIT: Duration = Duration::from_secs(30);
 /// A change reaches the catalog in rounds, and may look stuck between two of them.
@@ -43,13 +45,13 @@ impl Service {
         self.cluster.lock().await.stop().await;
     }
 
-    /// Stores the mirrors of what clients make. Never returns.
-    pub(super) async fn keep_mirrors(&self) {
+    /// Stores the mirrors of what clients make, and stops forgotten nodes. Never returns.
+    pub(super) async fn follow_catalog(&self) {
         loop {
             let mut observations = self.locked(|cluster| cluster.observations()).await;
             observations.iter_mut().for_each(|observations| observations.mark_unchanged());
             if let Err(error) = self.locked(Cluster::reflect).await {
-                tracing::warn!("cannot store the mirror resources: {error:#}");
+                tracing::warn!("cannot follow the catalog: {error:#}");
                 observations = None;
             }
             tokio::time::sleep(MIRROR_INTERVAL).await;
@@ -63,14 +65,29 @@ impl Service {
         self.locked(Cluster::status).await
     }
 
+    pub(super) async fn plan(&self, manifests: &[Manifest]) -> anyhow::Result<Forecast> {
+        let prepare = |cluster: &mut Cluster| {
+            let declared = cluster.declared_by(&cluster.applied().with(manifests)?.0)?;
+            anyhow::Ok((declared, cluster.observation()?))
+        };
+        let (declared, observation) = self.locked(prepare).await?;
+        preview(|_| Ok(declared), observation).await
+    }
+
     pub(super) async fn apply(&self, manifests: &[Manifest]) -> anyhow::Result<Outcome> {
         let adopt = |cluster: &mut Cluster| {
             let (next, changes) = cluster.applied().with(manifests)?;
             anyhow::Ok([changes, cluster.adopt(next)?].concat())
         };
-        let changes = self.locked(adopt).await?;
+        let mut changes = self.locked(adopt).await?;
         let keys = manifests.iter().flat_map(|manifest| &manifest.resources).map(Resource::key);
-        Ok(Outcome { changes, obstacles: self.wait(&Goal::InEffect(keys.collect())).await? })
+        let obstacles = self.wait(&Goal::InEffect(keys.collect())).await?;
+        let status = self.status().await?;
+        let is_scaling_in = status.nodes.iter().any(|it| it.leaving) || status.shards.iter().any(|it| it.draining);
+        if obstacles.is_empty() && (is_scaling_in || !status.moves.is_empty()) {
+            changes.push("data is moving; `ballast status --watch` follows it".to_owned());
+        }
+        Ok(Outcome { changes, obstacles })
     }
 
     /// Topics and Collections go first, since erasing them takes a running cluster.

@@ -1,4 +1,4 @@
-//! How `apply`, `delete` and `status` reach `dev`: one JSON request and one reply over a Unix socket in its folder.
+//! How commands reach `dev`: one JSON request and one reply over a Unix socket in its folder.
 
 use std::fs;
 use std::io::{self, ErrorKind};
@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, anyhow, bail, ensure};
 use ballast_plan::Status;
+use ballast_plan::forecast::Forecast;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -17,8 +18,8 @@ use tokio::task::JoinSet;
 use tokio::time::timeout;
 
 use super::Outcome;
-use super::manifest::Manifest;
 use super::service::{Service, WAIT_LIMIT};
+use crate::manifest::Manifest;
 
 const NAME: &str = "dev.sock";
 const VERSION: u8 = 1;
@@ -29,12 +30,14 @@ const MAX_CONNECTIONS: usize = 64;
 pub(super) enum Request {
     Apply(Vec<Manifest>),
     Delete(Vec<Manifest>),
+    Plan(Vec<Manifest>),
     Status,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) enum Reply {
     Outcome(Outcome),
+    Forecast(Forecast),
     Status(Status),
 }
 
@@ -83,6 +86,7 @@ async fn answer(mut stream: UnixStream, service: Arc<Service>) {
         match timeout(WAIT_LIMIT, receive(&mut stream)).await?? {
             Request::Apply(manifests) => service.apply(&manifests).await.map(Reply::Outcome),
             Request::Delete(manifests) => service.delete(&manifests).await.map(Reply::Outcome),
+            Request::Plan(manifests) => service.plan(&manifests).await.map(Reply::Forecast),
             Request::Status => service.status().await.map(Reply::Status),
         }
     };

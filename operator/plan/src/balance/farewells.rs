@@ -18,23 +18,27 @@ pub(super) fn delay(scene: &Scene, round: &mut Round) {
         due.insert(*id);
         false
     });
-    let cluster = scene.declared.cluster.metadata.name.as_deref().unwrap_or_default();
+    let cluster = scene.declared.cluster_name();
     let mut leaving = Vec::new();
     for node in scene.catalog.nodes() {
         let (id, slot) = (node.id, Slot::of(node));
-        let is_in_use = scene.observation.nodes.get(&id).is_some_and(|health| health.up && !health.is_deserted);
+        let health = scene.observation.nodes.get(&id).filter(|health| health.up);
+        let is_in_use = health.is_some_and(|health| !health.is_deserted);
         round.edits.extend(match (due.contains(&id), scene.catalog.leaving_since(id)) {
             (true, None) if is_in_use => Some(Edit::SetLeaving(id, Some(scene.now))),
             (true, Some(since)) if is_in_use && (scene.now - since).abs() < PATIENCE_MILLIS => None,
+            (true, _) if health.is_some_and(|health| health.replicas == 0) => Some(Edit::ForgetEmptyNode(id)),
             (true, _) => Some(Edit::ForgetNode(id)),
             (false, since) => since.map(|_| Edit::SetLeaving(id, None)),
         });
         leaving.extend(due.contains(&id).then(|| slot.name(cluster)));
     }
-    round.remarks.extend(listed(leaving).map(|names| Remark {
+    let remark = listed(leaving).map(|names| Remark {
         about: Vec::new(),
         weight: Weight::Due,
         reason: "NodesLeaving",
         message: format!("these nodes are empty, and go once their clients have: {names}"),
-    }));
+    });
+    // Ahead of the remark that they are being emptied.
+    round.remarks.splice(..0, remark);
 }

@@ -1,18 +1,22 @@
 //! What users are told about a cluster: the document of `ballast status`, conditions and events.
 
+mod collections;
 mod conditions;
+mod moves;
 mod remarks;
 mod report;
 
 use std::collections::BTreeMap;
 
-use ballast_control::catalog::{self, Catalog, Shard};
+use ballast_control::catalog::{self, Shard};
 use ballast_control::settings::INTERNAL_TOPICS;
 use ballast_control::{GroupId, NodeId};
-use bson::{Bson, Document};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::{Deserialize, Serialize};
 
+pub use collections::{ChunkStatus, CollectionStatus};
+pub(crate) use moves::moves;
+pub use moves::{MoveKind, MovePhase, MoveStatus};
 pub use report::{APPLIED, BALANCED, Event, Finding, POSSIBLE_LOSS, READY, ResourceReport, events};
 pub(crate) use report::{BUILDING_INDEXES, CREATING, DELETING, SHARDING, UPDATING};
 
@@ -39,6 +43,7 @@ pub struct Status {
     /// The internal ones last.
     pub topics: Vec<TopicStatus>,
     pub collections: Vec<CollectionStatus>,
+    pub moves: Vec<MoveStatus>,
     /// The StorageCluster first.
     pub resources: Vec<ResourceReport>,
 }
@@ -54,6 +59,12 @@ pub struct NodeStatus {
     pub up: bool,
     /// It serves clients from the latest catalog.
     pub current: bool,
+    /// It is no longer declared, and goes once it is empty.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub leaving: bool,
+    /// The groups that it votes in, and their bytes.
+    pub replicas: u64,
+    pub bytes: u64,
     /// `host:port` for Kafka clients.
     pub kafka: String,
     /// `host:port` for MongoDB drivers.
@@ -77,6 +88,8 @@ pub struct GroupStatus {
     pub in_sync: Vec<NodeId>,
     /// How many entries the furthest follower lacks.
     pub lag: u64,
+    /// Of one copy.
+    pub bytes: u64,
     /// Why it has no leader.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub waiting: Option<String>,
@@ -87,6 +100,10 @@ pub struct ShardStatus {
     pub name: String,
     /// Its ShardZone.
     pub zone: Option<String>,
+    /// It is no longer declared, and goes once it is empty.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub draining: bool,
+    pub chunks: u64,
     #[serde(flatten)]
     pub group: GroupStatus,
 }
@@ -107,25 +124,6 @@ pub struct PartitionStatus {
     pub group: GroupStatus,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct CollectionStatus {
-    /// `database.collection`.
-    pub name: String,
-    /// The Collection resource that declares or mirrors it.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub resource: Option<String>,
-    pub shard_key: Vec<ballast_crds::ShardKeyField>,
-    pub chunks: Vec<ChunkStatus>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct ChunkStatus {
-    /// The inclusive lower bound in Extended JSON. The chunk ends where the next begins.
-    pub min: serde_json::Value,
-    pub shard: String,
-}
-
 /// [`status`] with what the balancer has to say at `now` on the wall clock. It runs a round of its own on the stored
 /// catalog, so that no verdict is older than the spec or the readings that it is shown with.
 pub fn assess(declared: &Declared, observation: &Observation, now: i64) -> Status {
@@ -136,31 +134,34 @@ pub fn assess(declared: &Declared, observation: &Observation, now: i64) -> Statu
 
 pub(crate) fn status(declared: &Declared, observation: &Observation) -> Status {
     let catalog = &observation.catalog;
-    let cluster = declared.cluster.metadata.name.clone().unwrap_or_default();
+    let cluster = declared.cluster_name().to_owned();
     let resources = conditions::reports(declared, observation);
     let names = resource_names(declared.topics.iter().map(|topic| (topic.topic_name(), &topic.metadata)));
     let collection_names = resource_names(declared.collections.iter().map(|it| (namespace_of(it), &it.metadata)));
-    let collections = catalog.collections().filter(|collection| !collection.is_view());
+    let (collections, chunk_counts) = collections::survey(&collection_names, observation);
+    let shares = shares(observation);
+    let node = |node: &catalog::Node| {
+        node_status(declared, node, shares.get(&node.id).copied().unwrap_or_default(), observation)
+    };
+    let shard = |shard: &Shard| shard_status(shard, chunk_counts.get(&shard.id).copied().unwrap_or(0), observation);
     let mut status = Status {
         ready: resources.iter().all(|report| report.is(READY) || declared.deletions.contains(&report.key)),
         balanced: resources.iter().any(|report| report.is(BALANCED)),
         halted: observation.halted.clone(),
         operator: None,
-        nodes: catalog.nodes().map(|node| node_status(&cluster, node, observation)).collect(),
-        shards: catalog.shards().map(|shard| shard_status(shard, observation)).collect(),
+        nodes: catalog.nodes().map(node).collect(),
+        shards: catalog.shards().map(shard).collect(),
         topics: catalog
             .topics()
             .map(|topic| topic_status(topic, names.get(topic.name.as_str()).copied(), observation))
             .collect(),
-        collections: collections
-            .map(|it| collection_status(it, collection_names.get(&it.namespace).copied(), catalog))
-            .collect(),
+        collections,
+        moves: moves(&cluster, observation),
         cluster,
         resources,
     };
     status.shards.sort_by_cached_key(|shard| (shard.zone.clone(), shard.name.len(), shard.name.clone()));
     status.topics.sort_by_cached_key(|topic| (INTERNAL_TOPICS.contains(&topic.name.as_str()), topic.name.clone()));
-    status.collections.sort_by(|a, b| a.name.cmp(&b.name));
     status
 }
 
@@ -171,15 +172,41 @@ fn resource_names<'a, Name: Ord>(claims: impl Iterator<Item = (Name, &'a ObjectM
     claims.into_iter().rev().filter_map(|(name, metadata)| Some((name, metadata.name.as_deref()?))).collect()
 }
 
-fn node_status(cluster: &str, node: &catalog::Node, observation: &Observation) -> NodeStatus {
+/// The number of replicas on each node, and their bytes. A copy counts from when it votes.
+fn shares(observation: &Observation) -> BTreeMap<NodeId, (u64, u64)> {
+    let mut shares = BTreeMap::<_, (u64, u64)>::new();
+    for group in observation.catalog.groups() {
+        let bytes = bytes_of(group.id, observation);
+        for voter in group.voters() {
+            let share = shares.entry(voter).or_default();
+            *share = (share.0 + 1, share.1 + bytes);
+        }
+    }
+    shares
+}
+
+fn bytes_of(group: GroupId, observation: &Observation) -> u64 {
+    observation.gauges.group(group).map_or(0, |reading| reading.bytes)
+}
+
+fn node_status(
+    declared: &Declared,
+    node: &catalog::Node,
+    (replicas, bytes): (u64, u64),
+    observation: &Observation,
+) -> NodeStatus {
+    let slot = Slot::of(node);
     let health = observation.nodes.get(&node.id).cloned().unwrap_or_default();
     NodeStatus {
         id: node.id,
-        name: Slot::of(node).name(cluster),
+        name: slot.name(declared.cluster_name()),
         pool: node.pool.clone(),
         zone: node.zone.clone(),
         up: health.up,
         current: health.current,
+        leaving: !slot.is_declared(&declared.cluster.spec),
+        replicas,
+        bytes,
         kafka: format!("{}:{}", node.client_host, node.kafka_port),
         mongo: format!("{}:{}", node.client_host, node.mongo_port),
         problem: health.problem,
@@ -195,13 +222,14 @@ fn group_status(id: GroupId, observation: &Observation) -> GroupStatus {
         replicas: observation.catalog.group(id).map(|group| group.replicas.clone()).unwrap_or_default(),
         in_sync: health.in_sync,
         lag: health.lag,
+        bytes: bytes_of(id, observation),
         waiting: health.waiting.map(|blocker| blocker.to_string()),
     }
 }
 
-fn shard_status(shard: &Shard, observation: &Observation) -> ShardStatus {
+fn shard_status(shard: &Shard, chunks: u64, observation: &Observation) -> ShardStatus {
     let group = group_status(Shard::group(shard.id), observation);
-    ShardStatus { name: shard.name.clone(), zone: shard.zone.clone(), group }
+    ShardStatus { name: shard.name.clone(), zone: shard.zone.clone(), draining: shard.is_draining, chunks, group }
 }
 
 fn topic_status(topic: &catalog::Topic, resource: Option<&str>, observation: &Observation) -> TopicStatus {
@@ -210,19 +238,5 @@ fn topic_status(topic: &catalog::Topic, resource: Option<&str>, observation: &Ob
         name: topic.name.clone(),
         resource: resource.map(str::to_owned),
         partitions: (0..topic.partitions).map(partition).collect(),
-    }
-}
-
-fn collection_status(collection: &catalog::Collection, resource: Option<&str>, catalog: &Catalog) -> CollectionStatus {
-    let field = |key: &catalog::KeyField| ballast_crds::ShardKeyField { field: key.path.clone(), hashed: key.hashed };
-    let chunk = |chunk: &catalog::Chunk| ChunkStatus {
-        min: Document::from_reader(&chunk.min_document[..]).map_or(Bson::Null, Bson::Document).into_relaxed_extjson(),
-        shard: catalog.shard(chunk.shard).map_or_else(|| chunk.shard.to_string(), |shard| shard.name.clone()),
-    };
-    CollectionStatus {
-        name: collection.namespace.to_string(),
-        resource: resource.map(str::to_owned),
-        shard_key: collection.shard_key.iter().map(field).collect(),
-        chunks: catalog.chunks(collection).iter().map(|extent| chunk(extent.chunk)).collect(),
     }
 }

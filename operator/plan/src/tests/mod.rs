@@ -1,5 +1,6 @@
 //! Layout and status, driven by manifests as a user writes them.
 
+mod balancing;
 mod changes;
 mod chunk_balancer;
 mod collections;

@@ -1,12 +1,13 @@
 //! Looks after one cluster while this operator is active.
 //!
-//! One loop, which never waits for the API server, feeds the conductor and judges what it observes. Four others
+//! One loop, which never waits for the API server, feeds the conductor and judges what it observes. Five others
 //! carry that judgement out, each at its own pace, so that a slow status write never delays a Pod.
 
 mod finalizers;
 mod judge;
 mod mirrors;
 mod notices;
+mod retirement;
 mod statuses;
 mod workload;
 
@@ -14,14 +15,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use ballast_control::Moment;
+use ballast_control::{Moment, NodeId};
 use ballast_crds::{Collection, Kind, Resource, ShardZone, StorageCluster, Topic};
-use ballast_plan::{MirrorStep, ResourceReport, Slot, Status, mirror_steps, mirrored};
+use ballast_plan::coordinator::Observation;
+use ballast_plan::{Declared, MirrorStep, ResourceReport, Slot, Status, mirror_steps, mirrored};
 use k8s_openapi::api::core::v1::ObjectReference;
 use kube::api::{ApiResource, DynamicObject};
 use kube::{Api, Client};
 use tokio::sync::watch;
-use tokio::task::AbortHandle;
+use tokio::task::{AbortHandle, block_in_place};
 use tokio::time::{sleep, timeout};
 use tracing::Instrument;
 
@@ -51,12 +53,15 @@ pub(super) struct Context {
 pub(super) struct Summary {
     pub status: Status,
     pub reach: Reach,
+    /// What the status was made from.
+    pub declared: Arc<Declared>,
+    pub observation: Arc<Observation>,
 }
 
 /// Dropping it stops all work on the cluster.
 pub(super) struct Keeper {
     snapshot: watch::Sender<Arc<Snapshot>>,
-    summary: watch::Receiver<Option<Summary>>,
+    summary: watch::Receiver<Option<Arc<Summary>>>,
     task: AbortHandle,
 }
 
@@ -79,8 +84,8 @@ impl Keeper {
         set(&self.snapshot, Arc::new(snapshot));
     }
 
-    pub(super) fn summary<T>(&self, read: impl FnOnce(&Summary) -> T) -> Option<T> {
-        self.summary.borrow().as_ref().map(read)
+    pub(super) fn summary(&self) -> Option<Arc<Summary>> {
+        self.summary.borrow().clone()
     }
 }
 
@@ -96,6 +101,8 @@ struct Judgement {
     snapshot: Arc<Snapshot>,
     /// The nodes that should have a Pod.
     slots: Vec<Slot>,
+    /// The forgotten nodes that said themselves that they held nothing.
+    emptied: BTreeSet<NodeId>,
     /// By kind and name.
     reports: BTreeMap<ballast_crds::ResourceKey, ResourceReport>,
     mirrors: Vec<MirrorStep>,
@@ -105,11 +112,12 @@ impl Judgement {
     fn new(
         snapshot: Arc<Snapshot>,
         slots: Vec<Slot>,
+        emptied: BTreeSet<NodeId>,
         reports: Vec<ResourceReport>,
         mirrors: Vec<MirrorStep>,
     ) -> Option<Arc<Self>> {
         let reports = reports.into_iter().map(|it| (it.key.clone(), it)).collect();
-        Some(Arc::new(Self { snapshot, slots, reports, mirrors }))
+        Some(Arc::new(Self { snapshot, slots, emptied, reports, mirrors }))
     }
 }
 
@@ -153,7 +161,7 @@ struct Work {
     namespace: String,
     name: String,
     snapshots: watch::Receiver<Arc<Snapshot>>,
-    summary: watch::Sender<Option<Summary>>,
+    summary: watch::Sender<Option<Arc<Summary>>>,
 }
 
 impl Work {
@@ -165,6 +173,7 @@ impl Work {
                 () = self.conduct(&board), if exists => {}
                 () = self.report_missing(&board), if !exists => {}
                 () = workload::keep(&self, &board) => {}
+                () = retirement::keep(&self, &board) => {}
                 () = finalizers::keep(&self, &board) => {}
                 () = mirrors::keep(&self, &board) => {}
                 () = statuses::keep(&self, &board) => {}
@@ -207,23 +216,39 @@ impl Work {
             };
             let slots = facts.slots();
             let declared = facts.declared(&slots, &doomed.borrow_and_update(), freshness.fresh(&snapshot, now));
-            let status = facts.status(&declared, obstacle.borrow_and_update().as_deref());
+            let declared = Arc::new(declared);
+            conductor.declare(declared.clone());
+            let cause = obstacle.borrow_and_update().clone();
+            let status = block_in_place(|| facts.status(&declared, cause.as_deref()));
+            let is_balanced = status.balanced;
             for notice in notices.observe(&self.name, &observation, now) {
                 self.context.events.publish(reference(&snapshot.resources[0]), notice);
             }
             let is_timed = !declared.fresh.is_empty() || notices.are_pending();
             let stays = snapshot.staying_cluster().is_some();
             let mirrors = if stays { mirror_steps(&declared, &observation) } else { Vec::new() };
-            conductor.declare(declared);
-            set(&board.judgement, Judgement::new(snapshot.clone(), slots, status.resources.clone(), mirrors));
-            self.summary.send_replace(Some(Summary { status, reach: facts.reach() }));
-            sleep(JUDGE_INTERVAL).await;
+            set(
+                &board.judgement,
+                Judgement::new(
+                    snapshot.clone(),
+                    slots,
+                    observation.catalog.emptied_nodes(),
+                    status.resources.clone(),
+                    mirrors,
+                ),
+            );
+            let summary = Summary { status, reach: facts.reach(), declared, observation: observation.clone() };
+            self.summary.send_replace(Some(Arc::new(summary)));
+            // A large catalog takes longer to judge, and is judged less often.
+            sleep(JUDGE_INTERVAL + 2 * Moment::now().since(now)).await;
             tokio::select! {
                 Ok(()) = snapshots.changed() => {}
                 Ok(()) = observations.changed() => {}
                 Ok(()) = doomed.changed() => {}
                 Ok(()) = obstacle.changed() => {}
                 () = async {}, if is_timed => {}
+                // Some of the balancer's waits end by the clock alone.
+                () = sleep(RETRY), if !is_balanced => {}
                 else => return,
             }
         }
@@ -241,7 +266,7 @@ impl Work {
                 mirrored(resource.metadata()).is_some() && resource.metadata().deletion_timestamp.is_none()
             });
             let removals = mirrors.map(|mirror| MirrorStep::Remove(Resource::clone(mirror))).collect();
-            set(&board.judgement, Judgement::new(snapshot, Vec::new(), reports, removals));
+            set(&board.judgement, Judgement::new(snapshot, Vec::new(), BTreeSet::new(), reports, removals));
             if snapshots.changed().await.is_err() {
                 return std::future::pending().await;
             }

@@ -36,6 +36,12 @@ impl Notices {
         let name =
             |id| observation.catalog.node(id).map_or_else(|| format!("node {id}"), |it| Slot::of(it).name(cluster));
         let mut notices = Vec::new();
+        for (id, _) in self.nodes.extract_if(.., |id, _| !observation.nodes.contains_key(id)) {
+            notices.push(match observation.catalog.emptied_nodes().contains(&id) {
+                true => Notice::normal("NodeRemoved", format!("node {id} is empty; its Pod and claim are deleted")),
+                false => Notice::warning("NodeRemoved", format!("node {id} was lost; its claim is kept")),
+            });
+        }
         for (&id, health) in &observation.nodes {
             match (self.nodes.get(&id), health.up) {
                 (None, false) => continue,

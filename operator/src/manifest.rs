@@ -9,23 +9,23 @@ use ballast_crds::{MAX_MANIFEST_BYTES, ManifestError, Resource, parse_manifest};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(super) struct Manifest {
+pub(crate) struct Manifest {
     /// The file's name, for messages.
-    pub(super) origin: String,
-    pub(super) resources: Vec<Resource>,
+    pub(crate) origin: String,
+    pub(crate) resources: Vec<Resource>,
 }
 
 impl Manifest {
-    pub(super) fn quickstart() -> anyhow::Result<Self> {
-        Self::read("the quickstart", &include_bytes!("../../../examples/quickstart.yaml")[..])
+    pub(crate) fn quickstart() -> anyhow::Result<Self> {
+        Self::read("the quickstart", &include_bytes!("../../examples/quickstart.yaml")[..])
     }
 
-    pub(super) fn read(origin: &str, source: impl Read) -> anyhow::Result<Self> {
+    pub(crate) fn read(origin: &str, source: impl Read) -> anyhow::Result<Self> {
         Ok(Self { origin: origin.to_owned(), resources: resources(source).with_context(|| origin.to_owned())? })
     }
 }
 
-pub(super) fn read_all(files: &[PathBuf]) -> anyhow::Result<Vec<Manifest>> {
+pub(crate) fn read_all(files: &[PathBuf]) -> anyhow::Result<Vec<Manifest>> {
     let read = |file: &PathBuf| {
         if file == Path::new("-") {
             return Manifest::read("standard input", io::stdin());
@@ -51,7 +51,7 @@ fn resources(source: impl Read) -> anyhow::Result<Vec<Resource>> {
 mod tests {
     use super::*;
 
-    const CLEAN: &str = include_str!("../../../examples/zones.yaml");
+    const CLEAN: &str = include_str!("../../examples/zones.yaml");
 
     #[test]
     fn a_file_reads_the_same_however_an_editor_saved_it() {

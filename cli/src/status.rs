@@ -1,0 +1,205 @@
+//! The status document as tables for people.
+
+use std::collections::BTreeMap;
+
+use ballast_plan::Status;
+use ballast_plan::status::{
+    CollectionStatus, GroupStatus, MoveKind, MovePhase, MoveStatus, NodeStatus, ShardStatus, TopicStatus,
+};
+
+use crate::table::{bar, percent, printable, sections, size, table, time};
+
+const MOVES_SHOWN: usize = 30;
+const BOUND_CHARS: usize = 40;
+
+pub(crate) fn render(status: &Status) -> String {
+    let partitions = status.topics.iter().flat_map(|topic| &topic.partitions).map(|partition| &partition.group);
+    let mut led = BTreeMap::new();
+    for leader in status.shards.iter().map(|shard| &shard.group).chain(partitions).filter_map(|group| group.leader) {
+        *led.entry(leader).or_insert(0) += 1;
+    }
+    let bytes = || status.nodes.iter().map(|node| node.bytes);
+    let (most, total) = (bytes().max().unwrap_or(0), bytes().sum());
+    let nodes = status.nodes.iter().map(|node| {
+        let share = format!("{} {}", bar(node.bytes, most), percent(node.bytes, total));
+        node_row(node, led.get(&node.id).copied().unwrap_or(0), share)
+    });
+    let unshown = status.moves.len().checked_sub(MOVES_SHOWN).filter(|&count| count > 0);
+    let moves = status.moves.iter().take(MOVES_SHOWN).map(move_row);
+    sections([
+        summary(status),
+        table(
+            ["NODE", "NAME", "POOL", "ZONE", "STATE", "LEADS", "REPLICAS", "SIZE", "SHARE", "KAFKA", "MONGODB"],
+            nodes,
+        ),
+        table(["MOVING", "FROM", "TO", "PHASE", "PROGRESS", "SIZE", "LEFT"], moves)
+            + &unshown.map(|count| format!("\nand {count} more")).unwrap_or_default(),
+        table(
+            ["SHARD", "ZONE", "LEADER", "REPLICAS", "IN SYNC", "LAG", "CHUNKS", "SIZE"],
+            status.shards.iter().map(shard_row),
+        ),
+        table(
+            ["TOPIC", "PARTITIONS", "WITH LEADER", "FULLY IN SYNC", "MAX LAG", "SIZE", "RESOURCE"],
+            status.topics.iter().map(topic_row),
+        ),
+        table(
+            ["COLLECTION", "SHARD KEY", "CHUNKS", "SHARDS", "SIZE", "RESOURCE"],
+            status.collections.iter().map(collection_row),
+        ),
+        problems(status),
+    ])
+}
+
+fn summary(status: &Status) -> String {
+    let not = |holds| if holds { "" } else { "not " };
+    let operator = status.operator.as_ref().map(|pod| format!("\nActive operator: {pod}")).unwrap_or_default();
+    format!("Cluster {}: {}ready, {}balanced{operator}", status.cluster, not(status.ready), not(status.balanced))
+}
+
+fn node_row(node: &NodeStatus, leads: usize, share: String) -> [String; 11] {
+    let state = match (node.up, node.leaving) {
+        (false, _) => "down",
+        (true, true) => "leaving",
+        (true, false) => "up",
+    };
+    let (id, leads, replicas, size) =
+        (node.id.to_string(), leads.to_string(), node.replicas.to_string(), size(node.bytes));
+    [&id, &node.name, &node.pool, &node.zone, state, &leads, &replicas, &size, &share, &node.kafka, &node.mongo]
+        .map(str::to_owned)
+}
+
+pub(crate) fn kind_name(kind: MoveKind) -> &'static str {
+    match kind {
+        MoveKind::Chunk => "chunk",
+        MoveKind::Replica => "replica",
+    }
+}
+
+fn move_row(running: &MoveStatus) -> [String; 7] {
+    let partition = running.partition.map(|partition| format!("/{partition}"));
+    let bound = running.min.as_ref().map(|min| format!(" at {:.BOUND_CHARS$}", min.to_string()));
+    let is_copied = !matches!(running.phase, MovePhase::Clone | MovePhase::Copy);
+    let (done, total) = if is_copied { (1, 1) } else { (running.bytes_done, running.bytes) };
+    [
+        format!("{} {}{}", kind_name(running.kind), running.name, partition.or(bound).unwrap_or_default()),
+        running.from.clone().unwrap_or_default(),
+        running.to.clone().unwrap_or_default(),
+        format!("{:?}", running.phase).to_uppercase(),
+        format!("{} {}", bar(done, total), percent(done, total)),
+        size(running.bytes),
+        running.seconds_left.map(time).unwrap_or_default(),
+    ]
+}
+
+fn shard_row(shard: &ShardStatus) -> [String; 8] {
+    let GroupStatus { leader, replicas, in_sync, lag, bytes, .. } = &shard.group;
+    let chunks = format!("{}{}", shard.chunks, if shard.draining { " (draining)" } else { "" });
+    let [leader, replicas, in_sync] = [leader.as_slice(), replicas, in_sync]
+        .map(|nodes| nodes.iter().map(|node| node.0.to_string()).collect::<Vec<_>>().join(","));
+    [
+        shard.name.clone(),
+        shard.zone.clone().unwrap_or_default(),
+        leader,
+        replicas,
+        in_sync,
+        lag.to_string(),
+        chunks,
+        size(*bytes),
+    ]
+}
+
+fn topic_row(topic: &TopicStatus) -> [String; 7] {
+    let groups = || topic.partitions.iter().map(|partition| &partition.group);
+    let in_sync = |group: &&GroupStatus| group.leader.is_some() && group.in_sync.len() >= group.replicas.len();
+    [
+        topic.name.clone(),
+        groups().count().to_string(),
+        groups().filter(|group| group.leader.is_some()).count().to_string(),
+        groups().filter(in_sync).count().to_string(),
+        groups().map(|group| group.lag).max().unwrap_or(0).to_string(),
+        size(groups().map(|group| group.bytes).sum()),
+        topic.resource.clone().unwrap_or_default(),
+    ]
+}
+
+fn collection_row(collection: &CollectionStatus) -> [String; 6] {
+    let fields =
+        collection.shard_key.iter().map(|key| format!("{}{}", key.field, if key.hashed { " (hashed)" } else { "" }));
+    let jumbo = (collection.jumbo_count > 0).then(|| format!(" ({} jumbo)", collection.jumbo_count));
+    let key = fields.collect::<Vec<_>>().join(", ");
+    [
+        collection.name.clone(),
+        key,
+        format!("{}{}", collection.chunk_count, jumbo.unwrap_or_default()),
+        collection.shard_count.to_string(),
+        size(collection.bytes),
+        collection.resource.clone().unwrap_or_default(),
+    ]
+}
+
+fn problems(status: &Status) -> String {
+    let of_nodes =
+        status.nodes.iter().filter_map(|node| Some(format!("Node {}: {}", node.id.0, node.problem.as_ref()?)));
+    let of_resources = status.resources.iter().flat_map(|report| {
+        let troubling = report.conditions.iter().filter(|finding| !finding.status || finding.is_notice());
+        troubling.map(|finding| format!("{}: {}", report.key, finding.message))
+    });
+    let mut lines: Vec<_> = of_nodes.chain(of_resources).map(|line| printable(&line)).collect();
+    lines.dedup();
+    lines.join("\n")
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn tables_line_up_and_problems_come_last() {
+        let down = json!({"type": "Balanced", "status": false, "reason": "NodesDown", "message": "nodes down: 1"});
+        let hot = json!({"type": "HotSpot", "status": true, "reason": "HotSpot", "message": "hash a\u{1b}b"});
+        let node = |id, bytes, leaving| {
+            json!({
+                "id": id, "name": format!("demo-{id}"), "pool": "p", "zone": "z", "up": true, "current": true,
+                "leaving": leaving, "replicas": 1, "bytes": bytes, "kafka": "k", "mongo": "m",
+            })
+        };
+        let status = json!({
+            "cluster": "demo", "ready": true, "balanced": false, "topics": [],
+            "nodes": [node(0, 3072, false), node(1, 1024, true)],
+            "shards": [{
+                "name": "shard-0", "zone": null, "chunks": 2, "leader": 0, "replicas": [0, 1, 2], "inSync": [0, 2],
+                "lag": 7, "bytes": 10,
+            }],
+            "collections": [{
+                "name": "shop.a\nb", "shardKey": [{"field": "_id", "hashed": true}], "bytes": 0, "shardCount": 1,
+                "chunkCount": 2, "jumboCount": 1, "chunks": [],
+            }],
+            "moves": [{
+                "kind": "replica", "name": "t", "partition": 3, "from": "demo-1", "to": "demo-0", "phase": "COPY",
+                "bytes": 2048, "bytesDone": 1024, "secondsLeft": 75,
+            }],
+            "resources": [{"kind": "StorageCluster", "name": "demo", "conditions": [down, hot]}],
+        });
+        let expected = "\
+Cluster demo: ready, not balanced
+
+NODE  NAME    POOL  ZONE  STATE    LEADS  REPLICAS  SIZE     SHARE                 KAFKA  MONGODB
+0     demo-0  p     z     up       1      1         3.0 KiB  ████████████████ 75%  k      m
+1     demo-1  p     z     leaving  0      1         1.0 KiB  █████░░░░░░░░░░░ 25%  k      m
+
+MOVING       FROM    TO      PHASE  PROGRESS              SIZE     LEFT
+replica t/3  demo-1  demo-0  COPY   ████████░░░░░░░░ 50%  2.0 KiB  1m15s
+
+SHARD    ZONE  LEADER  REPLICAS  IN SYNC  LAG  CHUNKS  SIZE
+shard-0  -     0       0,1,2     0,2      7    2       10 B
+
+COLLECTION  SHARD KEY     CHUNKS       SHARDS  SIZE  RESOURCE
+shop.a\u{fffd}b    _id (hashed)  2 (1 jumbo)  1       0 B   -
+
+StorageCluster demo: nodes down: 1
+StorageCluster demo: hash a\u{fffd}b";
+        assert_eq!(render(&serde_json::from_value(status).unwrap()), expected);
+    }
+}
