@@ -193,7 +193,7 @@ def test_databases_cannot_differ_only_in_case(db):
         ({"shardCollection": "d.c", "key": {"a": 1, "a.b": 1}}, "'a' and 'a.b'"),
         ({"reshardCollection": "d.c", "key": {"a": 1}}, "reshardCollection"),
         ({"refineCollectionShardKey": "d.c", "key": {"a": 1}}, "refineCollectionShardKey"),
-        ({"moveChunk": "d.c", "find": {"a": 1}, "to": "shard-0"}, "moveChunk"),
+        ({"movePrimary": "d", "to": "shard-0"}, "movePrimary"),
     ],
 )
 def test_what_is_not_supported_is_refused_by_name(db, command, words):

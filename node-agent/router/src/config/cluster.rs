@@ -66,10 +66,12 @@ pub(crate) fn balancer_mode(catalog: &Catalog) -> &'static str {
     if balancing.is_enabled && !balancing.is_stopped { "full" } else { "off" }
 }
 
-pub(super) fn settings(catalog: &Catalog) -> Vec<RawDocumentBuf> {
+/// Chunks merge while the balancer runs, and always split.
+pub(crate) fn settings(catalog: &Catalog) -> Vec<RawDocumentBuf> {
     let mode = balancer_mode(catalog);
     vec![
         rawdoc! { "_id": "automerge", "enabled": mode == "full" },
+        rawdoc! { "_id": "autosplit", "enabled": true },
         rawdoc! { "_id": "balancer", "mode": mode, "stopped": mode == "off" },
         rawdoc! { "_id": "chunksize", "value": reply::count(catalog.balancing().chunk_size / MEBIBYTE) },
     ]

@@ -14,7 +14,7 @@ use bson::oid::ObjectId;
 use bson::spec::BinarySubtype;
 use bson::{Binary, RawDocumentBuf, Timestamp};
 
-pub(crate) use self::cluster::{balancer_mode, host_of, shards};
+pub(crate) use self::cluster::{balancer_mode, host_of, settings, shards};
 
 pub(crate) const DATABASE: &str = "config";
 pub(crate) const MEBIBYTE: u64 = 1 << 20;
@@ -45,7 +45,7 @@ pub(crate) fn documents(catalog: &Arc<Catalog>, table: &str, filter: &Filter) ->
         "actionlog" | "locks" => Vec::new(),
         "databases" => cluster::databases(catalog),
         "mongos" => cluster::routers(catalog),
-        "settings" => cluster::settings(catalog),
+        "settings" => settings(catalog),
         "shards" => shards(catalog),
         "version" => vec![cluster::version(catalog)],
         // MongoDB keeps its own state in the others, so an empty result would mislead.

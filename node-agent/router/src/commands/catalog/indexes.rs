@@ -50,7 +50,9 @@ pub(super) fn are_indispensable(collection: &Collection, ids: &[u32]) -> bool {
 /// As a mongos answers: what each shard says under `raw`, and for an unsharded collection before it too.
 pub(super) fn from_shards(catalog: &Catalog, collection: &Collection, answer: &RawDocument) -> RawDocumentBuf {
     let (of_shard, mut raw) = (reply::finish(Ok(answer.to_owned())), Writer::with_capacity(256));
-    for shard in catalog.chunks(collection).shards().into_iter().filter_map(|id| catalog.shard(id)) {
+    // The record may be from an earlier catalog, and its map with it.
+    let shards = catalog.collection_with_id(collection.id).map(|now| catalog.chunks(now).shards());
+    for shard in shards.into_iter().flatten().filter_map(|id| catalog.shard(id)) {
         raw.value(&host_of(catalog, shard), Value::Document(&of_shard));
     }
     let raw = rawdoc! { "raw": raw.finish() };

@@ -49,7 +49,7 @@ pub(crate) async fn run(command: &str, mut request: Request<'_>) -> Result<RawDo
     for (index, statement) in (0..).zip(statements) {
         let catalog = request.router.host.catalog();
         let effect = match command {
-            "insert" => replace_setting(statement).map(|wishes| Effect { matched: 1, wishes }),
+            "insert" => replace_setting(&catalog, statement).map(|wishes| Effect { matched: 1, wishes }),
             "update" => update(&catalog, table, statement),
             _ => delete(&catalog, statement),
         };
@@ -104,7 +104,7 @@ fn update(catalog: &Arc<Catalog>, table: &str, statement: &RawDocument) -> Resul
     let Some(before) = first_match(catalog, table, &filter)? else {
         return match upserts {
             true if table == "settings" => {
-                Ok(Effect { matched: 1, wishes: replace_setting(&update.upsert(&filter)?)? })
+                Ok(Effect { matched: 1, wishes: replace_setting(catalog, &update.upsert(&filter)?)? })
             }
             true => Err(Error::unsupported("an upsert into config.collections")),
             false => Ok(Effect::default()),
@@ -140,10 +140,11 @@ fn first_match(catalog: &Arc<Catalog>, table: &str, filter: &Filter) -> Result<O
 }
 
 /// Every setting always has a document, so a new one takes its place.
-fn replace_setting(setting: &RawDocument) -> Result<Vec<Wish>> {
-    match id_of(setting) {
-        id @ ("balancer" | "chunksize" | "autosplit" | "automerge") => differences(&rawdoc! { "_id": id }, setting),
-        id => Err(Error::unsupported(format_args!("the setting '{id}'"))),
+fn replace_setting(catalog: &Catalog, setting: &RawDocument) -> Result<Vec<Wish>> {
+    let id = id_of(setting);
+    match config::settings(catalog).iter().find(|known| id_of(known) == id) {
+        Some(known) => differences(known, setting),
+        None => Err(Error::unsupported(format_args!("the setting '{id}'"))),
     }
 }
 
@@ -174,7 +175,8 @@ fn wish(id: &str, field: &str, value: Option<Value<'_>>) -> Result<Option<Wish>>
         }
         ("chunksize", "value", None) => BalancerChange::ChunkSize(Balancing::DEFAULT.chunk_size),
         ("chunksize", "value", Some(size)) => BalancerChange::ChunkSize(chunk_bytes(whole_number(size).unwrap_or(0))?),
-        ("autosplit" | "automerge", "enabled", None | Some(Value::Boolean(true))) => return Ok(None),
+        ("autosplit" | "automerge", "enabled", None) => return Ok(None),
+        ("automerge", "enabled", _) => return Err(Error::unsupported("automerge apart from the balancer")),
         (_, "noBalance", None | Some(Value::Boolean(_))) if id.contains('.') => {
             return Ok(Some(Wish::Collection(id.to_owned(), value != Some(Value::Boolean(true)))));
         }
@@ -198,6 +200,6 @@ mod tests {
     #[test]
     fn a_field_that_steers_nothing_is_refused_by_name() {
         let setting = rawdoc! { "_id": "balancer", "stopped": true, "activeWindow": { "start": "01:00" } };
-        assert!(replace_setting(&setting).unwrap_err().message.contains("activeWindow"));
+        assert!(replace_setting(&Catalog::default(), &setting).unwrap_err().message.contains("activeWindow"));
     }
 }

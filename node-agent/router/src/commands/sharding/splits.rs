@@ -44,7 +44,7 @@ fn halve(catalog: &Catalog, namespace: &Namespace, pointer: Pointer<'_>) -> Resu
 pub(super) async fn clear_jumbo_flag(mut request: Request<'_>) -> Result<RawDocumentBuf> {
     let (namespace, pointer) = (subject(&request)?, Pointer::require(&mut request.fields)?);
     operator::finish(&mut request)?;
-    let codes = Codes { no_key: Code(51260), bad_bounds: Code(51259), no_chunk: Code(51261) };
+    let codes = Codes { no_key: Code(51260), bad_bounds: Code::BAD_VALUE, no_chunk: Code(51261) };
     let plan = |catalog: &Catalog| {
         let collection = sharded(catalog, &namespace)?;
         let chunk = pointer.follow(&collection.shard_key, catalog.chunks(collection), &codes)?.chunk;

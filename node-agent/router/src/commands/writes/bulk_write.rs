@@ -67,6 +67,7 @@ fn parse_namespace(entry: &RawDocument) -> Result<Namespace> {
     let name = fields.required("ns", Fields::string)?;
     fields.finish()?;
     match name.split_once('.') {
+        Some((crate::config::DATABASE, _)) => Err(Error::unsupported("bulkWrite on the database 'config'")),
         Some((database, collection)) if !database.is_empty() && !collection.is_empty() => {
             Ok(Namespace { database: database.into(), collection: collection.into() })
         }

@@ -1,6 +1,8 @@
 //! An agent with an old catalog still routes by a name that was renamed or dropped. Only the collection's shards can
 //! stop it, so such a change is not answered before they have logged it.
 
+use std::collections::BTreeSet;
+
 use ballast_control::OwnerId;
 use ballast_control::catalog::{Catalog, Collection};
 use ballast_control::messages::{Change, CollectionChange, DatabaseChange, Outcome, Record};
@@ -62,6 +64,8 @@ impl Router {
             match self.shards.write(&self.host, shard, &write).await {
                 Ok(_) | Err(Failure::NotOwned | Failure::Moved(_)) => Ok(()),
                 Err(Failure::Error(error)) if error.code == Code::NAMESPACE_NOT_FOUND => Ok(()),
+                // It has been emptied and removed meanwhile.
+                Err(_) if self.host.catalog().shard(shard).is_none() => Ok(()),
                 Err(failure) => Err(failure),
             }
         };
@@ -69,10 +73,13 @@ impl Router {
     }
 }
 
-/// A migration's recipient may serve its range before the map says so.
+/// `collection` may be newer than `catalog`, so the shards of both count. A migration's recipient does too, since it
+/// may serve its range before the map says so.
 fn fences(catalog: &Catalog, collection: &Collection, version: u64) -> Vec<Fence> {
-    let chunks = catalog.chunks(collection);
-    let mut shards = chunks.shards();
-    shards.extend(chunks.migrations().map(|migration| migration.recipient));
+    let mut shards = BTreeSet::new();
+    let known = catalog.collection(&collection.namespace).filter(|known| known.id == collection.id);
+    for chunks in known.into_iter().chain([collection]).map(|record| catalog.chunks(record)) {
+        shards.extend(chunks.shards().into_iter().chain(chunks.migrations().map(|migration| migration.recipient)));
+    }
     shards.into_iter().map(|shard| (shard, collection.id, version)).collect()
 }
