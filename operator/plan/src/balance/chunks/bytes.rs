@@ -87,7 +87,8 @@ impl<'a> Planner<'a> {
                     true => (gap.min(from.anchored.saturating_sub(to.anchored)) / 4 * 3, 0),
                     false => ((gap / 4 * 3).min(taker.room().max(giver.overflow())), giver.excess - taker.excess),
                 };
-                let rank = (!piece.is_rising(), surplus, Reverse(piece.bytes.abs_diff(gap / 2)));
+                let rank =
+                    (Reverse(piece.failures), !piece.is_rising(), surplus, Reverse(piece.bytes.abs_diff(gap / 2)));
                 if piece.bytes > limit {
                     let middle = piece.reading.and_then(|reading| reading.middle.as_ref());
                     let is_sharded = self.census.terms(piece).is_sharded;
@@ -102,7 +103,7 @@ impl<'a> Planner<'a> {
                     keep_best(&mut fitting, rank, Remedy::Move(*piece, recipient));
                 } else {
                     small_bytes += piece.bytes;
-                    keep_best(&mut small, piece.bytes, Remedy::Move(*piece, recipient));
+                    keep_best(&mut small, (Reverse(piece.failures), piece.bytes), Remedy::Move(*piece, recipient));
                 }
             }
         }
@@ -141,7 +142,7 @@ impl<'a> Planner<'a> {
             sites.filter(|(_, to)| to.can_take_more()).map(|(at, to)| (at, to, self.standing(zone, to, &run[0])));
         let (recipient, to, _) = takers.filter(|(.., it)| it.excess < 0).min_by_key(|(.., it)| it.excess)?;
         let pieces = run.iter().filter(is_free).filter(|piece| !self.would_overheat(zone, piece, from, to));
-        Some((*pieces.max_by_key(|piece| (!piece.is_rising(), piece.bytes))?, recipient))
+        Some((*pieces.max_by_key(|piece| (Reverse(piece.failures), !piece.is_rising(), piece.bytes))?, recipient))
     }
 
     /// That of the piece's collection on `site`.

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use ballast_control::OwnerId;
 use ballast_control::catalog::{ChunkMap, Migration, Motive, Shard};
 
-use super::history::{self, Past};
+use super::history::{History, Past};
 use super::notes::{Note, Notes};
 use super::pieces::{Chore, Need, Piece, Terms, tag_of};
 use super::shares::{Stakes, water_shares};
@@ -21,6 +21,7 @@ pub(super) struct Census<'a> {
     pub zones: Vec<Zone>,
     pub chores: Vec<(Piece<'a>, Chore)>,
     pub migrations: Vec<(ChunkMap<'a>, &'a Migration)>,
+    pub history: History<'a>,
     collections: Vec<(ChunkMap<'a>, Terms)>,
 }
 
@@ -113,12 +114,12 @@ impl<'a> Census<'a> {
     }
 
     fn of_shards(scene: &Scene<'a>, notes: &mut Notes<'a>) -> Self {
-        let mut census = Self::default();
-        let (pasts, mut zones) = (history::pasts(scene.catalog, scene.now), BTreeMap::new());
+        let mut census = Self { history: History::of(scene.catalog, scene.now), ..Self::default() };
+        let mut zones = BTreeMap::new();
         let mut shards: Vec<_> = scene.catalog.shards().collect();
         shards.sort_by_key(|shard| shard.id);
         for shard in shards {
-            let past = pasts.get(&shard.id).copied().unwrap_or_default();
+            let past = census.history.of_shard(shard.id);
             if past.is_backing_off {
                 notes.add_shard(Note::Failed, shard);
             }
@@ -166,7 +167,8 @@ impl<'a> Census<'a> {
             let is_spreadable = terms.is_sharded && terms.is_balanced && !extent.chunk.is_jumbo;
             let is_anchored = !is_spreadable || tag.is_some_and(|tag| !tag.is_declared);
             let bytes = reading.map_or(0, |reading| reading.bytes);
-            let piece = Piece { collection: number, extent, reading, tag, bytes, is_anchored };
+            let failures = self.history.missed_by(collection.id, extent.chunk).len() as u32;
+            let piece = Piece { collection: number, extent, reading, tag, bytes, failures, is_anchored };
 
             let site = &mut self.sites[at];
             site.chunks += 1;
@@ -210,8 +212,10 @@ impl<'a> Census<'a> {
                     notes.add_zoned(Note::Misplaced, map, piece.tag, Some(site.shard));
                 }
                 let goal = |piece: &Piece<'a>| piece.tag.map(|tag| (&tag.zone, tag.is_declared));
-                if !site.strays.iter().any(|stray| goal(stray) == goal(&piece)) {
-                    site.strays.push(piece);
+                match site.strays.iter_mut().find(|stray| goal(stray) == goal(&piece)) {
+                    Some(stray) if stray.failures > piece.failures => *stray = piece,
+                    Some(_) => {}
+                    None => site.strays.push(piece),
                 }
             }
         }

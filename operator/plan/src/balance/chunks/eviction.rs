@@ -25,8 +25,10 @@ impl Planner<'_> {
                 if homes.peek().is_none() && piece.tag.is_some() {
                     self.notes.add_zoned(Note::Homeless, self.census.map(&piece), piece.tag, None);
                 }
+                let missed = self.census.history.missed_by(self.census.map(&piece).collection().id, piece.extent.chunk);
+                let tries = |site: &Site| missed.iter().filter(|&&id| id == site.shard.id).count();
                 let free = homes.filter(|(_, site)| !site.is_busy);
-                let lightest = free.min_by_key(|(_, site)| (site.unmeasured, site.bytes, site.chunks));
+                let lightest = free.min_by_key(|(_, site)| (tries(site), site.unmeasured, site.bytes, site.chunks));
                 if let Some((recipient, _)) = lightest.filter(|_| !self.census.sites[donor].is_busy) {
                     self.begin_move(
                         piece,

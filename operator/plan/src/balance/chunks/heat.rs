@@ -45,7 +45,8 @@ impl<'a> Planner<'a> {
         let warm = from.pieces.iter().filter(|piece| piece.load() >= gap / 32 && !piece.is_rising());
         let warm = warm.filter(|piece| self.census.terms(piece).is_sharded && admits(to.shard, piece.tag));
         let (fitting, excessive): (Vec<Piece>, Vec<Piece>) = warm.partition(|piece| piece.load() <= gap / 4 * 3);
-        let best = fitting.into_iter().min_by_key(|piece| (piece.load().abs_diff(gap / 2), piece.bytes));
+        let best =
+            fitting.into_iter().min_by_key(|piece| (piece.failures, piece.load().abs_diff(gap / 2), piece.bytes));
         let hottest = excessive.into_iter().max_by_key(Piece::load);
         match (best, hottest) {
             (Some(piece), None) => self.begin_move(piece, donor, recipient, Motive::Heat),

@@ -15,6 +15,8 @@ pub(super) struct Piece<'a> {
     pub reading: Option<&'a ChunkReading>,
     pub tag: Option<&'a Tag>,
     pub bytes: u64,
+    /// Its recent moves that failed. Others go first, so that one bad chunk does not hold up its shard.
+    pub failures: u32,
     /// It cannot be spread over its whole zone: it is unsharded, jumbo, exempt from balancing, or under a client's tag.
     pub is_anchored: bool,
 }

@@ -270,6 +270,23 @@ fn a_failing_recipient_is_tried_less_and_less_often_and_holds_up_no_other() {
 }
 
 #[test]
+fn a_chunk_that_cannot_move_holds_up_no_other() {
+    let mut cluster = filled(1, 2, 30);
+    cluster.settle();
+    cluster.apply(&[&cluster_of(2)]);
+    let mut trial = cluster.clone();
+    trial.step();
+    cluster.stuck = (0..300).find(|&key| trial.owner("c", key).name == "shard-1");
+    cluster.settle();
+    cluster.assert_even(None);
+
+    cluster.stuck = (0..300).find(|&key| cluster.owner("c", key).name == "shard-1");
+    cluster.apply(&[&cluster_of(1)]);
+    (0..30).for_each(|_| drop(cluster.step()));
+    assert!((1..2 * MIB).contains(&cluster.bytes(None)[0]), "{:?}", cluster.bytes(None));
+}
+
+#[test]
 fn a_move_that_should_not_end_is_recalled() {
     let mut begun = filled(1, 2, 8);
     begun.settle();

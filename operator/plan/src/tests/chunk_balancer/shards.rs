@@ -32,6 +32,8 @@ pub(super) struct Cluster {
     pub leaderless: BTreeSet<OwnerId>,
     /// Migrations to these fail.
     pub broken: BTreeSet<OwnerId>,
+    /// The chunk with this key fails to move.
+    pub stuck: Option<i32>,
     pub moved_bytes: u64,
     pub most_at_once: usize,
     epochs: u64,
@@ -56,6 +58,7 @@ impl Cluster {
             is_rising: false,
             leaderless: BTreeSet::new(),
             broken: BTreeSet::new(),
+            stuck: None,
             moved_bytes: 0,
             most_at_once: 0,
             epochs: 0,
@@ -172,7 +175,9 @@ impl Cluster {
         let round = self.begin();
         for migration in self.world.catalog.migrations().cloned().collect::<Vec<_>>() {
             let luck = if self.is_rough { self.random.u8(..20) } else { u8::MAX };
+            let holds = |key: &[u8]| migration.range.min.as_slice() <= key && migration.range.ends_after(key);
             let phase = match luck {
+                _ if self.stuck.is_some_and(|key| holds(&cut(key).key)) => Phase::Fail,
                 _ if migration.is_recalled || self.broken.contains(&migration.recipient) => Phase::Fail,
                 0 => Phase::Fail,
                 1..8 => continue,
