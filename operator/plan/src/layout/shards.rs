@@ -31,8 +31,12 @@ impl Layout<'_> {
         self.replace_draining_primaries();
     }
 
-    fn plan_existing_shard(&mut self, key: &ResourceKey, current: &Shard, is_draining: bool) {
+    fn plan_existing_shard(&mut self, key: &ResourceKey, current: &Shard, is_surplus: bool) {
         let replication = self.changed_replication(key, current.replication, ReplicationSpec::default());
+        // A node count that is too low for its replicas cannot come about, so nothing moves for it.
+        let follows_nodes = current.zone.is_none() && self.declared.cluster.spec.shards.is_none();
+        let is_refused = follows_nodes && usize::from(replication.replicas) > self.declared_node_count();
+        let is_draining = is_surplus && !is_refused;
         if (replication, is_draining) != (current.replication, current.is_draining) {
             self.edit(key, Edit::PutShard(Shard { replication, is_draining, ..current.clone() }));
         }

@@ -85,6 +85,15 @@ fn a_surplus_shard_drains_hands_on_its_databases_and_comes_back_as_another() {
 }
 
 #[test]
+fn no_shard_drains_for_a_node_count_that_cannot_hold_the_replicas() {
+    let mut world = World::settled(&[CLUSTER]);
+    world.apply(&["StorageCluster demo nodes: 2"]);
+    assert_eq!(draining(&world), [].into());
+    world.apply(&["StorageCluster demo nodes: 2, replication: {replicas: 2}"]);
+    assert_eq!(draining(&world), ["shard-2"].into());
+}
+
+#[test]
 fn a_spec_overrides_only_the_settings_that_it_has() {
     let mut world = World::settled(&[CLUSTER, KEYED]);
     let clients = Balancing { is_stopped: true, chunk_size: 2 << 20, ..Balancing::DEFAULT };
