@@ -26,8 +26,8 @@ impl Place {
     }
 }
 
-#[derive(Clone, Copy)]
-enum Fault {
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Fault {
     Crash,
     Pause,
     /// From one other process.
@@ -112,7 +112,7 @@ impl World {
         self.network.now + self.network.up_to(limit)
     }
 
-    fn strike(&mut self, victim: Option<Process>, mix: &[Fault]) {
+    pub(crate) fn strike(&mut self, victim: Option<Process>, mix: &[Fault]) {
         let Some(victim) = victim.filter(|victim| self.processes().contains(victim)) else { return };
         let (fault, until) = (mix[self.network.rng.usize(..mix.len())], self.a_while_later());
         let index = self.network.rng.usize(..self.setting.groups.len());
@@ -188,6 +188,8 @@ impl World {
         rng.shuffle(&mut nodes);
         nodes.truncate([1, 2, 3, 3, 3, 5][rng.usize(..6)]);
         let group = &mut self.setting.groups[index];
+        // A group that is marked as moving hands over without the usual wait.
+        group.moved_from = if group.is_moving() { Vec::new() } else { group.replicas.clone() };
         (group.min_in_sync, group.replicas) = (rng.u8(1..=nodes.len() as u8), nodes);
     }
 

@@ -15,6 +15,7 @@ mod entries;
 mod faults;
 mod network;
 mod operator;
+mod rebalancing;
 mod scenarios;
 mod store;
 mod world;

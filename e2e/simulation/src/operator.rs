@@ -9,6 +9,7 @@ use ballast_plan::coordinator::{Action, Coordinator, Patience, STEP_INTERVAL, St
 
 use crate::agent::Outside;
 use crate::network::{Due, Event, Network, Packet, Process, Wire};
+use crate::rebalancing::Wish;
 use crate::store;
 
 pub(crate) struct Operator {
@@ -21,6 +22,8 @@ pub(crate) struct Operator {
 pub(crate) struct Setting {
     pub(crate) nodes: Vec<Node>,
     pub(crate) groups: Vec<Group>,
+    /// With one, the real planner places the groups.
+    pub(crate) wish: Option<Wish>,
     /// How many requests in a thousand seem to fail.
     pub(crate) store_failures: u32,
 }
@@ -46,7 +49,10 @@ impl Operator {
             Event::StoreReply(reply) => self.coordinator.store_replied(reply, now),
             Event::Step => {
                 outside.network.schedule(STEP_INTERVAL, self.process, Event::Step);
-                self.place(setting);
+                match &setting.wish {
+                    Some(wish) => wish.pursue(setting, &mut self.coordinator, now),
+                    None => self.place(setting),
+                }
             }
             _ => {}
         }

@@ -79,7 +79,7 @@ impl World {
         };
         let groups = [(PARTITION, GroupKind::Partition), (SHARD, GroupKind::Shard)].map(group).into();
         Self {
-            setting: Setting { nodes: ids.map(node).collect(), groups, store_failures: 0 },
+            setting: Setting { nodes: ids.map(node).collect(), groups, wish: None, store_failures: 0 },
             network,
             checker: Checker::new(seed),
             store: Store::default(),

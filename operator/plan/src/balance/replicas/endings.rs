@@ -12,11 +12,12 @@ pub(super) fn edit(scene: &Scene, draft: &Draft, piece: &Piece) -> Option<Edit> 
     if !nodes.clone().eq(group.replicas.iter().copied()) {
         return Some(Edit::PutGroup(group.moved_to(nodes.collect(), piece.min_in_sync, piece.placer)));
     }
-    has_arrived(scene, piece).then(|| Edit::PutGroup(Group { moved_from: Vec::new(), ..group.clone() }))
+    has_arrived(scene, draft, piece).then(|| Edit::PutGroup(Group { moved_from: Vec::new(), ..group.clone() }))
 }
 
-/// A first replica that has fallen behind or gone down is left to take over later, as after any failover.
-fn has_arrived(scene: &Scene, &Piece { group, health, .. }: &Piece) -> bool {
+/// A first replica that is down is left to take over later, as after any failover.
+fn has_arrived(scene: &Scene, draft: &Draft, piece: &Piece) -> bool {
+    let group = piece.group;
     let votes_in_place = |group: &Group| {
         group.voters().count() == group.replicas.len() && group.voters().all(|node| group.replicas.contains(&node))
     };
@@ -24,9 +25,7 @@ fn has_arrived(scene: &Scene, &Piece { group, health, .. }: &Piece) -> bool {
     group.is_moving()
         && votes_in_place(group)
         && scene.observation.catalog.group(group.id).is_some_and(is_stored)
-        && health
-            .leader
-            .is_some_and(|leader| leader == group.replicas[0] || !health.in_sync.contains(&group.replicas[0]))
+        && (piece.health.leader == Some(group.replicas[0]) || !draft.sites[piece.sites[0]].is_up)
 }
 
 /// Pages land in any order, so the stored groups must have let go of a node too.
