@@ -230,3 +230,21 @@ fn a_moved_replica_keeps_its_vote_until_its_successor_has_caught_up() {
         assert_eq!(membership::surplus(&view).count(), 0);
     }
 }
+
+#[test]
+fn a_moving_group_hands_over_at_once_but_only_after_its_copies_and_not_again_soon() {
+    let cases: [(&[u32], &[u32], &[u64]); 3] =
+        [(&[1, 0, 2], &[], &[30]), (&[1, 0, 2], &[0, 1, 2], &[0, 3, 30]), (&[1, 2, 3], &[0, 1, 2], &[])];
+    for (replicas, moved_from, expected) in cases {
+        let mut scene = Scene::new(&[leading(&[0, 1, 2]), following(), following(), following()]);
+        [scene.group.replicas, scene.group.moved_from] =
+            [replicas, moved_from].map(|nodes| nodes.iter().copied().map(NodeId).collect());
+        let (mut steward, mut epoch) = (Steward::default(), EPOCH);
+        let hands_over = |&seconds: &u64| {
+            let mut desk = Desk { epoch: &mut epoch, patience: Patience::default(), commands: Vec::new(), store: None };
+            assert_eq!(steward.tend(&scene.view(seconds), &mut desk), Ok(()));
+            desk.commands.iter().any(|(_, command)| matches!(command, Command::HandOver { .. }))
+        };
+        assert_eq!([0, 2, 3, 30].into_iter().filter(hands_over).collect::<Vec<_>>(), expected, "to {replicas:?}");
+    }
+}

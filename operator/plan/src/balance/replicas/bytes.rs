@@ -39,6 +39,9 @@ pub(super) fn plan(draft: &mut Draft) {
     let weight = |draft: &Draft, site: usize| draft.sites[site].size.now;
     let mut heaviest: BinaryHeap<_> = zones.iter().flatten().map(|&site| (weight(draft, site), site, false)).collect();
     while let Some((_, from, has_begun)) = heaviest.pop().filter(|_| !draft.is_full()) {
+        if !draft.sites[from].can_bear(1) {
+            continue;
+        }
         if sorted_at.replace(draft.changes) != Some(draft.changes) {
             zones.iter_mut().for_each(|zone| zone.sort_by_key(|&site| weight(draft, site)));
         }

@@ -165,7 +165,8 @@ impl Draft<'_> {
             && self.in_zone(piece, target.zone, Some(from)) <= self.in_zone(piece, source.zone, Some(from))
             && target.is_usable()
             && self.selections[piece.selection].allows[to]
-            && target.has_space_for(piece)
+            // Evening out leaves the target no fuller than the source was.
+            && (target.capacity >= source.capacity || target.has_space_for(piece))
     }
 
     pub(super) fn can_begin(&self, piece: &Piece, from: usize, to: usize) -> bool {
