@@ -87,6 +87,7 @@ def test_an_emptied_node_sees_its_clients_off_and_its_number_can_come_back(own):
         wait_for("the node to wait for its clients", lambda: "once their clients" in json.dumps(own.status()), 60)
         time.sleep(2)
         assert len(list(cursor)) == 9
+        only_there.close()
 
         updates, deadline = 0, time.monotonic() + 60
         while is_running(pid) and time.monotonic() < deadline:

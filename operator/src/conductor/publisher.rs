@@ -15,12 +15,12 @@ pub(super) struct Publisher {
     pub(super) sender: watch::Sender<Arc<Observation>>,
     /// Since when there may be something new to publish.
     pub(super) changed_at: Option<Moment>,
-    published_at: Moment,
+    next_at: Moment,
 }
 
 impl Publisher {
     pub(super) fn new(sender: watch::Sender<Arc<Observation>>) -> Self {
-        Self { sender, changed_at: None, published_at: Moment(0) }
+        Self { sender, changed_at: None, next_at: Moment(0) }
     }
 
     pub(super) fn pause(&self) -> Duration {
@@ -29,11 +29,13 @@ impl Publisher {
 
     pub(super) fn publish(&mut self, coordinator: &Coordinator, now: Moment) {
         let Some(changed_at) = self.changed_at else { return };
-        if now.since(self.published_at) < PUBLISH_INTERVAL || coordinator.intended().is_none() {
+        if now < self.next_at || coordinator.intended().is_none() {
             return;
         }
-        self.published_at = now;
+        let began = Moment::now();
         let observation = coordinator.observe();
+        // Readings never stop coming under load, and this thread also holds the elections.
+        self.next_at = now + PUBLISH_INTERVAL.max(10 * Moment::now().since(began));
         let is_first = self.sender.borrow().catalog.cluster().is_none();
         let is_settling = observation.nodes.values().any(|node| if node.up { !node.current } else { is_first });
         if is_settling && now.since(changed_at) < SETTLING_LIMIT {
