@@ -110,7 +110,8 @@ fn shard_row(shard: &ShardStatus) -> [String; 8] {
 
 fn topic_row(topic: &TopicStatus) -> [String; 7] {
     let groups = || topic.partitions.iter().map(|partition| &partition.group);
-    let in_sync = |group: &&GroupStatus| group.leader.is_some() && group.replicas.iter().all(|node| group.in_sync.contains(node));
+    let in_sync =
+        |group: &&GroupStatus| group.leader.is_some() && group.replicas.iter().all(|node| group.in_sync.contains(node));
     [
         topic.name.clone(),
         groups().count().to_string(),

@@ -22,7 +22,7 @@ def test_a_node_leaves_with_its_claim_and_comes_back_and_an_impossible_size_harm
         demo.kubectl("wait", "storagecluster", CLUSTER, "--for", f"condition={condition}", "--timeout", "3m")
         return demo.get("storagecluster", CLUSTER)["status"]
 
-    with cluster(provider, "nodes", manifests.storage_cluster(4) + manifests.topic("events", 8)) as demo:
+    with cluster(provider, "nodes", manifests.storage_cluster(4, shards=3) + manifests.topic("events", 8)) as demo:
         command = (ballast_binary(), "plan", "--namespace", demo.name, "-f", "-", "-o", "json")
         foretold = json.loads(provider.run(*command, stdin=manifests.storage_cluster(3)))
         assert [node["name"] for node in foretold["nodes"] if node["after"] is None] == ["demo-3"]

@@ -97,6 +97,16 @@ fn a_running_migration_shows_its_progress_and_time_left() {
 }
 
 #[test]
+fn a_large_map_is_counted_whole_and_listed_in_part() {
+    let mut world = World::settled(&[CLUSTER, "Collection c database: shop, shardKey: [{field: k}]"]);
+    let cuts = (1..=1200_u16).map(|n| catalog::Cut { key: n.to_be_bytes().to_vec(), document: Vec::new() });
+    let edit = world.catalog.chunks(world.collection("c").unwrap()).split(cuts.collect(), Deed::default()).unwrap();
+    world.catalog.apply(edit);
+    let shown = status(&world.declared, &measured(&world, 10)).collections.remove(0);
+    assert_eq!((shown.chunk_count, shown.bytes, shown.chunks.len()), (1201, 12_010, 1000));
+}
+
+#[test]
 fn an_empty_node_waits_for_its_clients_but_not_for_ever_and_stays_if_it_is_declared_again() {
     const LAST: NodeId = NodeId(3);
     let mut world = World::settled(&["StorageCluster demo nodes: 3, shards: 3"]);
