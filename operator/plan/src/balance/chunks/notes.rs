@@ -126,6 +126,7 @@ impl<'a> Notes<'a> {
             }
             let keys = scene.declared.zones.iter().map(|zone| Kind::ShardZone.key(&zone.metadata));
             about.extend(keys.filter(|key| zones.contains(key.name.as_str())));
+            about.extend((note == Note::Draining).then(|| Kind::StorageCluster.key(&scene.declared.cluster.metadata)));
             Remark { about, weight, reason, message }
         };
         self.0.into_iter().map(remark).collect()
