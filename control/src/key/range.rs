@@ -48,6 +48,10 @@ impl KeyRange {
         self.max.as_deref().is_none_or(|max| key < max)
     }
 
+    pub fn contains(&self, key: &[u8]) -> bool {
+        self.min.as_slice() <= key && self.ends_after(key)
+    }
+
     pub fn intersect(&self, other: &Self) -> Option<Self> {
         let max = self.max.iter().chain(&other.max).min().cloned();
         let both = Self { min: self.min.as_slice().max(&other.min).to_vec(), max };
@@ -90,6 +94,19 @@ impl RangeSet {
             .iter()
             .flat_map(|range| other.starting_at(&range.min).iter().map_while(|it| it.intersect(range)))
             .collect()
+    }
+
+    pub fn without(&self, range: &KeyRange) -> Self {
+        let below = KeyRange { min: Vec::new(), max: Some(range.min.clone()) };
+        let above = range.max.clone().map(|min| KeyRange { min, max: None });
+        let sides = [below].into_iter().chain(above);
+        sides.flat_map(|side| self.0.iter().filter_map(move |own| own.intersect(&side))).collect()
+    }
+
+    pub fn with(&self, range: &KeyRange) -> Self {
+        let mut ranges = self.without(range).0;
+        ranges.insert(ranges.partition_point(|other| other.min < range.min), range.clone());
+        ranges.into_iter().collect()
     }
 
     pub fn is_empty(&self) -> bool {

@@ -16,6 +16,11 @@ pub trait Machine: Any + Send {
     /// Follows every append, a leader's or a follower's. The batches are not yet committed.
     fn appended(&mut self, batches: &Bytes);
 
+    /// Whether these batches count only once they are synced, also under `Replicated`.
+    fn must_sync(&self, _batches: &[u8]) -> bool {
+        false
+    }
+
     /// The log was cut to `log.end()`, replaced after [`Self::install`], or emptied back to offset 0 to be copied afresh.
     fn truncated(&mut self, log: &mut Log) -> io::Result<()>;
 

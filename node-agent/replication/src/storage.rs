@@ -105,7 +105,11 @@ impl Io for Access<'_> {
     }
 
     fn append(&mut self, entries: Bytes) -> Result<Option<Ticket>, AppendFailed> {
-        let ticket = self.storage.log.append(entries.clone(), self.group.description.durability).map_err(|error| {
+        let durability = match self.group.description.durability {
+            Durability::Replicated if !self.storage.machine.must_sync(&entries) => Durability::Replicated,
+            _ => Durability::Disk,
+        };
+        let ticket = self.storage.log.append(entries.clone(), durability).map_err(|error| {
             error!(group = %self.group.id(), "an append failed: {error}");
             AppendFailed
         })?;

@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
 use crate::Shards;
 use crate::entry::{decode, encode};
 use crate::gate::Gate;
+use crate::migrate::{self, Reply};
 use crate::protocol::{Failure, Page, Read, Step, Stepped, Write, Written};
 
 const FORMAT_VERSION: u8 = 1;
@@ -28,6 +29,7 @@ enum Call<R = Read, W = Write> {
     Write(OwnerId, W),
     Router(Bytes),
     Step(OwnerId, Step),
+    Migrate(migrate::Request),
 }
 
 impl Shards {
@@ -35,7 +37,7 @@ impl Shards {
     pub async fn read(&self, host: &Host, shard: OwnerId, read: &Read) -> Result<Page, Failure> {
         match leader(host, shard)? {
             node if node == host.node() => self.gate(host, shard)?.read(read).await,
-            node => open_page(&exchange(host, node, Call::Read(shard, read)).await?),
+            node => open(&exchange(host, node, Call::Read(shard, read)).await?),
         }
     }
 
@@ -55,6 +57,19 @@ impl Shards {
         }
     }
 
+    /// One try at a question to the donor of a chunk.
+    pub(crate) async fn migrate(
+        &self,
+        host: &Host,
+        donor: OwnerId,
+        request: migrate::Request,
+    ) -> Result<Reply, Failure> {
+        match leader(host, donor)? {
+            node if node == host.node() => migrate::answer(self, host, request).await,
+            node => open(&exchange(host, node, Call::Migrate(request)).await?),
+        }
+    }
+
     /// Passes a command to the router of another node.
     pub async fn call_router(host: &Host, node: NodeId, command: Bytes) -> Result<Bytes, Failure> {
         call(host, node, Call::Router(command)).await
@@ -65,15 +80,16 @@ impl Shards {
         self.router.get_or_init(|| handler);
     }
 
-    fn gate<'a>(&'a self, host: &'a Host, shard: OwnerId) -> Result<Gate<'a>, Failure> {
+    pub(crate) fn gate<'a>(&'a self, host: &'a Host, shard: OwnerId) -> Result<Gate<'a>, Failure> {
         Ok(Gate { host, signals: &self.signals, group: host.group(Shard::group(shard)).ok_or(Failure::Unavailable)? })
     }
 
     pub(crate) async fn answer(&self, host: &Host, request: &[u8]) -> Answer {
         let reply = match decode::<(u8, Call)>(request) {
             Ok((FORMAT_VERSION, Call::Read(shard, read))) => {
-                return seal_page(async { self.gate(host, shard)?.read(&read).await }.await);
+                return seal(async { self.gate(host, shard)?.read(&read).await }.await);
             }
+            Ok((FORMAT_VERSION, Call::Migrate(request))) => return seal(migrate::answer(self, host, request).await),
             Ok((FORMAT_VERSION, Call::Write(shard, write))) => {
                 encode(&async { self.gate(host, shard)?.write(&write).await }.await)
             }
@@ -109,17 +125,32 @@ async fn exchange(host: &Host, node: NodeId, call: Call<&Read, &Write>) -> Resul
     })
 }
 
-/// A page's rows follow the rest of it, so that they need no copy.
-fn seal_page(mut page: Result<Page, Failure>) -> Answer {
-    let rows = page.as_mut().map(|page| page.rows.replace_bytes(Bytes::new())).unwrap_or_default();
-    Answer([encode(&page).into(), rows])
+/// An answer whose bulk follows the rest of it, so that it needs no copy.
+trait Bulky: Serialize + DeserializeOwned {
+    fn replace_bulk(&mut self, bulk: Bytes) -> Bytes;
 }
 
-fn open_page(answer: &Bytes) -> Result<Page, Failure> {
-    let (page, rows) = postcard::take_from_bytes::<Result<Page, Failure>>(answer).or(Err(Failure::Unknown))?;
-    let mut page = page?;
+impl Bulky for Page {
+    fn replace_bulk(&mut self, bulk: Bytes) -> Bytes {
+        self.rows.replace_bytes(bulk)
+    }
+}
+
+impl Bulky for Reply {
+    fn replace_bulk(&mut self, bulk: Bytes) -> Bytes {
+        self.bulk().map(|old| std::mem::replace(old, bulk)).unwrap_or_default()
+    }
+}
+
+fn seal(mut answer: Result<impl Bulky, Failure>) -> Answer {
+    let bulk = answer.as_mut().map(|answer| answer.replace_bulk(Bytes::new())).unwrap_or_default();
+    Answer([encode(&answer).into(), bulk])
+}
+
+fn open<T: Bulky>(sealed: &Bytes) -> Result<T, Failure> {
+    let (answer, bulk) = postcard::take_from_bytes::<Result<T, Failure>>(sealed).or(Err(Failure::Unknown))?;
+    let mut answer = answer?;
     // A cursor would keep the whole buffer that a small answer shares with others.
-    let rows = if answer.len() > READ_BYTES { answer.slice_ref(rows) } else { Bytes::copy_from_slice(rows) };
-    page.rows.replace_bytes(rows);
-    Ok(page)
+    answer.replace_bulk(if sealed.len() > READ_BYTES { sealed.slice_ref(bulk) } else { Bytes::copy_from_slice(bulk) });
+    Ok(answer)
 }

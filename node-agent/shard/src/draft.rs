@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use ballast_control::clock::wall_clock;
 use ballast_control::{Offset, OwnerId};
-use ballast_log::batch;
+use ballast_log::batch::{self, Header};
 use ballast_replication::Locked;
 use bytes::{Bytes, BytesMut};
 
@@ -15,8 +15,10 @@ use crate::entry::{self, Entry, Operation, Raw, Receipt};
 use crate::holding::Holding;
 use crate::index::IndexChanges;
 use crate::machine::Replica;
+use crate::migrate::{Desk, Transit};
 use crate::overlay::Head;
 use crate::protocol::Failure;
+use crate::store::View;
 use crate::{layout, receipts};
 
 pub(crate) struct Draft<'a> {
@@ -27,7 +29,8 @@ pub(crate) struct Draft<'a> {
     now_millis: u64,
     batch: BytesMut,
     entries: u32,
-    receipts: Vec<Receipt>,
+    receipts: Vec<(OwnerId, Receipt)>,
+    attributes: i16,
 }
 
 /// Appends the entries that `fill` logs as one batch, and tells whether there were any. An error changes nothing.
@@ -76,6 +79,7 @@ impl<'a> Draft<'a> {
             batch: entry::begin(capacity),
             entries: 0,
             receipts: Vec::new(),
+            attributes: 0,
         }
     }
 
@@ -94,6 +98,38 @@ impl<'a> Draft<'a> {
 
     pub(crate) fn commits(&mut self) -> &mut Table {
         &mut self.replica.commits
+    }
+
+    pub(crate) fn desk(&mut self) -> &mut Desk {
+        &mut self.replica.desk
+    }
+
+    /// Gives `Blocked` while the log has a later one.
+    pub(crate) fn transit(&self) -> Result<Option<&Transit>, Failure> {
+        let is_changing = self.replica.overlay.contains(layout::TRANSIT);
+        if is_changing { Err(Failure::Blocked) } else { Ok(self.replica.transit.as_deref()) }
+    }
+
+    /// Of what is committed.
+    pub(crate) fn view(&self) -> View {
+        self.replica.store.view()
+    }
+
+    pub(crate) fn cluster_time(&mut self) -> &mut u64 {
+        &mut self.replica.cluster_time
+    }
+
+    pub(crate) fn bytes(&self) -> usize {
+        self.batch.len()
+    }
+
+    pub(crate) fn reserve(&mut self, bytes: usize) {
+        self.batch.reserve(bytes);
+    }
+
+    /// Puts a pair of a logged run into the overlay.
+    pub(crate) fn show(&mut self, key: Vec<u8>, value: Bytes) {
+        self.replica.overlay.set(self.base, key, Some(value));
     }
 
     /// Makes reads wait until the entries so far are committed.
@@ -116,23 +152,35 @@ impl<'a> Draft<'a> {
         indexes: IndexChanges,
         receipt: Option<Receipt>,
     ) {
-        let cluster_time = (self.replica.cluster_time + 1).max((self.now_millis / 1000) << 32);
-        self.replica.cluster_time = cluster_time;
-        let entry = Entry { cluster_time, collection, migration: false, operation, indexes, receipt };
+        self.add(Entry { cluster_time: 0, collection, migration: false, operation, indexes, receipt });
+    }
+
+    /// Logs what is no change to a client.
+    pub(crate) fn log_migration(&mut self, collection: OwnerId, operation: Operation<'_>, indexes: IndexChanges) {
+        self.attributes = entry::MUST_SYNC;
+        self.add(Entry { cluster_time: 0, collection, migration: true, operation, indexes, receipt: None });
+    }
+
+    fn add(&mut self, mut entry: Entry<'_>) {
+        entry.cluster_time = (self.replica.cluster_time + 1).max((self.now_millis / 1000) << 32);
+        self.replica.cluster_time = entry.cluster_time;
+        self.replica.desk.note(&entry);
         entry.write_to(&mut self.batch);
         entry.changes(|key, value| self.replica.overlay.set(self.base, key, value.map(Bytes::copy_from_slice)));
         self.entries += 1;
-        self.receipts.extend(entry.receipt);
+        self.receipts.extend(entry.receipt.map(|receipt| (entry.collection, receipt)));
     }
 
     pub(crate) fn finish(mut self) -> io::Result<Option<BytesMut>> {
         if self.entries == 0 {
             return Ok(None);
         }
-        for (key, page) in receipts::pages(&self.head(), self.receipts.iter(), self.replica.cluster_time)? {
+        let logged = self.receipts.iter().map(|(collection, receipt)| (*collection, receipt));
+        for (key, page) in receipts::pages(&self.head(), logged, self.replica.cluster_time)? {
             self.replica.overlay.set(self.base, key, Some(page.into()));
         }
-        batch::finish(&mut self.batch, self.entries, self.now_millis as i64);
+        let header = Header { attributes: self.attributes, ..Header::new(self.entries, self.now_millis as i64) };
+        batch::seal(&mut self.batch, &header);
         Ok(Some(self.batch))
     }
 }

@@ -3,6 +3,7 @@
 use std::io;
 
 use ballast_control::OwnerId;
+use ballast_control::key::KeyRange;
 use ballast_log::batch;
 use bytes::{BufMut, BytesMut};
 use serde::{Deserialize, Serialize, Serializer};
@@ -10,9 +11,13 @@ use serde::{Deserialize, Serialize, Serializer};
 use crate::holding::Holding;
 use crate::index::IndexChanges;
 use crate::layout;
+use crate::migrate::Transit;
 use crate::protocol::{Outcome, Retry};
+use crate::store::Batch;
 
 const FORMAT_VERSION: u8 = 1;
+/// An attribute of a batch that another shard will act on, so that it is synced under either durability.
+pub(crate) const MUST_SYNC: i16 = 1 << 14;
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Entry<'a> {
@@ -55,6 +60,14 @@ pub(crate) enum Operation<'a> {
         key: Raw<'a>,
         value: Raw<'a>,
     },
+    Transit(Box<Transit>),
+    /// Ascending [`crate::store::Packed`] documents or entries of the `_id` index, which skip the memtable.
+    Load {
+        index: u32,
+        pairs: Raw<'a>,
+    },
+    /// Of the store's keys.
+    Erase(KeyRange),
 }
 
 /// Encoded as [`ballast_control::key`] does.
@@ -90,7 +103,8 @@ impl Entry<'_> {
     pub(crate) fn changes(&self, mut set: impl FnMut(Vec<u8>, Option<&[u8]>)) {
         let document_at = |key: &DocumentKey<'_>| layout::document(self.collection, key.shard_key.0, key.id.0);
         match &self.operation {
-            Operation::Nothing => {}
+            Operation::Nothing | Operation::Load { .. } | Operation::Erase(_) => {}
+            Operation::Transit(transit) => set(layout::TRANSIT.to_vec(), Some(&encode(transit))),
             Operation::Insert { key, document } => {
                 set(document_at(key), Some(document.0));
                 if key.indexed {
@@ -111,6 +125,18 @@ impl Entry<'_> {
             Operation::Keep { key, value } => set(key.0.to_vec(), Some(value.0)),
         }
         self.indexes.sets(self.collection, set);
+    }
+
+    /// Makes all its changes to the store, also those that the overlay does not show.
+    pub(crate) fn apply(&self, batch: &mut Batch<'_>) {
+        self.changes(|key, value| batch.set(&key, value));
+        match &self.operation {
+            Operation::Load { index, pairs } => batch.load(&layout::prefix(self.collection, *index), pairs.0),
+            Operation::Erase(range) => batch.erase(range.clone()),
+            Operation::Hold(_) => batch.note_shift(self.collection, self.indexes.documents),
+            _ => {}
+        }
+        self.indexes.apply(self.collection, batch);
     }
 
     /// Adds the entry to a batch from [`begin`].

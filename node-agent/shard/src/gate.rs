@@ -30,7 +30,7 @@ pub(crate) struct Gate<'a> {
 #[derive(Clone, Copy)]
 pub(crate) enum Purpose<'a> {
     Read,
-    /// A read that also waits for matches that are on their way here from another shard.
+    /// A read that also waits for matches and ranges that are on their way here from another shard.
     Select(&'a Selection),
     Write,
     /// A later turn of a write, which goes on even if its collection has been sharded since.
@@ -84,6 +84,13 @@ impl Gate<'_> {
                 } else if let Some(holding) = holding.filter(|holding| holding.has_reached(version)) {
                     if !matches!(purpose, Purpose::Resume) {
                         holding.admit(version)?;
+                    }
+                    if let (Purpose::Select(selection), Holding::Owns(ownership)) = (purpose, &*holding)
+                        && ownership.foreign.is_some()
+                        && ownership.check(&selection.ranges) == Err(Failure::Blocked)
+                        && first_look.is_some_and(|(_, since)| since.elapsed() < PATIENCE)
+                    {
+                        break 'wait Wait::Arrival(replica.commits.released.clone().notified_owned());
                     }
                     return enter(&mut locked, epoch, holding);
                 } else {

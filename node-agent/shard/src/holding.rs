@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::index::Validation;
 use crate::layout::{self, FIRST_INDEX};
+use crate::migrate::Foreign;
 use crate::protocol::Failure;
 use ballast_control::key::{KeyRange, RangeSet};
 
@@ -31,6 +32,10 @@ pub(crate) struct Ownership {
     pub(crate) namespace: String,
     pub(crate) shard_key: Vec<KeyField>,
     pub(crate) ranges: RangeSet,
+    /// The range of the migration that is going on, while it has documents here and is not owned.
+    pub(crate) foreign: Option<(KeyRange, Foreign)>,
+    /// The latest hand-over. The catalog knows of all earlier ones.
+    pub(crate) handed: Option<(KeyRange, OwnerId)>,
     /// The collection had documents when it got its shard key, and they stayed in the order of `_id`.
     pub(crate) keeps_id_layout: bool,
     /// The latest proposal of a shard key, and what became of it.
@@ -137,8 +142,47 @@ impl Ownership {
         self.indexes.iter().find(|index| index.id == id)
     }
 
+    /// Whether the documents of a range of the shard key lie together.
+    pub(crate) fn is_in_key_order(&self) -> bool {
+        !self.layout().is_empty() || shard_key::is_id(&self.shard_key)
+    }
+
+    /// Its version, if every document has been checked against all of that version's indexes.
+    pub(crate) fn settled_version(&self) -> Option<u64> {
+        let is_built = self.indexes.iter().all(|index| index.stage == Stage::Ready);
+        (is_built && self.failures.is_empty()).then_some(self.version)
+    }
+
+    /// Whether it is another shard's business if a stored document does not fit an index.
+    pub(crate) fn disowns(&self, document: &RawDocument) -> bool {
+        let (mut key, Some((range, Foreign::Arriving | Foreign::Orphaned))) = (Vec::new(), &self.foreign) else {
+            return false;
+        };
+        ballast_query::shard_key(&self.shard_key, document, &mut key).is_ok() && range.contains(&key)
+    }
+
+    pub(crate) fn gain(&mut self, range: &KeyRange) {
+        (self.ranges, self.foreign) = (self.ranges.with(range), None);
+        self.handed.take_if(|(handed, _)| handed == range);
+    }
+
+    /// While it has no documents, every index is built.
+    pub(crate) fn renew_indexes(&mut self, is_layout: impl Fn(&Index) -> bool) {
+        self.indexes.iter_mut().for_each(|index| (index.stage, index.is_layout) = (Stage::Ready, is_layout(index)));
+    }
+
+    /// Gives `Blocked` for ranges that it is about to own.
+    #[inline]
     pub(crate) fn check(&self, wanted: &RangeSet) -> Result<(), Failure> {
-        if self.ranges.covers(wanted) { Ok(()) } else { Err(Failure::NotOwned) }
+        if self.ranges.covers(wanted) { Ok(()) } else { Err(self.refusal(wanted)) }
+    }
+
+    fn refusal(&self, wanted: &RangeSet) -> Failure {
+        match (&self.handed, &self.foreign) {
+            (Some((range, to)), _) if wanted.without(range) != *wanted => Failure::Moved(vec![(range.clone(), *to)]),
+            (_, Some((range, Foreign::Arriving))) if self.ranges.covers(&wanted.without(range)) => Failure::Blocked,
+            _ => Failure::NotOwned,
+        }
     }
 
     /// Applies the collection's validator to an insert, or to an update of `old`.

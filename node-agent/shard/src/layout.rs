@@ -10,6 +10,8 @@
 //! | `3, collection, the last index number, index, note` | see [`Note`] |
 //! | `8, commit, statement` | inserts that are prepared for a commit across shards |
 //! | `9, commit` | its decision, on its coordinator |
+//! | `10` | the shard's latest migration |
+//! | `11, place, _id` | an arriving document whose `_id` is taken |
 //!
 //! A document's *place* is its shard key, so that a chunk is one range. It is empty if the collection has no shard key,
 //! or had documents before it got one. Place and `_id` together are the document's *locator*.
@@ -25,6 +27,8 @@ pub(crate) const RECEIPTS: &[u8] = &[2];
 const DATA: u8 = 3;
 pub(crate) const PREPARED: &[u8] = &[8];
 pub(crate) const DECISIONS: &[u8] = &[9];
+pub(crate) const TRANSIT: &[u8] = &[10];
+pub(crate) const PARKED: &[u8] = &[11];
 pub(crate) const DOCUMENTS: u32 = 0;
 pub(crate) const ID_INDEX: u32 = 1;
 pub(crate) const FIRST_INDEX: u32 = 2;
@@ -75,6 +79,15 @@ pub(crate) fn id_entry(collection: OwnerId, id: &[u8]) -> Vec<u8> {
 
 pub(crate) fn note(collection: OwnerId, index: u32, note: Note) -> Vec<u8> {
     [&prefix(collection, NOTES)[..], &index.to_be_bytes(), &[note as u8]].concat()
+}
+
+pub(crate) fn parked(locator: &[u8]) -> Vec<u8> {
+    [PARKED, locator].concat()
+}
+
+/// A collection's documents and index entries.
+pub(crate) fn contents(collection: OwnerId) -> KeyRange {
+    KeyRange { min: prefix(collection, DOCUMENTS).into(), max: Some(prefix(collection, NOTES).into()) }
 }
 
 /// A collection's documents, index entries and notes.

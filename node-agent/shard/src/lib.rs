@@ -14,6 +14,7 @@ mod holding;
 mod index;
 mod layout;
 mod machine;
+mod migrate;
 mod overlay;
 mod protocol;
 mod read;
@@ -83,6 +84,7 @@ impl Shards {
     pub fn attach(self: &Arc<Self>, host: Arc<Host>) {
         upkeep::start(self, &host);
         commit::start(self, &host);
+        tokio::spawn(migrate::tend(self.clone(), host.clone()));
         tokio::spawn(survey::run(self.clone(), host.clone()));
         let (shards, callee) = (self.clone(), host.clone());
         host.serve_calls(Callee::Shards, move |request| {

@@ -16,10 +16,11 @@ use rustc_hash::FxHashMap;
 use crate::commit::Table;
 use crate::entry::{self, Operation};
 use crate::holding::Holding;
+use crate::migrate::{Desk, Transit};
 use crate::overlay::{Head, Overlay};
 use crate::protocol::Failure;
 use crate::snapshot::{Home, Incoming, Outgoing};
-use crate::store::{Position, Store};
+use crate::store::{Position, Source, Store};
 use crate::survey::Meter;
 use crate::upkeep::Signals;
 use crate::{layout, receipts};
@@ -42,6 +43,9 @@ pub(crate) struct Replica {
     /// Kept up only while it leads.
     pub(crate) commits: Table,
     pub(crate) meter: Meter,
+    /// The store's, decoded.
+    pub(crate) transit: Option<Box<Transit>>,
+    pub(crate) desk: Desk,
     /// The highest one applied or, as leader, appended.
     pub(crate) cluster_time: u64,
     /// The end of the last write that was answered before its commit. Reads wait for it.
@@ -68,6 +72,8 @@ impl Replica {
             overlay: Overlay::default(),
             commits: Table::default(),
             meter: Meter::default(),
+            transit: None,
+            desk: Desk::default(),
             cluster_time: 0,
             answered: Offset(0),
             damage: None,
@@ -84,6 +90,7 @@ impl Replica {
     fn load(&mut self) -> io::Result<()> {
         let Position { applied, cluster_time } = self.store.position();
         (self.applied, self.commit, self.cluster_time) = (applied, applied, cluster_time);
+        self.transit = self.store.get(layout::TRANSIT)?.map(|stored| entry::decode(&stored)).transpose()?;
         self.holdings.clear();
         for pair in self.store.detached_scan(&KeyRange::prefixed(layout::HOLDINGS)) {
             let (collection, holding) = entry::decode(&pair?.1)?;
@@ -105,12 +112,24 @@ impl Replica {
         if self.commits.is_loaded(epoch) {
             return Ok(());
         }
+        self.desk = Desk::default();
         self.commits.load((shard, epoch), &Head { overlay: &self.overlay, store: &self.store }, &self.holdings, now())
     }
 
     /// Whether committed entries wait for memory or for their turn. A leader then serves nothing, which slows its clients.
     pub(crate) fn is_behind(&self) -> bool {
         self.applied < self.commit
+    }
+
+    /// Whether it owns no keys, and holds nothing that another shard may still ask for.
+    pub(crate) fn is_vacant(&self) -> bool {
+        let head = Head { overlay: &self.overlay, store: &self.store };
+        self.holdings.values().all(|holding| !matches!(&**holding, Holding::Owns(it) if !it.ranges.is_empty()))
+            && self.transit.as_ref().is_none_or(|transit| transit.has_ended())
+            && !self.is_behind()
+            && [layout::PREPARED, layout::DECISIONS]
+                .iter()
+                .all(|it| head.scan(&KeyRange::prefixed(it)).next().is_none())
     }
 
     pub(crate) fn has_room_to_append(&self) -> bool {
@@ -155,17 +174,26 @@ impl Replica {
         let entries = entry::entries(batch)?;
         let cluster_time =
             entries.last().map_or_else(|| self.store.position().cluster_time, |entry| entry.cluster_time);
-        let pages =
-            receipts::pages(&*self.store, entries.iter().filter_map(|entry| entry.receipt.as_ref()), cluster_time)?;
+        let logged = entries.iter().filter_map(|entry| Some((entry.collection, entry.receipt.as_ref()?)));
+        let pages = receipts::pages(&*self.store, logged, cluster_time)?;
         self.store.write(Some(Position { applied: header.end_offset, cluster_time }), |batch| {
-            entries.iter().for_each(|entry| entry.changes(|key, value| batch.set(&key, value)));
-            entries.iter().for_each(|entry| entry.indexes.apply(entry.collection, batch));
+            entries.iter().for_each(|entry| entry.apply(batch));
             pages.iter().for_each(|(key, page)| batch.set(key, Some(page)));
         });
         for entry in entries {
             self.meter.applied(&entry);
-            if let Operation::Hold(holding) = entry.operation {
-                self.hold(entry.collection, holding);
+            match entry.operation {
+                Operation::Hold(holding) => self.hold(entry.collection, holding),
+                Operation::Transit(transit) => self.transit = Some(transit),
+                Operation::Load { .. } | Operation::Erase(_) => {
+                    self.overlay.sweep_soon();
+                    continue;
+                }
+                _ => continue,
+            }
+            self.commits.released.notify_waiters();
+            if self.transit.is_some() {
+                self.signals.migration.notify_one();
             }
         }
         self.applied = header.end_offset;
@@ -188,6 +216,10 @@ impl Machine for Replica {
                 self.unapplied.push_back((header, batches.slice_ref(batch)));
             }
         }
+    }
+
+    fn must_sync(&self, batches: &[u8]) -> bool {
+        batch::split(batches).any(|(header, _)| header.attributes & entry::MUST_SYNC != 0)
     }
 
     fn truncated(&mut self, _: &mut Log) -> io::Result<()> {
@@ -213,7 +245,8 @@ impl Machine for Replica {
     }
 
     fn reading(&mut self, _: &Log) -> Option<GroupReading> {
-        Some(GroupReading { bytes: self.meter.bytes?, ..GroupReading::default() })
+        let (migration, is_vacant) = (self.desk.progress(), self.is_vacant());
+        Some(GroupReading { bytes: self.meter.bytes?, migration, is_vacant, ..GroupReading::default() })
     }
 
     fn snapshot(&mut self, _: Offset, _: &mut Log) -> io::Result<(Offset, Box<dyn SnapshotSource>)> {

@@ -68,6 +68,11 @@ impl Overlay {
         self.changes.extend(self.replaced.drain(..));
     }
 
+    /// The store has changed keys that applied changes here would hide.
+    pub(crate) fn sweep_soon(&mut self) {
+        self.sweep_at_bytes = 0;
+    }
+
     pub(crate) fn forget_below(&mut self, applied: Offset) {
         self.applied = applied;
         if self.newest < applied || self.bytes >= self.sweep_at_bytes {

@@ -50,6 +50,8 @@ pub(crate) struct Signals {
     compacted: Notify,
     /// A shard has logged a new version of a collection, or built its indexes.
     pub(crate) followed: Notify,
+    /// A shard has applied a step of a migration.
+    pub(crate) migration: Notify,
     /// This node leads a shard with a TTL index.
     pub(crate) expiry: Notify,
     /// Held through one run of an index build.
@@ -135,7 +137,7 @@ async fn flush(shards: Arc<Shards>) {
         stores.sort_by_cached_key(|(store, _)| Reverse(store.unflushed_bytes()));
         for (store, group) in stores {
             let due = if quiet { store.unflushed_bytes() > QUIET_BYTES } else { budget.wants_flush() };
-            if !(due || store.is_read_mostly()) || store.unflushed_bytes() == 0 {
+            if !(due || store.is_read_mostly() || store.has_erasures()) || store.unflushed_bytes() == 0 {
                 continue;
             }
             shards.signals.compact_while(MAX_STALL, || store.awaits_compaction() && is_in_use(&store, &group)).await;

@@ -100,7 +100,7 @@ impl Gate<'_> {
     }
 
     /// Tells whether the client's `wtimeout` passed.
-    async fn run(&self, job: &mut impl Job, collection: Option<(OwnerId, u64)>) -> Result<bool, Failure> {
+    pub(crate) async fn run(&self, job: &mut impl Job, collection: Option<(OwnerId, u64)>) -> Result<bool, Failure> {
         let mut progress = Progress::default();
         let mut stalled_since = None;
         let pending = loop {

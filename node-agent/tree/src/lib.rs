@@ -27,7 +27,7 @@ use parking_lot::{Mutex, MutexGuard};
 pub use crate::cache::Cache;
 use crate::compaction::Job;
 pub use crate::merge::Stored;
-use crate::merge::{Layer, Merge};
+use crate::merge::{Layer, Merge, spans};
 use crate::regions::Regions;
 pub use crate::sample::Sampled;
 use crate::snapshot::Layers;
@@ -138,6 +138,13 @@ impl Tree {
         bytes
     }
 
+    /// Deletes a range at once, in a time that does not depend on its size. The next flush gives its space back.
+    pub fn erase(&self, range: KeyRange) {
+        let mut latest = self.latest.lock();
+        latest.seal();
+        Arc::make_mut(&mut latest.layers).sealed.insert(0, Layer::Erasure(range));
+    }
+
     /// Waits for any other flush.
     pub fn begin_flush(&self) -> Flush<'_> {
         Flush { tree: self, sealed: Vec::new(), _alone: self.flushing.lock() }
@@ -192,10 +199,7 @@ impl Flush<'_> {
     /// Fixes what is flushed: all that is set by now.
     pub fn seal(&mut self) {
         let mut latest = self.tree.latest.lock();
-        let memtable = std::mem::take(&mut latest.memtable);
-        if !memtable.is_empty() {
-            Arc::make_mut(&mut latest.layers).sealed.insert(0, Layer::Memtable(memtable));
-        }
+        latest.seal();
         self.sealed.clone_from(&latest.layers.sealed);
     }
 
@@ -205,10 +209,13 @@ impl Flush<'_> {
         let (tree, sealed) = (self.tree, std::mem::take(&mut self.sealed));
         let everything = KeyRange::default();
         let table = tree.write_table(|writer| {
-            let cursors = sealed.iter().filter_map(|layer| layer.cursor(&everything, false));
-            Merge::new(cursors, false)?.try_for_each(|key, item| writer.add(key, item))
+            spans(&sealed, &everything).iter().try_for_each(|span| {
+                let cursors = span.layers.iter().filter_map(|layer| layer.cursor(&span.range, false));
+                Merge::new(cursors, false)?.try_for_each(|key, item| writer.add(key, item))
+            })
         })?;
         tree.commit(Some(note), sealed.len(), |regions| {
+            sealed.iter().filter_map(Layer::erased).try_for_each(|range| regions.erase(range))?;
             regions.push(&table, &tree.shape)?;
             erased.iter().try_for_each(|range| regions.erase(range))
         })

@@ -1,5 +1,6 @@
 //! Reads layers as one: each key once, from the newest layer that has it.
 
+use std::borrow::Cow;
 use std::io;
 use std::ops::ControlFlow;
 use std::sync::Arc;
@@ -77,6 +78,8 @@ impl Item<'_> {
 pub(crate) enum Layer {
     Memtable(Memtable),
     Table(Arc<Table>),
+    /// Hides a range of all that is older.
+    Erasure(KeyRange),
 }
 
 impl Layer {
@@ -85,6 +88,7 @@ impl Layer {
         match self {
             Self::Memtable(memtable) => Ok(memtable.get(needle.key).cloned()),
             Self::Table(table) => table.get(needle),
+            Self::Erasure(range) => Ok(range.contains(needle.key).then_some(None)),
         }
     }
 
@@ -92,8 +96,42 @@ impl Layer {
         match self {
             Self::Memtable(memtable) => Cursor::of_memtable(memtable, range),
             Self::Table(table) => Cursor::of_table(table, range, backward),
+            Self::Erasure(_) => None,
         }
     }
+
+    pub(crate) fn erased(&self) -> Option<&KeyRange> {
+        if let Self::Erasure(range) = self { Some(range) } else { None }
+    }
+}
+
+/// Keys for which the same layers count.
+pub(crate) struct Span<'a> {
+    pub(crate) range: Cow<'a, KeyRange>,
+    /// The newest comes first.
+    pub(crate) layers: &'a [Layer],
+    /// An erasure hides the layers after these, and the regions.
+    pub(crate) is_erased: bool,
+}
+
+/// Cuts a range, in ascending order, where erasures begin and end.
+#[inline]
+pub(crate) fn spans<'a>(layers: &'a [Layer], range: &'a KeyRange) -> SmallVec<[Span<'a>; 1]> {
+    let erasures = layers.iter().filter_map(Layer::erased);
+    let edges = erasures.flat_map(|erased| erased.max.iter().chain([&erased.min]));
+    let mut edges: Vec<_> = edges.filter(|&edge| *edge > range.min && range.ends_after(edge)).collect();
+    let span = |range: Cow<'a, KeyRange>| {
+        let depth = layers.iter().position(|layer| layer.erased().is_some_and(|erased| erased.contains(&range.min)));
+        Span { range, layers: &layers[..depth.unwrap_or(layers.len())], is_erased: depth.is_some() }
+    };
+    if edges.is_empty() {
+        return SmallVec::from_buf([span(Cow::Borrowed(range))]);
+    }
+    edges.sort_unstable();
+    edges.dedup();
+    let starts = [&range.min].into_iter().chain(edges.iter().copied());
+    let ends = edges.iter().copied().map(Some).chain([range.max.as_ref()]);
+    starts.zip(ends).map(|(min, max)| span(Cow::Owned(KeyRange { min: min.clone(), max: max.cloned() }))).collect()
 }
 
 pub(crate) enum Cursor<'a> {

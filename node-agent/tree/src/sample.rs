@@ -9,7 +9,7 @@ use std::ops::ControlFlow;
 use ballast_control::key::KeyRange;
 
 use crate::Snapshot;
-use crate::merge::{Layer, Memtable};
+use crate::merge::{Layer, Memtable, spans};
 use crate::table::{Table, Tally};
 
 const STRATA: usize = 64;
@@ -116,12 +116,15 @@ impl Snapshot {
         mut visit: impl FnMut(Part<'_>, &KeyRange) -> io::Result<()>,
     ) -> io::Result<()> {
         visit(Part::Memtable(&self.memtable), range)?;
-        self.layers.sealed.iter().try_for_each(|layer| match layer {
-            Layer::Memtable(memtable) => visit(Part::Memtable(memtable), range),
-            Layer::Table(table) => visit(Part::Table(table), range),
-        })?;
-        self.layers.regions.within(range).try_for_each(|(region, range)| {
-            region.stack.iter().try_for_each(|piece| visit(Part::Table(&piece.table), &range))
+        spans(&self.layers.sealed, range).iter().try_for_each(|span| {
+            span.layers.iter().try_for_each(|layer| match layer {
+                Layer::Memtable(memtable) => visit(Part::Memtable(memtable), &span.range),
+                Layer::Table(table) => visit(Part::Table(table), &span.range),
+                Layer::Erasure(_) => Ok(()),
+            })?;
+            self.layers.regions.within(&span.range).filter(|_| !span.is_erased).try_for_each(|(region, range)| {
+                region.stack.iter().try_for_each(|piece| visit(Part::Table(&piece.table), &range))
+            })
         })
     }
 }

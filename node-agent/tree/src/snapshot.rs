@@ -8,7 +8,7 @@ use std::sync::Arc;
 use ballast_control::key::KeyRange;
 use bytes::Bytes;
 
-use crate::merge::{Cursor, Item, Layer, Memtable, Merge, Stored, next_from};
+use crate::merge::{Cursor, Item, Layer, Memtable, Merge, Stored, next_from, spans};
 use crate::regions::Regions;
 use crate::table::Needle;
 
@@ -40,6 +40,13 @@ impl Layers {
 }
 
 impl Snapshot {
+    pub(crate) fn seal(&mut self) {
+        let memtable = std::mem::take(&mut self.memtable);
+        if !memtable.is_empty() {
+            Arc::make_mut(&mut self.layers).sealed.insert(0, Layer::Memtable(memtable));
+        }
+    }
+
     pub fn get(&self, key: &[u8]) -> io::Result<Option<Bytes>> {
         self.memtable.get(key).map_or_else(|| self.layers.get(key), |value| Ok(value.clone()))
     }
@@ -73,13 +80,18 @@ impl Snapshot {
         backward: bool,
         mut visit: impl FnMut(&[u8], Item<'_>) -> ControlFlow<B>,
     ) -> io::Result<ControlFlow<B>> {
-        let mut parts = self.layers.regions.within(range);
-        while let Some((region, part)) = next_from(&mut parts, backward) {
-            let sealed = self.layers.sealed.iter().filter_map(|layer| layer.cursor(&part, backward));
-            let unflushed = Cursor::of_memtable(&self.memtable, &part).into_iter().chain(sealed);
-            let flow = Merge::new(unflushed.chain(region.cursors(&part, backward)), backward)?.visit(&mut visit)?;
-            if flow.is_break() {
-                return Ok(flow);
+        let spans = spans(&self.layers.sealed, range);
+        let mut spans = spans.iter();
+        while let Some(span) = next_from(&mut spans, backward) {
+            let mut parts = self.layers.regions.within(&span.range);
+            while let Some((region, part)) = next_from(&mut parts, backward) {
+                let sealed = span.layers.iter().filter_map(|layer| layer.cursor(&part, backward));
+                let unflushed = Cursor::of_memtable(&self.memtable, &part).into_iter().chain(sealed);
+                let flushed = region.cursors(&part, backward).take_while(|_| !span.is_erased);
+                let flow = Merge::new(unflushed.chain(flushed), backward)?.visit(&mut visit)?;
+                if flow.is_break() {
+                    return Ok(flow);
+                }
             }
         }
         Ok(ControlFlow::Continue(()))

@@ -78,6 +78,13 @@ fn assert_reads(snapshot: &Snapshot, model: &Model, range: &KeyRange) {
 }
 
 fn write_randomly(tree: &Tree, model: &mut Model, random: &mut Rng) {
+    if random.u8(..12) == 0 {
+        let (min, width) = (random_key(random), random.u8(..120));
+        let near = min.get(..2).map(|start| vec![start[0], start[1].saturating_add(width)]);
+        let range = KeyRange { max: near.filter(|_| width > 4), min };
+        model.retain(|key, _| !range.contains(key));
+        tree.erase(range);
+    }
     if random.u8(..6) == 0 {
         let prefix = [random.u8(..3)];
         let pairs: Model = (0..random.u8(..60)).map(|_| (vec![random.u8(..)], random_value(random))).collect();

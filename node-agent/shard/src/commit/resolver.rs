@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ballast_control::OwnerId;
+use ballast_control::catalog::Shard;
 use ballast_replication::Host;
 use futures::future::join_all;
 use rustc_hash::FxHashMap;
@@ -29,6 +30,11 @@ impl Courier for Peers {
     }
 
     async fn step(&self, shard: OwnerId, step: &Step) -> Result<Stepped, Failure> {
+        // A shard is deleted only when it has no decision and nothing prepared.
+        if self.host.leader(Shard::group(shard)).is_none() && self.host.catalog().is_deleted(shard) {
+            let report = if let Step::Inquire(_) = step { Report::Closed { cut: 0 } } else { Report::Done };
+            return Ok(Stepped { report, timed_out: false });
+        }
         self.shards.step(&self.host, shard, step).await
     }
 }

@@ -244,7 +244,7 @@ impl Table {
         self.arrivals(collection, serial).any(|arrival| super::departures::may_match(filter, arrival))
     }
 
-    pub(super) fn has_departure(&self, id: OwnerId) -> bool {
+    pub(crate) fn has_departure(&self, id: OwnerId) -> bool {
         self.roles().any(|role| matches!(role, Role::Coordinator(Some(departure)) if departure.collection == id))
     }
 

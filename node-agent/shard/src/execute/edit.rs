@@ -11,6 +11,7 @@ use crate::draft::Draft;
 use crate::entry::{Operation, Raw, Receipt};
 use crate::holding::Ownership;
 use crate::index::{self, IndexChanges};
+use crate::migrate::Copies;
 use crate::protocol::{Failure, Outcome, Retry, Txn};
 use crate::store::Source;
 use crate::walk::Effort;
@@ -79,7 +80,11 @@ impl<'a, 'b> Scope<'a, 'b> {
         keys.check_owned()?;
         self.validate(None, new)?;
         self.check_claims(keys, Some(new))?;
-        if self.draft.head().get(&keys.of_id(self.collection))?.is_some() {
+        let (collection, ownership) = (self.collection, self.ownership);
+        let rival = self.draft.head().get(&keys.of_id(collection))?;
+        if let Some(rival) = rival
+            && !(Copies { draft: self.draft, collection, ownership }).evict(keys, rival)?
+        {
             return Err(index::duplicate_id(self.ownership, new).into());
         }
         self.index_changes(keys, None, Some(new))

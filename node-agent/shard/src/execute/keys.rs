@@ -12,7 +12,7 @@ use crate::index;
 use crate::layout::{self, MAX_KEY_BYTES};
 use crate::protocol::Failure;
 
-pub(super) struct Keys<'a> {
+pub(crate) struct Keys<'a> {
     ownership: &'a Ownership,
     /// The shard key, and then the `_id`.
     encoded: Vec<u8>,
@@ -20,7 +20,7 @@ pub(super) struct Keys<'a> {
 }
 
 impl<'a> Keys<'a> {
-    pub(super) fn of(ownership: &'a Ownership, document: &RawDocument) -> Result<Self, Error> {
+    pub(crate) fn of(ownership: &'a Ownership, document: &RawDocument) -> Result<Self, Error> {
         let mut encoded = Vec::with_capacity(64);
         shard_key(&ownership.shard_key, document, &mut encoded)?;
         let id_start = encoded.len();
@@ -40,7 +40,7 @@ impl<'a> Keys<'a> {
         })
     }
 
-    pub(super) fn is_owned(&self) -> bool {
+    pub(crate) fn is_owned(&self) -> bool {
         self.ownership.ranges.contains(&self.encoded[..self.id_start])
     }
 
@@ -52,12 +52,16 @@ impl<'a> Keys<'a> {
     }
 
     /// The place and the `_id`.
-    pub(super) fn pair(&self) -> (&[u8], &[u8]) {
+    pub(crate) fn pair(&self) -> (&[u8], &[u8]) {
         let (shard_key, id) = self.encoded.split_at(self.id_start);
         (self.ownership.place(shard_key), id)
     }
 
-    pub(super) fn logged(&self) -> DocumentKey<'_> {
+    pub(crate) fn locator(&self) -> Vec<u8> {
+        <[_; 2]>::from(self.pair()).concat()
+    }
+
+    pub(crate) fn logged(&self) -> DocumentKey<'_> {
         let (place, id) = self.pair();
         DocumentKey { shard_key: Raw(place), id: Raw(id), indexed: self.ownership.indexes_ids() }
     }
@@ -68,14 +72,14 @@ impl<'a> Keys<'a> {
     }
 
     /// The key that the store has if it has any document with this `_id`.
-    pub(super) fn of_id(&self, collection: OwnerId) -> Vec<u8> {
+    pub(crate) fn of_id(&self, collection: OwnerId) -> Vec<u8> {
         match self.ownership.indexes_ids() {
             true => layout::id_entry(collection, self.pair().1),
             false => self.of_document(collection),
         }
     }
 
-    pub(super) fn id_claim(&self, collection: OwnerId) -> Claim {
+    pub(crate) fn id_claim(&self, collection: OwnerId) -> Claim {
         Claim::key(collection, self.pair().1)
     }
 

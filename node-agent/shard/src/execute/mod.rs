@@ -14,7 +14,7 @@ use bytes::Bytes;
 use self::change::Running;
 use self::edit::Scope;
 pub(crate) use self::edit::insert_prepared;
-pub(crate) use self::keys::claims_of;
+pub(crate) use self::keys::{Keys, claims_of};
 use crate::commit::{self, Claim, Part};
 use crate::draft::Draft;
 use crate::entry::Operation;
@@ -56,6 +56,8 @@ impl Job for Execution<'_> {
         // A shard that waited while others hold keys for the same commit could wait for ever.
         let without_waiting = |turn| if turn == Turn::Blocked { Turn::Done } else { turn };
         match *phase {
+            Phase::Prepare { .. } if draft.desk().holds_back(*collection, phase, now) => Ok(Turn::Done),
+            _ if draft.desk().holds_back(*collection, phase, now) => Ok(Turn::Blocked),
             Phase::Direct => self.run_statements(draft, ownership, None),
             // A build would not see the keys of a prepared document.
             Phase::Prepare { .. } if ownership.builds_unique() || !draft.commits().may_prepare(*collection, now) => {

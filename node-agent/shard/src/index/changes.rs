@@ -14,13 +14,14 @@ use serde::{Deserialize, Serialize};
 use crate::entry::{decode, encode};
 use crate::holding::{Index, Ownership, Stage};
 use crate::layout::{self, COLLECTION_PREFIX_BYTES, DOCUMENTS, ID_INDEX, Note};
+use crate::migrate::Weight;
 use crate::protocol::Failure;
 use crate::store::{Batch, Packed, Source, Totals, unpack};
 use ballast_control::key::KeyRange;
 
 /// The most that one document's entries take in all indexes together. An update logs both the old and the new.
 pub(super) const MAX_ENTRY_BYTES: usize = 32 << 20;
-const ENTRY_OVERHEAD_BYTES: usize = 10;
+const ENTRY_OVERHEAD_BYTES: usize = 12;
 /// What an entry costs a write, in the measure of a document's bytes.
 const ENTRY_EFFORT: usize = 512;
 
@@ -79,6 +80,22 @@ impl IndexChanges {
     pub(crate) fn of_resize(old: &RawDocument, new: &RawDocument) -> Self {
         let bytes = new.as_bytes().len() as i64 - old.as_bytes().len() as i64;
         Self { documents: Totals { count: 0, bytes }, ..Self::default() }
+    }
+
+    /// For documents that change hands.
+    pub(crate) fn of_weight(Weight { documents, locator_bytes }: Weight) -> Self {
+        Self { documents, locator_bytes, ..Self::default() }
+    }
+
+    /// For a document that is not owned.
+    pub(crate) fn weightless(self) -> Self {
+        Self { documents: Totals::default(), locator_bytes: 0, ..self }
+    }
+
+    /// For the erasure of all entries.
+    pub(crate) fn of_emptying(source: &impl Source, collection: OwnerId, ownership: &Ownership) -> io::Result<Self> {
+        let shrink = |index: &Index| Ok((index.id, -source.totals(collection, index.id)?.unwrap_or_default().bytes));
+        Ok(Self { sizes: ownership.indexes.iter().map(shrink).collect::<io::Result<_>>()?, ..Self::default() })
     }
 
     /// Names the keys to set or delete.

@@ -31,8 +31,15 @@ impl Gate<'_> {
             Some(collection) => {
                 let replica = locked.machine::<Replica>();
                 let held = replica.holdings.get(&id).map(|holding| holding.ownership()).transpose()?;
+                let (shard, map) = (self.group.id().owner, catalog.chunks(collection));
+                let is_expected = map.migrations().any(|migration| migration.recipient == shard)
+                    || collection.indexes.iter().any(|index| index.unbuilt.contains(&shard));
                 let head = Head { overlay: &replica.overlay, store: &replica.store };
-                followed(held, collection, self.group.id().owner, &head)?.into()
+                let ownership = followed(held, collection, shard, || map.ranges_of(shard), &head)?;
+                if held.is_none() && ownership.ranges.is_empty() && !is_expected {
+                    return Err(Failure::NotOwned);
+                }
+                ownership.into()
             }
             None if catalog.is_deleted(id) => Holding::Dropped,
             // The router's node has heard from the operator before this one.
@@ -47,21 +54,35 @@ impl Gate<'_> {
 }
 
 /// What `shard` holds once it follows `collection`.
+///
+/// The catalog's `mapped` ranges count only for a shard that has been in no migration under this shard key, since any
+/// version of the map then gives it the same. Both sides of a migration take the collection up before it begins.
 pub(super) fn followed(
     held: Option<&Ownership>,
     collection: &Collection,
     shard: OwnerId,
+    mapped: impl FnOnce() -> RangeSet,
     head: &impl Source,
 ) -> Result<Ownership, Failure> {
-    let mut ownership = match (held, RangeSet::of_shard(&collection.chunks, shard)) {
-        (Some(held), _) => held.clone(),
-        (None, ranges) if ranges.is_empty() => return Err(Failure::NotOwned),
-        (None, ranges) => Ownership::new(collection.shard_key.clone(), ranges),
+    let mut ownership = match held {
+        None => Ownership::new(collection.shard_key.clone(), mapped()),
+        // The collection got its shard key on another shard.
+        Some(held) if held.shard_key.is_empty() && held.ranges.is_empty() && !collection.shard_key.is_empty() => {
+            if held.foreign.is_some() {
+                return Err(Failure::Blocked);
+            }
+            let mut keyed =
+                Ownership { shard_key: collection.shard_key.clone(), ranges: mapped(), handed: None, ..held.clone() };
+            keyed.lay_out_afresh();
+            keyed
+        }
+        Some(held) => held.clone(),
     };
     let is_undecided = |sharding: &&Sharding| ownership.verdict.as_ref().is_none_or(|it| it.0 != sharding.proposal);
-    let proposed = collection.sharding.as_ref().filter(is_undecided);
+    let proposed = collection.sharding.as_ref().filter(is_undecided).filter(|_| !ownership.ranges.is_empty());
     let asks = held.is_some() && (proposed.is_some() || collection.next_index > ownership.next_index);
-    let is_filled = asks && has_documents(head, collection.id)?;
+    // The overlay does not show all arriving documents.
+    let is_filled = asks && (ownership.foreign.is_some() || has_documents(head, collection.id)?);
 
     ownership.version = collection.version;
     ownership.namespace = collection.namespace.to_string();
@@ -112,6 +133,11 @@ impl Ownership {
         spec.columns().len() == self.layout().len() && spec.supports_shard_key(self.layout())
     }
 
+    fn lay_out_afresh(&mut self) {
+        let layouts: Vec<_> = self.indexes.iter().filter(|it| self.is_layout(&it.spec)).map(|it| it.id).collect();
+        self.renew_indexes(|index| layouts.contains(&index.id));
+    }
+
     fn judge(&self, sharding: &Sharding, is_filled: bool, head: &impl Source, id: OwnerId) -> io::Result<Verdict> {
         let key = &sharding.shard_key;
         let refused = |message: &str| Verdict::Refused(Code::INVALID_OPTIONS.0, message.into());
@@ -142,9 +168,7 @@ impl Ownership {
         }
         self.shard_key.clone_from(&sharding.shard_key);
         if *verdict == Verdict::Empty {
-            let renewed =
-                |index: &Index| Index { stage: Stage::Ready, is_layout: self.is_layout(&index.spec), ..index.clone() };
-            self.indexes = self.indexes.iter().map(renewed).collect();
+            self.lay_out_afresh();
         }
     }
 }

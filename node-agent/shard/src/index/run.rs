@@ -55,7 +55,10 @@ impl Run {
             let apart = if stored.is_none() { view.get(key)? } else { None };
             let Some(bytes) = stored.map(Stored::bytes).or(apart.as_deref()) else { return Ok(true) };
             let (locator, document) = (&key[DATA_PREFIX_BYTES..], document(bytes)?);
-            index.spec.keys(document, &mut keys)?;
+            match index.spec.keys(document, &mut keys) {
+                Err(_) if ownership.disowns(document) => return Ok(true),
+                keyed => keyed?,
+            }
             let before = run.packed.0.len();
             run.add(&keys, locator);
             if run.packed.0.len() - before > MAX_ENTRY_BYTES / 64 {
@@ -165,6 +168,9 @@ pub(super) fn check_unique(
         Some(None) => Ok(Some(last)),
         Some(Some(locator)) => {
             let found: Bytes = view.get(&layout::document(collection, &locator, &[]))?.unwrap_or_default();
+            if ownership.disowns(document(&found)?) {
+                return Ok(KeyRange::prefixed(&last).max);
+            }
             Err(index.spec.duplicate(&ownership.namespace, document(&found)?, Some(&last)).into())
         }
     }

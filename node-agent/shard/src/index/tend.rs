@@ -89,7 +89,7 @@ impl Chores {
             match replica.holdings.get(&collection.id).map(|holding| &**holding) {
                 Some(Holding::Owns(ownership)) => chores.add(collection, ownership, shard),
                 // Otherwise its first request is soon enough.
-                None if awaits(collection, shard) => chores.follows.push((collection.id, collection.version)),
+                None if awaits(catalog, collection, shard) => chores.follows.push((collection.id, collection.version)),
                 _ => {}
             }
         }
@@ -120,9 +120,9 @@ impl Chores {
     }
 }
 
-fn awaits(collection: &Collection, shard: OwnerId) -> bool {
+fn awaits(catalog: &Catalog, collection: &Collection, shard: OwnerId) -> bool {
     collection.indexes.iter().any(|index| index.unbuilt.contains(&shard))
-        || (collection.sharding.is_some() && collection.chunks.iter().any(|chunk| chunk.shard == shard))
+        || (collection.sharding.is_some() && catalog.chunks(collection).shards().contains(&shard))
 }
 
 fn fault(error: &Error) -> Fault {

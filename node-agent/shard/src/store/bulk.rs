@@ -1,37 +1,51 @@
-//! What an index build needs: its sorted entries skip the memtable, and it learns which keys change meanwhile.
+//! What index builds and migrations need: sorted runs skip the memtable, a range goes at once, and a build learns
+//! which keys change meanwhile.
 
 use std::iter;
 use std::sync::Arc;
 
+use ballast_control::key::KeyRange;
 use rustc_hash::FxHashSet;
 
 use super::{Batch, Gaps, Store};
 
 /// Less than this is not worth a layer that every read must check until the next flush.
 const MIN_LOAD_BYTES: usize = 32 << 10;
+const LENGTHS_BYTES: usize = 6;
 const MAX_WATCHED_BYTES: usize = 16 << 20;
 const WATCHED_KEY_OVERHEAD_BYTES: usize = 48;
 
-/// Pairs in one buffer, each as two 16-bit lengths, its key and its value.
+/// Pairs in one buffer, each as a key's 16-bit length, a value's 32-bit length, the key and the value.
 #[derive(Default)]
 pub(crate) struct Packed(pub(crate) Vec<u8>);
 
 impl Packed {
     /// The key and the value each come in parts.
     pub(crate) fn push(&mut self, key: &[&[u8]], value: &[&[u8]]) {
-        for parts in [key, value] {
-            self.0.extend((parts.iter().map(|part| part.len()).sum::<usize>() as u16).to_le_bytes());
-        }
+        let length = |parts: &[&[u8]]| parts.iter().map(|part| part.len()).sum::<usize>();
+        self.0.extend((length(key) as u16).to_le_bytes());
+        self.0.extend((length(value) as u32).to_le_bytes());
         key.iter().chain(value).for_each(|part| self.0.extend_from_slice(part));
+    }
+
+    pub(crate) fn size_of(key: &[u8], value: &[u8]) -> usize {
+        LENGTHS_BYTES + key.len() + value.len()
+    }
+
+    pub(crate) fn sorted(&self) -> Self {
+        let (mut pairs, mut sorted) = (unpack(&self.0).collect::<Vec<_>>(), Self(Vec::with_capacity(self.0.len())));
+        pairs.sort_unstable_by_key(|&(key, _)| key);
+        pairs.into_iter().for_each(|(key, value)| sorted.push(&[key], &[value]));
+        sorted
     }
 }
 
 #[inline]
 pub(crate) fn unpack(mut packed: &[u8]) -> impl Iterator<Item = (&[u8], &[u8])> {
     iter::from_fn(move || {
-        let &[a, b, c, d] = packed.split_off(..4)?.first_chunk()?;
+        let &[a, b, value @ ..] = packed.split_off(..LENGTHS_BYTES)?.first_chunk::<LENGTHS_BYTES>()?;
         let key = packed.split_off(..u16::from_le_bytes([a, b]).into())?;
-        Some((key, packed.split_off(..u16::from_le_bytes([c, d]).into())?))
+        Some((key, packed.split_off(..u32::from_le_bytes(value) as usize)?))
     })
 }
 
@@ -62,9 +76,21 @@ impl Batch<'_> {
         self.bytes += self.store.tree.load(prefix, unpack(packed));
         self.state.gaps = Gaps::default();
     }
+
+    pub(crate) fn erase(&mut self, range: KeyRange) {
+        self.bytes += size_of_val(&range);
+        self.store.tree.erase(range);
+        self.state.has_erasures = true;
+        self.store.budget.pressure.notify_one();
+    }
 }
 
 impl Store {
+    /// Whether a flush would give the space of erased ranges back.
+    pub(crate) fn has_erasures(&self) -> bool {
+        self.state.lock().has_erasures
+    }
+
     /// Starts to note the keys under `prefix` that change. A store has one watch at a time.
     pub(crate) fn watch(self: &Arc<Self>, prefix: &[u8]) -> Watch {
         self.state.lock().watched = Some(Watched { prefix: prefix.into(), changed: FxHashSet::default(), bytes: 0 });

@@ -25,7 +25,7 @@ use self::bulk::Watched;
 pub(crate) use self::bulk::{Packed, Watch, unpack};
 use self::gaps::Gaps;
 pub(crate) use self::totals::Totals;
-use self::totals::Unsettled;
+use self::totals::{Shift, Unsettled};
 pub(crate) use self::view::View;
 use crate::budget::Budget;
 use crate::layout;
@@ -90,6 +90,8 @@ struct State {
     /// Counts the batches.
     moment: u64,
     totals: Unsettled,
+    shift: Option<Shift>,
+    has_erasures: bool,
     watched: Option<Watched>,
     gaps: Gaps,
 }
@@ -184,6 +186,7 @@ impl Store {
             let mut state = self.state.lock();
             self.settle_totals(&mut state)?;
             flush.seal();
+            state.has_erasures = false;
             (state.position, state.unflushed_bytes)
         };
         flush.finish(envelope::seal(FORMAT_VERSION, &position).into(), ranges)?;

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Batch, Source, State, Store};
 use crate::entry::{decode, encode};
-use crate::layout::{self, Note};
+use crate::layout::{self, DOCUMENTS, Note};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Totals {
@@ -19,13 +19,33 @@ pub(crate) struct Totals {
 /// What has been added for each collection and index since the sums were stored.
 pub(super) type Unsettled = FxHashMap<(OwnerId, u32), Totals>;
 
+/// The latest range that came or went as a whole.
+#[derive(Clone, Copy)]
+pub(super) struct Shift {
+    collection: OwnerId,
+    documents: Totals,
+    /// The last before it.
+    moment: u64,
+}
+
 impl Totals {
+    pub(crate) fn minus(self, other: Self) -> Self {
+        Self { count: self.count - other.count, bytes: self.bytes - other.bytes }
+    }
+
     pub(crate) fn plus(self, other: Self) -> Self {
         Self { count: self.count + other.count, bytes: self.bytes + other.bytes }
     }
 }
 
 impl Batch<'_> {
+    /// Keeps this change of the totals from earlier views, whose readers go by the earlier ranges.
+    pub(crate) fn note_shift(&mut self, collection: OwnerId, documents: Totals) {
+        if documents != Totals::default() {
+            self.state.shift = Some(Shift { collection, documents, moment: self.state.moment });
+        }
+    }
+
     pub(crate) fn add(&mut self, collection: OwnerId, index: u32, change: Totals) {
         if change != Totals::default() {
             let totals = self.state.totals.entry((collection, index)).or_default();
@@ -35,8 +55,10 @@ impl Batch<'_> {
 }
 
 impl Store {
-    pub(super) fn latest_totals(&self, collection: OwnerId, index: u32) -> io::Result<Totals> {
-        self.totals_in(&self.state.lock(), collection, index)
+    pub(super) fn latest_totals(&self, collection: OwnerId, index: u32, moment: u64) -> io::Result<Totals> {
+        let state = self.state.lock();
+        let unseen = state.shift.filter(|it| (it.collection, DOCUMENTS) == (collection, index) && it.moment >= moment);
+        Ok(self.totals_in(&state, collection, index)?.minus(unseen.map(|it| it.documents).unwrap_or_default()))
     }
 
     fn totals_in(&self, state: &State, collection: OwnerId, index: u32) -> io::Result<Totals> {

@@ -95,6 +95,6 @@ impl<S: Deref<Target = Store>> Source for View<S> {
 
     /// These are the latest, which may be newer than the view.
     fn totals(&self, collection: OwnerId, index: u32) -> io::Result<Option<Totals>> {
-        self.store.latest_totals(collection, index).map(Some)
+        self.store.latest_totals(collection, index, self.moment).map(Some)
     }
 }

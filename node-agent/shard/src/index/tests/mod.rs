@@ -74,7 +74,7 @@ impl Leader {
         let dir = tempfile::tempdir().unwrap();
         let namespace = Namespace { database: "d".into(), collection: "c".into() };
         let (store, collection) = (open(&dir), Collection::new(COLLECTION, namespace, key_fields(key), one_chunk()));
-        let ownership = followed(None, &collection, SHARD, &*store).unwrap();
+        let ownership = followed(None, &collection, SHARD, RangeSet::everything, &*store).unwrap();
         let (overlay, uncommitted, committed, end, documents) = Default::default();
         Self { store, overlay, uncommitted, committed, end, collection, ownership, documents, dir }
     }
@@ -86,7 +86,8 @@ impl Leader {
     fn revise(&mut self, change: impl FnOnce(&mut Collection)) {
         self.collection.version += 1;
         change(&mut self.collection);
-        self.ownership = followed(Some(&self.ownership), &self.collection, SHARD, &self.head()).unwrap();
+        self.ownership =
+            followed(Some(&self.ownership), &self.collection, SHARD, RangeSet::everything, &self.head()).unwrap();
     }
 
     /// `spec` needs no name: the index is named after its id.
