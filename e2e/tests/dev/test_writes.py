@@ -4,7 +4,6 @@ import itertools
 import threading
 import uuid
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 
 import pytest
 from bson import Binary, Int64
@@ -13,6 +12,7 @@ from pymongo.errors import ClientBulkWriteException
 
 from harness import manifests
 from harness.clients import mongo_client
+from harness.racing import repeating
 from harness.waiting import wait_for
 from harness.wire import MongoConnection
 
@@ -24,38 +24,6 @@ THREE_SHARDS = manifests.storage_cluster(shards=3) + manifests.collection("thing
 def at_once(work, count=6):
     with ThreadPoolExecutor(count) as pool:
         return list(pool.map(work, range(count)))
-
-
-@contextmanager
-def repeating(*steps):
-    """Calls each step with 1, 2, ... in a thread of its own. Gives the number of calls that each has finished."""
-    stopping, counts = threading.Event(), [0] * len(steps)
-
-    def repeat(index):
-        while not stopping.is_set():
-            steps[index](counts[index] + 1)
-            counts[index] += 1
-
-    with ThreadPoolExecutor(len(steps)) as pool:
-        running = [pool.submit(repeat, index) for index in range(len(steps))]
-
-        def advance(calls):
-            goals = [count + calls for count in counts]
-            wait_for(
-                f"{calls} more calls of each step",
-                lambda: any(step.done() for step in running) or all(map(int.__ge__, counts, goals)),
-                90,
-            )
-            for step in running:
-                if step.done():
-                    step.result()
-
-        try:
-            yield counts, advance
-        finally:
-            stopping.set()
-    for step in running:
-        step.result()
 
 
 def mover(collection, identifier):
