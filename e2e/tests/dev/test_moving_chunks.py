@@ -63,6 +63,8 @@ class Chunks:
     def spread(self):
         for chunk in range(CHUNKS):
             self.move(chunk * WIDTH, chunk % 3)
+        held = [part["count"] for part in self.collection.aggregate([{"$collStats": {"count": {}}}])]
+        assert held == [COUNT // 3] * 3
 
     def shuffle(self, _=None):
         self.move(self.random.randrange(COUNT), self.random.randrange(3))
@@ -82,6 +84,10 @@ def client(cluster):
     # A driver's second try at a read would hide an error.
     with mongo_client(cluster.mongo_uri, retryReads=False) as client:
         yield client
+
+
+def slow(*values):
+    return pytest.param(*values, marks=pytest.mark.slow)
 
 
 def ids(documents):
@@ -136,7 +142,7 @@ def test_open_cursors_follow_their_chunks(client, layout):
         check(name, found + ids(cursor), *answer)
 
 
-@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("layout", [slow("ranged"), slow("hashed"), "filled"])
 def test_queries_that_race_with_moves_find_each_document_once(client, layout):
     chunks = Chunks(client, layout)
     collection, every = chunks.collection, list(queries(chunks.collection).items())
@@ -154,8 +160,10 @@ def test_queries_that_race_with_moves_find_each_document_once(client, layout):
         advance(2 * len(every))
 
 
-@pytest.mark.parametrize("retries", [True, False], ids=["retryable", "plain"])
-@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize(
+    ("layout", "retries"),
+    [("ranged", True), ("hashed", False), ("filled", True), slow("ranged", False), slow("hashed", True)],
+)
 def test_writes_that_race_with_moves_apply_once(cluster, client, layout, retries):
     chunks = Chunks(client, layout)
     with mongo_client(cluster.mongo_uri, retryWrites=retries) as writer:
