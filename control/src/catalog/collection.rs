@@ -5,7 +5,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Chunk, Tag};
+use super::{Catalog, Chunk, Chunks, Tag};
 use crate::OwnerId;
 
 /// Besides `_id_`.
@@ -47,8 +47,7 @@ pub struct Collection {
     /// Empty for an unsharded collection, which has one chunk.
     pub shard_key: Vec<KeyField>,
     pub is_key_unique: bool,
-    /// Sorted by `min`. Each chunk ends where the next begins, and the first has an empty `min`. A view has none.
-    pub chunks: Vec<Chunk>,
+    pub chunks: Chunks,
     /// Ascending, and none overlaps another.
     pub tags: Vec<Tag>,
     /// `None` for the cluster's.
@@ -124,7 +123,7 @@ impl Collection {
             namespace,
             shard_key,
             is_key_unique: false,
-            chunks,
+            chunks: chunks.into(),
             tags: Vec::new(),
             chunk_size: None,
             is_balanced: true,
@@ -142,29 +141,20 @@ impl Collection {
         self.chunks.is_empty()
     }
 
-    /// The shards that hold its chunks.
-    pub fn shards(&self) -> BTreeSet<OwnerId> {
-        self.chunks.iter().map(|chunk| chunk.shard).collect()
-    }
-
     pub fn index(&self, name: &str) -> Option<&Index> {
         self.indexes.iter().find(|index| index.name == name)
     }
 
     /// Adds an index to the present version, for every shard to build.
-    pub fn add_index(&mut self, name: String, spec: Vec<u8>) {
-        self.indexes.push(Index { id: self.next_index, name, spec, proposal: self.version, unbuilt: self.shards() });
+    pub fn add_index(&mut self, name: String, spec: Vec<u8>, catalog: &Catalog) {
+        let unbuilt = catalog.chunks(self).shards_and_recipients();
+        self.indexes.push(Index { id: self.next_index, name, spec, proposal: self.version, unbuilt });
         self.next_index += 1;
     }
 
     /// The shard key that it has, or is about to get.
     pub fn coming_shard_key(&self) -> &[KeyField] {
         self.sharding.as_ref().map_or(&self.shard_key, |sharding| &sharding.shard_key)
-    }
-
-    /// The position in `chunks` of the one that holds an encoded shard key.
-    pub fn chunk_index(&self, key: &[u8]) -> usize {
-        self.chunks.partition_point(|chunk| chunk.min.as_slice() <= key) - 1
     }
 }
 

@@ -11,8 +11,8 @@ use std::str::FromStr;
 use std::sync::Arc;
 
 pub use chunks::{
-    Balancing, Chunk, ChunkEdit, ChunkError, ChunkMap, Cut, Deed, Extent, Happening, Migration, Motive, Phase, Tag,
-    What,
+    Balancing, Chunk, ChunkEdit, ChunkError, ChunkMap, Chunks, Cut, Deed, Extent, Happening, Migration, Motive, Phase,
+    RECORD_PAGE_BYTES, Segment, SegmentId, Tag, What,
 };
 pub use collection::{
     Collection, Database, Declaration, Fault, Index, KeyField, MAX_INDEXES, Namespace, Sharding, TEMPORARY_PREFIX,
@@ -103,41 +103,41 @@ impl Catalog {
 
     /// Whether a tombstone names this topic or collection. Its mere absence deletes nothing.
     pub fn is_deleted(&self, owner: OwnerId) -> bool {
-        self.pages.values().any(|page| page.tombstones.contains(&owner))
+        self.record_pages().any(|page| page.tombstones.contains(&owner))
     }
 
     pub fn nodes(&self) -> impl Iterator<Item = &Node> {
-        self.pages.values().flat_map(|page| page.nodes.values())
+        self.record_pages().flat_map(|page| page.nodes.values())
     }
 
     pub fn shards(&self) -> impl Iterator<Item = &Shard> {
-        self.pages.values().flat_map(|page| page.shards.values())
+        self.record_pages().flat_map(|page| page.shards.values())
     }
 
     pub fn topics(&self) -> impl Iterator<Item = &Topic> {
-        self.pages.values().flat_map(|page| page.topics.values())
+        self.record_pages().flat_map(|page| page.topics.values())
     }
 
     /// Midway through a rename, a collection also comes under its old name, with a lower version.
     pub fn collections(&self) -> impl Iterator<Item = &Collection> {
-        self.pages.values().flat_map(|page| page.collections.values())
+        self.record_pages().flat_map(|page| page.collections.values())
     }
 
     pub fn collections_in<'a>(&'a self, database: &'a str) -> impl Iterator<Item = &'a Collection> {
         let first = Namespace { database: database.to_owned(), collection: String::new() };
-        self.pages.values().flat_map(move |page| {
+        self.record_pages().flat_map(move |page| {
             let from_first = page.collections.range(&first..).map(|(_, collection)| collection);
             from_first.take_while(move |collection| collection.namespace.database == database)
         })
     }
 
     pub fn databases(&self) -> impl Iterator<Item = &Database> {
-        self.pages.values().flat_map(|page| page.databases.values())
+        self.record_pages().flat_map(|page| page.databases.values())
     }
 
     /// The old and the new name of each rename that has begun and not ended.
     pub fn renames(&self) -> impl Iterator<Item = (&Namespace, &Namespace)> {
-        self.pages.values().flat_map(|page| page.renames.iter().map(|(new, old)| (old, new)))
+        self.record_pages().flat_map(|page| page.renames.iter().map(|(new, old)| (old, new)))
     }
 
     /// Whether it is the old or the new name of one of them.
@@ -146,10 +146,15 @@ impl Catalog {
     }
 
     pub fn groups(&self) -> impl Iterator<Item = &Group> {
-        self.pages.values().flat_map(|page| page.groups.values())
+        self.record_pages().flat_map(|page| page.groups.values())
     }
 
     pub fn tombstones(&self) -> impl Iterator<Item = OwnerId> {
-        self.pages.values().flat_map(|page| page.tombstones.iter().copied())
+        self.record_pages().flat_map(|page| page.tombstones.iter().copied())
+    }
+
+    /// All but those of segments, of which there may be many.
+    fn record_pages(&self) -> impl Iterator<Item = &Page> {
+        self.pages.range(..PageId::Chunks(0)).map(|(_, page)| &**page)
     }
 }

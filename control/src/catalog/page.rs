@@ -3,10 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::fmt;
 use std::str::FromStr;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Balancing, Collection, Database, Edit, Group, Happening, Migration, Namespace, Node, Shard, Topic};
+use super::{
+    Balancing, Collection, Database, Edit, Group, Happening, Migration, Namespace, Node, Segment, SegmentId, Shard,
+    Topic,
+};
 use crate::envelope::{self, OpenError};
 use crate::settings::Config;
 use crate::{ClusterId, Generation, GroupId, NodeId, OwnerId};
@@ -27,6 +31,8 @@ pub enum PageId {
     Topics(u8),
     Collections(u8),
     Groups(u8),
+    /// Segments of large chunk maps. These pages are added as they are needed.
+    Chunks(u16),
 }
 
 impl PageId {
@@ -66,7 +72,7 @@ impl PageId {
             | Edit::BeginRename(_, Collection { namespace, .. })
             | Edit::ForgetName(namespace)
             | Edit::EndRename(namespace) => Self::of_collection(namespace),
-            Edit::Chunks(edit) => edit.page,
+            Edit::Chunks(edit) => edit.page(),
             Edit::PutDatabase(Database { name, .. }) | Edit::ForgetDatabase(name) => Self::of_database(name),
             Edit::PutGroup(Group { id, .. }) | Edit::SetMembership(id, _) | Edit::ForgetGroup(id) => {
                 Self::of_group(*id)
@@ -86,6 +92,7 @@ impl fmt::Display for PageId {
             Self::Topics(number) => write!(f, "topics-{number}"),
             Self::Collections(number) => write!(f, "collections-{number}"),
             Self::Groups(number) => write!(f, "groups-{number}"),
+            Self::Chunks(number) => write!(f, "chunks-{number}"),
         }
     }
 }
@@ -98,13 +105,15 @@ impl FromStr for PageId {
     type Err = UnknownPage;
 
     fn from_str(name: &str) -> Result<Self, UnknownPage> {
-        match name.split_once('-').map(|(kind, number)| (kind, number.parse())) {
-            None if name == "root" => Ok(Self::Root),
-            Some(("topics", Ok(number))) => Ok(Self::Topics(number)),
-            Some(("collections", Ok(number))) => Ok(Self::Collections(number)),
-            Some(("groups", Ok(number))) => Ok(Self::Groups(number)),
-            _ => Err(UnknownPage(name.to_owned())),
-        }
+        let page = match name.split_once('-') {
+            None if name == "root" => Some(Self::Root),
+            Some(("topics", number)) => number.parse().ok().map(Self::Topics),
+            Some(("collections", number)) => number.parse().ok().map(Self::Collections),
+            Some(("groups", number)) => number.parse().ok().map(Self::Groups),
+            Some(("chunks", number)) => number.parse().ok().map(Self::Chunks),
+            _ => None,
+        };
+        page.ok_or_else(|| UnknownPage(name.to_owned()))
     }
 }
 
@@ -126,6 +135,7 @@ pub struct Page {
     pub shards: BTreeMap<OwnerId, Shard>,
     pub topics: BTreeMap<String, Topic>,
     pub collections: BTreeMap<Namespace, Collection>,
+    pub segments: BTreeMap<SegmentId, Arc<Segment>>,
     /// Of the chunks on this page.
     pub migrations: Vec<Migration>,
     /// Likewise, oldest first.

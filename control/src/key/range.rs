@@ -5,7 +5,7 @@ use std::ops::Bound;
 use serde::{Deserialize, Serialize};
 
 use crate::OwnerId;
-use crate::catalog::{Chunk, Collection};
+use crate::catalog::{Chunk, Extent};
 
 /// From `min` up to, and without, `max`. The default holds every key.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -23,14 +23,6 @@ impl KeyRange {
             max
         });
         Self { min: prefix.to_vec(), max }
-    }
-
-    pub fn of_chunk(collection: &Collection, index: usize) -> Self {
-        Self::among(&collection.chunks, index)
-    }
-
-    fn among(chunks: &[Chunk], index: usize) -> Self {
-        Self { min: chunks[index].min.clone(), max: chunks.get(index + 1).map(|next| next.min.clone()) }
     }
 
     /// The same range among the keys that start with `prefix`.
@@ -52,6 +44,10 @@ impl KeyRange {
         self.min.as_slice() <= key && self.ends_after(key)
     }
 
+    pub fn overlaps(&self, other: &Self) -> bool {
+        self.ends_after(&other.min) && other.ends_after(&self.min)
+    }
+
     pub fn intersect(&self, other: &Self) -> Option<Self> {
         let max = self.max.iter().chain(&other.max).min().cloned();
         let both = Self { min: self.min.as_slice().max(&other.min).to_vec(), max };
@@ -68,9 +64,10 @@ impl RangeSet {
         Self(vec![KeyRange::default()])
     }
 
+    /// Its part of a whole map that is not yet in the catalog.
     pub fn of_shard(chunks: &[Chunk], shard: OwnerId) -> Self {
         let own = (0..chunks.len()).filter(|&index| chunks[index].shard == shard);
-        own.map(|index| KeyRange::among(chunks, index)).collect()
+        own.map(|index| Extent { chunk: &chunks[index], next: chunks.get(index + 1) }.range()).collect()
     }
 
     /// Adds a range that neither starts nor ends before the last.

@@ -51,9 +51,21 @@ pub enum ToAgent {
     Heartbeat,
     /// The pages that differ from the agent's.
     Pages(Vec<(PageId, Arc<Page>)>),
+    /// Some of them. They are adopted together with the next [`Self::Pages`], since one may name another.
+    EarlyPages(Vec<(PageId, Arc<Page>)>),
     Orders(Vec<Order>),
     /// An [`Answer`].
     Answer(Parcel),
+}
+
+impl ToAgent {
+    /// The messages to send for it. A whole catalog may be too large for one frame.
+    pub fn into_frames(self) -> Vec<Self> {
+        const PAGES_IN_FRAME: usize = 16;
+        let Self::Pages(mut pages) = self else { return vec![self] };
+        let last = pages.split_off(pages.len().saturating_sub(PAGES_IN_FRAME));
+        pages.chunks(PAGES_IN_FRAME).map(|some| Self::EarlyPages(some.to_vec())).chain([Self::Pages(last)]).collect()
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

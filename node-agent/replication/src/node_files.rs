@@ -1,20 +1,22 @@
 //! What an agent remembers of its cluster, so that it restarts without the operator or the API server.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
+use std::fs::{self, File};
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::{fs, io};
 
 use ballast_control::catalog::{Catalog, Page, PageId};
 use ballast_control::envelope::{self, OpenError};
-use ballast_control::{ClusterId, Generation, NodeId};
-use bytes::Bytes;
+use ballast_control::{ClusterId, Generation, NodeId, ids};
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tracing::warn;
 
 const FORMAT: u16 = 1;
+/// Names the file of each page.
+const INDEX: &str = "index";
 
 /// Whose data this is, and the latest operator that it has obeyed.
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -28,15 +30,15 @@ pub(crate) struct Allegiance {
 pub(crate) struct NodeFiles {
     allegiance: PathBuf,
     catalog: PathBuf,
-    /// The pages as last stored, so that a change encodes only its own.
-    encoded: Arc<Mutex<EncodedPages>>,
+    files: Arc<Mutex<PageFiles>>,
 }
 
-type EncodedPages = BTreeMap<PageId, (Arc<Page>, Bytes)>;
+/// The pages as last stored, each with the number of its file.
+type PageFiles = BTreeMap<PageId, (Arc<Page>, u64)>;
 
 impl NodeFiles {
     pub(crate) fn in_folder(dir: &Path) -> Self {
-        Self { allegiance: dir.join("allegiance"), catalog: dir.join("catalog"), encoded: Arc::default() }
+        Self { allegiance: dir.join("allegiance"), catalog: dir.join("catalog"), files: Arc::default() }
     }
 
     pub(crate) fn allegiance(&self) -> io::Result<Option<Allegiance>> {
@@ -47,38 +49,124 @@ impl NodeFiles {
         envelope::replace_file(&self.allegiance, &envelope::seal(FORMAT, &allegiance))
     }
 
+    /// Empty if any of it is missing or damaged, because part of a catalog would deny that the rest exists.
     pub(crate) fn catalog(&self) -> io::Result<Catalog> {
-        let unreadable = |error| io::Error::other(format!("cannot read {}: {error}", self.catalog.display()));
-        let pages = load::<Vec<(PageId, Bytes)>>(&self.catalog)?.unwrap_or_default();
-        let decode = |(id, bytes): (PageId, Bytes)| Ok((id, Arc::new(Page::decode(&bytes).map_err(unreadable)?)));
-        Ok(Catalog { pages: pages.into_iter().map(decode).collect::<io::Result<_>>()? })
+        let mut files = PageFiles::new();
+        for (id, number) in load::<Vec<(PageId, u64)>>(&self.catalog.join(INDEX))?.unwrap_or_default() {
+            let Some(page) = read(&self.catalog.join(file_name(id, number)), Page::decode)? else {
+                return Ok(Catalog::default());
+            };
+            files.insert(id, (Arc::new(page), number));
+        }
+        let pages = files.iter().map(|(&id, (page, _))| (id, page.clone())).collect();
+        *self.files.lock() = files;
+        Ok(Catalog { pages })
     }
 
-    /// All pages go into one file, because a mix of older and newer ones could lack a renamed collection.
+    /// Changed pages go into new files, and then one write of the index takes them all up. A mix of older and newer pages
+    /// could lack a renamed collection, or a segment of a chunk map.
     pub(crate) fn store_catalog(&self, catalog: &Catalog) -> io::Result<()> {
-        let mut encoded = self.encoded.lock();
+        fs::create_dir_all(&self.catalog)?;
+        let mut files = self.files.lock();
         for (&id, page) in &catalog.pages {
-            if encoded.get(&id).is_none_or(|(known, _)| !Arc::ptr_eq(known, page)) {
-                encoded.insert(id, (page.clone(), page.encode().into()));
+            if files.get(&id).is_none_or(|(known, _)| !Arc::ptr_eq(known, page)) {
+                let number = ids::random();
+                let path = self.catalog.join(file_name(id, number));
+                write_synced(&path, &page.encode()).inspect_err(|_| _ = fs::remove_file(&path))?;
+                files.insert(id, (page.clone(), number));
             }
         }
-        let pages: Vec<_> = encoded.iter().map(|(id, (_, bytes))| (id, bytes)).collect();
-        envelope::replace_file(&self.catalog, &envelope::seal(FORMAT, &pages))
+        File::open(&self.catalog)?.sync_all()?;
+        let index: Vec<_> = files.iter().map(|(&id, &(_, number))| (id, number)).collect();
+        envelope::replace_file(&self.catalog.join(INDEX), &envelope::seal(FORMAT, &index))?;
+        let kept: HashSet<_> = index.into_iter().map(|(id, number)| file_name(id, number)).collect();
+        for entry in fs::read_dir(&self.catalog)? {
+            let name = entry?.file_name();
+            if name.to_str().is_some_and(|name| name != INDEX && !kept.contains(name)) {
+                fs::remove_file(self.catalog.join(name))?;
+            }
+        }
+        Ok(())
     }
 }
 
-/// A damaged file counts as missing, since the operator supplies its content again.
+fn file_name(id: PageId, number: u64) -> String {
+    format!("{id}.{number:016x}")
+}
+
+fn write_synced(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    let mut file = File::create(path)?;
+    file.write_all(bytes)?;
+    file.sync_data()
+}
+
 fn load<T: DeserializeOwned>(path: &Path) -> io::Result<Option<T>> {
+    read(path, |bytes| envelope::open(FORMAT, bytes))
+}
+
+/// A damaged file counts as missing, since the operator supplies its content again.
+fn read<T>(path: &Path, open: impl FnOnce(&[u8]) -> Result<T, OpenError>) -> io::Result<Option<T>> {
     let bytes = match fs::read(path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
         read => read?,
     };
-    match envelope::open(FORMAT, &bytes) {
+    match open(&bytes) {
         Ok(value) => Ok(Some(value)),
         Err(OpenError::Damaged) => {
             warn!("{} is damaged; waiting for the operator to supply it", path.display());
             Ok(None)
         }
         Err(error) => Err(io::Error::other(format!("cannot read {}: {error}", path.display()))),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use ballast_control::OwnerId;
+    use ballast_control::catalog::{Database, Edit};
+
+    use super::*;
+
+    fn names(dir: &Path) -> HashSet<PathBuf> {
+        fs::read_dir(dir.join("catalog")).unwrap().map(|entry| entry.unwrap().path()).collect()
+    }
+
+    fn stored(dir: &Path) -> Catalog {
+        let (files, mut catalog) = (NodeFiles::in_folder(dir), Catalog::default());
+        catalog.apply(Edit::Identify(ClusterId(1)));
+        catalog.apply(Edit::PutDatabase(Database { name: "shop".into(), primary: OwnerId(1) }));
+        files.store_catalog(&catalog).unwrap();
+        catalog
+    }
+
+    #[test]
+    fn a_change_replaces_only_the_file_of_its_page_even_after_a_restart() {
+        let dir = tempfile::tempdir().unwrap();
+        let first = stored(dir.path());
+        let before = names(dir.path());
+        fs::write(dir.path().join("catalog").join(file_name(PageId::Root, 7)), "of a write that was cut short")
+            .unwrap();
+
+        let files = NodeFiles::in_folder(dir.path());
+        let mut catalog = files.catalog().unwrap();
+        assert_eq!(catalog, first);
+        catalog.apply(Edit::ForgetDatabase("shop".into()));
+        files.store_catalog(&catalog).unwrap();
+        let after = names(dir.path());
+        assert_eq!((after.len(), after.difference(&before).count()), (3, 1));
+        assert_eq!(NodeFiles::in_folder(dir.path()).catalog().unwrap(), catalog);
+    }
+
+    #[test]
+    fn one_damaged_page_voids_the_catalog_until_it_is_stored_again() {
+        let dir = tempfile::tempdir().unwrap();
+        let catalog = stored(dir.path());
+        let page = names(dir.path()).into_iter().find(|path| !path.ends_with(INDEX)).unwrap();
+        fs::write(page, "rotten bytes").unwrap();
+
+        let files = NodeFiles::in_folder(dir.path());
+        assert_eq!(files.catalog().unwrap(), Catalog::default());
+        files.store_catalog(&catalog).unwrap();
+        assert_eq!(NodeFiles::in_folder(dir.path()).catalog().unwrap(), catalog);
     }
 }

@@ -143,6 +143,9 @@ fn cut_large_collection(catalog: &mut Catalog) {
             catalog.apply(split_large(catalog, cuts.to_vec()));
         }
     }
+    while let edits @ [_, ..] = catalog.segment_edits(catalog).as_slice() {
+        edits.iter().for_each(|edit| catalog.apply(edit.clone()));
+    }
 }
 
 /// The most pages that one of a hundred splits rewrites.

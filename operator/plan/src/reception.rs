@@ -36,6 +36,8 @@ pub struct Reception {
     is_probing: bool,
     retries: Retries,
     turnstile: Turnstile,
+    /// The sum of the stored pages' versions when segments were last looked at.
+    segments_seen: u64,
     answers: Vec<(NodeId, ToAgent)>,
 }
 
@@ -139,6 +141,9 @@ impl Reception {
                 self.follow(stored, intended);
                 turn.edits = self.retries.due(intended, now);
             }
+            if turn.edits.is_empty() {
+                turn.edits = self.segment_steps(stored, intended);
+            }
             turn.edits.extend(rename_steps(stored, intended));
         }
         self.cases.retain(|case| {
@@ -175,6 +180,16 @@ impl Reception {
         }
         clerk.awaited.iter().for_each(|&shards| self.turnstile.keep(shards, now));
         clerk.into_edits()
+    }
+
+    /// Every step waits for a write, so none can be due before the next.
+    fn segment_steps(&mut self, stored: &Catalog, intended: &Catalog) -> Vec<Edit> {
+        let writes = stored.pages.values().map(|page| page.version).sum();
+        if mem::replace(&mut self.segments_seen, writes) == writes {
+            Vec::new()
+        } else {
+            intended.segment_edits(stored)
+        }
     }
 
     fn follow(&mut self, stored: &Catalog, intended: &Catalog) {

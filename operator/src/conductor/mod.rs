@@ -185,7 +185,7 @@ impl<S: PageStore> Shell<S> {
         let (node, address, event) = match event {
             Event::Planned(edits) => {
                 self.rounds.end(now);
-                return self.coordinator.edit(edits);
+                return self.coordinator.edit(edits.into_iter().filter(|edit| self.reception.admits(edit)));
             }
             Event::Store(reply) => return self.coordinator.store_replied(reply, now),
             Event::Probed(result) => return self.reception.probed(result),
@@ -336,7 +336,9 @@ async fn keep_connected(address: Arc<str>, hello: Hello, events: mpsc::Sender<Ev
                 let speak = async {
                     loop {
                         let message = timeout(HEARTBEAT_INTERVAL, outgoing.recv()).await.ok().flatten();
-                        transport::send(&mut writer, &message.unwrap_or(ToAgent::Heartbeat)).await?;
+                        for frame in message.unwrap_or(ToAgent::Heartbeat).into_frames() {
+                            transport::send(&mut writer, &frame).await?;
+                        }
                     }
                 };
                 let ended: io::Result<()> = tokio::select! {

@@ -17,6 +17,8 @@ const COMPONENT: &str = "catalog";
 const KEY: &str = "page";
 /// Short, because a change of membership waits for its write to be settled.
 const PAGE_LIMIT: Duration = Duration::from_secs(3);
+/// How many pages one call lists, so that it ends in time however large the catalog is.
+const LISTED_AT_ONCE: u32 = 32;
 
 pub(super) struct ConfigMapPages {
     maps: Api<ConfigMap>,
@@ -46,7 +48,16 @@ fn contents(map: ConfigMap) -> anyhow::Result<(Token, Vec<u8>)> {
 
 impl PageStore for ConfigMapPages {
     async fn list(&self) -> anyhow::Result<Vec<(PageId, Token, Vec<u8>)>> {
-        let maps = call(self.maps.list(&ListParams::default().labels(&selector(&self.cluster, COMPONENT)))).await?;
+        let mut params = ListParams::default().labels(&selector(&self.cluster, COMPONENT)).limit(LISTED_AT_ONCE);
+        let mut maps = Vec::new();
+        loop {
+            let listed = call(self.maps.list(&params)).await?;
+            maps.extend(listed.items);
+            params.continue_token = listed.metadata.continue_.filter(|token| !token.is_empty());
+            if params.continue_token.is_none() {
+                break;
+            }
+        }
         let mut pages = Vec::new();
         for map in maps {
             let name = map.name_any();

@@ -2,13 +2,22 @@
 
 mod edits;
 mod records;
+mod recuts;
+mod segments;
+mod steps;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeSet;
+use std::iter;
 
-pub use edits::{ChunkEdit, ChunkError};
+pub use edits::ChunkError;
 pub use records::{Balancing, Chunk, Cut, Deed, Happening, Migration, Motive, Phase, Tag, What};
+use segments::Entry;
+pub use segments::{Chunks, RECORD_PAGE_BYTES, Segment, SegmentId};
+pub use steps::ChunkEdit;
 
-use super::{Catalog, Collection};
+use super::{Catalog, Collection, PageId};
 use crate::OwnerId;
 use crate::key::{KeyRange, RangeSet};
 
@@ -37,6 +46,7 @@ impl<'a> Extent<'a> {
 }
 
 impl Catalog {
+    /// `collection` must be from this catalog, because a large map lies on other pages than its record.
     pub fn chunks<'a>(&'a self, collection: &'a Collection) -> ChunkMap<'a> {
         ChunkMap { catalog: self, collection }
     }
@@ -61,7 +71,9 @@ impl<'a> ChunkMap<'a> {
     }
 
     pub fn count(self) -> usize {
-        self.collection.chunks.len()
+        let Chunks { inline, directory, .. } = &self.collection.chunks;
+        let segments = directory.iter().filter_map(|entry| self.segment(entry));
+        segments.map(|segment| segment.chunks.len()).sum::<usize>().max(inline.len())
     }
 
     pub fn iter(self) -> impl Iterator<Item = Extent<'a>> {
@@ -70,9 +82,19 @@ impl<'a> ChunkMap<'a> {
 
     /// The chunk that holds an encoded shard key, and all after it.
     pub fn starting_at(self, key: &[u8]) -> impl Iterator<Item = Extent<'a>> + use<'a> {
-        let chunks = &self.collection.chunks;
-        let first = chunks.partition_point(|chunk| chunk.min.as_slice() <= key).saturating_sub(1);
-        (first..chunks.len()).map(|index| Extent { chunk: &chunks[index], next: chunks.get(index + 1) })
+        let Chunks { inline, directory, .. } = &self.collection.chunks;
+        let (earlier, later) = directory.split_at(directory.partition_point(|entry| entry.min.as_slice() <= key));
+        // Only a catalog that is still being read lacks segments. Their keys then count to the chunk before.
+        let chunks_of = move |entry: &Entry| Some(&self.segment(entry)?.chunks);
+        let first = earlier.iter().rev().find_map(chunks_of).unwrap_or(inline);
+        let at = first.partition_point(|chunk| chunk.min.as_slice() <= key).saturating_sub(1);
+        let mut chunks = first[at..].iter().chain(later.iter().filter_map(chunks_of).flatten()).peekable();
+        iter::from_fn(move || Some(Extent { chunk: chunks.next()?, next: chunks.peek().copied() }))
+    }
+
+    /// The chunks that have part of `range`.
+    pub fn within(self, range: &KeyRange) -> impl Iterator<Item = Extent<'a>> {
+        self.starting_at(&range.min).take_while(|extent| range.ends_after(&extent.chunk.min))
     }
 
     /// Not for a view.
@@ -82,7 +104,15 @@ impl<'a> ChunkMap<'a> {
 
     /// The shards that hold its chunks.
     pub fn shards(self) -> BTreeSet<OwnerId> {
-        self.iter().map(|extent| extent.chunk.shard).collect()
+        // Collecting would first sort a copy of them all.
+        let mut shards = BTreeSet::new();
+        shards.extend(self.iter().map(|extent| extent.chunk.shard));
+        shards
+    }
+
+    /// With those that a chunk is on its way to.
+    pub fn shards_and_recipients(self) -> BTreeSet<OwnerId> {
+        self.shards().into_iter().chain(self.migrations().map(|migration| migration.recipient)).collect()
     }
 
     pub fn ranges_of(self, shard: OwnerId) -> RangeSet {
@@ -90,11 +120,29 @@ impl<'a> ChunkMap<'a> {
     }
 
     pub fn migrations(self) -> impl Iterator<Item = &'a Migration> {
-        self.catalog.migrations().filter(|migration| migration.collection == self.collection.id)
+        self.migrations_beside(&self.collection.chunks.directory)
     }
 
     /// The size past which a chunk splits.
     pub fn chunk_size(self) -> u64 {
         self.collection.chunk_size.unwrap_or(self.catalog.balancing().chunk_size)
+    }
+
+    fn is_moving(self, range: &KeyRange) -> bool {
+        let chunks = &self.collection.chunks;
+        self.migrations_beside(&chunks.directory[chunks.entries_over(range)]).any(|it| it.range.overlaps(range))
+    }
+
+    /// Those on the pages of these segments, or with none on that of the record.
+    fn migrations_beside(self, entries: &[Entry]) -> impl Iterator<Item = &'a Migration> + use<'a> {
+        let of_record = entries.is_empty().then(|| PageId::of_collection(&self.collection.namespace));
+        let of_segments: BTreeSet<_> = entries.iter().map(|entry| PageId::Chunks(entry.page)).collect();
+        let pages = of_record.into_iter().chain(of_segments).filter_map(|id| self.catalog.pages.get(&id));
+        pages.flat_map(|page| &page.migrations).filter(|migration| migration.collection == self.collection.id)
+    }
+
+    fn segment(self, entry: &Entry) -> Option<&'a Segment> {
+        let (page, id) = entry.place(self.collection.id);
+        Some(self.catalog.pages.get(&page)?.segments.get(&id)?)
     }
 }

@@ -105,10 +105,12 @@ async fn converse(host: Arc<Host>, connection: Connection) {
 }
 
 async fn obey(host: &Arc<Host>, askers: &Askers, mut reader: FrameReader) -> io::Result<()> {
+    let mut early = Vec::new();
     loop {
         match reader.next_or_silence().await? {
             ToAgent::Heartbeat => {}
-            ToAgent::Pages(pages) => host.adopt(pages),
+            ToAgent::EarlyPages(pages) => early.extend(pages),
+            ToAgent::Pages(pages) => host.adopt(early.drain(..).chain(pages).collect()),
             ToAgent::Answer(answer) => askers.tell(answer),
             ToAgent::Orders(orders) => {
                 for order in orders {

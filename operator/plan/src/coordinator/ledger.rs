@@ -11,6 +11,8 @@ use ballast_control::catalog::{Catalog, Edit, Page, PageId};
 use ballast_control::{ClusterId, Generation, Moment};
 
 const RETRY_DELAY: Duration = Duration::from_millis(200);
+/// A takeover rewrites every page, and those of segments must not keep the store from those that elections need.
+const SEGMENT_PAGES_AT_ONCE: usize = 8;
 
 /// What a swap must name to succeed: Kubernetes' `resourceVersion`.
 pub type Token = String;
@@ -64,6 +66,8 @@ pub(super) struct Ledger {
 enum Listing {
     Due(Moment),
     Running,
+    /// Running, but it may miss a page.
+    Outdated,
     Done,
 }
 
@@ -81,6 +85,14 @@ struct Slot {
     is_dirty: bool,
     read_at: Option<Moment>,
     in_flight: Option<InFlight>,
+    /// Of pages that have to take turns, the one that has waited longest goes first.
+    asked_at: Moment,
+}
+
+impl Slot {
+    fn is_due(&self, now: Moment) -> bool {
+        self.in_flight.is_none() && self.read_at.map_or(self.is_dirty, |at| at <= now)
+    }
 }
 
 enum InFlight {
@@ -163,11 +175,17 @@ impl Ledger {
             self.listing = Listing::Running;
             requests.push(StoreRequest::List);
         }
-        for (&id, slot) in self.slots.iter_mut().filter(|(_, slot)| slot.in_flight.is_none()) {
+        let busy = self.slots.range(PageId::Chunks(0)..).filter(|(_, slot)| slot.in_flight.is_some()).count();
+        let mut due: Vec<_> = self.slots.iter_mut().filter(|(_, slot)| slot.is_due(now)).collect();
+        let first_of_segments = due.partition_point(|(id, _)| **id < PageId::Chunks(0));
+        due[first_of_segments..].sort_by_key(|(_, slot)| slot.asked_at);
+        due.truncate(first_of_segments + SEGMENT_PAGES_AT_ONCE.saturating_sub(busy));
+        for (&id, slot) in due {
+            slot.asked_at = now;
             if slot.read_at.take_if(|at| *at <= now).is_some() {
                 slot.in_flight = Some(InFlight::Read);
                 requests.push(StoreRequest::Read(id));
-            } else if slot.is_dirty && slot.read_at.is_none() {
+            } else {
                 (slot.is_dirty, slot.version) = (false, slot.version + 1);
                 let intended = self.intended.pages.get(&id).map(|page| Page::clone(page)).unwrap_or_default();
                 let content = Arc::new(Page { stamp: self.generation, version: slot.version, ..intended });
@@ -183,7 +201,8 @@ impl Ledger {
         match reply {
             StoreReply::ListFailed => self.listing = Listing::Due(now + RETRY_DELAY),
             StoreReply::Listed(pages) => {
-                self.listing = Listing::Done;
+                self.listing =
+                    if matches!(self.listing, Listing::Outdated) { Listing::Due(now) } else { Listing::Done };
                 for (id, token, page) in pages {
                     if !self.slots.contains_key(&id) {
                         self.found(id, Some((token, page)));
@@ -192,6 +211,13 @@ impl Ledger {
             }
             StoreReply::Read(id, found) => {
                 self.slots.get_mut(&id)?.in_flight = None;
+                // An old operator has written this, maybe since the listing. It may name a page that is just as new.
+                if found.as_ref().is_some_and(|(_, page)| page.stamp < self.generation) {
+                    self.listing = match self.listing {
+                        Listing::Running | Listing::Outdated => Listing::Outdated,
+                        Listing::Due(_) | Listing::Done => Listing::Due(now),
+                    };
+                }
                 self.found(id, found.map(|(token, page)| (token, *page)));
             }
             StoreReply::Failed(id) => {

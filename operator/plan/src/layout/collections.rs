@@ -64,14 +64,15 @@ impl<'a> Layout<'a> {
             Some(current) => current.clone(),
             None => self.new_collection(self.catalog, namespace, wish.shard_key.clone(), Some(key))?,
         };
-        let mut holds = wish.apply_indexes(&mut wanted, &key.name, resource.metadata.generation.unwrap_or_default());
+        let mut holds =
+            wish.apply_indexes(self.catalog, &mut wanted, &key.name, resource.metadata.generation.unwrap_or_default());
         wish.apply_chunk_size(&mut wanted);
         if current.is_some() {
             holds.extend(self.plan_shard_key(key, &wish, &mut wanted).err());
         } else if !wish.shard_key.is_empty() {
             // The index that it adds is empty, and so built.
             let declared = wanted.indexes.len();
-            holds.extend(wish.prepare_shard_key(&mut wanted).err());
+            holds.extend(wish.prepare_shard_key(self.catalog, &mut wanted).err());
             wanted.indexes[declared..].iter_mut().for_each(|index| index.unbuilt.clear());
         }
         // Whoever deletes a resource that is not yet the owner counts on the data staying.
@@ -105,7 +106,7 @@ impl<'a> Layout<'a> {
             return Err(Effect::Harmless.because("ShardKeyChangeUnsupported", message));
         }
         if collection.sharding.is_none() {
-            wish.prepare_shard_key(collection)?;
+            wish.prepare_shard_key(self.catalog, collection)?;
             if self.catalog.chunks(collection).migrations().next().is_some() {
                 return Err(Effect::Blocks.because(SHARDING, "the collection is moving to another shard"));
             }

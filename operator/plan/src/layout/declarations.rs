@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::mem;
 
-use ballast_control::catalog::{Collection, Declaration, Index, KeyField, MAX_INDEXES, shard_key};
+use ballast_control::catalog::{Catalog, Collection, Declaration, Index, KeyField, MAX_INDEXES, shard_key};
 use ballast_crds::{CollectionSpec, Quantity};
 
 use super::{Effect, Hold};
@@ -64,7 +64,13 @@ impl Wish {
     }
 
     /// Returns why some of the indexes are not built.
-    pub(super) fn apply_indexes(&self, collection: &mut Collection, resource: &str, generation: i64) -> Vec<Hold> {
+    pub(super) fn apply_indexes(
+        &self,
+        catalog: &Catalog,
+        collection: &mut Collection,
+        resource: &str,
+        generation: i64,
+    ) -> Vec<Hold> {
         let declaration = &mut collection.declaration;
         if declaration.resource != resource {
             *declaration = Declaration { resource: resource.to_owned(), ..Declaration::default() };
@@ -79,7 +85,7 @@ impl Wish {
         }
         let mut holds = Vec::new();
         for wanted in &self.indexes {
-            let outcome = put(collection, wanted, &listed);
+            let outcome = put(catalog, collection, wanted, &listed);
             if outcome.is_ok() || listed.contains(&wanted.name) {
                 collection.declaration.indexes.insert(wanted.name.clone());
             }
@@ -97,7 +103,7 @@ impl Wish {
     }
 
     /// Adds the index that the shard key needs, if there is none. It has `Ok` once that is built.
-    pub(super) fn prepare_shard_key(&self, collection: &mut Collection) -> Result<(), Hold> {
+    pub(super) fn prepare_shard_key(&self, catalog: &Catalog, collection: &mut Collection) -> Result<(), Hold> {
         let refused = |cause: String| Effect::Blocks.because("ShardingFailed", format!("cannot set shardKey: {cause}"));
         let unique = collection.indexes.iter().find(|index| index.forbids(&self.shard_key));
         if let Some(cause) = unique.map(cannot_be_unique).or(collection.declaration.failed_shard_key.clone()) {
@@ -116,7 +122,7 @@ impl Wish {
                 index.name
             )));
         }
-        put(collection, &index, &BTreeSet::new())?;
+        put(catalog, collection, &index, &BTreeSet::new())?;
         built(collection, &index.name)
     }
 }
@@ -145,7 +151,7 @@ fn remove(collection: &mut Collection, name: &str) -> bool {
 }
 
 /// Only an index that the resource has `listed` before may be built anew.
-fn put(collection: &mut Collection, wanted: &Index, listed: &BTreeSet<String>) -> Result<(), Hold> {
+fn put(catalog: &Catalog, collection: &mut Collection, wanted: &Index, listed: &BTreeSet<String>) -> Result<(), Hold> {
     let name = &wanted.name;
     let conflict = |problem: String| Err(Effect::Blocks.because("IndexConflict", problem));
     if let Some(twin) = collection.indexes.iter_mut().find(|index| are_twins(index, wanted)) {
@@ -170,7 +176,7 @@ fn put(collection: &mut Collection, wanted: &Index, listed: &BTreeSet<String>) -
     if !collection.declaration.failed_indexes.contains_key(name) {
         // A version for each, so that each fails alone.
         collection.version += 1;
-        collection.add_index(name.clone(), wanted.spec.clone());
+        collection.add_index(name.clone(), wanted.spec.clone(), catalog);
     }
     Ok(())
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use ballast_control::catalog::{Catalog, Collection, Database, PageId};
+use ballast_control::catalog::{Catalog, Collection, Database, Page, PageId, RECORD_PAGE_BYTES};
 use ballast_control::envelope;
 use ballast_crds::StorageClusterSpec;
 
@@ -14,6 +14,8 @@ const MEMORY_PER_REPLICA: u64 = 32 << 10;
 const MAX_COLLECTIONS: usize = 50_000;
 /// A ConfigMap holds 1 MiB, and a page that outgrew it could never be written again. The rest is for tombstones.
 const MAX_PAGE_BYTES: usize = 900 << 10;
+/// What a page of collections has for their records. The rest is for small chunk maps and their changelog.
+const MAX_RECORDS_BYTES: usize = 640 << 10;
 
 #[derive(Clone)]
 pub(super) struct Room {
@@ -86,9 +88,11 @@ impl Room {
         if growth == 0 {
             return Ok(());
         }
-        let stored = || catalog.pages.get(&page).map_or(0, |page| page.encode().len());
+        let size = |page: &Page| page.encode().len().saturating_sub(page.chunk_bytes().min(RECORD_PAGE_BYTES));
+        let stored = || catalog.pages.get(&page).map_or(0, |page| size(page));
+        let limit = if matches!(page, PageId::Collections(_)) { MAX_RECORDS_BYTES } else { MAX_PAGE_BYTES };
         let bytes = self.page_bytes.entry(page).or_insert_with(stored);
-        if *bytes + growth > MAX_PAGE_BYTES {
+        if *bytes + growth > limit {
             return Err(format!("catalog page {page} has no room for more {what}"));
         }
         *bytes += growth;

@@ -89,7 +89,10 @@ fn collections_take_turns_unless_their_database_has_a_primary() {
     let mut world = World::settled(&[CLUSTER]);
     let homes = |world: &mut World, names: [&str; 3]| -> BTreeSet<_> {
         names.iter().for_each(|name| world.make(name, &[]));
-        names.iter().map(|name| world.collection(name).unwrap().chunks[0].shard).collect()
+        names
+            .iter()
+            .map(|name| world.catalog.chunks(world.collection(name).unwrap()).containing(&[]).chunk.shard)
+            .collect()
     };
     let mut shards = homes(&mut world, ["a", "b", "c"]);
     let (first, last) = (shards.pop_first().unwrap(), shards.pop_last().unwrap());
@@ -206,7 +209,7 @@ fn a_manifest_that_cannot_apply_says_why_and_spares_the_collection() {
 #[test]
 fn a_later_shard_key_waits_for_its_index_and_then_for_the_shard() {
     let mut world = World::settled(&[CLUSTER, &manifest("")]);
-    let home = world.c().chunks[0].shard;
+    let home = world.catalog.chunks(world.c()).containing(&[]).chunk.shard;
     world.apply(&[&manifest("shardKey: [{field: k, hashed: true}]")]);
     assert_eq!((world.objections().as_str(), &world.c().sharding), ("mine:Ready=BuildingIndexes", &None));
     let mut unhashable = world.clone();
@@ -221,8 +224,8 @@ fn a_later_shard_key_waits_for_its_index_and_then_for_the_shard() {
     {
         let mut world = world.clone();
         world.judge(verdict);
-        assert_eq!((world.c().shard_key.len(), world.c().chunks.len()), (fields, chunks));
-        assert!(world.c().shards().contains(&home) && world.c().sharding.is_none());
+        assert_eq!((world.c().shard_key.len(), world.catalog.chunks(world.c()).count()), (fields, chunks));
+        assert!(world.catalog.chunks(world.c()).shards().contains(&home) && world.c().sharding.is_none());
         assert_eq!(world.objections(), objections);
     }
 }

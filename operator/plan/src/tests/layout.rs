@@ -160,7 +160,15 @@ fn documents_route_to_the_zone_of_their_key() {
 fn unsharded_collections_take_turns() {
     let mut world = World::settled(&[WITH_EU, "Collection a database: shop", "Collection b database: shop"]);
     world.apply(&["Collection c database: shop"]);
-    assert_eq!(world.catalog.collections().map(|it| it.chunks[0].shard).collect::<BTreeSet<_>>().len(), 3);
+    assert_eq!(
+        world
+            .catalog
+            .collections()
+            .map(|it| world.catalog.chunks(it).containing(&[]).chunk.shard)
+            .collect::<BTreeSet<_>>()
+            .len(),
+        3
+    );
 }
 
 #[test]
@@ -171,7 +179,7 @@ fn a_fresh_collection_waits_for_a_zone_that_arrives_after_it() {
     assert_eq!(world.collection("accounts"), None);
     world.declared.fresh.clear();
     world.apply(&EVERY_KIND[3..]);
-    assert_eq!(world.collection("accounts").unwrap().chunks.len(), 3);
+    assert_eq!(world.catalog.chunks(world.collection("accounts").unwrap()).count(), 3);
 }
 
 #[test]

@@ -3,10 +3,12 @@
 mod balancing;
 mod changes;
 mod chunk_balancer;
+mod chunk_changes;
 mod collections;
 mod conditions;
 mod layout;
 mod mirrors;
+mod paging;
 mod placing;
 mod reception;
 mod replicas;

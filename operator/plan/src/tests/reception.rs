@@ -1,6 +1,11 @@
 use ballast_control::Moment;
-use ballast_control::messages::{Answer, Blueprint, Ground, Parcel, Seen, ToAgent, ToOperator, Undecided};
+use ballast_control::catalog::{Cut, Deed, PageId, Phase};
+use ballast_control::messages::{
+    Answer, Blueprint, ChunkChange, ChunkReading, Ground, Parcel, Readings, Record, Seen, Survey, ToAgent, ToOperator,
+    Undecided,
+};
 
+use super::chunk_changes::cut;
 use super::*;
 use crate::coordinator::Gauges;
 use crate::{Outlook, Reception, Turn};
@@ -209,4 +214,87 @@ fn a_collection_that_is_erased_midway_through_a_rename_keeps_neither_name() {
         operator.store();
     }
     assert_eq!((operator.stored.collections().count(), operator.stored.renames().count()), (0, 0));
+}
+
+impl Operator {
+    fn with_sharded() -> Self {
+        let mut it = Self { world: World::with_sharded(&["StorageCluster demo nodes: 3"]), ..Self::new() };
+        it.store();
+        it.spread(0..3);
+        it
+    }
+
+    fn send_chunks(&mut self, change: ChunkChange) {
+        self.send(Change::Chunks(self.world.chunk_map().collection().id, change), Ok(()));
+    }
+
+    /// Steps and stores for this long, and returns the denials among the outcomes.
+    fn outcomes_within(&mut self, milliseconds: u64) -> Vec<Option<Ground>> {
+        let mut outcomes = Vec::new();
+        for _ in 0..milliseconds / 100 {
+            outcomes.extend(self.step().into_iter().flat_map(Result::unwrap));
+            self.now = self.now + Duration::from_millis(100);
+            self.store();
+            self.spread(0..3);
+        }
+        outcomes.into_iter().map(|outcome| outcome.err().map(|denial| denial.ground)).collect()
+    }
+}
+
+#[test]
+fn a_split_is_answered_once_it_is_stored_though_later_ones_are_not() {
+    let mut operator = Operator::with_sharded();
+    operator.send_chunks(ChunkChange::Split(vec![cut("m")]));
+    assert_eq!([operator.step(), operator.step()], [[], []]);
+    operator.store();
+    operator.spread(0..3);
+    let later = operator.world.chunk_map().split(vec![cut("t")], Deed::default()).unwrap();
+    operator.world.catalog.apply(later);
+    assert_eq!(operator.step(), [Ok(vec![Ok(Record::Nothing)])]);
+}
+
+#[test]
+fn halving_waits_a_while_for_a_reading() {
+    let mut operator = Operator::with_sharded();
+    operator.send_chunks(ChunkChange::Halve(Vec::new()));
+    assert_eq!([2000, 1000].map(|time| operator.outcomes_within(time)), [vec![], vec![Some(Ground::BadRange)]]);
+
+    operator.send_chunks(ChunkChange::Halve(Vec::new()));
+    assert_eq!(operator.outcomes_within(1000), []);
+    let (collection, shard) = (operator.world.chunk_map().collection().id, operator.world.home_and_others()[0]);
+    let chunks = vec![ChunkReading { middle: Some(cut("m")), ..ChunkReading::default() }];
+    operator.gauges.record(Readings { groups: Vec::new(), surveys: vec![Survey { collection, shard, chunks }] });
+    assert_eq!(operator.outcomes_within(300), [None]);
+    assert_eq!(operator.world.chunk_map().containing(b"z").chunk.min, b"m");
+}
+
+#[test]
+fn the_balancer_gives_way_to_a_client_for_as_long_as_it_may_come_back() {
+    let mut operator = Operator::with_sharded();
+    let [_, other, third] = operator.world.home_and_others();
+    let of_balancer = operator.world.chunk_map().begin_move(&[], third, Deed::default()).unwrap();
+    assert!(operator.reception.admits(&of_balancer));
+    for (min, to, outcome) in [("t", other, None), ("m", third, Some(Ground::Busy))] {
+        operator.send_chunks(ChunkChange::Move { min: cut(min), max: None, to });
+        assert_eq!(operator.outcomes_within(3000), [outcome]);
+    }
+    operator.send_chunks(ChunkChange::Migrated { id: Default::default(), phase: Phase::Done, failure: None });
+    for (time, is_admitted) in [(1000, false), (2000, true)] {
+        operator.outcomes_within(time);
+        assert_eq!(operator.reception.admits(&of_balancer), is_admitted);
+    }
+}
+
+#[test]
+fn a_merge_across_segments_is_answered_once_it_has_happened() {
+    let mut operator = Operator::with_sharded();
+    for first in 0..10 {
+        let cuts = (0..10).map(|second| Cut { key: vec![1 + first, second], document: vec![0; 6000] });
+        operator.send_chunks(ChunkChange::Split(cuts.collect()));
+        assert_eq!(operator.outcomes_within(800), [None]);
+    }
+    assert!(operator.stored.pages.contains_key(&PageId::Chunks(1)));
+    operator.send_chunks(ChunkChange::MergeAll(operator.world.home_and_others()[0]));
+    while operator.outcomes_within(100).is_empty() {}
+    assert_eq!(operator.stored.chunks(operator.stored.collection(&shop("c")).unwrap()).count(), 1);
 }

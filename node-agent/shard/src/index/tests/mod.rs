@@ -94,7 +94,7 @@ impl Leader {
     fn add_index(&mut self, mut spec: RawDocumentBuf) -> u32 {
         let id = self.collection.next_index;
         spec.append(bson::raw::cstr!("name"), id.to_string());
-        self.revise(|collection| collection.add_index(id.to_string(), spec.into_bytes()));
+        self.revise(|collection| collection.add_index(id.to_string(), spec.into_bytes(), &Default::default()));
         id
     }
 

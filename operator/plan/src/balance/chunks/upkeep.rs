@@ -23,7 +23,7 @@ impl<'a> Planner<'a> {
                     let cuts = piece.reading.iter().filter_map(|reading| reading.middle.clone());
                     self.split(piece, cuts.collect(), Motive::Size);
                 }
-                Chore::MarkJumbo(is_jumbo) => self.edit_map(piece, || Ok(map.mark_jumbo(min, is_jumbo))),
+                Chore::MarkJumbo(is_jumbo) => self.edit_map(piece, || map.mark_jumbo(min, is_jumbo)),
                 Chore::SplitAtTags => {
                     let range = piece.extent.range();
                     let tags = tags_from(&map.collection().tags, min);

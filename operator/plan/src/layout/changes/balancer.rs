@@ -111,8 +111,7 @@ impl Clerk<'_> {
             Some(0) => None,
             Some(bytes) => Some(checked_size(bytes)?),
         };
-        let resource = self.layout.collection_claims.get(&before.namespace);
-        if chunk_size != before.chunk_size && resource.is_some_and(|it| it.spec.chunk_size.is_some()) {
+        if chunk_size != before.chunk_size && before.declaration.has_chunk_size {
             self.unclaimed_collection(&before.namespace, "change its spec.chunkSize instead")?;
         }
         let is_balanced = is_balanced.unwrap_or(before.is_balanced);

@@ -57,7 +57,7 @@ impl Clerk<'_> {
                 outcomes.collect::<Vec<_>>().into_iter().collect()
             }
             ChunkChange::ClearJumbo(key) if !map.containing(key).chunk.is_jumbo => Ok(()),
-            ChunkChange::ClearJumbo(key) => self.attempt(Ok(map.mark_jumbo(key, false))),
+            ChunkChange::ClearJumbo(key) => self.attempt(map.mark_jumbo(key, false)),
             ChunkChange::Tag { min, max, zone } => self.tag(collection, min, max.as_ref(), zone.as_deref()),
             ChunkChange::Configure { chunk_size, is_balanced } => self.tune(collection, *chunk_size, *is_balanced),
         }
@@ -118,8 +118,7 @@ impl Clerk<'_> {
         if map.collection().indexes.iter().all(|index| index.unbuilt.is_empty()) {
             return;
         }
-        let (mut collection, mut shards) = (map.collection().clone(), map.shards());
-        shards.extend(map.migrations().map(|migration| migration.recipient));
+        let (mut collection, shards) = (map.collection().clone(), map.shards_and_recipients());
         for index in collection.indexes.iter_mut().filter(|index| !index.unbuilt.is_empty()) {
             index.unbuilt.extend(new_owner);
             index.unbuilt.retain(|shard| shards.contains(shard));
@@ -172,7 +171,7 @@ fn check_recipient(collection: &Collection, range: &KeyRange, recipient: &Shard)
     if recipient.is_draining {
         return Err(Ground::Forbidden.because(format!("shard {name} is being removed, and takes no chunks")));
     }
-    let mut tags = collection.tags.iter().filter(|tag| tag.range().intersect(range).is_some());
+    let mut tags = collection.tags.iter().filter(|tag| tag.range().overlaps(range));
     tags.find(|tag| !recipient.is_in(&tag.zone)).map_or(Ok(()), |tag| {
         Err(Ground::Forbidden.because(format!("the keys belong in zone {}, and shard {name} is not in it", tag.zone)))
     })

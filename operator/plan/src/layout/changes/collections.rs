@@ -100,7 +100,10 @@ impl Clerk<'_> {
             false => self.layout.new_collection(&self.catalog, name, shard_key, None).map_err(held)?,
         };
         (collection.options, collection.is_key_unique) = (blueprint.options.clone(), blueprint.is_key_unique);
-        blueprint.indexes.iter().for_each(|index| collection.add_index(index.name.clone(), index.spec.clone()));
+        blueprint
+            .indexes
+            .iter()
+            .for_each(|index| collection.add_index(index.name.clone(), index.spec.clone(), &self.catalog));
         collection.indexes.iter_mut().for_each(|index| index.unbuilt.clear());
         Ok(collection)
     }
@@ -108,7 +111,9 @@ impl Clerk<'_> {
     fn revised(&mut self, before: Collection, revision: &Revision) -> Result<Collection, Denial> {
         let mut after = Collection { version: before.version + 1, ..before.clone() };
         match revision {
-            Revision::AddIndexes(new) => new.iter().for_each(|it| after.add_index(it.name.clone(), it.spec.clone())),
+            Revision::AddIndexes(new) => {
+                new.iter().for_each(|it| after.add_index(it.name.clone(), it.spec.clone(), &self.catalog))
+            }
             Revision::DropIndexes(ids) => {
                 for dropped in after.indexes.extract_if(.., |index| ids.contains(&index.id)) {
                     after.declaration.indexes.remove(&dropped.name);

@@ -63,7 +63,7 @@ impl Clerk<'_> {
         }
         collection.version += 1;
         (collection.shard_key, collection.is_key_unique) = (sharding.shard_key, sharding.is_unique);
-        collection.chunks = sharding.chunks_if_empty;
+        collection.chunks = sharding.chunks_if_empty.into();
         let shards = self.catalog.chunks(collection).shards();
         collection.indexes.iter_mut().for_each(|index| index.unbuilt.retain(|shard| shards.contains(shard)));
     }
