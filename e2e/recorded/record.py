@@ -23,10 +23,6 @@ def _answered(case: Document, uri: str) -> Document:
     with connect(uri) as client:
         replay = Replay(client, case | {"database": database})
         replay.create()
-        for point in splits:
-            other = client.admin.command("listShards")["shards"][1]["_id"]
-            client.admin.command("split", f"{database}.c", middle=point)
-            client.admin.command("moveRange", f"{database}.c", min=point, toShard=other, waitForDelete=True)
         answers = [replay.answer(step) for step in replay.steps()]
         client.drop_database(database)
     if seed and (seeded := answers.pop(0)) != {"n": len(seed)}:

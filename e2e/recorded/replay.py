@@ -9,7 +9,6 @@ from typing import Any
 from bson import DatetimeConversion, Int64, ObjectId, json_util
 from pymongo import MongoClient
 
-from harness import manifests
 from harness.clients import Document, mongo_client
 
 CASES = Path(__file__).with_name("cases")
@@ -37,17 +36,6 @@ def load_cases() -> list[Document]:
     """Each gets a `database` of its own."""
     cases = (case for file in sorted(CASES.glob("*.jsonl")) for case in read_cases(file))
     return [case | {"database": f"case{number}x"} for number, case in enumerate(cases)]
-
-
-def manifest(cases: list[Document]) -> str:
-    """Declares the cases' collections, with a zone that takes each upper chunk to a shard of its own."""
-    ranges = [
-        {"collection": case["database"], "min": point, "max": {name: {"$maxKey": 1} for name in point}}
-        for case in cases
-        for point in json.loads(dumps(case["splits"]))
-    ]
-    collections = (manifests.collection(c["database"], c["key"], database=c["database"], name="c") for c in cases)
-    return manifests.storage_cluster(shards=2) + manifests.shard_zone("upper", "default", ranges) + "".join(collections)
 
 
 @dataclass
@@ -80,12 +68,16 @@ class Replay:
         self.errors: list[str] = []
 
     def create(self) -> None:
-        """Makes the collection `c` as a driver would, without its `splits`."""
+        """Makes the collection `c` as a driver would. The keys from each of its `splits` on go to the second shard."""
         self._client.admin.command("enableSharding", self._database, primaryShard=self._shards[0])
         if self._case["key"]:
             self._client.admin.command("shardCollection", f"{self._database}.c", key=self._case["key"])
         else:
             self._client[self._database].command("create", "c")
+        for point in self._case.get("splits", []):
+            self._client.admin.command("split", f"{self._database}.c", middle=point)
+            move = {"min": point, "toShard": self._shards[1], "waitForDelete": True}
+            self._client.admin.command("moveRange", f"{self._database}.c", **move)
 
     def steps(self) -> list[Document]:
         """The case's commands, between its seed and a look at what is left."""

@@ -4,18 +4,18 @@ from pathlib import Path
 
 import pytest
 
+from harness import manifests
 from harness.dev import DevCluster
 from recorded import replay
 
 CASES = replay.load_cases()
 LINES = Path(replay.__file__).with_name("excluded.txt").read_text().splitlines()
 EXCLUDED = {line for line in LINES if line and not line.startswith("#")}
-SPLIT = [case for case in CASES if case["splits"]]
 
 
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory):
-    with DevCluster(tmp_path_factory.mktemp("recorded"), replay.manifest(SPLIT)) as cluster:
+    with DevCluster(tmp_path_factory.mktemp("recorded"), manifests.storage_cluster(shards=2)) as cluster:
         yield cluster
 
 
@@ -36,8 +36,7 @@ def check(case, outcome):
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case["name"])
 def test_answers_as_mongodb(client, case):
     run = replay.Replay(client, case)
-    if not case["splits"]:
-        run.create()
+    run.create()
     check(case, run.run())
 
 
