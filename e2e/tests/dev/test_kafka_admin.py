@@ -154,7 +154,9 @@ def test_a_topic_that_cannot_be_made_is_refused_with_its_cause(admin, name, topi
 
 def test_a_request_for_too_many_topics_is_refused_as_a_whole(nodes, name):
     results = create(nodes[0], *(f"{name}-{number}" for number in range(10_001)))
-    assert {(it.error_code, it.error_message) for it in results} == {(44, "at most 10000 topics or partitions a request")}
+    assert {(it.error_code, it.error_message) for it in results} == {
+        (44, "at most 10000 topics or partitions a request")
+    }
 
 
 def test_partitions_go_where_the_client_assigns_them(admin, nodes, name):
