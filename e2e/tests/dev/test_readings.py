@@ -37,6 +37,31 @@ def test_sizes_follow_writes_and_outlive_a_restart(own):
     expect(500_000, 510_000)
 
 
+@pytest.mark.parametrize("is_filled_first", [False, True])
+@pytest.mark.manifest(manifests.storage_cluster(balancer={"enabled": False}))
+def test_sizes_follow_a_chunk_to_its_new_shard_and_back(own, is_filled_first):
+    def megabytes():
+        return {shard["name"]: size for shard in own.status()["shards"] if (size := (shard["bytes"] or 0) // 10**6)}
+
+    with mongo_client(own.mongo_uri) as client:
+        items = client[manifests.DATABASE]["items"]
+        items.create_index("k")
+        steps = [
+            lambda: client.admin.command("shardCollection", items.full_name, key={"k": 1}),
+            lambda: items.insert_many({"k": number, "payload": bytes(10_000)} for number in range(300)),
+        ]
+        for step in reversed(steps) if is_filled_first else steps:
+            step()
+        wait_for("the documents to be weighed", lambda: list(megabytes().values()) == [3])
+        (home,) = megabytes()
+        other = next(shard["name"] for shard in own.status()["shards"] if shard["name"] != home)
+        client.admin.command("split", items.full_name, middle={"k": 200})
+        client.admin.command("moveChunk", items.full_name, find={"k": 200}, to=other)
+        wait_for("a third on the recipient", lambda: megabytes() == {home: 2, other: 1})
+        client.admin.command("moveChunk", items.full_name, find={"k": 200}, to=home)
+        wait_for("all at home", lambda: megabytes() == {home: 3})
+
+
 @pytest.mark.manifest(
     manifests.storage_cluster(balancer={"bandwidth": "1Mi"})
     + manifests.topic("archive", replication={"replicas": 1, "minInSync": 1})
