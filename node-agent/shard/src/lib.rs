@@ -16,6 +16,8 @@ mod layout;
 mod machine;
 mod migrate;
 mod overlay;
+#[cfg(test)]
+mod played;
 mod protocol;
 mod read;
 mod receipts;

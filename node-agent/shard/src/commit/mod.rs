@@ -27,6 +27,8 @@ pub use driver::{Courier, Prefix, complete_move, insert_in_order};
 pub use pins::PIN_RENEWAL;
 pub(crate) use pins::Underway;
 pub(crate) use records::{Part, log_decision};
+#[cfg(test)]
+pub(crate) use resolver::resolve;
 pub(crate) use resolver::start;
 pub(crate) use steps::Stepping;
 pub(crate) use table::{Claim, Departure, Table};

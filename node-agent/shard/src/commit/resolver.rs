@@ -59,7 +59,7 @@ pub(crate) fn start(shards: &Arc<Shards>, host: &Arc<Host>) {
 }
 
 /// One round for one shard. What fails is left to the next.
-pub(super) async fn resolve(courier: &impl Courier, shard: OwnerId) {
+pub(crate) async fn resolve(courier: &impl Courier, shard: OwnerId) {
     let Ok(Stepped { report: Report::Undone { in_doubt, decided }, .. }) = courier.step(shard, &Step::Review).await
     else {
         return;

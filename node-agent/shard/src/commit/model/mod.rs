@@ -4,27 +4,24 @@
 mod world;
 
 use std::sync::Arc;
-use std::task::{Context, Waker};
 use std::time::{Duration, Instant};
 
 use ballast_control::catalog::KeyField;
-use ballast_control::{Epoch, Offset, OwnerId, key};
+use ballast_control::{OwnerId, key};
 use ballast_query::{Value, document};
 use bson::oid::ObjectId;
 use bson::{RawDocument, RawDocumentBuf, rawdoc};
 use parking_lot::Mutex;
 
-use self::world::{Shard, State, Task, World};
+use self::world::{State, World};
 use super::driver::{Courier, complete_move, insert_in_order};
 use super::records;
 use super::resolver::resolve;
-use crate::budget::Budget;
 use crate::execute::Execution;
 use crate::holding::{Holding, Ownership};
 use crate::layout;
-use crate::machine::Replica;
+use crate::played::{Shard, Task, poll_one, seeds};
 use crate::protocol::*;
-use crate::snapshot::Home;
 use crate::store::Source;
 use ballast_control::key::{KeyRange, RangeSet};
 
@@ -173,13 +170,6 @@ fn run(world: &World, seed: u64) -> i32 {
         clients.push(Box::pin(mover(world.clone(), 2 + client, random.fork())));
     }
     let mut others: Vec<Task> = Vec::new();
-    let poll_one = |tasks: &mut Vec<Task>, at: usize| {
-        let at = at % tasks.len().max(1);
-        if tasks.get_mut(at).is_some_and(|task| task.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_ready())
-        {
-            drop(tasks.swap_remove(at));
-        }
-    };
     for step in 0.. {
         assert!(step < 200_000, "the commits never settle");
         let has_faults = step < 4000 && !clients.is_empty();
@@ -230,20 +220,12 @@ fn run(world: &World, seed: u64) -> i32 {
     state.changes
 }
 
-/// `BALLAST_SEEDS=1000..2000` runs others.
 #[test]
 fn no_fault_loses_or_repeats_a_write_across_shards() {
     let dir = tempfile::tempdir().unwrap();
-    let open = |seed: u64, id: OwnerId| {
-        let home = Home { path: dir.path().join(format!("{seed}-{id}")), budget: Budget::new(1 << 30) };
-        let replica = Replica::open(home, Arc::default()).unwrap();
-        Shard { replica, epoch: Epoch::default(), uncommitted: Vec::new(), commit: Offset(0), end: Offset(0) }
-    };
-    let named = std::env::var("BALLAST_SEEDS").ok();
-    let named =
-        named.and_then(|seeds| seeds.split_once("..").map(|(from, to)| from.parse().unwrap()..to.parse().unwrap()));
+    let open = |seed: u64, id: OwnerId| Shard::open(dir.path().join(format!("{seed}-{id}")));
     let (mut shards, mut changes) = (Vec::new(), 0);
-    for seed in named.unwrap_or(0..SEEDS) {
+    for seed in seeds(SEEDS) {
         println!("seed {seed}");
         // Opening stores is slow, and so is scanning past the deleted records of many seeds.
         if shards.is_empty() || seed % 20 == 0 {

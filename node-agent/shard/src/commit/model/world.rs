@@ -1,36 +1,21 @@
-//! Shards whose logs are lists, and a network that loses and delays messages.
+//! Shards, and a network that loses and delays messages.
 
-use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Instant;
 
-use ballast_control::{Epoch, Offset, OwnerId};
-use ballast_log::batch::{self, Header};
-use bytes::BytesMut;
+use ballast_control::OwnerId;
 use futures::channel::oneshot;
 use parking_lot::Mutex;
 
 use crate::commit::{Courier, Stepping};
-use crate::draft::Draft;
 use crate::execute::Execution;
-use crate::machine::Replica;
-use crate::overlay::Overlay;
+use crate::played::{Shard, Task, pause};
 use crate::protocol::{Failure, Step, Stepped, Write, Written};
 use crate::write::{Job, Proof, Turn};
 
-pub(super) type Task = Pin<Box<dyn Future<Output = ()> + Send>>;
-
-/// The shard with id `n` owns the shard key `n`.
-pub(super) struct Shard {
-    pub(super) replica: Replica,
-    pub(super) epoch: Epoch,
-    pub(super) uncommitted: Vec<BytesMut>,
-    pub(super) commit: Offset,
-    pub(super) end: Offset,
-}
-
 pub(super) struct State {
+    /// The shard with id `n` owns the shard key `n`.
     pub(super) shards: Vec<Shard>,
     pub(super) random: fastrand::Rng,
     pub(super) now: Instant,
@@ -44,43 +29,6 @@ pub(super) struct State {
 pub(super) struct World {
     pub(super) state: Arc<Mutex<State>>,
     pub(super) collection: OwnerId,
-}
-
-impl Shard {
-    pub(super) fn take_turn(&mut self, id: OwnerId, job: &mut impl Job, now: Instant) -> Result<(Turn, bool), Failure> {
-        self.replica.lead(id, self.epoch, || now)?;
-        let mut draft = Draft::new(&mut self.replica, self.end, 0);
-        draft.now = now;
-        let turn = job.turn(&mut draft)?;
-        let Some(mut sealed) = draft.finish()? else { return Ok((turn, false)) };
-        batch::stamp(&mut sealed, self.end, 0);
-        self.end = Header::parse(&sealed).unwrap().end_offset;
-        self.uncommitted.push(sealed);
-        self.replica.overlay.settle();
-        Ok((turn, true))
-    }
-
-    pub(super) fn commit(&mut self, batches: usize) {
-        for sealed in self.uncommitted.drain(..batches.min(self.uncommitted.len())) {
-            let header = Header::parse(&sealed).unwrap();
-            self.replica.apply(&header, &sealed).unwrap();
-            self.commit = header.end_offset;
-        }
-        self.replica.overlay.forget_below(self.commit);
-    }
-
-    pub(super) fn fail_over(&mut self, surviving_batches: usize) {
-        self.commit(surviving_batches);
-        (self.uncommitted, self.end, self.replica.overlay) = (Vec::new(), self.commit, Overlay::default());
-        self.epoch.counter += 1;
-    }
-}
-
-/// Lets the scheduler run something else.
-async fn pause() {
-    let mut has_paused = false;
-    std::future::poll_fn(|_| if std::mem::replace(&mut has_paused, true) { Poll::Ready(()) } else { Poll::Pending })
-        .await
 }
 
 impl World {
