@@ -272,3 +272,31 @@ def test_without_its_shard_a_rename_is_refused_and_a_drop_is_unconfirmed(own):
             refused, unconfirmed = (change.exception() for change in changes)
         assert (refused.details["code"], unconfirmed.code) == (6, 64)
         assert db.list_collection_names() == ["kept"]
+
+
+def test_a_map_that_outgrows_its_page_survives_a_crash_a_rename_and_a_merge(own):
+    # Bounds this long fill several segments with a few dozen chunks.
+    keys = [f"{number:02}".ljust(6000, "x") for number in range(45)]
+
+    def chunks(client, name):
+        uuid = client.config.collections.find_one({"_id": name})["uuid"]
+        return [(chunk["min"]["_id"], chunk["shard"]) for chunk in client.config.chunks.find({"uuid": uuid}).sort("min")]
+
+    with mongo_client(own.mongo_uri) as client:
+        client.admin.command("balancerStop")
+        client.admin.command("enableSharding", "d", primaryShard="shard-0")
+        client.admin.command("shardCollection", "d.c", key={"_id": 1})
+        client.d.c.insert_many({"_id": key} for key in keys)
+        for key in keys:
+            client.admin.command("split", "d.c", middle={"_id": key})
+        client.admin.command("moveChunk", "d.c", find={"_id": keys[-1]}, to="shard-1")
+    own.kill_everything()
+    assert len(list((own.data / "catalog").glob("chunks-*"))) > 1
+    own.start()
+    with mongo_client(own.mongo_uri) as client:
+        client.d.c.rename("e")
+        first, last = (bson.MinKey(), "shard-0"), (keys[-1], "shard-1")
+        assert chunks(client, "d.e") == [first, *((key, "shard-0") for key in keys[:-1]), last]
+        assert all(client.d.e.find_one({"_id": key}) for key in keys)
+        client.admin.command("mergeChunks", "d.e", bounds=[{"_id": bson.MinKey()}, {"_id": keys[-1]}])
+        assert (chunks(client, "d.e"), client.d.e.count_documents({})) == ([first, last], len(keys))

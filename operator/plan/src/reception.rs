@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::mem;
 use std::time::Duration;
 
-use ballast_control::catalog::{Catalog, Edit, Namespace, PageId, Topic};
+use ballast_control::catalog::{Catalog, Collection, Edit, Namespace, PageId, Topic};
 use ballast_control::messages::{
     Answer, Change, ChunkChange, CollectionChange, DatabaseChange, Outcome, Parcel, Record, Request, ToAgent,
     ToOperator, Undecided,
@@ -241,12 +241,18 @@ fn is_stored(request: &Request, stored: &Catalog, intended: &Catalog) -> bool {
     let renamed = || stored.renames().chain(intended.renames()).flat_map(|(old, new)| [old, new]);
     let is_settled =
         |name| stored.collection(name) == intended.collection(name) && renamed().all(|other| other != name);
+    // A drop frees the shards of a migration, and so must not overtake the write that began it.
+    let is_droppable = |collection: &Collection| {
+        intended.chunks(collection).migrations().all(|new| stored.migrations().any(|old| old.id == new.id))
+    };
+    let may_go = |name| is_settled(name) && intended.collection(name).is_none_or(is_droppable);
     request.changes.iter().all(|change| match change {
         Change::Topic(name, _) => stored.topic(name) == intended.topic(name),
         Change::Partition(name, index, _) => {
             intended.topic(name).is_none_or(|it| stored.group(it.group(*index)) == intended.group(it.group(*index)))
         }
-        Change::Collection(old, CollectionChange::Rename { to, .. }) => is_settled(old) && is_settled(to),
+        Change::Collection(old, CollectionChange::Rename { to, .. }) => may_go(old) && may_go(to),
+        Change::Collection(name, CollectionChange::Drop(_)) => may_go(name),
         Change::Collection(name, _) => is_settled(name),
         Change::Chunks(id, change) => match (stored.collection_with_id(*id), intended.collection_with_id(*id)) {
             (Some(old), Some(new)) => match change {
@@ -261,6 +267,7 @@ fn is_stored(request: &Request, stored: &Catalog, intended: &Catalog) -> bool {
         Change::Database(name, DatabaseChange::Drop) => {
             stored.database(name) == intended.database(name)
                 && stored.collections_in(name).eq(intended.collections_in(name))
+                && intended.collections_in(name).all(is_droppable)
                 && renamed().all(|other| other.database != *name)
         }
     })
