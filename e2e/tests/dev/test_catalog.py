@@ -274,13 +274,16 @@ def test_without_its_shard_a_rename_is_refused_and_a_drop_is_unconfirmed(own):
         assert db.list_collection_names() == ["kept"]
 
 
+@pytest.mark.slow
 def test_a_map_that_outgrows_its_page_survives_a_crash_a_rename_and_a_merge(own):
     # Bounds this long fill several segments with a few dozen chunks.
     keys = [f"{number:02}".ljust(6000, "x") for number in range(45)]
 
     def chunks(client, name):
         uuid = client.config.collections.find_one({"_id": name})["uuid"]
-        return [(chunk["min"]["_id"], chunk["shard"]) for chunk in client.config.chunks.find({"uuid": uuid}).sort("min")]
+        return [
+            (chunk["min"]["_id"], chunk["shard"]) for chunk in client.config.chunks.find({"uuid": uuid}).sort("min")
+        ]
 
     with mongo_client(own.mongo_uri) as client:
         client.admin.command("balancerStop")
