@@ -5,7 +5,7 @@ import os
 import tempfile
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
@@ -15,7 +15,7 @@ from bench import usage
 from bench.clients import Clients
 from bench.results import JIT_AT_REST, Sample, WarmUp
 from bench.systems import System
-from bench.workload import NODES, Collection, Failover, Target, Workload, Writer, expect
+from bench.workload import NODES, Collection, Failover, Target, Workload, expect
 from harness.waiting import wait_for
 
 # Warm-up goes on while each round costs less than this share of the one before.
@@ -80,7 +80,7 @@ def run_failover(system: System, failover: Failover, kills: int) -> list[float]:
     with closing(failover.writer(target)) as writer:
         for _ in range(kills):
             system.recover()
-            with closing(SteadyWrites(writer, written)) as writes:
+            with closing(SteadyWrites(writer.write, written)) as writes:
                 writes.wait_until_steady()
                 steady = len(writes.acknowledged) - 1
                 system.kill_leader(target, failover.data)
@@ -94,11 +94,11 @@ def run_failover(system: System, failover: Failover, kills: int) -> list[float]:
 class SteadyWrites:
     """Writes on a thread of its own, and notes when each write was acknowledged."""
 
-    def __init__(self, writer: Writer, first: int) -> None:
+    def __init__(self, write: Callable[[int], object], first: int) -> None:
         self.acknowledged: list[float] = []
         self._stop = threading.Event()
         self._thread = ThreadPoolExecutor(1)
-        self._outcome = self._thread.submit(self._write, writer, first)
+        self._outcome = self._thread.submit(self._write, write, first)
 
     def wait_until_steady(self) -> None:
         enough, earliest = len(self.acknowledged) + STEADY_WRITES, time.monotonic() + STEADY_SECONDS
@@ -115,9 +115,9 @@ class SteadyWrites:
         self._thread.shutdown()
         self._outcome.result()
 
-    def _write(self, writer: Writer, first: int) -> None:
+    def _write(self, write: Callable[[int], object], first: int) -> None:
         while not self._stop.is_set():
-            writer.write(first + len(self.acknowledged))
+            write(first + len(self.acknowledged))
             self.acknowledged.append(time.monotonic())
 
 

@@ -35,7 +35,11 @@ def render(results: Results, setting: str) -> str:
             ("client", "s"),
             _node_gaps(results),
         ),
-        _table("Moving a chunk under writes", ("system", "MB", "MB/s", "s", "worst stall, ms"), _moves(results)),
+        _table(
+            "Moving a chunk under writes",
+            ("shard key", "system", "MB", "MB/s", "s", "worst stall, ms"),
+            _moves(results),
+        ),
         _table(
             "Memory and idle CPU, over all server processes",
             (
@@ -148,10 +152,11 @@ def _node_gaps(results: Results) -> Iterator[Row]:
 
 
 def _moves(results: Results) -> Iterator[Row]:
-    for system, moves in results.moves.items():
+    for (key, system), moves in sorted(results.moves.items()):
         times = ", ".join(number(move.seconds) for move in moves)
         stall = max(move.stall for move in moves)
-        yield system, number(moves[0].size / 1e6), number(move_rate(moves) / 1e6), times, number(stall * 1000)
+        rate = number(move_rate(moves) / 1e6)
+        yield f"`{key}`", system, number(moves[0].size / 1e6), rate, times, number(stall * 1000)
 
 
 def _footprints(results: Results) -> Iterator[Row]:

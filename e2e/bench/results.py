@@ -79,8 +79,8 @@ class Results:
     ready: list[float] = field(default_factory=list)
     # By client, when a leader and the active operator die together on Kubernetes.
     operator_gaps: dict[str, float] = field(default_factory=dict)
-    # By system.
-    moves: dict[str, list[Move]] = field(default_factory=dict)
+    # By shard key and system.
+    moves: dict[tuple[str, str], list[Move]] = field(default_factory=dict)
     planning: Planning | None = None
     failures: list[str] = field(default_factory=list)
 
@@ -134,9 +134,11 @@ def bars(results: Results) -> Iterator[Bar]:
         yield _time_bar("`ready`", results.ready, READY_SECONDS)
     if together := list(results.operator_gaps.values()):
         yield _time_bar("`--kubernetes`, gap when the operator dies too", together, OPERATOR_GAP_SECONDS)
-    if moves := results.moves.get(BALLAST):
-        yield _move_bar(moves, results.moves.get("MongoDB"))
-        yield _time_bar("`chunk-move`, write stall", [move.stall for move in moves], STALL_SECONDS)
+    for (key, system), moves in results.moves.items():
+        if system == BALLAST:
+            what = f"`chunk-move` on `{key}`"
+            yield _move_bar(what, moves, results.moves.get((key, "MongoDB")))
+            yield _time_bar(f"{what}, write stall", [move.stall for move in moves], STALL_SECONDS)
     if planning := results.planning:
         yield _time_bar("`planning`, a round", [planning.seconds], ROUND_SECONDS)
         pages = planning.pages_per_split
@@ -160,8 +162,8 @@ def _cpu_bar(results: Results, workload: Workload) -> Bar:
     return Bar(claim, f"{share:.0%} of {peer}'s", "met" if share < workload.cpu_share else "MISSED")
 
 
-def _move_bar(ours: Sequence[Move], theirs: Sequence[Move] | None) -> Bar:
-    claim = f"`chunk-move`: {MOVE_FACTOR} times MongoDB's rate"
+def _move_bar(what: str, ours: Sequence[Move], theirs: Sequence[Move] | None) -> Bar:
+    claim = f"{what}: {MOVE_FACTOR} times MongoDB's rate"
     if not theirs:
         return Bar(claim, "", "not measured")
     factor = move_rate(ours) / move_rate(theirs)

@@ -46,8 +46,9 @@ class Run:
     def move_chunks(self, name: str) -> None:
         what, start = f"{name}: chunk-move", start_ballast if name == BALLAST else start_mongodb
         with self._scratch(f"{name.lower()}-moves") as folder, self._attempt(what), start(folder) as system:
-            found = self._results.moves[name] = moves.move_chunks(system, self._size)
-            self._say(what, *(f"{move.seconds:.2f} s, stall {move.stall * 1000:.0f} ms;" for move in found))
+            for key in moves.KEYS:
+                found = self._results.moves[key, name] = moves.move_chunks(system, key, self._size)
+                self._say(what, key, *(f"{move.seconds:.2f} s, stall {move.stall * 1000:.0f} ms;" for move in found))
 
     def time_planning(self) -> None:
         with self._attempt(f"{BALLAST}: planning"):

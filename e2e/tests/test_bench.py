@@ -44,7 +44,8 @@ def test_one_slow_failover_or_one_failure_fails_the_run():
 
 def test_a_move_is_held_to_its_rate_and_its_stall():
     def verdicts(seconds, stall):
-        moves = {BALLAST: [Move(60, seconds, 0.01), Move(60, seconds, stall)], "MongoDB": [Move(60, 10, 2)]}
+        ours = [Move(60, seconds, 0.01), Move(60, seconds, stall)]
+        moves = {("k", BALLAST): ours, ("k", "MongoDB"): [Move(60, 10, 2)]}
         return [bar.verdict for bar in bars(Results([], [], moves=moves))]
 
     assert verdicts(1, 0.11) == ["met", "MISSED"]
