@@ -1,17 +1,18 @@
 //! Times one round of planning for 1,000 nodes, 100,000 groups and 1,000,000 chunks, and prints it as JSON.
 //!
-//! `seconds` is the slower of a cluster at rest and one with much to do. An argument gives another number of nodes,
-//! and the rest scales with it.
+//! `seconds` is the slowest of several rounds: on an even cluster, an uneven one, and one that also shrinks. An argument
+//! gives another number of nodes, and the rest scales with it.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Instant;
 
 use ballast_control::catalog::{Catalog, Cut, Deed, Edit, Extent, Namespace, Node};
 use ballast_control::messages::{ChunkReading, GroupReading, Readings, Survey};
 use ballast_control::value::Value;
-use ballast_control::{ClusterId, Member, Membership, ReplicaId, key};
+use ballast_control::{ClusterId, Epoch, Member, Membership, ReplicaId, key};
 use ballast_crds::{Resource, parse_manifest};
-use ballast_plan::balance::{Scene, round};
+use ballast_plan::balance::{Scene, Weight, round};
 use ballast_plan::coordinator::{GroupHealth, NodeHealth, Observation};
 use ballast_plan::{Declared, Numbering, Slot, catalog_edits, node_slots};
 use serde_json::json;
@@ -20,6 +21,8 @@ const PARTITIONS_PER_NODE: u32 = 99;
 /// Each has a chunk on every shard. One more collection has the other half of all chunks.
 const SMALL_COLLECTIONS: u32 = 500;
 const LARGE_CHUNKS_PER_SHARD: i64 = 500;
+/// The first begins moves, and the others find them running.
+const BUSY_ROUNDS: usize = 3;
 const CUTS_AT_ONCE: usize = 100;
 const MIB: u64 = 1 << 20;
 const NOW: i64 = 1 << 40;
@@ -34,21 +37,26 @@ fn main() {
         let voters = group.replicas.iter().map(|&node| Member { node, replica: ReplicaId(1) });
         catalog.apply(Edit::SetMembership(group.id, Membership::new(voters, group.min_in_sync)));
     }
-    let at_rest = time_round(&declared, &observe(&catalog, |_| 40 * MIB));
+    let even = time_round(&declared, &mut observe(&catalog, |_| (40 * MIB, 0)));
 
-    // A tenth of the nodes and shards go, and sizes are all over the place: chunks must split, merge and move.
+    // Sizes and loads are all over the place: chunks must split, merge and move, and so must replicas and leaders.
+    let scattered = |owner| (fastrand::u64(..=(20 + owner % 50) * MIB), u64::from(owner % 20 == 0));
+    let uneven = time_busy_rounds(&declared, observe(&catalog, scattered));
+
+    // A tenth of the nodes and shards go as well.
     declared.cluster.spec.nodes -= nodes / 10;
     settle(&declared, &mut catalog);
-    let busy = time_round(&declared, &observe(&catalog, |owner| fastrand::u64(..=(20 + owner % 50) * MIB)));
+    let shrinking = time_busy_rounds(&declared, observe(&catalog, scattered));
 
     let report = json!({
-        "seconds": at_rest.seconds.max(busy.seconds),
+        "seconds": uneven.iter().chain(&shrinking).map(|timing| timing.seconds).fold(even.seconds, f64::max),
         "pages_per_split": pages_per_split(&catalog),
         "nodes": catalog.nodes().count(),
         "groups": catalog.groups().count(),
         "chunks": catalog.collections().map(|it| catalog.chunks(it).count()).sum::<usize>(),
-        "at_rest": at_rest,
-        "busy": busy,
+        "even": even,
+        "uneven": uneven,
+        "shrinking": shrinking,
     });
     println!("{report}");
 }
@@ -56,17 +64,51 @@ fn main() {
 #[derive(serde::Serialize)]
 struct Timing {
     seconds: f64,
-    /// The part of `seconds` that compares the resources with the catalog.
-    layout_seconds: f64,
-    edits: usize,
+    /// The part of `seconds` that the two planners take.
+    balance_seconds: f64,
+    chunk_moves: usize,
+    map_edits: usize,
+    group_moves: usize,
+    reasons: BTreeSet<&'static str>,
 }
 
-fn time_round(declared: &Declared, observation: &Observation) -> Timing {
-    let (catalog, began) = (&observation.catalog, Instant::now());
-    let layout = catalog_edits(declared, catalog);
-    let layout_seconds = began.elapsed().as_secs_f64();
+fn time_busy_rounds(declared: &Declared, mut observation: Observation) -> Vec<Timing> {
+    let timings: Vec<_> = (0..BUSY_ROUNDS).map(|_| time_round(declared, &mut observation)).collect();
+    let Timing { chunk_moves, map_edits, group_moves, .. } = timings[0];
+    assert!(chunk_moves > 0 && map_edits > 0 && group_moves > 0, "a planner has nothing to do");
+    timings
+}
+
+/// All that the operator does for one round, from its copy of what it knows to the edited catalog.
+fn time_round(declared: &Declared, known: &mut Observation) -> Timing {
+    let began = Instant::now();
+    let observation = &known.clone();
+    let catalog = &observation.catalog;
+    let upkeep = [catalog_edits(declared, catalog), catalog.segment_edits(catalog)].concat();
+    let planning = Instant::now();
     let round = round(&Scene { declared, catalog, observation, now: NOW });
-    Timing { seconds: began.elapsed().as_secs_f64(), layout_seconds, edits: layout.len() + round.edits.len() }
+    let balance_seconds = planning.elapsed().as_secs_f64();
+    for (counter, mut edit) in (1..).zip(round.edits.iter().cloned().chain(upkeep)) {
+        if let Edit::Chunks(edit) = &mut edit {
+            edit.number(|| Epoch { counter, ..Epoch::default() });
+        }
+        if edit.check(catalog, &known.catalog).is_ok() {
+            known.catalog.apply(edit);
+        }
+    }
+    let seconds = began.elapsed().as_secs_f64();
+
+    let impossible = round.remarks.iter().find(|remark| remark.weight == Weight::Impossible);
+    assert!(impossible.is_none(), "the round stops short: {impossible:?}");
+    let count = |is_counted: fn(&&Edit) -> bool| round.edits.iter().filter(is_counted).count();
+    Timing {
+        seconds,
+        balance_seconds,
+        chunk_moves: count(|edit| edit.begun().is_some()),
+        map_edits: count(|edit| matches!(edit, Edit::Chunks(_)) && edit.begun().is_none()),
+        group_moves: count(|edit| matches!(edit, Edit::PutGroup(_))),
+        reasons: round.remarks.iter().map(|remark| remark.reason).collect(),
+    }
 }
 
 fn resource(kind: &str, name: &str, spec: serde_json::Value) -> Resource {
@@ -76,7 +118,9 @@ fn resource(kind: &str, name: &str, spec: serde_json::Value) -> Resource {
 }
 
 fn declaration(nodes: u32) -> Declared {
-    let Resource::StorageCluster(cluster) = resource("StorageCluster", "demo", json!({"nodes": nodes})) else {
+    let Resource::StorageCluster(cluster) =
+        resource("StorageCluster", "demo", json!({"nodes": nodes, "storage": {"size": "4Ti"}}))
+    else {
         unreachable!("the manifest is a StorageCluster")
     };
     let mut declared = Declared::new(cluster);
@@ -160,8 +204,8 @@ fn pages_per_split(catalog: &Catalog) -> usize {
     pages.max().unwrap_or_default()
 }
 
-/// All is up and measured. `size` gives the bytes of a chunk or partition from its shard's or topic's id.
-fn observe(catalog: &Catalog, size: impl Fn(u64) -> u64) -> Observation {
+/// All is up and measured. `measure` gives the bytes and the load of a chunk or partition from its shard's or topic's id.
+fn observe(catalog: &Catalog, measure: impl Fn(u64) -> (u64, u64)) -> Observation {
     fastrand::seed(1);
     let mut observation = Observation { catalog: catalog.clone(), ..Observation::default() };
     let mut readings = Readings::default();
@@ -170,18 +214,22 @@ fn observe(catalog: &Catalog, size: impl Fn(u64) -> u64) -> Observation {
     }
     for group in catalog.groups() {
         let (leader, in_sync) = (group.replicas.first().copied(), group.replicas.clone());
-        observation.groups.insert(group.id, GroupHealth { leader, in_sync, ..GroupHealth::default() });
-        let bytes = size(group.id.owner.0) * if catalog.shard(group.id.owner).is_some() { 1000 } else { 10 };
+        observation
+            .groups
+            .insert(group.id, GroupHealth { leader, in_sync, has_settled_leader: true, ..GroupHealth::default() });
+        let bytes = measure(group.id.owner.0).0 * if catalog.shard(group.id.owner).is_some() { 1000 } else { 10 };
         readings.groups.push((group.id, GroupReading { bytes, load: bytes / 1000, ..GroupReading::default() }));
     }
     for collection in catalog.collections() {
         for extent in catalog.chunks(collection).iter() {
             let (shard, middle) = (extent.chunk.shard, Some(cut(start_of(extent) + 1)));
-            let bytes = size(shard.0);
+            let (bytes, load) = measure(shard.0);
             let reading = ChunkReading {
                 range: extent.range(),
                 bytes,
                 documents: bytes >> 10,
+                load,
+                hot_middle: middle.clone(),
                 middle,
                 ..ChunkReading::default()
             };
