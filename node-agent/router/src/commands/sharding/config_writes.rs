@@ -155,8 +155,12 @@ fn id_of(document: &RawDocument) -> &str {
 fn differences(before: &RawDocument, after: &RawDocument) -> Result<Vec<Wish>> {
     let is_changed = |name: &str, new| find(before, name).is_none_or(|old| compare(old.value(), new).is_ne());
     let set = fields(after).filter(|it| is_changed(it.name(), it.value())).map(|it| (it.name(), Some(it.value())));
-    let unset = fields(before).filter(|it| find(after, it.name()).is_none()).map(|it| (it.name(), None));
-    // What was set comes last, so that it wins over a default for the same thing.
+    // Two fields say whether the balancer runs, and the default holds only without both.
+    let is_said = |name: &str| match name {
+        "mode" | "stopped" => find(after, "mode").or(find(after, "stopped")).is_some(),
+        _ => find(after, name).is_some(),
+    };
+    let unset = fields(before).filter(|it| !is_said(it.name())).map(|it| (it.name(), None));
     let mut wishes: Vec<_> = unset
         .chain(set)
         .filter_map(|(name, value)| wish(id_of(before), name, value).transpose())
@@ -190,11 +194,15 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_replacement_that_stops_the_balancer_ends_with_the_stop() {
-        let before = rawdoc! { "_id": "balancer", "mode": "full", "stopped": false };
-        let wishes = differences(&before, &rawdoc! { "_id": "balancer", "stopped": true }).unwrap();
-        assert_eq!(wishes.last(), Some(&Wish::Balancer(BalancerChange::Stop)));
-        assert_eq!(differences(&before, &before), Ok(Vec::new()));
+    fn a_replacement_that_stops_the_balancer_never_starts_it_and_can_be_repeated() {
+        let running = rawdoc! { "_id": "balancer", "mode": "full", "stopped": false };
+        let stopped = rawdoc! { "_id": "balancer", "mode": "off", "stopped": true };
+        for stop in [rawdoc! { "_id": "balancer", "stopped": true }, rawdoc! { "_id": "balancer", "mode": "off" }] {
+            assert_eq!(differences(&running, &stop), Ok(vec![Wish::Balancer(BalancerChange::Stop)]));
+            assert_eq!(differences(&stopped, &stop), Ok(Vec::new()));
+        }
+        let default = rawdoc! { "_id": "balancer" };
+        assert_eq!(differences(&stopped, &default), Ok(vec![Wish::Balancer(BalancerChange::Start)]));
     }
 
     #[test]
