@@ -15,7 +15,7 @@ pub enum ChunkChange {
     Merge(KeyRange),
     /// Every run of neighbours on this shard.
     MergeAll(OwnerId),
-    /// Part or all of one chunk, which is split as needed. With no `max`, it goes up to the chunk's end.
+    /// Part or all of one chunk, which is split as needed. With no `max`, it goes up to the end of the key space.
     /// It is answered once the intent is stored, and the changelog tells how it ends.
     Move {
         min: Cut,

@@ -1,6 +1,9 @@
 """The sharding commands and the database `config`, beyond the recorded cases of `sharding.jsonl`."""
 
 import json
+import os
+import signal
+import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 
@@ -90,6 +93,48 @@ def test_moves_from_one_shard_wait_their_turn_and_log_each_phase(numbers):
         phases = ["CLONE", "CATCHUP", "COMMIT", "DONE"]
         assert [entry["details"]["phase"] for entry in changelog.find(mine)] == phases
         assert [entry["details"]["phase"] for entry in changelog.find(mine).sort("$natural", -1)] == phases[::-1]
+
+
+SLOW_LINKS = {"enabled": False, "bandwidth": "1Mi"}
+
+
+@pytest.mark.slow
+@pytest.mark.manifest(manifests.storage_cluster(balancer=SLOW_LINKS))
+def test_a_move_command_outlasts_an_absent_operator_and_says_why_a_move_failed(own):
+    def begin_move(collection, to):
+        move = pool.submit(ask, collection, "moveChunk", find={"k": 0}, to=to)
+        wait_for("the move to begin", lambda: any(it["to"] == to and it["bytesDone"] for it in own.status()["moves"]))
+        return move
+
+    with mongo_client(own.mongo_uri) as client, ThreadPoolExecutor(1) as pool:
+        client.admin.command("enableSharding", "shop", primaryShard=SHARDS[0])
+        large, config = client.shop.large, client.config
+        ask(large, "shardCollection", key={"k": 1})
+        large.insert_many({"k": k, "payload": os.urandom(100_000)} for k in range(80))
+
+        move = begin_move(large, SHARDS[1])
+        os.kill(own.pid, signal.SIGSTOP)
+        try:
+            time.sleep(3)
+        finally:
+            os.kill(own.pid, signal.SIGCONT)
+        move.result()
+        assert counts(large) == {SHARDS[1]: 80}
+
+        move = begin_move(large, SHARDS[2])
+        own.apply(manifests.storage_cluster(shards=1, balancer=SLOW_LINKS))
+        with pytest.raises(OperationFailure, match="the move failed: the operator recalled it") as failure:
+            move.result()
+        assert failure.value.details["codeName"] == "OperationFailed"
+        ends = list(config.changelog.find({"details.errmsg": "the operator recalled it"}))
+        assert [(it["what"], it["details"].get("phase")) for it in ends] == [
+            ("moveChunk.error", None),
+            ("moveChunk.from", "FAIL"),
+        ]
+        assert [it["details"]["to"] for it in ends] == [SHARDS[2]] * 2
+        assert config.shards.find_one(SHARDS[1])["draining"]
+        assert ask(large, "balancerCollectionStatus")["firstComplianceViolation"] == "draining"
+        assert large.count_documents({}) == 80
 
 
 def test_merging_all_joins_each_run_of_one_shard(numbers):

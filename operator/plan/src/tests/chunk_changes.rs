@@ -43,8 +43,11 @@ impl World {
         self.submit(Change::Chunks(self.chunk_map().collection().id, change))
     }
 
+    /// Without `max`, up to the end of the chunk.
     fn shift(&mut self, min: &str, max: Option<&str>, to: OwnerId) -> Result<(), Ground> {
-        self.chunks(ChunkChange::Move { min: cut(min), max: max.map(cut), to })
+        let next = self.chunk_map().containing(min.as_bytes()).next;
+        let end = next.map(|next| Cut { key: next.min.clone(), document: next.min_document.clone() });
+        self.chunks(ChunkChange::Move { min: cut(min), max: max.map(cut).or(end), to })
     }
 
     fn report_phase(&mut self, phase: Phase) {
@@ -89,6 +92,13 @@ fn splits_and_merges_must_fit_the_chunks() {
     assert_eq!(world.chunks(ChunkChange::Merge(range("b", "h"))), Err(Ground::BadRange));
     assert_eq!((world.chunks(ChunkChange::MergeAll(home)), world.bounds()), (Ok(()), "f h".into()));
     assert_eq!(world.chunk_map().collection().version, 1);
+}
+
+#[test]
+fn a_move_of_the_last_chunk_is_refused_once_that_has_been_split() {
+    let (mut world, [_, to, _]) = world();
+    world.chunks(ChunkChange::Split(vec![cut("z")])).unwrap();
+    assert_eq!(world.chunks(ChunkChange::Move { min: cut(""), max: None, to }), Err(Ground::BadRange));
 }
 
 #[test]

@@ -274,8 +274,8 @@ fn the_balancer_gives_way_to_a_client_for_as_long_as_it_may_come_back() {
     let [_, other, third] = operator.world.home_and_others();
     let of_balancer = operator.world.chunk_map().begin_move(&[], third, Deed::default()).unwrap();
     assert!(operator.reception.admits(&of_balancer));
-    for (min, to, outcome) in [("t", other, None), ("m", third, Some(Ground::Busy))] {
-        operator.send_chunks(ChunkChange::Move { min: cut(min), max: None, to });
+    for (min, max, to, outcome) in [("t", None, other, None), ("m", Some("t"), third, Some(Ground::Busy))] {
+        operator.send_chunks(ChunkChange::Move { min: cut(min), max: max.map(cut), to });
         assert_eq!(operator.outcomes_within(3000), [outcome]);
     }
     operator.send_chunks(ChunkChange::Migrated { id: Default::default(), phase: Phase::Done, failure: None });

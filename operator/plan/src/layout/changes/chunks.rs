@@ -66,7 +66,7 @@ impl Clerk<'_> {
     fn move_range(&mut self, map: ChunkMap, min: &Cut, max: Option<&Cut>, to: OwnerId) -> Result<(), Denial> {
         let (extent, recipient) = (map.containing(&min.key), self.known_shard(to)?);
         let whole = extent.range();
-        let range = KeyRange { min: min.key.clone(), max: max.map(|max| max.key.clone()).or(whole.max.clone()) };
+        let range = KeyRange { min: min.key.clone(), max: max.map(|max| max.key.clone()) };
         if whole.intersect(&range).as_ref() != Some(&range) {
             return Err(Ground::BadRange.because("the range is not inside one chunk"));
         }
