@@ -8,7 +8,7 @@ mod table;
 use std::io::{self, IsTerminal, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
 use ballast_operator::{kubernetes, local};
@@ -17,7 +17,6 @@ use clap::{Args, Parser, ValueEnum};
 use tracing::level_filters::LevelFilter;
 
 const WATCH_INTERVAL: Duration = Duration::from_millis(500);
-const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -164,33 +163,34 @@ async fn status(options: StatusOptions) -> anyhow::Result<()> {
 async fn watch(options: StatusOptions) -> anyhow::Result<()> {
     let mut shown = None;
     loop {
+        let asked_at = Instant::now();
         let frame = match (fetch(&options).await, options.inquiry.output) {
-            (Ok(status), Format::Json) => Ok(serde_json::to_string(&status)?),
-            (Ok(status), Format::Table) if io::stdout().is_terminal() => {
-                Ok(CLEAR_SCREEN.to_owned() + &status::render(&status))
-            }
-            (Ok(status), Format::Table) => Ok(status::render(&status) + "\n"),
+            (Ok(status), Format::Json) => Ok(serde_json::to_string(&status)? + "\n"),
+            (Ok(status), Format::Table) if io::stdout().is_terminal() => Ok(table::screen(&status::render(&status))),
+            (Ok(status), Format::Table) => Ok(status::render(&status) + "\n\n"),
             (Err(error), _) if shown.is_none() => return Err(error),
             (Err(error), _) => Err(format!("{error:#}")),
         };
+        // A large cluster takes longer to describe, and is asked less often.
+        let pause = WATCH_INTERVAL.max(asked_at.elapsed());
         match &frame {
             _ if shown.as_ref() == Some(&frame) => {}
-            Ok(text) if write_line(text)? => {}
+            Ok(text) if write(text)? => {}
             Ok(_) => return Ok(()),
             Err(cause) => drop(writeln!(io::stderr(), "{cause}; trying again")),
         }
         shown = Some(frame);
-        tokio::time::sleep(WATCH_INTERVAL).await;
+        tokio::time::sleep(pause).await;
     }
 }
 
 fn print(text: &str) -> anyhow::Result<()> {
-    write_line(text).map(drop)
+    write(&format!("{text}\n")).map(drop)
 }
 
 /// False once the reader has seen enough, as `head` does. That is no error.
-fn write_line(text: &str) -> anyhow::Result<bool> {
-    match writeln!(io::stdout(), "{text}") {
+fn write(text: &str) -> anyhow::Result<bool> {
+    match io::stdout().write_all(text.as_bytes()).and_then(|()| io::stdout().flush()) {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(false),
         written => Ok(written.map(|()| true)?),
     }

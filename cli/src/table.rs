@@ -32,6 +32,14 @@ pub(crate) fn sections(sections: impl IntoIterator<Item = String>) -> String {
     sections.into_iter().filter(|section| !section.is_empty()).collect::<Vec<_>>().join("\n\n")
 }
 
+/// Draws over a terminal's contents, and cuts off what does not fit. A line feed or a wrapped line would scroll the top away.
+pub(crate) fn screen(text: &str) -> String {
+    let (home, next_line, erase_below) = ("\x1b[H", "\x1b[E", "\x1b[J");
+    let (erase_line, wrap_off, wrap_on) = ("\x1b[K", "\x1b[?7l", "\x1b[?7h");
+    let lines = text.replace('\n', &format!("{next_line}{erase_line}"));
+    format!("{home}{wrap_off}{erase_line}{lines}{erase_below}{wrap_on}{next_line}")
+}
+
 /// Only nothing is an empty bar, and only all a full one.
 pub(crate) fn bar(part: u64, whole: u64) -> String {
     let filled = match part {
