@@ -37,10 +37,10 @@ rules:
   - apiGroups: [""]
     resources: [services]
     verbs: [get, list, watch, create]
-  # Only the claim of a removed node that reported itself empty is deleted.
+  # Only the claim of a removed node that reported itself empty is deleted, or annotated if the node is wanted again.
   - apiGroups: [""]
     resources: [persistentvolumeclaims]
-    verbs: [get, create, delete]
+    verbs: [get, create, patch, delete]
   # The catalog.
   - apiGroups: [""]
     resources: [configmaps]

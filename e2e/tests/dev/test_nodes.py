@@ -2,6 +2,7 @@
 
 import json
 import os
+import pty
 import subprocess
 import time
 from contextlib import contextmanager
@@ -64,6 +65,22 @@ def test_a_plan_foretells_what_a_watch_then_shows(own):
     assert "█" * 16 in run(own.binary, "status", "--dir", own.data)
 
 
+def test_a_watch_redraws_a_terminal_without_scrolling_it(shared):
+    screen, terminal = pty.openpty()
+    with subprocess.Popen([shared.binary, "status", "--watch", "--dir", shared.data], stdout=terminal) as watch:
+        os.close(terminal)
+        try:
+            drawn = b""
+            while b"\x1b[?7h" not in drawn:
+                drawn += os.read(screen, 1 << 16)
+        finally:
+            watch.terminate()
+            os.close(screen)
+    assert drawn.startswith(b"\x1b[H\x1b[?7l\x1b[KCluster demo: ")
+    assert b"\x1b[E\x1b[KNODE " in drawn
+    assert b"\n" not in drawn
+
+
 def test_a_plan_names_what_is_refused_or_impossible_and_changes_nothing(shared):
     with pytest.raises(CommandError, match="partitions cannot be reduced"):
         plan(shared, manifests.topic("orders", 11))
@@ -96,6 +113,10 @@ def test_an_emptied_node_sees_its_clients_off_and_its_number_can_come_back(own):
         assert sum(item["count"] for item in client.shop.items.find()) == updates
     own.wait_until_balanced()
     assert (len(own.children()), folder.exists()) == (3, False)
+    # As when a backup is put there, ahead of the node's return.
+    folder.mkdir()
+    own.status()
+    assert folder.exists()
 
     own.apply(cluster_of(4))
     own.wait_until_balanced()

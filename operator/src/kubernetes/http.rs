@@ -1,10 +1,11 @@
 //! The operator's HTTP port, for its readiness probe, `ballast status` and `ballast plan`. No request changes anything.
 
 use std::io;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures::StreamExt;
-use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::timeout;
 
@@ -18,7 +19,7 @@ pub(super) const MAX_BODY_BYTES: u64 = 1 << 20;
 const TRANSFER_LIMIT: Duration = Duration::from_secs(5);
 
 /// Answers with the JSON that `page` gives for a path, and for the body of a POST. Never returns.
-pub(super) async fn serve(listener: TcpListener, page: impl AsyncFn(&str, Option<Vec<u8>>) -> Option<String>) {
+pub(super) async fn serve(listener: TcpListener, page: impl AsyncFn(&str, Option<Vec<u8>>) -> Option<Arc<str>>) {
     let accepted = futures::stream::repeat(()).then(|()| listener.accept());
     accepted
         .for_each_concurrent(MAX_CONNECTIONS, async |accepted| match accepted {
@@ -28,20 +29,24 @@ pub(super) async fn serve(listener: TcpListener, page: impl AsyncFn(&str, Option
         .await;
 }
 
-async fn answer(mut stream: TcpStream, page: &impl AsyncFn(&str, Option<Vec<u8>>) -> Option<String>) -> io::Result<()> {
+async fn answer(
+    mut stream: TcpStream,
+    page: &impl AsyncFn(&str, Option<Vec<u8>>) -> Option<Arc<str>>,
+) -> io::Result<()> {
     let (request, body) = timeout(TRANSFER_LIMIT, receive(&mut stream)).await??;
     let (status, body) = match (&request.split(' ').collect::<Vec<_>>()[..], body) {
         (&[method @ ("GET" | "POST"), target, _], Some(body)) => {
             // The API server's proxy passes kubectl's `?timeout=` on.
             let path = target.split_once('?').map_or(target, |(path, _)| path);
             let found = page(path, (method == "POST").then_some(body)).await;
-            found.map_or(("404 Not Found", String::new()), |body| ("200 OK", body))
+            found.map_or(("404 Not Found", Arc::default()), |body| ("200 OK", body))
         }
-        _ => ("400 Bad Request", String::new()),
+        _ => ("400 Bad Request", Arc::default()),
     };
     let headers = format!("Content-Type: application/json\r\nContent-Length: {}\r\nConnection: close", body.len());
-    let answer = format!("HTTP/1.1 {status}\r\n{headers}\r\n\r\n{body}");
-    timeout(TRANSFER_LIMIT, stream.write_all(answer.as_bytes())).await?
+    let head = format!("HTTP/1.1 {status}\r\n{headers}\r\n\r\n");
+    let mut answer = head.as_bytes().chain(body.as_bytes());
+    timeout(TRANSFER_LIMIT, tokio::io::copy_buf(&mut answer, &mut stream)).await?.map(drop)
 }
 
 /// The request line, and the body unless its length is too great or no number.
@@ -61,6 +66,8 @@ async fn receive(stream: &mut TcpStream) -> io::Result<(String, Option<Vec<u8>>)
 
 #[cfg(test)]
 mod tests {
+    use tokio::io::AsyncWriteExt;
+
     use super::*;
 
     #[tokio::test]
@@ -86,7 +93,7 @@ mod tests {
             }
         };
         tokio::select! {
-            () = serve(listener, async |path, body| (path == "/here").then(|| format!("{body:?}"))) => panic!("the server stopped"),
+            () = serve(listener, async |path, body| (path == "/here").then(|| format!("{body:?}").into())) => panic!("the server stopped"),
             () = clients => {}
         }
     }

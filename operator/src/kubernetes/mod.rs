@@ -27,7 +27,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context as _;
-use ballast_plan::Status;
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
@@ -97,15 +96,15 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     };
     let page = async |path: &str, body: Option<Vec<u8>>| {
         if path == "/ready" {
-            return watches.are_listed().then(|| true.to_string());
+            return watches.are_listed().then(|| "true".into());
         }
         let summary = keepers.borrow().get(&inquiry::cluster_at(path)?)?.summary()?;
         let Some(body) = body else {
-            return serde_json::to_string(&Status { operator: Some(pod_name.clone()), ..summary.status.clone() }).ok();
+            return summary.status_json(&pod_name).await;
         };
         let observation = summary.observation.clone();
         let forecast = preview(move |seen| proposal::declare(&summary.declared, &seen.catalog, &body), observation);
-        serde_json::to_string(&forecast.await.map_err(|error| format!("{error:#}"))).ok()
+        serde_json::to_string(&forecast.await.map_err(|error| format!("{error:#}"))).ok().map(Arc::from)
     };
     tokio::select! {
         () = operate => {}

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use anyhow::{Context, ensure};
 use ballast_control::catalog::{Catalog, Node};
-use ballast_crds::{Resource, validate};
+use ballast_crds::{MAX_POOL_NODES, Resource, validate};
 use ballast_plan::{Declared, Numbering, Slot, node_slots};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use k8s_openapi::jiff::Timestamp;
@@ -21,6 +21,9 @@ pub(super) fn declare(current: &Declared, catalog: &Catalog, body: &[u8]) -> any
         new.metadata_mut().creation_timestamp = created.or(Some(Time(Timestamp::now())));
         declared.add(new);
     }
+    // The time limit cannot cut a round short, and anybody may ask.
+    let [had, wants] = [current, &declared].map(|it| it.cluster.spec.pool_sizes().map(|(_, nodes)| nodes).sum::<u32>());
+    ensure!(wants <= had + MAX_POOL_NODES, "a plan adds at most {MAX_POOL_NODES} nodes");
     let started: Vec<_> = declared.nodes.iter().map(Slot::of).collect();
     let slots = node_slots(&declared.cluster.spec, catalog, &started, Numbering::Apart);
     let known = |slot: &Slot| current.nodes.iter().find(|node| node.id == slot.id).or(catalog.node(slot.id));
@@ -77,5 +80,7 @@ mod tests {
     fn what_could_not_be_applied_is_refused() {
         assert!(proposing("other", json!({"nodes": 3})).unwrap_err().contains("is for cluster other"));
         assert!(proposing("demo", json!({"nodes": 5000})).unwrap_err().contains("at most 1000"));
+        let crowd = json!({"nodes": 1000, "pools": [{"name": "eu", "nodes": 4}]});
+        assert!(proposing("demo", crowd).unwrap_err().contains("adds at most 1000 nodes"));
     }
 }

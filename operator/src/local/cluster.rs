@@ -87,18 +87,25 @@ impl Cluster {
         Ok(notes)
     }
 
-    /// Stops the nodes that are neither declared nor in the catalog. A folder goes only on its node's own word that it
-    /// holds nothing. This waits for them, so a node that is declared again finds its ports free.
-    fn dismiss(&mut self, declared: &Declared, observation: &Observation) {
-        let is_gone = |id| declared.nodes.iter().all(|node| node.id != id);
-        let gone: Vec<_> = self.processes.extract_if(.., |process| is_gone(process.node.id)).collect();
+    /// Stops the nodes that are neither declared nor in the catalog. This waits for them, so a node that is declared again
+    /// finds its ports free.
+    ///
+    /// A folder goes only on its node's own word that it holds nothing, and only as that node stops. Later, the word may
+    /// be about an earlier folder: either that or the catalog may have been restored from a backup.
+    fn dismiss(&mut self, declared: &Declared, observation: &Observation) -> anyhow::Result<()> {
+        let is_gone = |process: &mut Process| declared.nodes.iter().all(|node| node.id != process.node.id);
+        let gone: Vec<_> = self.processes.extract_if(.., is_gone).collect();
+        let ids: BTreeSet<_> = gone.iter().map(|process| process.node.id).collect();
         Handle::current().block_on(join_all(gone.into_iter().map(Process::stop)));
-        let emptied = observation.catalog.emptied_nodes().into_iter().filter(|&id| is_gone(id));
-        for folder in emptied.map(|id| self.folder.node(id)).filter(|folder| folder.exists()) {
+        if ids.is_empty() || !observation.is_trusted() {
+            return Ok(());
+        }
+        for folder in self.pages.root()?.emptied.intersection(&ids).map(|&id| self.folder.node(id)) {
             if let Err(error) = fs::remove_dir_all(&folder) {
                 tracing::warn!("cannot remove {}: {error}", folder.display());
             }
         }
+        Ok(())
     }
 
     /// Stores a state that has no StorageCluster, and stops everything. The data stays.
@@ -133,7 +140,7 @@ impl Cluster {
             self.adopt(self.applied.mirroring(steps))?;
         }
         if let Some(declared) = self.operator.as_ref().map(|(_, declared)| declared.clone()) {
-            self.dismiss(&declared, &observation);
+            self.dismiss(&declared, &observation)?;
         }
         Ok(())
     }
@@ -176,7 +183,7 @@ impl Cluster {
         let spec = &declared.cluster.spec;
         let count: u32 = spec.pool_sizes().map(|(_, nodes)| nodes).sum();
         ensure!(count <= MAX_NODES, "the StorageCluster has {count} nodes, and `ballast dev` runs at most {MAX_NODES}");
-        let stored = self.pages.nodes()?;
+        let stored: Vec<_> = self.pages.root()?.nodes.into_values().collect();
         let running: Vec<_> = self.processes.iter().map(|process| process.node.clone()).collect();
         let mut catalog = Catalog::default();
         stored.iter().cloned().for_each(|node| catalog.apply(Edit::PutNode(node)));

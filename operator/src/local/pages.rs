@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context, ensure};
-use ballast_control::catalog::{Node, Page, PageId};
+use ballast_control::catalog::{Page, PageId};
 use ballast_control::envelope;
 use parking_lot::Mutex;
 use tokio::task::spawn_blocking;
@@ -31,12 +31,10 @@ impl FilePages {
         Ok(Self { folder, locks: Arc::default() })
     }
 
-    /// The nodes in the stored catalog. They must run before the operator can open it.
-    pub(super) fn nodes(&self) -> anyhow::Result<Vec<Node>> {
-        let Some((_, bytes)) = self.load(PageId::Root)? else { return Ok(Vec::new()) };
-        let root =
-            Page::decode(&bytes).with_context(|| format!("cannot read {}", self.path(PageId::Root).display()))?;
-        Ok(root.nodes.into_values().collect())
+    /// As stored. Its nodes must run before the operator can open the catalog.
+    pub(super) fn root(&self) -> anyhow::Result<Page> {
+        let Some((_, bytes)) = self.load(PageId::Root)? else { return Ok(Page::default()) };
+        Page::decode(&bytes).with_context(|| format!("cannot read {}", self.path(PageId::Root).display()))
     }
 
     fn path(&self, page: PageId) -> PathBuf {

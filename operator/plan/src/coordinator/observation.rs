@@ -19,6 +19,13 @@ pub struct Observation {
     pub halted: Option<String>,
 }
 
+impl Observation {
+    /// The catalog is open, and no agent has shown it to be out of date.
+    pub fn is_trusted(&self) -> bool {
+        self.catalog.cluster().is_some() && self.halted.is_none()
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct NodeHealth {
     pub up: bool,

@@ -8,6 +8,7 @@ mod judge;
 mod mirrors;
 mod notices;
 mod retirement;
+mod spare_claims;
 mod statuses;
 mod workload;
 
@@ -22,8 +23,8 @@ use ballast_plan::{Declared, MirrorStep, ResourceReport, Slot, Status, mirror_st
 use k8s_openapi::api::core::v1::ObjectReference;
 use kube::api::{ApiResource, DynamicObject};
 use kube::{Api, Client};
-use tokio::sync::watch;
-use tokio::task::{AbortHandle, block_in_place};
+use tokio::sync::{OnceCell, watch};
+use tokio::task::{AbortHandle, block_in_place, spawn_blocking};
 use tokio::time::{sleep, timeout};
 use tracing::Instrument;
 
@@ -56,6 +57,16 @@ pub(super) struct Summary {
     /// What the status was made from.
     pub declared: Arc<Declared>,
     pub observation: Arc<Observation>,
+    json: OnceCell<Option<Arc<str>>>,
+}
+
+impl Summary {
+    /// A large cluster's takes long to write, so that is done once, and away from the task that renews the Lease.
+    pub(super) async fn status_json(self: &Arc<Self>, operator: &str) -> Option<Arc<str>> {
+        let (summary, operator) = (self.clone(), Some(operator.to_owned()));
+        let write = move || serde_json::to_string(&Status { operator, ..summary.status.clone() }).ok().map(Arc::from);
+        self.json.get_or_init(|| async { spawn_blocking(write).await.ok()? }).await.clone()
+    }
 }
 
 /// Dropping it stops all work on the cluster.
@@ -101,8 +112,8 @@ struct Judgement {
     snapshot: Arc<Snapshot>,
     /// The nodes that should have a Pod.
     slots: Vec<Slot>,
-    /// The forgotten nodes that said themselves that they held nothing.
-    emptied: BTreeSet<NodeId>,
+    /// The forgotten nodes that said themselves that they held nothing. `None` while the catalog cannot be trusted.
+    emptied: Option<BTreeSet<NodeId>>,
     /// By kind and name.
     reports: BTreeMap<ballast_crds::ResourceKey, ResourceReport>,
     mirrors: Vec<MirrorStep>,
@@ -112,7 +123,7 @@ impl Judgement {
     fn new(
         snapshot: Arc<Snapshot>,
         slots: Vec<Slot>,
-        emptied: BTreeSet<NodeId>,
+        emptied: Option<BTreeSet<NodeId>>,
         reports: Vec<ResourceReport>,
         mirrors: Vec<MirrorStep>,
     ) -> Option<Arc<Self>> {
@@ -232,12 +243,18 @@ impl Work {
                 Judgement::new(
                     snapshot.clone(),
                     slots,
-                    observation.catalog.emptied_nodes(),
+                    observation.is_trusted().then(|| observation.catalog.emptied_nodes()),
                     status.resources.clone(),
                     mirrors,
                 ),
             );
-            let summary = Summary { status, reach: facts.reach(), declared, observation: observation.clone() };
+            let summary = Summary {
+                status,
+                reach: facts.reach(),
+                declared,
+                observation: observation.clone(),
+                json: OnceCell::new(),
+            };
             self.summary.send_replace(Some(Arc::new(summary)));
             // A large catalog takes longer to judge, and is judged less often.
             sleep(JUDGE_INTERVAL + 2 * Moment::now().since(now)).await;
@@ -266,7 +283,7 @@ impl Work {
                 mirrored(resource.metadata()).is_some() && resource.metadata().deletion_timestamp.is_none()
             });
             let removals = mirrors.map(|mirror| MirrorStep::Remove(Resource::clone(mirror))).collect();
-            set(&board.judgement, Judgement::new(snapshot, Vec::new(), BTreeSet::new(), reports, removals));
+            set(&board.judgement, Judgement::new(snapshot, Vec::new(), None, reports, removals));
             if snapshots.changed().await.is_err() {
                 return std::future::pending().await;
             }

@@ -15,9 +15,9 @@ use kube::{Api, Resource, ResourceExt};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::{Board, Turns, Work, set};
+use super::{Board, Turns, Work, set, spare_claims};
 use crate::kubernetes::api::{CALLS_AT_ONCE, Refused, Trouble, call};
-use crate::kubernetes::objects::{self, CLUSTER_LABEL};
+use crate::kubernetes::objects::{self, CLUSTER_LABEL, NODE_LABEL};
 use crate::kubernetes::snapshot::{Life, Snapshot};
 use crate::kubernetes::spread::{Spread, Waits};
 
@@ -66,8 +66,9 @@ pub(super) async fn keep(work: &Work, board: &Board) {
         let overdue = waits.overdue(&judgement.snapshot, Moment::now());
         let chores = chores(cluster, &judgement.snapshot, &judgement.slots, &overdue);
         turns.again = !chores.is_empty();
-        let outcomes =
-            futures::stream::iter(chores).map(|chore| carry_out(work, cluster, chore)).buffered(CALLS_AT_ONCE);
+        let outcomes = futures::stream::iter(chores)
+            .map(|chore| carry_out(work, cluster, judgement.emptied.as_ref(), chore))
+            .buffered(CALLS_AT_ONCE);
         let errors: Vec<_> = outcomes.filter_map(|outcome| std::future::ready(outcome.err())).collect().await;
         let lasting = errors.iter().find(|error| Refused::lasts(error) || error.is::<Taken>());
         set(&board.obstacle, lasting.map(|error| format!("{error:#}")));
@@ -75,12 +76,22 @@ pub(super) async fn keep(work: &Work, board: &Board) {
     }
 }
 
-async fn carry_out(work: &Work, cluster: &StorageCluster, chore: Chore) -> anyhow::Result<()> {
+async fn carry_out(
+    work: &Work,
+    cluster: &StorageCluster,
+    emptied: Option<&BTreeSet<NodeId>>,
+    chore: Chore,
+) -> anyhow::Result<()> {
     match chore {
         Chore::MakeService(service) => ensure(work, *service).await.map(drop),
         Chore::MakeClaim(slot) => ensure(work, objects::claim(cluster, &slot)).await.map(drop),
         Chore::MakeClaimAndPod(slot, rule) => {
-            let claim = ensure(work, objects::claim(cluster, &slot)).await?;
+            let mut claim = ensure(work, objects::claim(cluster, &slot)).await?;
+            // In a pool, a place may come back under another id than the one that its claim was made for.
+            let made_for = claim.labels().get(NODE_LABEL).and_then(|id| id.parse().ok()).map(NodeId);
+            if emptied.zip(made_for).is_some_and(|(emptied, id)| emptied.contains(&id)) {
+                claim = spare_claims::reserve(&work.context.client, &claim).await?;
+            }
             if claim.metadata.deletion_timestamp.is_none() {
                 let rule = rule.and_then(|rule| rule.unless_bound(&claim));
                 ensure(work, objects::pod(cluster, &slot, &work.context.installation, rule)).await?;
