@@ -36,8 +36,8 @@ pub(crate) fn sections(sections: impl IntoIterator<Item = String>) -> String {
 pub(crate) fn screen(text: &str) -> String {
     let (home, next_line, erase_below) = ("\x1b[H", "\x1b[E", "\x1b[J");
     let (erase_line, wrap_off, wrap_on) = ("\x1b[K", "\x1b[?7l", "\x1b[?7h");
-    let lines = text.replace('\n', &format!("{next_line}{erase_line}"));
-    format!("{home}{wrap_off}{erase_line}{lines}{erase_below}{wrap_on}{next_line}")
+    let lines = text.replace('\n', &format!("{erase_line}{next_line}"));
+    format!("{home}{wrap_off}{lines}{erase_below}{wrap_on}{next_line}")
 }
 
 /// Only nothing is an empty bar, and only all a full one.

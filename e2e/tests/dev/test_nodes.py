@@ -76,8 +76,8 @@ def test_a_watch_redraws_a_terminal_without_scrolling_it(shared):
         finally:
             watch.terminate()
             os.close(screen)
-    assert drawn.startswith(b"\x1b[H\x1b[?7l\x1b[KCluster demo: ")
-    assert b"\x1b[E\x1b[KNODE " in drawn
+    assert drawn.startswith(b"\x1b[H\x1b[?7lCluster demo: ")
+    assert b"\x1b[K\x1b[ENODE " in drawn
     assert b"\n" not in drawn
 
 
