@@ -18,8 +18,8 @@ use parking_lot::{Mutex, RwLock};
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::{Deserialize, Serialize};
 use tokio::net::TcpListener;
-use tokio::sync::{SetOnce, mpsc, watch};
-use tokio::task::{JoinSet, spawn_blocking};
+use tokio::sync::{OwnedMutexGuard, SetOnce, mpsc, watch};
+use tokio::task::{JoinError, JoinSet, spawn_blocking};
 use tracing::{debug, info, warn};
 
 use crate::chores::{self, Chore};
@@ -69,8 +69,8 @@ pub struct Host {
     pub(crate) allegiance: watch::Sender<Option<Allegiance>>,
     catalog: watch::Sender<Arc<Catalog>>,
     groups: RwLock<FxHashMap<GroupId, Arc<Group>>>,
-    /// Held while replicas are created, so that no group gets two.
-    placing: Mutex<()>,
+    /// Held while replicas are created, so that no group gets two and pages are taken in order.
+    placing: Arc<tokio::sync::Mutex<()>>,
     /// By [`Callee`].
     call_handlers: [SetOnce<CallHandler>; 2],
     /// Until [`Self::run`] takes it.
@@ -103,12 +103,12 @@ impl Host {
             allegiance: watch::Sender::new(allegiance),
             catalog: watch::Sender::default(),
             groups: RwLock::default(),
-            placing: Mutex::new(()),
+            placing: Arc::default(),
             call_handlers: Default::default(),
             chores: Mutex::new(Some(chores)),
         };
         recovered.into_iter().try_for_each(|recovered| host.recover(recovered))?;
-        host.adopt(catalog.pages.into_iter().collect());
+        host.take_pages(catalog.pages.into_iter().collect());
         Ok(Arc::new(host))
     }
 
@@ -223,8 +223,31 @@ impl Host {
     }
 
     /// Takes new pages into the catalog, and creates and erases replicas to match.
-    pub(crate) fn adopt(&self, pages: Vec<(PageId, Arc<Page>)>) {
-        let _placing = self.placing.lock();
+    pub(crate) async fn adopt(self: &Arc<Self>, pages: Vec<(PageId, Arc<Page>)>) {
+        let placing = self.placing.clone().lock_owned().await;
+        let is_missing = |record: &catalog::Group| {
+            record.kind == GroupKind::Shard && record.replicas.contains(&self.node()) && self.group(record.id).is_none()
+        };
+        match pages.iter().flat_map(|(_, page)| page.groups.values()).any(is_missing) {
+            true => self.place_aside(placing, |host| host.take_pages(pages)).await,
+            false => self.take_pages(pages),
+        }
+    }
+
+    /// A new shard's store takes several syncs, for which a network thread would leave the whole node silent.
+    /// The work keeps `placing` to its end, even if its caller is cancelled.
+    async fn place_aside(self: &Arc<Self>, placing: OwnedMutexGuard<()>, work: impl FnOnce(&Self) + Send + 'static) {
+        let host = self.clone();
+        let done = spawn_blocking(move || {
+            work(&host);
+            drop(placing);
+        });
+        if let Err(Ok(panic)) = done.await.map_err(JoinError::try_into_panic) {
+            std::panic::resume_unwind(panic);
+        }
+    }
+
+    fn take_pages(&self, pages: Vec<(PageId, Arc<Page>)>) {
         let mut catalog = Catalog::clone(&self.catalog());
         catalog.pages.extend(pages.iter().cloned());
         self.services.throttle.limit_to(catalog.balancing().bandwidth);
@@ -253,11 +276,13 @@ impl Host {
         let erased = spawn_blocking(move || group.lock().any_machine_and_log().0.erase()).await;
         or_exit(erased.map_err(io::Error::other).flatten(), id, "erase the replica's state");
         info!(group = %id, "erased a replica");
-        let _placing = self.placing.lock();
+        let placing = self.placing.clone().lock_owned().await;
         self.groups.write().remove(&id);
         let catalog = self.catalog();
-        if let Some(record) = catalog.group(id).filter(|_| !catalog.is_deleted(id.owner)) {
-            self.place(record);
+        let is_wanted =
+            |record: &&catalog::Group| record.replicas.contains(&self.node()) && !catalog.is_deleted(id.owner);
+        if let Some(record) = catalog.group(id).filter(is_wanted).cloned() {
+            self.place_aside(placing, move |host| host.place(&record)).await;
         }
     }
 

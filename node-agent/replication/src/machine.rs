@@ -48,7 +48,7 @@ pub trait Machine: Any + Send {
     /// Its state as of an offset between `log.start()` and `commit`.
     fn snapshot(&mut self, commit: Offset, log: &mut Log) -> io::Result<(Offset, Box<dyn SnapshotSource>)>;
 
-    /// A place for an arriving snapshot. An abandoned one may still exist beside it.
+    /// A place for an arriving snapshot. An abandoned one may still exist beside it. It must not wait for the disk.
     fn restore(&mut self, at: Offset) -> io::Result<Box<dyn SnapshotSink>>;
 
     /// Swaps a finished sink in, atomically and durably. Returns the checkpoint that the emptied log starts with.

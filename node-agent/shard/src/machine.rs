@@ -19,7 +19,7 @@ use crate::holding::Holding;
 use crate::migrate::{Desk, Transit};
 use crate::overlay::{Head, Overlay};
 use crate::protocol::Failure;
-use crate::snapshot::{Home, Incoming, Outgoing};
+use crate::snapshot::{Home, Outgoing, Sink};
 use crate::store::{Position, Source, Store};
 use crate::survey::Meter;
 use crate::upkeep::Signals;
@@ -254,15 +254,15 @@ impl Machine for Replica {
     }
 
     fn restore(&mut self, _: Offset) -> io::Result<Box<dyn SnapshotSink>> {
-        Ok(Box::new(self.home.receive()?))
+        Ok(Box::new(Sink { home: self.home.clone(), incoming: None }))
     }
 
     fn install(&mut self, at: Offset, sink: Box<dyn SnapshotSink>) -> io::Result<Option<Vec<u8>>> {
-        let incoming = (sink as Box<dyn std::any::Any>).downcast::<Incoming>().expect("the sink came from `restore`");
-        if incoming.store.flushed() != at {
+        let sink = (sink as Box<dyn std::any::Any>).downcast::<Sink>().expect("the sink came from `restore`");
+        let Some(incoming) = sink.incoming.filter(|incoming| incoming.store.flushed() == at) else {
             return Err(io::Error::other(format!("a shard's snapshot does not end at offset {at}")));
-        }
-        let store = Arc::new(self.home.install(*incoming)?);
+        };
+        let store = Arc::new(self.home.install(incoming)?);
         std::mem::replace(&mut self.store, store).keep(false);
         self.signals.behind.notify_one();
         self.signals.compaction.notify_one();

@@ -22,6 +22,7 @@ const RECEIVE_FLUSH_BYTES: usize = 16 << 20;
 
 type Part = (Position, Vec<(Bytes, Bytes)>);
 
+#[derive(Clone)]
 pub(crate) struct Home {
     pub(crate) path: PathBuf,
     pub(crate) budget: Arc<Budget>,
@@ -66,14 +67,18 @@ impl Home {
     pub(crate) fn receive(&self) -> io::Result<Incoming> {
         let name = ids::random();
         let store = Store::open(&self.folder(name), self.budget.clone())?;
-        Ok(Incoming { name, store })
+        // Synced now, so that the swap, which holds the group's lock, is one rename.
+        let pointer = self.folder(name).join("pointer");
+        envelope::replace_file(&pointer, &envelope::seal(FORMAT_VERSION, &name))?;
+        sync_folder(&self.path)?;
+        Ok(Incoming { pointer, store })
     }
 
     pub(crate) fn install(&self, incoming: Incoming) -> io::Result<Store> {
         // Kept even on an error, after which `current` may name either store.
         incoming.store.keep(true);
+        fs::rename(&incoming.pointer, self.current_file())?;
         sync_folder(&self.path)?;
-        envelope::replace_file(&self.current_file(), &envelope::seal(FORMAT_VERSION, &incoming.name))?;
         Ok(incoming.store)
     }
 
@@ -126,11 +131,29 @@ impl SnapshotSource for Outgoing {
 }
 
 pub(crate) struct Incoming {
-    name: u64,
+    /// The file that is to become `current`.
+    pointer: PathBuf,
     pub(crate) store: Store,
 }
 
-impl SnapshotSink for Incoming {
+/// Makes its store with the first part, which is written without the group's lock.
+pub(crate) struct Sink {
+    pub(crate) home: Home,
+    pub(crate) incoming: Option<Incoming>,
+}
+
+impl SnapshotSink for Sink {
+    fn write(&mut self, part: Bytes) -> io::Result<()> {
+        let incoming = self.incoming.take().map_or_else(|| self.home.receive(), Ok)?;
+        self.incoming.insert(incoming).write(part)
+    }
+
+    fn finish(&mut self) -> io::Result<()> {
+        self.incoming.as_ref().ok_or_else(|| io::Error::other("a shard's snapshot has no part"))?.store.flush()
+    }
+}
+
+impl Incoming {
     fn write(&mut self, part: Bytes) -> io::Result<()> {
         let (position, pairs): Part = envelope::open(FORMAT_VERSION, &part)
             .map_err(|error| io::Error::other(format!("cannot read part of a shard's snapshot: {error}")))?;
@@ -142,10 +165,6 @@ impl SnapshotSink for Incoming {
         }
         Ok(())
     }
-
-    fn finish(&mut self) -> io::Result<()> {
-        self.store.flush()
-    }
 }
 
 #[cfg(test)]
@@ -156,14 +175,14 @@ mod tests {
     use crate::store::Source;
 
     fn copy(from: &Arc<Store>, to: &Home) -> Incoming {
-        let (mut outgoing, mut incoming) = (Outgoing::new(from.clone()), to.receive().unwrap());
+        let (mut outgoing, mut incoming) = (Outgoing::new(from.clone()), Sink { home: to.clone(), incoming: None });
         from.write(None, |batch| batch.set(b"later", Some(b"")));
         while let Some(part) = outgoing.next_part().unwrap() {
             incoming.write(part).unwrap();
         }
         from.write(None, |batch| batch.set(b"later", None));
         incoming.finish().unwrap();
-        incoming
+        incoming.incoming.unwrap()
     }
 
     #[test]
@@ -175,7 +194,7 @@ mod tests {
             let part: Part = (Position::default(), vec![(vec![key].into(), vec![0; 1000].into())]);
             incoming.write(envelope::seal(FORMAT_VERSION, &part).into()).unwrap();
         }
-        assert!(fs::read_dir(home.folder(incoming.name)).unwrap().count() <= 6);
+        assert!(fs::read_dir(incoming.pointer.parent().unwrap()).unwrap().count() <= 7);
         assert_eq!(incoming.store.scan(&KeyRange::default()).count(), 30);
     }
 

@@ -110,7 +110,7 @@ async fn obey(host: &Arc<Host>, askers: &Askers, mut reader: FrameReader) -> io:
         match reader.next_or_silence().await? {
             ToAgent::Heartbeat => {}
             ToAgent::EarlyPages(pages) => early.extend(pages),
-            ToAgent::Pages(pages) => host.adopt(early.drain(..).chain(pages).collect()),
+            ToAgent::Pages(pages) => host.adopt(early.drain(..).chain(pages).collect()).await,
             ToAgent::Answer(answer) => askers.tell(answer),
             ToAgent::Orders(orders) => {
                 for order in orders {

@@ -254,11 +254,21 @@ impl Drop for Store {
 
 impl Drop for Folder {
     fn drop(&mut self) {
-        if !*self.keep.get_mut()
-            && let Err(error) = fs::remove_dir_all(&self.path)
-            && error.kind() != io::ErrorKind::NotFound
-        {
-            tracing::warn!(path = %self.path.display(), %error, "cannot remove an unused store");
+        if *self.keep.get_mut() {
+            return;
+        }
+        let path = std::mem::take(&mut self.path);
+        let remove = move || {
+            if let Err(error) = fs::remove_dir_all(&path)
+                && error.kind() != io::ErrorKind::NotFound
+            {
+                tracing::warn!(path = %path.display(), %error, "cannot remove an unused store");
+            }
+        };
+        // Gigabytes take seconds, and the last user may be a network thread or hold a group's lock.
+        match tokio::runtime::Handle::try_current() {
+            Ok(runtime) => drop(runtime.spawn_blocking(remove)),
+            Err(_) => remove(),
         }
     }
 }

@@ -8,7 +8,7 @@ use super::super::run::{Run, check_unique};
 use super::super::statistics;
 use super::*;
 use crate::holding::{Holding, Stage};
-use crate::snapshot::{Home, Outgoing};
+use crate::snapshot::{Home, Outgoing, Sink};
 use crate::upkeep::purge;
 use ballast_control::key::KeyRange;
 
@@ -158,12 +158,12 @@ fn a_snapshot_from_the_middle_of_a_run_can_follow_the_build_or_take_it_over() {
             }
         };
         assert!(leader.run(built, 64 << 20, meanwhile).unwrap());
-        let ((mut outgoing, documents), mut incoming) = (outgoing.unwrap(), home.receive().unwrap());
+        let ((mut outgoing, documents), mut sink) = (outgoing.unwrap(), Sink { home: home.clone(), incoming: None });
         while let Some(part) = outgoing.next_part().unwrap() {
-            incoming.write(part).unwrap();
+            sink.write(part).unwrap();
         }
-        incoming.finish().unwrap();
-        leader.store = Arc::new(home.install(incoming).unwrap());
+        sink.finish().unwrap();
+        leader.store = Arc::new(home.install(sink.incoming.unwrap()).unwrap());
         if takes_over {
             leader.committed.truncate(leader.store.position().applied.0 as usize);
             leader.documents = documents;
