@@ -33,8 +33,10 @@ struct Election {
 pub(super) async fn answer(Asked { broker, call, body, .. }: Asked<'_>) -> Result<Output, Hangup> {
     let request: ElectLeadersRequest = call.decode(body)?;
     let (known, deadline) = (broker.topics()?, deadline(request.timeout_ms));
+    let is_known_type = [PREFERRED, UNCLEAN].contains(&request.election_type);
     let asked: Vec<(TopicName, Vec<i32>)> = match &request.topic_partitions {
         Some(topics) => topics.iter().map(|topic| (topic.topic.clone(), topic.partitions.clone())).collect(),
+        None if !is_known_type => Vec::new(),
         None => {
             known.all().iter().map(|it| (TopicName(it.name.clone()), (0..it.partitions as i32).collect())).collect()
         }
@@ -42,7 +44,10 @@ pub(super) async fn answer(Asked { broker, call, body, .. }: Asked<'_>) -> Resul
     let mut elections = Vec::new();
     for (topic, indexes) in asked {
         for index in indexes {
-            let outcome = heir(broker, &known, &topic, index, request.election_type);
+            let outcome = match is_known_type {
+                true => heir(broker, &known, &topic, index, request.election_type),
+                false => Err(invalid(format!("there is no election type {}", request.election_type))),
+            };
             // As in Kafka, a request for all partitions is told only of those that needed one.
             if request.topic_partitions.is_some() || outcome != Err(ElectionNotNeeded.into()) {
                 elections.push(Election { topic: topic.clone(), index, outcome });
@@ -61,7 +66,9 @@ pub(super) async fn answer(Asked { broker, call, body, .. }: Asked<'_>) -> Resul
     }
     let results = (results.into_iter())
         .map(|(topic, results)| ReplicaElectionResult::default().with_topic(topic).with_partition_result(results));
-    call.reply(&ElectLeadersResponse::default().with_replica_election_results(results.collect()))
+    // Version 0 has neither a type nor this code.
+    let code = if is_known_type { 0 } else { ResponseError::InvalidRequest.code() };
+    call.reply(&ElectLeadersResponse::default().with_error_code(code).with_replica_election_results(results.collect()))
 }
 
 fn heir(
@@ -77,12 +84,11 @@ fn heir(
         (PREFERRED, Some(leader), Some(node)) if leader.node == node => Err(ElectionNotNeeded.into()),
         (PREFERRED, Some(leader), Some(node)) if leader.in_sync.contains(&node) => Ok((group, node)),
         (PREFERRED, ..) => Err(ResponseError::PreferredLeaderNotAvailable.into()),
-        (UNCLEAN, Some(_), _) => Err(ElectionNotNeeded.into()),
-        (UNCLEAN, None, _) => Err(Failure::new(
+        (_, Some(_), _) => Err(ElectionNotNeeded.into()),
+        (_, None, _) => Err(Failure::new(
             ResponseError::EligibleLeadersNotAvailable,
             "unclean elections are not supported, since they would lose acknowledged records",
         )),
-        _ => Err(invalid(format!("there is no election type {kind}"))),
     }
 }
 
