@@ -61,6 +61,8 @@ pub struct Turn {
     pub answers: Vec<(NodeId, ToAgent)>,
     /// Read from the store, and give the result to [`Reception::probed`].
     pub must_probe: bool,
+    /// Status must show the stored catalog before the answers go, since one of them tells of a move that has only begun.
+    pub must_publish: bool,
 }
 
 struct Case {
@@ -149,6 +151,7 @@ impl Reception {
         self.cases.retain(|case| {
             let Stage::Closed(closing) = &case.stage else { return true };
             turn.answers.push(answer(case.node, case.number, closing));
+            turn.must_publish |= case.request.changes.iter().any(|change| matches!(change, Change::Partition(..)));
             false
         });
         if !self.is_probing {

@@ -221,6 +221,9 @@ impl<S: PageStore> Shell<S> {
             self.coordinator.edit(turn.edits);
             self.plan(declared);
         }
+        if turn.must_publish {
+            self.publisher.sender.send_replace(Arc::new(self.coordinator.observe()));
+        }
         turn.answers.into_iter().for_each(|(node, answer)| self.act(Action::Send(node, answer), now));
         if turn.must_probe {
             let (store, events) = (self.store.clone(), self.events.clone());
