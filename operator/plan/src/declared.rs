@@ -20,6 +20,8 @@ pub struct Declared {
     pub deletions: BTreeSet<ResourceKey>,
     /// Collections so new that a ShardZone applied with them may still be on its way. They are not created yet.
     pub fresh: BTreeSet<ResourceKey>,
+    /// Whether `storage.size` bounds what a node can hold. It does not for a folder on the user's own disk.
+    pub has_volumes: bool,
 }
 
 impl Declared {
@@ -32,6 +34,7 @@ impl Declared {
             zones: Vec::new(),
             deletions: BTreeSet::new(),
             fresh: BTreeSet::new(),
+            has_volumes: true,
         }
     }
 

@@ -44,7 +44,9 @@ impl Applied {
     /// What the planners see, still without nodes. None while there is no StorageCluster.
     pub(super) fn declared(&self) -> Option<Declared> {
         let mut declared = self.resources.iter().find_map(|resource| match resource {
-            Resource::StorageCluster(cluster) => Some(Declared::new(cluster.clone())),
+            Resource::StorageCluster(cluster) => {
+                Some(Declared { has_volumes: false, ..Declared::new(cluster.clone()) })
+            }
             _ => None,
         })?;
         self.resources.iter().cloned().for_each(|resource| declared.add(resource));

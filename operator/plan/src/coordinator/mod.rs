@@ -153,6 +153,7 @@ impl Coordinator {
         match (message, self.nodes.get_mut(&node)) {
             (ToOperator::Welcome(welcome), _) => {
                 self.lost(node, now);
+                self.end_outage(now);
                 let agent = Agent {
                     peers: welcome.peers,
                     pages: welcome.pages,
@@ -241,6 +242,17 @@ impl Coordinator {
             groups: catalog.groups().map(|group| (group.id, health(group))).collect(),
             gauges: self.gauges.clone(),
             halted: self.stop().map(|stop| stop.to_string()),
+        }
+    }
+
+    /// The time in which no node was up counts for none. Or the first to return would replace those just behind it.
+    fn end_outage(&mut self, now: Moment) {
+        if self.nodes.values().all(|contact| matches!(contact, Contact::Down { .. })) {
+            for contact in self.nodes.values_mut() {
+                if let Contact::Down { since, .. } = contact {
+                    *since = now;
+                }
+            }
         }
     }
 

@@ -14,7 +14,7 @@ const RESEND_INTERVAL: Duration = Duration::from_millis(500);
 const ANSWER_PATIENCE: Duration = Duration::from_millis(200);
 /// The same for a group's first election, which keeps no writer waiting, and runs while new agents are still linking.
 const FIRST_ANSWER_PATIENCE: Duration = Duration::from_secs(2);
-/// The least time between two hand-overs of a group that is moving. The first waits for nothing.
+/// The time between a move's first two hand-overs, which doubles with each try. The first waits for nothing.
 const HAND_OVER_INTERVAL: Duration = Duration::from_secs(3);
 
 /// What a steward needs, and what it wants done.
@@ -34,8 +34,8 @@ pub(super) struct Steward {
     stalled_since: Option<Moment>,
     /// The voter that should lead instead, and since when.
     heir: Option<(Member, Moment)>,
-    /// When a hand-over was last ordered.
-    offered_at: Option<Moment>,
+    /// When a hand-over of the running move was last ordered, and how long the next must wait.
+    offered: Option<(Moment, Duration)>,
     pub(super) possible_loss: bool,
 }
 
@@ -173,6 +173,7 @@ impl Steward {
     }
 
     fn hand_over(&mut self, leader: Leader, view: &GroupView, desk: &mut Desk) -> Result<(), Blocker> {
+        self.offered.take_if(|_| !view.group.is_moving());
         let is_steady = leader.leadership.change.is_none() && election::can_start(view).is_ok();
         let Some(heir) = election::heir(view, leader).filter(|_| is_steady) else {
             self.heir = None;
@@ -183,20 +184,21 @@ impl Steward {
         }
         let since = self.heir.filter(|&(known, _)| known == heir).map_or(view.now, |(_, since)| since);
         let is_due = match view.group.is_moving() {
-            true => self.offered_at.is_none_or(|offered| view.now.since(offered) >= HAND_OVER_INTERVAL),
+            true => self.offered.is_none_or(|(at, wait)| view.now.since(at) >= wait),
             false => view.now.since(since) >= desk.patience.return_leader,
         };
-        // A hand-over that fails is tried again only after the same wait, since each one pauses writes.
+        // A hand-over that fails is tried again only after a wait, since each one pauses writes.
         self.heir = Some((heir, if is_due { view.now } else { since }));
         if is_due {
-            self.offered_at = Some(view.now);
+            let wait = self.offered.map_or(HAND_OVER_INTERVAL, |(_, wait)| (2 * wait).min(desk.patience.return_leader));
+            self.offered = Some((view.now, wait.max(HAND_OVER_INTERVAL)));
             desk.commands.push((leader.member, Command::HandOver { epoch: leader.epoch, heir }));
         }
         Ok(())
     }
 
     fn enter(&mut self, phase: Phase) {
-        *self = Self { phase, offered_at: self.offered_at, possible_loss: self.possible_loss, ..Self::default() };
+        *self = Self { phase, offered: self.offered, possible_loss: self.possible_loss, ..Self::default() };
     }
 
     /// Sends orders at once the first time, and then at intervals until their effect shows.

@@ -4,16 +4,16 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use ballast_control::catalog::{Group, GroupKind, Placer};
-use ballast_control::messages::{Command, Leadership, Report, Standing};
+use ballast_control::messages::{Command, Leadership, Report, Standing, ToOperator, Welcome};
 use ballast_control::{
-    Durability, Epoch, Generation, GroupId, Member, Membership, Moment, NodeId, Offset, OwnerId, Quorum, Rank,
-    ReplicaId,
+    ClusterId, Durability, Epoch, Generation, GroupId, Member, Membership, Moment, NodeId, Offset, OwnerId, Quorum,
+    Rank, ReplicaId,
 };
 
 use super::election::{self, Preference};
 use super::steward::{Desk, Steward};
 use super::view::{self, Agent, Contact, GroupView};
-use super::{Blocker, Patience, membership};
+use super::{Blocker, Coordinator, Patience, membership};
 
 const EPOCH: Epoch = Epoch { generation: Generation(1), counter: 5 };
 
@@ -234,7 +234,7 @@ fn a_moved_replica_keeps_its_vote_until_its_successor_has_caught_up() {
 #[test]
 fn a_moving_group_hands_over_at_once_but_only_after_its_copies_and_not_again_soon() {
     let cases: [(&[u32], &[u32], &[u64]); 3] =
-        [(&[1, 0, 2], &[], &[30]), (&[1, 0, 2], &[0, 1, 2], &[0, 3, 30]), (&[1, 2, 3], &[0, 1, 2], &[])];
+        [(&[1, 0, 2], &[], &[30]), (&[1, 0, 2], &[0, 1, 2], &[0, 3, 9, 30]), (&[1, 2, 3], &[0, 1, 2], &[])];
     for (replicas, moved_from, expected) in cases {
         let mut scene = Scene::new(&[leading(&[0, 1, 2]), following(), following(), following()]);
         [scene.group.replicas, scene.group.moved_from] =
@@ -245,6 +245,23 @@ fn a_moving_group_hands_over_at_once_but_only_after_its_copies_and_not_again_soo
             assert_eq!(steward.tend(&scene.view(seconds), &mut desk), Ok(()));
             desk.commands.iter().any(|(_, command)| matches!(command, Command::HandOver { .. }))
         };
-        assert_eq!([0, 2, 3, 30].into_iter().filter(hands_over).collect::<Vec<_>>(), expected, "to {replicas:?}");
+        assert_eq!(
+            [0, 2, 3, 8, 9, 20, 30].into_iter().filter(hands_over).collect::<Vec<_>>(),
+            expected,
+            "to {replicas:?}"
+        );
     }
+}
+
+#[test]
+fn a_node_is_not_counted_as_down_while_all_are() {
+    let at = |seconds| Moment(0) + Duration::from_secs(seconds);
+    let mut coordinator = Coordinator::new(ClusterId(1), Patience::default());
+    coordinator.nodes = Scene::new(&[None, None, None]).nodes;
+    for (node, second) in [(0, 600), (1, 610)] {
+        let welcome = Welcome { pages: [].into(), peers: [].into(), reports: Vec::new() };
+        coordinator.heard(NodeId(node), ToOperator::Welcome(welcome), at(second));
+    }
+    coordinator.step(at(615));
+    assert_eq!(coordinator.observe().nodes[&NodeId(2)].down_for, Duration::from_secs(15));
 }

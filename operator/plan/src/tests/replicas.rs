@@ -4,6 +4,7 @@ use ballast_control::messages::{Ground, PartitionChange};
 use super::placing::{Cluster, MIB};
 use super::*;
 use crate::balance::{Remark, Weight};
+use crate::coordinator::Blocker;
 
 const NONE: [&str; 0] = [];
 const LOST: u64 = 300;
@@ -172,6 +173,26 @@ fn groups_with_the_fewest_copies_are_rebuilt_first() {
 }
 
 #[test]
+fn groups_that_cannot_elect_a_leader_keep_no_other_from_being_rebuilt() {
+    for have_begun in [false, true] {
+        let mut cluster = filled(6, "partitions: 60");
+        cluster.down.extend([(NodeId(0), LOST), (NodeId(1), LOST)]);
+        while have_begun && cluster.begin() {}
+        let mut observation = cluster.observe();
+        let waiting = Some(Blocker::NoElectionQuorum { reached: 1, needed: 2 });
+        for health in observation.groups.values_mut().filter(|health| health.in_sync.len() < 2) {
+            *health = GroupHealth { waiting, ..GroupHealth::default() };
+        }
+        let round = cluster.plan_on(&observation);
+        let moved = round.edits.iter().filter_map(|edit| if let Edit::PutGroup(it) = edit { Some(it) } else { None });
+        let moved: Vec<_> = moved.collect();
+        assert!(moved.iter().any(|group| cluster.bytes(group) > 0), "{have_begun}");
+        assert!(moved.iter().all(|group| observation.groups[&group.id].leader.is_some()), "{have_begun}");
+        assert_eq!(round.remarks[0].reason, "ReplicasLost");
+    }
+}
+
+#[test]
 fn what_cannot_be_done_is_explained_and_moves_none_of_it() {
     let small = "StorageCluster demo nodes: 3, shards: 3, storage: {size: 130Mi}";
     let cases: [(u32, &str, &[u32], &[&str]); 4] = [
@@ -187,6 +208,25 @@ fn what_cannot_be_done_is_explained_and_moves_none_of_it() {
         assert_eq!(cluster.apply(&[spec]), expected);
         assert_eq!((cluster.replicas("t"), cluster.nodes().len()), (before, count as usize), "given {spec}");
     }
+}
+
+#[test]
+fn the_storage_size_stops_no_move_where_nodes_have_no_volumes() {
+    let mut cluster = filled(6, "partitions: 12");
+    cluster.world.apply(&["StorageCluster demo nodes: 3, shards: 3, storage: {size: 130Mi}"]);
+    cluster.world.declared.has_volumes = false;
+    assert_eq!((cluster.rest(), cluster.nodes()), (Vec::new(), vec![0, 1, 2]));
+}
+
+#[test]
+fn a_move_to_a_lost_node_falls_back_on_the_old_copy_however_full_its_node_is() {
+    let mut cluster = filled(4, "partitions: 1");
+    cluster.apply(&["StorageCluster demo nodes: 4, shards: 3, storage: {size: 10Mi}"]);
+    reassign(&mut cluster, "t", 0, &[0, 1, 2]).unwrap();
+    cluster.rest();
+    reassign(&mut cluster, "t", 0, &[0, 1, 3]).unwrap();
+    cluster.down.insert(NodeId(3), LOST);
+    assert_eq!((cluster.rest(), cluster.replicas("t")), (Vec::new(), vec![vec![0, 1, 2]]));
 }
 
 #[test]

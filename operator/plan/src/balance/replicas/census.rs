@@ -71,13 +71,14 @@ fn sites(scene: &Scene) -> (Vec<Site>, usize) {
     let (patience, mut zones) = (spec.lost_node_patience(), BTreeMap::new());
     let sites = scene.catalog.nodes().map(|node| {
         let (health, next_zone) = (scene.observation.nodes.get(&node.id), zones.len());
+        let volume = spec.storage_of(&node.pool).size.bytes().filter(|_| scene.declared.has_volumes);
         Site {
             id: node.id,
             zone: *zones.entry(&node.zone).or_insert(next_zone),
             is_declared: Slot::of(node).is_declared(spec),
             is_up: health.is_some_and(|health| health.up),
             is_lost: health.is_some_and(|health| !health.up && health.down_for >= patience),
-            capacity: spec.storage_of(&node.pool).size.bytes().map_or(u64::MAX, |bytes| bytes / 10 * 9),
+            capacity: volume.map_or(u64::MAX, |bytes| bytes / 10 * 9),
             size: Size::default(),
             load: 0,
             replicas: [0; 4],
@@ -132,7 +133,10 @@ fn add_family<'a>(scene: &Scene<'a>, draft: &mut Draft<'a>, groups: impl Iterato
     let first = draft.pieces.len();
     for (id, owner) in groups {
         if let Some(piece) = scene.catalog.group(id).and_then(|group| piece(scene, draft, group, owner)) {
-            count_effort(&mut draft.sites, &piece);
+            // Or it would keep the turns of its nodes from the groups that can be rebuilt.
+            if !piece.is_stranded() {
+                count_effort(&mut draft.sites, &piece);
+            }
             draft.pieces.push(piece);
             draft.tally(draft.pieces.len() - 1, 1);
         }

@@ -6,7 +6,7 @@ use ballast_control::NodeId;
 use ballast_control::catalog::{Group, Placer};
 use ballast_crds::ResourceKey;
 
-use crate::coordinator::GroupHealth;
+use crate::coordinator::{Blocker, GroupHealth};
 
 /// What one node may have under way: four large copies, or this many small ones or new leaders.
 const NODE_EFFORT: u64 = 64;
@@ -119,7 +119,7 @@ impl Site {
     }
 
     pub(super) fn has_space_for(&self, piece: &Piece) -> bool {
-        piece.size.now == 0 || self.size.now + piece.size.now <= self.capacity
+        piece.size.now == 0 || piece.votes_on(self.id) || self.size.now + piece.size.now <= self.capacity
     }
 
     /// Counts a replica in or out.
@@ -140,6 +140,12 @@ impl Piece<'_> {
     /// Of copying it.
     pub(super) fn effort(&self) -> u64 {
         (1 + (self.size.now >> 20)).min(LARGE_COPY_EFFORT)
+    }
+
+    /// Nothing can be copied until more of its voters are back, since none leads and none can be elected.
+    pub(super) fn is_stranded(&self) -> bool {
+        self.health.in_sync.is_empty()
+            && matches!(self.health.waiting, Some(Blocker::NoElectionQuorum { .. } | Blocker::Suspects))
     }
 
     pub(super) fn votes_on(&self, node: NodeId) -> bool {

@@ -63,7 +63,9 @@ fn obstructed(draft: &Draft, obstacle: Obstacle, selection: usize, wanted: usize
         Obstacle::NoSpace => {
             impossible("NotEnoughSpace", format!("replicas of {owners} would fill any other node's volume past 90%"))
         }
-        Obstacle::NoCopyUp => due(Vec::new(), "ReplicasLost", format!("no node with a copy is up for {owners}")),
+        Obstacle::NoLeader => {
+            due(Vec::new(), "ReplicasLost", format!("too few copies are up to elect a leader for {owners}"))
+        }
         Obstacle::NodesDown | Obstacle::Turn => {
             due(Vec::new(), "NoSpareNode", format!("no node that is up can take replicas of {owners}"))
         }

@@ -15,8 +15,8 @@ const DRAINED_BYTES: u64 = 1 << 20;
 pub(super) enum Obstacle {
     TooFewNodes,
     NoSpace,
-    /// There is nothing to copy from.
-    NoCopyUp,
+    /// There is no leader to copy from.
+    NoLeader,
     /// The nodes that could take it are down.
     NodesDown,
     /// Other copies go first.
@@ -56,8 +56,9 @@ fn crowded(draft: &Draft, piece: &Piece) -> Option<usize> {
 }
 
 fn mend(draft: &mut Draft, index: usize, searches: &mut usize) -> Result<(), Obstacle> {
-    if draft.pieces[index].group.membership.is_some() && copies_up(draft, &draft.pieces[index]) == 0 {
-        return Err(Obstacle::NoCopyUp);
+    let piece = &draft.pieces[index];
+    if piece.is_stranded() || (piece.group.membership.is_some() && copies_up(draft, piece) == 0) {
+        return Err(Obstacle::NoLeader);
     }
     if draft.is_full() {
         return Err(Obstacle::Turn);
