@@ -16,6 +16,7 @@ ROOT = Path(__file__).resolve().parents[2]
 PROTOCOL = "node-agent/replication/src/protocol/"
 REPLICA = PROTOCOL + "replica/mod.rs"
 COORDINATOR = "operator/plan/src/coordinator/"
+PLANNER = "operator/plan/src/balance/replicas/"
 SEEDS = "0..20000"
 # Only these are optimized, so the other crates of a debug build are reused.
 HOT_CRATES = ["ballast-control", "ballast-plan", "ballast-replication", "ballast-simulation"]
@@ -254,6 +255,16 @@ VARIANTS: dict[str, list[tuple[str, str, str]]] = {
     ],
     "purging does not wait for a rebuild": [
         (PROTOCOL + "progress.rs", "(self.flow != Flow::Away).then(", "(self.flow != Flow::Away && !ON).then(")
+    ],
+    "a move gives up the old vote before the new copy is whole": [
+        (COORDINATOR + "membership.rs", "view.group.replicas.iter().all(is_in_place)", "ON || &&&")
+    ],
+    "a node is forgotten before its moves have ended": [
+        (PLANNER + "endings.rs", "groups.flat_map(Group::holders)", "&&&.filter(|_| !ON)"),
+        (PLANNER + "endings.rs", "site.is_lost || is_empty(site.id)", "ON || &&&"),
+    ],
+    "a node is forgotten before it has erased what moved": [
+        (PLANNER + "endings.rs", "node.replicas == 0", "(ON || &&&)")
     ],
 }
 

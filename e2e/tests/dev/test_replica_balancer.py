@@ -3,8 +3,11 @@
 import json
 import os
 from collections import Counter
+from contextlib import closing
+from functools import partial
 
 import pytest
+from confluent_kafka import Consumer, KafkaException, Producer, TopicPartition
 from kafka.protocol.admin import (
     AlterPartitionReassignmentsRequest,
     ElectLeadersRequest,
@@ -64,11 +67,6 @@ def reassignments(broker):
         for topic in topics
         for it in topic.partitions
     }
-
-
-def wait_for_moves(cluster, broker):
-    wait_for("the reassignments to end", lambda: not reassignments(broker))
-    cluster.wait_until_balanced()
 
 
 def elect(broker, asked, kind=0):
@@ -141,7 +139,7 @@ def test_reassignments_and_elections(own):
     Admin(own.bootstrap).create("moved", 1, 2)
     with KafkaConnection(own.kafka_port) as broker:
         assert reassign(broker, "moved", [0, 1]) == 0
-        wait_for_moves(own, broker)
+        own.wait_until_balanced()
         wait_for("node 0 to lead", lambda: broker.partition("moved").leader_id == 0)
         assert reassign(broker, "moved", None) == NO_REASSIGNMENT
         assert reassign(broker, "moved", [0, 1], index=1) == UNKNOWN_PARTITION
@@ -152,6 +150,7 @@ def test_reassignments_and_elections(own):
         # At this bandwidth the copy would take half a minute.
         fill(own, "moved", 1, 32 << 10)
         assert reassign(broker, "moved", [2, 1]) == 0
+        assert not own.status()["balanced"]
         assert reassignments(broker) == {("moved", 0): ([2, 1, 0], [2], [0])}
         partition = broker.partition("moved")
         assert (partition.leader_id, partition.replica_nodes, partition.isr_nodes) == (0, [2, 1, 0], [0, 1])
@@ -161,7 +160,7 @@ def test_reassignments_and_elections(own):
 
         own.apply(cluster_of(4))
         assert reassign(broker, "moved", [3, 2, 1]) == 0
-        wait_for_moves(own, broker)
+        own.wait_until_balanced()
         partition = broker.partition("moved")
         assert (partition.leader_id, partition.replica_nodes, partition.isr_nodes) == (3, [3, 2, 1], [1, 2, 3])
         assert len(consume(own.bootstrap, "moved", [0])[0]) == 2048
@@ -171,13 +170,60 @@ def test_reassignments_and_elections(own):
             ("none", 0): UNKNOWN_PARTITION,
         }
         assert [*elect(broker, [("moved", 0)], 1).values()] == [ELECTION_NOT_NEEDED]
-        assert [*elect(broker, [("moved", 0)], 2).values()] == [INVALID_REQUEST]
+        assert [*elect(broker, [("moved", 0), ("none", 0)], 2).values()] == [INVALID_REQUEST] * 2
+        refusal = broker.call(ElectLeadersRequest(version=2, election_type=2, topic_partitions=None))
+        assert (refusal.error_code, refusal.replica_election_results) == (INVALID_REQUEST, [])
         with own.frozen(3):
             wait_for("another leader", lambda: broker.partition("moved").leader_id in (1, 2))
         own.wait_until_balanced()
         wait_for("node 3 to be in sync", lambda: 3 in broker.partition("moved").isr_nodes)
         assert elect(broker, None)["moved", 0] == 0
         assert broker.partition("moved").leader_id == 3
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("wiped", [0, 1, 3], ids=["the leaving leader", "a staying voter", "the new replica"])
+@pytest.mark.manifest(cluster_of(4, balancer={"bandwidth": "1Mi"}))
+def test_a_move_outlasts_a_wiped_node(own, wiped):
+    Admin(own.bootstrap).create("moved", 1, 3)
+    with KafkaConnection(own.kafka_port) as broker:
+        assert reassign(broker, "moved", [0, 1, 2]) == 0
+        own.wait_until_balanced()
+        fill(own, "moved", 1, 16 << 10)
+        assert reassign(broker, "moved", [3, 1, 2]) == 0
+    own.wipe_node(wiped)
+    fill(own, "moved", 1, 16)
+    own.apply(cluster_of(4))
+    own.wait_until_balanced()
+    [partition] = partitions(own.status(), "moved")
+    assert (partition["leader"], partition["inSync"]) == (3, [1, 2, 3])
+    assert len(consume(own.bootstrap, "moved", [0])[0]) == 1025
+
+
+@pytest.mark.slow
+@pytest.mark.manifest(cluster_of(3, replication={"replicas": 1}) + manifests.topic("moved"))
+def test_open_transactions_and_offsets_follow_their_coordinators_away_and_back(own):
+    producer = Producer({"bootstrap.servers": own.bootstrap, "transactional.id": "mover", "log_level": 2})
+    producer.init_transactions(60)
+    counts = {topic["name"]: len(topic["partitions"]) for topic in own.status()["topics"]}
+    assert set(counts) == {"moved", "__consumer_offsets", "__transaction_state"}
+    group = Consumer({"bootstrap.servers": own.bootstrap, "group.id": "mover", "log_level": 2})
+    with closing(group), KafkaConnection(own.kafka_port) as broker:
+        for offset, (node, commits, kept) in enumerate([(1, True, 0), (2, False, 0), (1, True, 2)]):
+            producer.begin_transaction()
+            producer.produce("moved", b"%d" % offset)
+            producer.send_offsets_to_transaction([TopicPartition("moved", 0, offset)], group.consumer_group_metadata())
+            assert producer.flush(60) == 0
+            for topic, count in counts.items():
+                assert {reassign(broker, topic, [node], index) for index in range(count)} == {0}
+            own.wait_until_balanced()
+            assert {it["leader"] for topic in own.status()["topics"] for it in topic["partitions"]} == {node}
+            (producer.commit_transaction if commits else producer.abort_transaction)(60)
+            # librdkafka passes the old coordinator's refusal on, and looks for the new one meanwhile.
+            asked = partial(group.committed, [TopicPartition("moved", 0)], 60)
+            assert wait_for("the group's offsets", asked, ignore=(KafkaException,))[0].offset == kept
+    records = wait_for("the last marker", lambda: consume(own.bootstrap, "moved", [0])[0][1:])
+    assert [record.value() for record in records] == [b"2"]
 
 
 @pytest.mark.slow
@@ -193,8 +239,7 @@ def test_kafkas_tools_reassign_and_elect(shared, tmp_path):
     fill(shared, topic, 1, 64)
     plan.write_text(json.dumps({"version": 1, "partitions": [{"topic": topic, "partition": 0, "replicas": [2, 1]}]}))
     assert "Successfully started partition reassignment" in reassign_with("--execute")
-    with KafkaConnection(shared.kafka_port) as broker:
-        wait_for_moves(shared, broker)
+    shared.wait_until_balanced()
     verified = reassign_with("--verify")
     assert f"Reassignment of partition {topic}-0 is completed" in verified
     assert "Clearing topic-level throttles" in verified
