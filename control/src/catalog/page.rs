@@ -216,6 +216,11 @@ impl Page {
         }
     }
 
+    /// Whether a rename or a directory of segments ties it to another page.
+    pub fn names_other_pages(&self) -> bool {
+        !self.renames.is_empty() || self.collections.values().any(|collection| collection.chunks.is_segmented())
+    }
+
     fn vacate(&mut self, namespace: &Namespace) -> Option<Collection> {
         let gone = self.collections.remove(namespace)?;
         self.departures += 1;

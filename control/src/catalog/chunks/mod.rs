@@ -59,6 +59,14 @@ impl Catalog {
         self.migrations().any(|migration| migration.donor == shard || migration.recipient == shard)
     }
 
+    /// No order of writes leaves one, so it has been deleted or restored.
+    pub fn page_that_lacks_a_segment(&self) -> Option<PageId> {
+        self.collections().find_map(|collection| {
+            let is_missing = |entry: &&Entry| self.chunks(collection).segment(entry).is_none();
+            collection.chunks.directory.iter().find(is_missing).map(|entry| PageId::Chunks(entry.page))
+        })
+    }
+
     /// In no particular order.
     pub fn changelog(&self) -> impl Iterator<Item = &Happening> {
         self.pages.values().flat_map(|page| &page.changelog)

@@ -9,7 +9,7 @@ use crate::OwnerId;
 use crate::catalog::{Page, PageId};
 use crate::key::KeyRange;
 
-/// What chunks may take of a page of collections, and of a page of their own. A changelog comes on top.
+/// What chunks may take of a page of collections, and of a page of their own. A changelog and one intent come on top.
 pub const RECORD_PAGE_BYTES: usize = 192 << 10;
 pub(super) const SEGMENT_PAGE_BYTES: usize = 800 << 10;
 /// At most what a record takes besides its keys and documents.
@@ -74,6 +74,10 @@ impl From<Vec<Chunk>> for Chunks {
 impl Chunks {
     pub(in crate::catalog) fn is_empty(&self) -> bool {
         self.inline.is_empty()
+    }
+
+    pub(in crate::catalog) fn is_segmented(&self) -> bool {
+        !self.directory.is_empty()
     }
 
     /// The places in the directory of the segments that have part of `range`.

@@ -45,7 +45,9 @@ pub enum StoreReply {
 pub enum Stop {
     #[error("another operator has taken over")]
     Superseded,
-    #[error("catalog page {0} is missing or older than it was, so the voters that it names cannot be trusted")]
+    #[error(
+        "catalog page {0} is missing or older than it was, so the voters and owners that the catalog names cannot be trusted"
+    )]
     RolledBack(PageId),
 }
 
@@ -82,6 +84,8 @@ struct Slot {
     known_to_agents: bool,
     /// An agent has obeyed a later generation, so the next read must show one.
     must_be_outranked: bool,
+    /// The root page's highest version when this page was first stored.
+    root_at_birth: Option<u64>,
     is_dirty: bool,
     read_at: Option<Moment>,
     in_flight: Option<InFlight>,
@@ -175,8 +179,11 @@ impl Ledger {
             self.listing = Listing::Running;
             requests.push(StoreRequest::List);
         }
+        let premature = self.hold_back();
         let busy = self.slots.range(PageId::Chunks(0)..).filter(|(_, slot)| slot.in_flight.is_some()).count();
-        let mut due: Vec<_> = self.slots.iter_mut().filter(|(_, slot)| slot.is_due(now)).collect();
+        let waits = |id, slot: &Slot| premature.contains(&id) && slot.root_at_birth.is_some() && slot.read_at.is_none();
+        let mut due: Vec<_> =
+            self.slots.iter_mut().filter(|(id, slot)| slot.is_due(now) && !waits(**id, slot)).collect();
         let first_of_segments = due.partition_point(|(id, _)| **id < PageId::Chunks(0));
         due[first_of_segments..].sort_by_key(|(_, slot)| slot.asked_at);
         due.truncate(first_of_segments + SEGMENT_PAGES_AT_ONCE.saturating_sub(busy));
@@ -186,8 +193,9 @@ impl Ledger {
                 slot.in_flight = Some(InFlight::Read);
                 requests.push(StoreRequest::Read(id));
             } else {
-                (slot.is_dirty, slot.version) = (false, slot.version + 1);
-                let intended = self.intended.pages.get(&id).map(|page| Page::clone(page)).unwrap_or_default();
+                (slot.is_dirty, slot.version) = (premature.contains(&id), slot.version + 1);
+                let intended = self.intended.pages.get(&id).filter(|_| !premature.contains(&id));
+                let intended = intended.map(|page| Page::clone(page)).unwrap_or_default();
                 let content = Arc::new(Page { stamp: self.generation, version: slot.version, ..intended });
                 slot.in_flight = Some(InFlight::Swap(content.clone()));
                 requests.push(StoreRequest::Swap { page: id, expected: slot.token.clone(), content });
@@ -196,8 +204,39 @@ impl Ledger {
         requests
     }
 
+    /// The new pages that may not yet name others. A successor's listing may have missed them, and when they turned up
+    /// later, a rename or a directory there would undo its work. So such a page is created empty, and filled once a
+    /// write of the root page has shown that there is no successor.
+    fn hold_back(&mut self) -> Vec<PageId> {
+        let confirmed = self.stored.pages.get(&PageId::Root).map_or(0, |root| root.version);
+        let is_premature = |(id, slot): &(&PageId, &Slot)| {
+            slot.is_dirty
+                && slot.inherited == 0
+                && slot.root_at_birth.is_none_or(|version| confirmed <= version)
+                && self.intended.pages.get(id).is_some_and(|page| page.names_other_pages())
+        };
+        let (premature, births): (Vec<_>, Vec<_>) =
+            self.slots.iter().filter(is_premature).map(|(&id, slot)| (id, slot.root_at_birth)).unzip();
+        let root = self.slots.entry(PageId::Root).or_default();
+        root.is_dirty |= births.contains(&Some(root.version));
+        premature
+    }
+
     /// Returns the page whose stored content changed.
     pub(super) fn reply(&mut self, reply: StoreReply, now: Moment) -> Option<PageId> {
+        let was_taken_over = self.is_taken_over();
+        let changed = self.settle(reply, now);
+        // The chunks before a missing segment would seem to reach over its keys.
+        if !was_taken_over
+            && self.is_taken_over()
+            && let Some(page) = self.stored.page_that_lacks_a_segment()
+        {
+            self.stop.get_or_insert(Stop::RolledBack(page));
+        }
+        changed
+    }
+
+    fn settle(&mut self, reply: StoreReply, now: Moment) -> Option<PageId> {
         match reply {
             StoreReply::ListFailed => self.listing = Listing::Due(now + RETRY_DELAY),
             StoreReply::Listed(pages) => {
@@ -226,9 +265,11 @@ impl Ledger {
                 slot.read_at = Some(now + RETRY_DELAY);
             }
             StoreReply::Swapped(id, token) => {
+                let root_version = self.slots[&PageId::Root].version;
                 let slot = self.slots.get_mut(&id)?;
                 let Some(InFlight::Swap(content)) = slot.in_flight.take() else { return None };
                 slot.token = Some(token);
+                slot.root_at_birth.get_or_insert(root_version);
                 self.stored.pages.insert(id, content);
                 return Some(id);
             }

@@ -118,7 +118,7 @@ impl Coordinator {
 
     /// The catalog with the edits that are on their way, once it is all taken over and edits may be planned.
     pub fn intended(&self) -> Option<&Catalog> {
-        self.ledger.is_taken_over().then(|| self.ledger.intended())
+        (self.ledger.is_taken_over() && self.stop().is_none()).then(|| self.ledger.intended())
     }
 
     /// Queues edits that were planned from [`Self::intended`].

@@ -1,6 +1,7 @@
 //! Splits, merges, moves, recuts, renames and drops through the real coordinator and reception. Writes are lost, land
 //! late or go unconfirmed, and operators are replaced while the old ones run on.
 
+mod takeovers;
 mod truth;
 
 use std::sync::Arc;

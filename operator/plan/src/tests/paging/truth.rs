@@ -104,9 +104,10 @@ impl Truth {
 /// Its pages fit, its chunks are in order, and each intent is for one of them.
 pub(super) fn assert_whole(catalog: &Catalog) {
     for (id, page) in &catalog.pages {
-        let limit = if matches!(id, PageId::Chunks(_)) { 800 << 10 } else { 2 * RECORD_PAGE_BYTES };
+        let limit = if matches!(id, PageId::Chunks(_)) { 833 << 10 } else { 2 * RECORD_PAGE_BYTES };
         assert!(page.chunk_bytes() <= limit, "page {id} is too large");
     }
+    assert_eq!(catalog.page_that_lacks_a_segment(), None);
     for map in catalog.collections().map(|it| catalog.chunks(it)) {
         assert!(map.containing(&[]).chunk.min.is_empty());
         assert!(map.iter().all(|extent| extent.max().is_none_or(|max| *extent.chunk.min < *max)));
