@@ -86,7 +86,7 @@ fn splits_and_merges_must_fit_the_chunks() {
         assert_eq!(world.chunks(ChunkChange::Merge(bad)), Err(Ground::BadRange));
     }
     assert_eq!([(); 2].map(|()| world.chunks(ChunkChange::Merge(range("b", "f")))), [Ok(()); 2]);
-    world.shift("f", None, other).unwrap();
+    world.shift("f", Some("h"), other).unwrap();
     assert_eq!(world.chunks(ChunkChange::Split(vec![cut("g")])), Err(Ground::Busy));
     world.report_phase(Phase::Done);
     assert_eq!(world.chunks(ChunkChange::Merge(range("b", "h"))), Err(Ground::BadRange));
@@ -111,9 +111,10 @@ fn a_move_cuts_out_its_range_and_takes_both_shards() {
     let moves: Vec<_> = world.catalog.migrations().map(|it| (it.range.clone(), it.donor, it.recipient)).collect();
     assert_eq!(moves, [(range("b", "d"), home, other)]);
     assert_eq!((world.shift("x", None, third), world.bounds()), (Err(Ground::Busy), "b d".into()));
-    assert_eq!(world.shift("b", None, home), Err(Ground::Busy));
+    assert_eq!(world.shift("b", Some("d"), home), Err(Ground::Busy));
     world.report_phase(Phase::Done);
     assert_eq!(world.shift("a", Some("c"), third), Err(Ground::BadRange));
+    assert_eq!(world.shift("b", None, third), Err(Ground::BadRange), "the last chunk was split behind a client's back");
     assert_eq!(world.chunk_map().ranges_of(other).ranges(), [range("b", "d")]);
 }
 
