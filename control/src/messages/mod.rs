@@ -107,3 +107,21 @@ pub enum Refusal {
     #[error("another node answers at its address")]
     OtherNode,
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn frames_have_every_page_once_and_only_the_last_has_them_adopted() {
+        for (count, frame_count) in [(1, 1), (16, 1), (17, 2), (50, 4)] {
+            let pages: Vec<_> = (0..count).map(|number| (PageId::Chunks(number), Arc::default())).collect();
+            let frames = ToAgent::Pages(pages.clone()).into_frames();
+            let sent = frames.iter().zip(1..).flat_map(|(frame, number)| match (frame, number == frame_count) {
+                (ToAgent::EarlyPages(some), false) | (ToAgent::Pages(some), true) => some.clone(),
+                _ => panic!("frame {number} for {count} pages is of the wrong kind"),
+            });
+            assert_eq!((frames.len(), sent.collect::<Vec<_>>()), (frame_count, pages));
+        }
+    }
+}

@@ -158,6 +158,24 @@ mod tests {
     }
 
     #[test]
+    fn pages_that_were_written_without_the_index_leave_the_earlier_catalog_whole() {
+        let dir = tempfile::tempdir().unwrap();
+        let (first, files) = (stored(dir.path()), NodeFiles::in_folder(dir.path()));
+        let mut catalog = files.catalog().unwrap();
+        catalog.apply(Edit::ForgetDatabase("shop".into()));
+        catalog.apply(Edit::DeleteShard(OwnerId(1)));
+        // A folder in the index's place stops the write where a crash could.
+        let (index, aside) = (dir.path().join("catalog").join(INDEX), dir.path().join(INDEX));
+        fs::rename(&index, &aside).and_then(|()| fs::create_dir(&index)).unwrap();
+        files.store_catalog(&catalog).unwrap_err();
+        fs::remove_dir(&index).and_then(|()| fs::rename(&aside, &index)).unwrap();
+        assert_eq!(NodeFiles::in_folder(dir.path()).catalog().unwrap(), first);
+
+        files.store_catalog(&catalog).unwrap();
+        assert_eq!((NodeFiles::in_folder(dir.path()).catalog().unwrap(), names(dir.path()).len()), (catalog, 3));
+    }
+
+    #[test]
     fn one_damaged_page_voids_the_catalog_until_it_is_stored_again() {
         let dir = tempfile::tempdir().unwrap();
         let catalog = stored(dir.path());
