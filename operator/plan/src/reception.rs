@@ -36,7 +36,7 @@ pub struct Reception {
     is_probing: bool,
     retries: Retries,
     turnstile: Turnstile,
-    /// The sum of the stored pages' versions when segments were last looked at.
+    /// The sum of the versions of the pages with chunks, when segments were last looked at.
     segments_seen: u64,
     answers: Vec<(NodeId, ToAgent)>,
 }
@@ -185,9 +185,10 @@ impl Reception {
         clerk.into_edits()
     }
 
-    /// Every step waits for a write, so none can be due before the next.
+    /// Every step waits for a write of collections or segments, so none can be due before the next.
     fn segment_steps(&mut self, stored: &Catalog, intended: &Catalog) -> Vec<Edit> {
-        let writes = stored.pages.values().map(|page| page.version).sum();
+        let pages = stored.pages.iter().filter(|(id, _)| matches!(id, PageId::Collections(_) | PageId::Chunks(_)));
+        let writes = pages.map(|(_, page)| page.version).sum();
         if mem::replace(&mut self.segments_seen, writes) == writes {
             Vec::new()
         } else {
