@@ -7,8 +7,7 @@ use crate::catalog::{Edit, Namespace, PageId};
 use crate::key::KeyRange;
 use crate::{Epoch, OwnerId};
 
-/// Of one cut in both its forms, and of all that one split adds. A page can always be given this much room.
-const MAX_CUT_BYTES: usize = 16 << 10;
+/// Of all that one split adds. A page can always be given this much room.
 const MAX_SPLIT_BYTES: usize = 96 << 10;
 /// Segments go to the first page with room, so all are well filled once this one is in use.
 const LAST_PAGE: PageId = PageId::Chunks(1023);
@@ -47,7 +46,7 @@ impl ChunkMap<'_> {
         if self.catalog.pages.get(&LAST_PAGE).is_some_and(|page| !page.segments.is_empty()) {
             return Err(ChunkError::Full);
         }
-        let is_too_long = cuts.iter().any(|cut| cut.key.len() + cut.document.len() > MAX_CUT_BYTES);
+        let is_too_long = cuts.iter().any(|cut| cut.check_length().is_err());
         let happening = self.happening(extent, deed, What::Split(cuts.iter().map(|it| it.document.clone()).collect()));
         let chunks =
             [extent.chunk.clone()].into_iter().chain(cuts.into_iter().map(|it| Chunk::new(it, extent.chunk.shard)));
@@ -63,10 +62,12 @@ impl ChunkMap<'_> {
         let range = self.resting(range)?;
         let (chunk, happening) = self.merged(&range, deed)?;
         let entries = self.collection.chunks.entries_over(&range);
-        Ok(match entries.len() {
-            0 | 1 => self.home(&range.min).edit(Step::Replace(range, vec![chunk]), Some(happening)),
-            _ => self.freeze(self.collection.chunks.range_of(entries), Some((range, deed))),
-        })
+        if entries.len() <= 1 {
+            return Ok(self.home(&range.min).edit(Step::Replace(range, vec![chunk]), Some(happening)));
+        }
+        let (frozen, merge) = (self.collection.chunks.range_of(entries), (range, deed));
+        // The recut would give up, and be begun again for ever.
+        self.has_room_to_merge(&frozen, &merge).then(|| self.freeze(frozen, Some(merge))).ok_or(ChunkError::Full)
     }
 
     pub fn mark_jumbo(self, key: &[u8], is_jumbo: bool) -> Result<Edit, ChunkError> {

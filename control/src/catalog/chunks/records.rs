@@ -32,6 +32,25 @@ pub struct Cut {
     pub document: Vec<u8>,
 }
 
+impl Cut {
+    /// Of both forms together. No chunk can start at a longer one.
+    pub const MAX_BYTES: usize = 16 << 10;
+
+    pub fn bytes(&self) -> usize {
+        self.key.len() + self.document.len()
+    }
+
+    /// Says why no chunk could start here.
+    pub fn check_length(&self) -> Result<(), String> {
+        match self.bytes() <= Self::MAX_BYTES {
+            true => Ok(()),
+            false => {
+                Err(format!("a bound takes at most {} bytes, as a document and as a key together", Self::MAX_BYTES))
+            }
+        }
+    }
+}
+
 /// When and why a chunk was changed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Deed {

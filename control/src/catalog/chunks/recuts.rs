@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use super::segments::{Entry, Recut, Segment, SegmentId, bytes_of, directory_bytes, intent_bytes, replace};
 use super::steps::{Home, Step};
-use super::{Chunk, ChunkMap};
+use super::{Chunk, ChunkMap, Deed, Happening};
 use crate::OwnerId;
 use crate::catalog::{Catalog, Collection, Edit, PageId};
 use crate::key::KeyRange;
@@ -107,7 +107,7 @@ impl Upkeep<'_> {
             if part.bytes <= 2 * large && map.is_moving(&range) {
                 continue;
             }
-            let growth = directory_growth(map, &range, &entries(0, &cut(chunks_in(map, &range))));
+            let growth = directory_growth(map, &range, &entries(0, &map.copies(&range, None).0));
             // The intent counts too, or it could be what makes the recut give up.
             if growth == 0 || self.lengthen_record(map, growth + intent_bytes(&range)) {
                 load -= part.bytes;
@@ -132,13 +132,7 @@ impl Upkeep<'_> {
         if map.is_moving(range) || stored.is_moving(range) || !is_stored() {
             return None;
         }
-        let mut chunks = chunks_in(map, range);
-        let happening = merge.as_ref().and_then(|(merged, deed)| {
-            let (chunk, happening) = map.merged(merged, *deed).ok()?;
-            replace(&mut chunks, merged, vec![chunk]);
-            Some(happening)
-        });
-        let pieces = cut(chunks);
+        let (pieces, happening) = map.copies(range, merge.as_ref());
         let mut entries = entries(*number, &pieces);
         if !self.lengthen_record(map, directory_growth(map, range, &entries)) {
             self.edits.push(home.edit(Step::Thaw(*number), None));
@@ -203,8 +197,25 @@ impl Upkeep<'_> {
     }
 }
 
-fn chunks_in(map: ChunkMap, range: &KeyRange) -> Vec<Chunk> {
-    map.within(range).map(|extent| extent.chunk.clone()).collect()
+impl ChunkMap<'_> {
+    /// Whether the directory can take what a recut of `range` makes of it.
+    pub(super) fn has_room_to_merge(self, range: &KeyRange, merge: &(KeyRange, Deed)) -> bool {
+        let growth = directory_growth(self, range, &entries(0, &self.copies(range, Some(merge)).0));
+        let page = self.catalog.pages.get(&PageId::of_collection(&self.collection.namespace));
+        let load = page.map_or(0, |page| page.chunk_bytes()) + intent_bytes(range) + intent_bytes(&merge.0);
+        growth == 0 || load + growth <= DIRECTORIES_BYTES
+    }
+
+    /// The new segments of a recut, and the changelog's entry for its merge.
+    fn copies(self, range: &KeyRange, merge: Option<&(KeyRange, Deed)>) -> (Vec<Segment>, Option<Happening>) {
+        let mut chunks = self.within(range).map(|extent| extent.chunk.clone()).collect();
+        let happening = merge.and_then(|(merged, deed)| {
+            let (chunk, happening) = self.merged(merged, *deed).ok()?;
+            replace(&mut chunks, merged, vec![chunk]);
+            Some(happening)
+        });
+        (cut(chunks), happening)
+    }
 }
 
 /// Into pieces of about equal size.

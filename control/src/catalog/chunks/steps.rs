@@ -57,8 +57,11 @@ impl Edit {
     pub fn check(&self, stored: &Catalog, intended: &Catalog) -> Result<(), ChunkError> {
         let Self::Chunks(edit) = self else { return Ok(()) };
         let is_busy = |shard| stored.is_migrating(shard) || intended.is_migrating(shard);
+        let page = intended.pages.get(&edit.page());
         let growth = match (&edit.step, self.begun()) {
             (_, Some(begun)) if is_busy(begun.donor) || is_busy(begun.recipient) => return Err(ChunkError::Moving),
+            // However full splits have made a page, its chunks must be able to leave their shards.
+            (_, Some(_)) if page.is_none_or(|page| page.migrations.is_empty()) => return Ok(()),
             (_, Some(begun)) => intent_bytes(&begun.range),
             (Step::Replace(_, chunks), _) if chunks.len() > 1 => bytes_of(&chunks[1..]),
             (Step::Freeze(Recut { range, merge: Some((merged, _)), .. }), _) => {
@@ -67,7 +70,7 @@ impl Edit {
             _ => return Ok(()),
         };
         let limit = if matches!(edit.home, Home::Record(_)) { RECORD_PAGE_BYTES } else { SEGMENT_PAGE_BYTES };
-        let bytes = intended.pages.get(&edit.page()).map_or(0, |page| page.chunk_bytes());
+        let bytes = page.map_or(0, |page| page.chunk_bytes());
         if bytes + growth > limit { Err(ChunkError::Crowded) } else { Ok(()) }
     }
 }

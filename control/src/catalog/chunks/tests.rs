@@ -122,12 +122,13 @@ fn a_drop_takes_segments_and_intents_along() {
     }
 }
 
-#[test]
-fn long_cuts_fill_no_page_and_are_refused_in_the_end() {
-    let long =
-        |place: u64, bytes: usize| Cut { key: [cut(place).key, vec![0; bytes]].concat(), document: vec![0; bytes] };
+fn long(place: u64, bytes: usize) -> Cut {
+    Cut { key: [cut(place).key, vec![0; bytes]].concat(), document: vec![0; bytes] }
+}
+
+/// Its directory and its last segment's page have no room for another long cut.
+fn full() -> Catalog {
     let mut catalog = settled(1);
-    assert_eq!(map(&catalog).split(vec![long(1, 9_000)], Deed::default()), Err(ChunkError::TooLong));
     let refusal = (1..1000).find_map(|place| {
         let edit = map(&catalog).split(vec![long(place, 8_000)], Deed::default()).unwrap();
         let refusal = edit.check(&catalog, &catalog).err();
@@ -135,14 +136,42 @@ fn long_cuts_fill_no_page_and_are_refused_in_the_end() {
         refusal
     });
     assert_eq!(refusal, Some(ChunkError::Crowded));
+    catalog
+}
+
+#[test]
+fn long_cuts_fill_no_page_and_are_refused_in_the_end() {
+    let catalog = full();
+    assert_eq!(map(&catalog).split(vec![long(1, 9_000)], Deed::default()), Err(ChunkError::TooLong));
     assert_pages_fit(&catalog);
     assert!(catalog.pages[&PageId::of_collection(&name(0))].chunk_bytes() < RECORD_PAGE_BYTES);
 }
 
 #[test]
+fn a_chunk_of_a_full_page_can_still_move() {
+    let mut catalog = full();
+    let last_but_one = map(&catalog).iter().filter(|it| it.next.is_some()).last().unwrap().chunk.min.clone();
+    let edit = map(&catalog).begin_move(&last_but_one, OwnerId(9), Deed::default()).unwrap();
+    assert_eq!(edit.check(&catalog, &catalog), Ok(()));
+    catalog.apply(edit);
+    assert_pages_fit(&catalog);
+}
+
+#[test]
+fn a_merge_whose_segments_would_outgrow_the_directory_is_refused_at_once() {
+    let catalog = full();
+    let border = &map(&catalog).collection.chunks.directory.last().unwrap().min;
+    let below = map(&catalog).iter().find(|extent| extent.max() == Some(border)).unwrap();
+    let range = KeyRange { min: below.chunk.min.clone(), max: map(&catalog).containing(border).range().max };
+    assert_eq!(map(&catalog).merge(range, Deed::default()).err(), Some(ChunkError::Full));
+}
+
+#[test]
 fn a_catalog_that_lacks_segments_still_covers_every_key() {
     let mut catalog = settled(10_000);
+    assert_eq!(catalog.page_that_lacks_a_segment(), None);
     catalog.pages.remove(&PageId::Chunks(0));
+    assert_eq!(catalog.page_that_lacks_a_segment(), Some(PageId::Chunks(0)));
     assert!(map(&catalog).containing(&cut(15).key).chunk.min.is_empty());
     assert_eq!(map(&catalog).containing(&cut(99_995).key).chunk.min, cut(99_990).key);
 }

@@ -54,7 +54,8 @@ impl Point {
             let value = bound.get(&field.path).map_or(Ok(RawBson::MinKey), |value| bound_value(field, value));
             value.map_err(|problem| format!("{:?} {problem}", field.path))
         });
-        Self::new(shard_key, values.collect::<Result<_, _>>()?)
+        let point = Self::new(shard_key, values.collect::<Result<_, _>>()?)?;
+        Cut::from(point.clone()).check_length().map(|()| point)
     }
 }
 

@@ -53,6 +53,7 @@ fn tags_follow_zones_that_come_change_and_go() {
 fn a_zone_that_cannot_be_followed_changes_no_tag_and_says_why() {
     let cases = [
         (zone("w", 4, 9), "c:Applied=InvalidRange z:Ready=InvalidRange w:Ready=InvalidRange"),
+        (zone("w", 5, 9).replace('9', &"x".repeat(9000)), "c:Applied=InvalidRange w:Ready=InvalidRange"),
         (zone("w", 5, 9) + ", nodeSelector: {a: b}", "c:Applied=WaitingForZone w:Ready=NotEnoughNodes"),
         (zone("z", 1, 9) + ", nodeSelector: {a: b}", "c:Applied=WaitingForZone z:Ready=NotEnoughNodes"),
     ];

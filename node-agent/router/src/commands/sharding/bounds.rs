@@ -7,9 +7,6 @@ use bson::RawDocument;
 
 use crate::fields::Fields;
 
-/// Bounds are kept in the catalog, whose pages are small.
-const MAX_BOUND_BYTES: usize = 16_000;
-
 /// A bound that names every field of the key.
 pub(super) fn cut(key: &[KeyField], bound: &RawDocument) -> Result<Cut> {
     if fields(bound).count() != key.len() {
@@ -20,9 +17,6 @@ pub(super) fn cut(key: &[KeyField], bound: &RawDocument) -> Result<Cut> {
 
 /// A bound that names the first fields of the key. The rest are MinKey.
 pub(super) fn prefix_cut(key: &[KeyField], bound: &RawDocument) -> Result<Cut> {
-    if bound.as_bytes().len() > MAX_BOUND_BYTES {
-        return Err(Error::new(Code::KEY_TOO_LONG, format!("a bound has at most {MAX_BOUND_BYTES} bytes")));
-    }
     let given = fields(bound).count();
     if !(1..=key.len()).contains(&given) {
         return Err(misfit(key));
@@ -38,7 +32,8 @@ pub(super) fn prefix_cut(key: &[KeyField], bound: &RawDocument) -> Result<Cut> {
         key::encode(value, &mut encoded);
         document.value(&field.path, value);
     }
-    Ok(Cut { key: if is_start { Vec::new() } else { encoded }, document: document.finish().into_bytes() })
+    let cut = Cut { key: if is_start { Vec::new() } else { encoded }, document: document.finish().into_bytes() };
+    cut.check_length().map(|()| cut).map_err(|problem| Error::new(Code::KEY_TOO_LONG, problem))
 }
 
 fn check_value(field: &KeyField, value: Value<'_>) -> Result<()> {
@@ -178,7 +173,7 @@ mod tests {
             (rawdoc! { "a": 1, "b": 1 }, Code::INVALID_OPTIONS),
             (rawdoc! { "a": [1] }, Code::BAD_VALUE),
             (rawdoc! { "a": { "$gt": 1 } }, Code::BAD_VALUE),
-            (rawdoc! { "a": "x".repeat(MAX_BOUND_BYTES) }, Code::KEY_TOO_LONG),
+            (rawdoc! { "a": "x".repeat(Cut::MAX_BYTES / 2) }, Code::KEY_TOO_LONG),
         ];
         for (bound, code) in cases {
             assert_eq!(prefix_cut(&key(), &bound).unwrap_err().code, code, "{bound:?}");

@@ -2,7 +2,7 @@
 
 use std::{mem, ptr};
 
-use ballast_control::catalog::Motive;
+use ballast_control::catalog::{Cut, Motive};
 use ballast_control::key::KeyRange;
 
 use super::Planner;
@@ -29,7 +29,12 @@ impl<'a> Planner<'a> {
                     let tags = tags_from(&map.collection().tags, min);
                     let bounds = tags.iter().flat_map(|tag| [Some(&tag.min), tag.max.as_ref()]).flatten();
                     let inside = bounds.filter(|cut| cut.key > *min).take_while(|cut| range.ends_after(&cut.key));
-                    let mut cuts: Vec<_> = inside.take(MAX_CUTS).cloned().collect();
+                    let mut bytes = 0;
+                    let fits = |cut: &&Cut| {
+                        bytes += cut.bytes();
+                        bytes <= Cut::MAX_BYTES
+                    };
+                    let mut cuts: Vec<_> = inside.take(MAX_CUTS).take_while(fits).cloned().collect();
                     cuts.dedup_by(|a, b| a.key == b.key);
                     self.split(piece, cuts, Motive::Zone);
                     self.notes.add_zoned(Note::Misplaced, map, piece.tag, None);

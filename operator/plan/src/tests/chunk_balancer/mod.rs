@@ -196,6 +196,17 @@ fn a_clients_zone_waits_for_the_balancer_and_keeps_its_last_shard() {
 }
 
 #[test]
+fn a_chunk_splits_at_tags_whose_bounds_are_too_long_for_one_split() {
+    let mut cluster = filled(1, 4, 1);
+    cluster.tag(&["shard-0"], 0, 1);
+    let long = |key| catalog::Cut { document: vec![0; 12_000], ..cut(key) };
+    let tag = |min| Tag { min: long(min), max: Some(long(min + 1)), zone: "own".to_owned(), is_declared: false };
+    change_collection(&mut cluster.world, |collection| collection.tags = [0, 2, 4, 6, 8].map(tag).into());
+    cluster.settle();
+    assert_eq!(cluster.map("c").count(), 11);
+}
+
+#[test]
 fn a_shard_goes_only_once_it_is_vacant_and_its_last_move_is_stored() {
     let mut cluster = filled(2, 2, 8);
     cluster.settle();
