@@ -5,6 +5,7 @@ import random
 import shutil
 import uuid
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 import pytest
@@ -38,7 +39,7 @@ DOCUMENTS = [document(n) for n in range(COUNT)]
 class Chunks:
     """A collection of `DOCUMENTS` whose chunks move only when a test says so."""
 
-    def __init__(self, client, layout):
+    def __init__(self, client, layout, before_sharding=lambda _: None):
         self.admin, self.random = client.admin, random.Random(1)
         self.collection = collection = client[manifests.DATABASE][f"moving-{next(numbers)}"]
         self.field = "_id" if layout == "hashed" else "k"
@@ -47,6 +48,7 @@ class Chunks:
         if layout == "filled":
             collection.insert_many(DOCUMENTS)
             collection.create_index("k")
+        before_sharding(collection)
         key = {"_id": "hashed"} if layout == "hashed" else {"k": 1}
         self.admin.command("shardCollection", collection.full_name, key=key)
         if layout != "filled":
@@ -59,6 +61,10 @@ class Chunks:
 
     def move(self, key, shard):
         self.admin.command("moveChunk", self.collection.full_name, find={self.field: key}, to=self.shards[shard])
+
+    def only_shard(self):
+        (part,) = self.collection.aggregate([{"$collStats": {}}])
+        return self.shards.index(part["shard"])
 
     def spread(self):
         for chunk in range(CHUNKS):
@@ -142,6 +148,59 @@ def test_open_cursors_follow_their_chunks(client, layout):
         check(name, found + ids(cursor), *answer)
 
 
+def test_a_cursor_that_is_older_than_the_shard_key_follows_its_chunks(client):
+    def open_cursor(collection):
+        nonlocal cursor
+        cursor = collection.find(sort=[("_id", 1)], batch_size=10)
+        found.append(next(cursor))
+
+    cursor, found = None, []
+    chunks = Chunks(client, "filled", open_cursor)
+    home = chunks.only_shard()
+    chunks.move(0, home - 1)
+    found += itertools.islice(cursor, 150)
+    # A shard names the new owner only of the last chunk that it gave away.
+    for key, shard in [(0, home), (WIDTH, home - 1), (WIDTH, home), (2 * WIDTH, home - 1)]:
+        chunks.move(key, shard)
+    assert ids([*found, *cursor]) == list(range(COUNT))
+
+
+def test_a_cursor_follows_a_unique_index_that_only_one_shard_had_to_build(client):
+    chunks = Chunks(client, "ranged")
+    collection = chunks.collection
+    home = chunks.only_shard()
+    client.admin.command("split", collection.full_name, middle={"k": COUNT})
+    chunks.move(COUNT, home - 1)
+    collection.create_index("k", name="once", unique=True)
+    cursor = collection.find(sort=[("k", 1)], hint="once", batch_size=10)
+    found = [next(cursor)]
+    for shard in (home - 1, home):
+        chunks.move(WIDTH, shard)
+        found += itertools.islice(cursor, 130)
+    assert [*found, *cursor] == DOCUMENTS
+
+
+def test_a_cursor_does_not_wait_for_a_chunk_that_is_on_its_way_back(cluster, client):
+    chunks = Chunks(client, "ranged")
+    chunks.move(0, 0)
+    cursor = chunks.collection.find({"k": {"$lt": WIDTH}}, ["k"], batch_size=10)
+    found = [next(cursor)]
+    chunks.move(0, 1)
+    # It then takes 20 s to copy.
+    chunks.collection.update_many({"k": {"$lt": WIDTH}}, {"$set": {"pad": "x" * 200_000}})
+    with ThreadPoolExecutor(1) as pool:
+        cluster.apply(manifests.storage_cluster(shards=3, balancer={"bandwidth": "1Mi"}))
+        try:
+            back = pool.submit(chunks.move, 0, 0)
+            wait_for("the copy to begin", lambda: any(move["bytes"] for move in cluster.status()["moves"]))
+            found += cursor
+            assert [move["phase"] for move in cluster.status()["moves"]] == ["CLONE"]
+        finally:
+            cluster.apply(THREE_SHARDS)
+        back.result()
+    assert ids(found) == ids(DOCUMENTS[:WIDTH])
+
+
 @pytest.mark.parametrize("layout", [slow("ranged"), slow("hashed"), "filled"])
 def test_queries_that_race_with_moves_find_each_document_once(client, layout):
     chunks = Chunks(client, layout)
@@ -162,7 +221,7 @@ def test_queries_that_race_with_moves_find_each_document_once(client, layout):
 
 @pytest.mark.parametrize(
     ("layout", "retries"),
-    [("ranged", True), ("hashed", False), ("filled", True), slow("ranged", False), slow("hashed", True)],
+    [("ranged", True), ("hashed", False), slow("filled", True), slow("ranged", False), slow("hashed", True)],
 )
 def test_writes_that_race_with_moves_apply_once(cluster, client, layout, retries):
     chunks = Chunks(client, layout)

@@ -31,16 +31,28 @@ pub(crate) struct Chase {
 impl Chase {
     /// Comes between a refusal and the next try.
     pub(crate) async fn pause(&mut self, router: &Router) -> Result<()> {
-        self.refusals += 1;
-        if self.refusals <= PROMPT_TRIES {
-            return Ok(());
+        if self.count_refusal(Instant::now())? {
+            router.await_news().await;
         }
-        if Instant::now() >= *self.deadline.get_or_insert_with(|| Instant::now() + LEADER_WAIT) {
+        Ok(())
+    }
+
+    /// The request is in a queue, which lasts as long as the work before it, so its time to find an owner starts anew.
+    pub(crate) fn note_queue(&mut self) {
+        self.deadline = None;
+    }
+
+    /// Tells whether to pause.
+    fn count_refusal(&mut self, now: Instant) -> Result<bool> {
+        self.refusals = self.refusals.saturating_add(1);
+        if self.refusals <= PROMPT_TRIES {
+            return Ok(false);
+        }
+        if now >= *self.deadline.get_or_insert(now + LEADER_WAIT) {
             let message = "the keys of this request are moving between shards, and none of them has taken it";
             return Err(Error::new(Code::HOST_UNREACHABLE, message));
         }
-        router.await_news().await;
-        Ok(())
+        Ok(true)
     }
 }
 
@@ -125,7 +137,9 @@ impl Router {
             Failure::Unknown => "lost its leader or stalled, and a write may or may not have happened",
             Failure::Unavailable => "has no leader that can serve this request",
             Failure::Overloaded => "is overloaded: its disks do not keep up",
-            Failure::NotOwned | Failure::Moved(_) => "does not own the keys that the catalog gives it",
+            Failure::NotOwned | Failure::Moved(_) | Failure::Arriving => {
+                "does not own the keys that the catalog gives it"
+            }
             Failure::Blocked => {
                 "holds this request back for a write across shards, a chunk move or a unique index build"
             }
@@ -146,5 +160,22 @@ impl Courier for Router {
 
     async fn insist(&self, shard: OwnerId, step: &Step) -> Result<Stepped, Failure> {
         Ok(self.persist(shard, None, true, || self.step(shard, step)).await?)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_chase_gives_up_on_refusals_but_not_in_a_queue() {
+        let (mut now, mut chase) = (Instant::now(), Chase::default());
+        assert!((0..PROMPT_TRIES).all(|_| chase.count_refusal(now) == Ok(false)));
+        for _ in 0..3 {
+            now += LEADER_WAIT;
+            chase.note_queue();
+            assert_eq!(chase.count_refusal(now), Ok(true));
+        }
+        assert_eq!(chase.count_refusal(now + LEADER_WAIT).unwrap_err().code, Code::HOST_UNREACHABLE);
     }
 }

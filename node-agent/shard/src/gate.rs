@@ -19,6 +19,9 @@ use crate::upkeep::Signals;
 pub(crate) const PATIENCE: Duration = Duration::from_secs(5);
 /// What a commit across shards holds can also come free with no signal: by expiry, or by a change of leader.
 pub(crate) const RECHECK: Duration = Duration::from_millis(50);
+/// How long a request waits for an arriving range. One that the donor has forwarded needs only a commit, but one that
+/// was routed by an old map may have come at the start of a long copy, while the donor still serves.
+pub(crate) const ARRIVAL_WAIT: Duration = Duration::from_millis(100);
 
 /// A shard's replica on this node, taken to be its leader.
 pub(crate) struct Gate<'a> {
@@ -87,9 +90,11 @@ impl Gate<'_> {
                     }
                     if let (Purpose::Select(selection), Holding::Owns(ownership)) = (purpose, &*holding)
                         && ownership.foreign.is_some()
-                        && ownership.check(&selection.ranges) == Err(Failure::Blocked)
-                        && first_look.is_some_and(|(_, since)| since.elapsed() < PATIENCE)
+                        && ownership.check(&selection.ranges) == Err(Failure::Arriving)
                     {
+                        if first_look.is_none_or(|(_, since)| since.elapsed() >= ARRIVAL_WAIT) {
+                            return Err(Failure::NotOwned);
+                        }
                         break 'wait Wait::Arrival(replica.commits.released.clone().notified_owned());
                     }
                     return enter(&mut locked, epoch, holding);

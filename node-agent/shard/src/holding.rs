@@ -171,7 +171,7 @@ impl Ownership {
         self.indexes.iter_mut().for_each(|index| (index.stage, index.is_layout) = (Stage::Ready, is_layout(index)));
     }
 
-    /// Gives `Blocked` for ranges that it is about to own.
+    /// Gives `Arriving` for ranges that it is about to own.
     #[inline]
     pub(crate) fn check(&self, wanted: &RangeSet) -> Result<(), Failure> {
         if self.ranges.covers(wanted) { Ok(()) } else { Err(self.refusal(wanted)) }
@@ -180,7 +180,7 @@ impl Ownership {
     fn refusal(&self, wanted: &RangeSet) -> Failure {
         match (&self.handed, &self.foreign) {
             (Some((range, to)), _) if wanted.without(range) != *wanted => Failure::Moved(vec![(range.clone(), *to)]),
-            (_, Some((range, Foreign::Arriving))) if self.ranges.covers(&wanted.without(range)) => Failure::Blocked,
+            (_, Some((range, Foreign::Arriving))) if self.ranges.covers(&wanted.without(range)) => Failure::Arriving,
             _ => Failure::NotOwned,
         }
     }

@@ -1,6 +1,7 @@
 //! Writes and reads on a leader and a follower, with the log played by a list of batches.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use ballast_control::catalog::KeyField;
 use ballast_control::clock::wall_clock;
@@ -14,13 +15,15 @@ use bytes::BytesMut;
 use crate::budget::Budget;
 use crate::draft::Draft;
 use crate::execute::Execution;
+use crate::gate::ARRIVAL_WAIT;
 use crate::holding::{Holding, Ownership};
 use crate::machine::Replica;
+use crate::migrate::Foreign;
 use crate::protocol::*;
 use crate::snapshot::Home;
 use crate::store::Source;
 use crate::write::{Job, Turn};
-use crate::{entry, layout, read, upkeep};
+use crate::{entry, layout, played, read, upkeep};
 use ballast_control::key::{KeyRange, RangeSet};
 
 pub(crate) const COLLECTION: OwnerId = OwnerId(7);
@@ -238,4 +241,17 @@ fn a_batch_without_entries_keeps_the_stored_cluster_time() {
     shard.uncommitted.push(empty);
     shard.commit();
     assert_eq!(shard.follower.store.position().cluster_time, shard.leader.cluster_time);
+}
+
+#[test]
+fn a_write_waits_only_a_moment_for_a_range_that_is_arriving() {
+    let dir = tempfile::tempdir().unwrap();
+    let (mut shard, id, start) = (played::Shard::open(dir.path().join("shard")), OwnerId(1), Instant::now());
+    let foreign = Some((KeyRange::default(), Foreign::Arriving));
+    shard.replica.holdings.insert(COLLECTION, Arc::new(Ownership { foreign, ..Ownership::default() }.into()));
+    let write = Write::new(COLLECTION, 0, vec![(0, insert(rawdoc! { "_id": 1 }))]);
+    let mut execution = Execution::new(&write);
+    assert_eq!(shard.take_turn(id, &mut execution, start), Ok((Turn::Blocked, false)));
+    assert_eq!(shard.take_turn(id, &mut execution, start + ARRIVAL_WAIT), Ok((Turn::Done, false)));
+    assert_eq!(execution.into_written().outcomes, [Outcome::Moved(Vec::new())]);
 }

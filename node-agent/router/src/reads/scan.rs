@@ -42,7 +42,7 @@ impl Origin {
 }
 
 fn ended(namespace: &Namespace) -> Error {
-    Error::new(Code::QUERY_PLAN_KILLED, format!("{namespace} was dropped, renamed or sharded during the query"))
+    Error::new(Code::QUERY_PLAN_KILLED, format!("{namespace} was dropped or renamed during the query"))
 }
 
 pub(super) struct ScanStep {
@@ -54,7 +54,6 @@ pub(super) struct ScanStep {
     /// The next step on each shard. One that has gained ranges meanwhile has a further read for them.
     reads: Vec<(OwnerId, Read)>,
     gather: Worker<Gather>,
-    is_sharded: bool,
     chase: Chase,
     has_begun: bool,
     repeats: u32,
@@ -77,7 +76,6 @@ impl ScanStep {
         trace: Option<Trace>,
     ) -> Self {
         let reads = first_reads(catalog, &namespace, &scan, &hint, &scope);
-        let is_sharded = is_sharded(catalog, &namespace);
         let gather = Worker::new(Gather::new(&scan, reads.len(), &scope.workspace()), scope.may_run_long);
         if let Some(trace) = &trace {
             trace.begin(&namespace, &reads);
@@ -90,7 +88,6 @@ impl ScanStep {
             trace,
             reads,
             gather,
-            is_sharded,
             chase: Chase::default(),
             has_begun: false,
             repeats: 0,
@@ -199,25 +196,17 @@ impl ScanStep {
         self.origin()?.find(catalog).ok()
     }
 
-    /// Follows the catalog. Once rows have come, that works under a new shard key only if they are on the same shards.
+    /// Follows the catalog. Once rows have come, each read keeps its ranges, since its position holds for no others. One
+    /// that was planned without a shard key has them all, and is shared out when its shard refuses it.
     fn plan_again(&mut self, catalog: &Catalog) -> Result<()> {
-        let was_sharded = std::mem::replace(&mut self.is_sharded, is_sharded(catalog, &self.namespace));
-        let keeps_ranges = self.has_begun && was_sharded == self.is_sharded;
-        if let Some(collection) = self.collection_in(catalog).filter(|_| keeps_ranges) {
-            self.reads.iter_mut().for_each(|(_, read)| read.version = collection.version);
-            return Ok(());
-        }
-        let mut reads = first_reads(catalog, &self.namespace, &self.scan, &self.hint, &self.scope);
-        let place = |(shard, read): &(OwnerId, Read)| (*shard, read.collection);
-        if !self.has_begun {
-            let gather = Gather::new(&self.scan, reads.len(), &self.scope.workspace());
-            self.gather = Worker::new(gather, self.scope.may_run_long);
-        } else if reads.iter().map(place).eq(self.reads.iter().map(place)) {
-            reads.iter_mut().zip(&self.reads).for_each(|((_, new), (_, old))| new.resume = old.resume.clone());
+        if self.has_begun {
+            let version = self.collection_in(catalog).ok_or_else(|| ended(&self.namespace))?.version;
+            self.reads.iter_mut().for_each(|(_, read)| read.version = version);
         } else {
-            return Err(ended(&self.namespace));
+            self.reads = first_reads(catalog, &self.namespace, &self.scan, &self.hint, &self.scope);
+            let gather = Gather::new(&self.scan, self.reads.len(), &self.scope.workspace());
+            self.gather = Worker::new(gather, self.scope.may_run_long);
         }
-        self.reads = reads;
         Ok(())
     }
 }
@@ -238,10 +227,6 @@ impl Step for ScanStep {
     fn weight(&self) -> usize {
         self.gather.get().weight() + self.reads.iter().map(|(_, read)| read.weight()).sum::<usize>()
     }
-}
-
-fn is_sharded(catalog: &Catalog, namespace: &Namespace) -> bool {
-    catalog.collection(namespace).is_some_and(|collection| !collection.shard_key.is_empty())
 }
 
 /// A collection that does not exist has none, even if a view has taken its name since the query began.

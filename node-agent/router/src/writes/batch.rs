@@ -189,7 +189,12 @@ impl<'a> Batch<'a> {
                 Some(Outcome::Leaving { txn, document: new }) => {
                     let (origin, destination) =
                         ((write, write.statements[0].0), target::of_document(&self.owners, document(&new)?)?);
-                    Box::pin(complete_move(router, origin, (txn, new), destination)).await
+                    match Box::pin(complete_move(router, origin, (txn, new), destination)).await {
+                        Err(Failure::Unavailable) if router.host.catalog().shard(destination).is_none() => {
+                            Err(Failure::Moved(Vec::new()))
+                        }
+                        moved => moved,
+                    }
                 }
                 _ => Ok(written),
             }

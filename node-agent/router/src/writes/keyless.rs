@@ -132,7 +132,7 @@ impl Batch<'_> {
         for ((shard, _), answer) in keyless.shards.iter().zip(answers) {
             match answer {
                 Ok(outcome) => outcomes.push((*shard, outcome)),
-                Err(forwards) => self.note_refusal(Some(&forwards)),
+                Err(forwards) => self.note_refusal(&forwards),
             }
         }
         Ok((!self.refusals.is_pending).then(|| Sighting::of(outcomes, began.elapsed())))
@@ -149,7 +149,7 @@ impl Batch<'_> {
             Ok(Some(Outcome::Failed(error))) => Err(error),
             Ok(_) => Err(no_outcome()),
             Err(forwards) => {
-                self.note_refusal(Some(&forwards));
+                self.note_refusal(&forwards);
                 Ok(None)
             }
         }

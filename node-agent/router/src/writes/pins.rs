@@ -36,8 +36,12 @@ impl Batch<'_> {
         };
         let pinned_write = async {
             let answers = try_join_all(pinned.into_iter().map(take)).await?;
-            for answer in answers.iter().filter(|answer| !matches!(answer, Ok(true))) {
-                self.note_refusal(answer.as_ref().err().map(Vec::as_slice));
+            for answer in answers {
+                match answer {
+                    Ok(true) => {}
+                    Ok(false) => self.note_queue(),
+                    Err(forwards) => self.note_refusal(&forwards),
+                }
             }
             if self.refusals.is_pending { Ok(()) } else { self.send(statements).await }
         };

@@ -25,23 +25,29 @@ impl Batch<'_> {
         self.refusals.is_pending || self.tally.is_stopped()
     }
 
-    pub(super) fn note_refusal(&mut self, forwards: Option<&[(KeyRange, OwnerId)]>) {
+    pub(super) fn note_refusal(&mut self, forwards: &[(KeyRange, OwnerId)]) {
         self.refusals.is_pending = true;
-        forwards.into_iter().for_each(|forwards| self.owners.learn(forwards));
+        self.owners.learn(forwards);
+    }
+
+    /// A shard has other work go first. Two hand-overs that wait for a long write may never let it pass at one time.
+    pub(super) fn note_queue(&mut self) {
+        self.refusals.is_pending = true;
+        self.refusals.chase.note_queue();
     }
 
     pub(super) fn record(&mut self, write: &Write, answer: Answer<Written>) {
         let written = match answer {
             Ok(written) => written,
             Err(forwards) => {
-                self.note_refusal(Some(&forwards));
+                self.note_refusal(&forwards);
                 return write.statements.iter().for_each(|statement| self.refusals.keep_rest(statement));
             }
         };
         for (statement, outcome) in write.statements.iter().zip(&written.outcomes) {
             match outcome {
                 Outcome::Moved(forwards) => {
-                    self.note_refusal(Some(forwards));
+                    self.note_refusal(forwards);
                     self.refusals.keep_rest(statement);
                 }
                 _ => self.refusals.chase = Chase::default(),

@@ -96,7 +96,10 @@ fn check_pin(draft: &mut Draft<'_>, collection: OwnerId, pin: u64, ranges: &[Ran
     // A shard that has never taken the collection up has handed none of it over.
     let holding = draft.holding(collection);
     let Some(ownership) = holding.as_ref().and_then(|holding| holding.ownership().ok()) else { return Ok(()) };
-    ranges.iter().try_for_each(|ranges| ownership.check(ranges))
+    ranges.iter().try_for_each(|ranges| ownership.check(ranges)).map_err(|refusal| match refusal {
+        Failure::Moved(_) => refusal,
+        _ => Failure::Moved(Vec::new()),
+    })
 }
 
 fn ending(draft: &mut Draft<'_>, txn: Txn) -> Result<Report, Failure> {

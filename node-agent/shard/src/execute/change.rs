@@ -106,9 +106,9 @@ impl Running {
         };
         match ending {
             // Whatever it found may be different once the key is free.
-            Err(Failure::Blocked) => {
+            Err(failure @ (Failure::Blocked | Failure::Arriving)) => {
                 self.search = None;
-                Err(Failure::Blocked)
+                Err(failure)
             }
             // Another upsert may have inserted the match behind this walk.
             Err(Failure::Error(error))

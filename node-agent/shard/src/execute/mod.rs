@@ -18,6 +18,7 @@ pub(crate) use self::keys::{Keys, claims_of};
 use crate::commit::{self, Claim, Part};
 use crate::draft::Draft;
 use crate::entry::Operation;
+use crate::gate::ARRIVAL_WAIT;
 use crate::holding::Ownership;
 use crate::index::IndexChanges;
 use crate::protocol::{Concern, Decision, Failure, Outcome, Phase, Statement, Write, Written};
@@ -46,6 +47,8 @@ pub(crate) struct Execution<'a> {
     /// Whether an answer reports something other than a change, which is true only if the state it read is committed.
     rests_on_reads: bool,
     error_bytes: usize,
+    /// When it first met a range that is arriving.
+    early_since: Option<Instant>,
 }
 
 impl Job for Execution<'_> {
@@ -128,6 +131,7 @@ impl<'a> Execution<'a> {
             running: Running::default(),
             rests_on_reads: false,
             error_bytes: 0,
+            early_since: None,
         }
     }
 
@@ -190,7 +194,10 @@ impl<'a> Execution<'a> {
                 Err(Failure::Blocked) => return Ok(Turn::Blocked),
                 Err(Failure::Error(error)) => Outcome::Failed(self.shorten(error)),
                 Err(Failure::Moved(forwards)) if !self.running.has_changed() => Outcome::Moved(forwards),
-                Err(Failure::NotOwned) if !self.running.has_changed() => Outcome::Moved(Vec::new()),
+                Err(Failure::Arriving) if txn.is_none() && self.awaits_arrival(scope.draft.now) => {
+                    return Ok(Turn::Blocked);
+                }
+                Err(Failure::NotOwned | Failure::Arriving) if !self.running.has_changed() => Outcome::Moved(Vec::new()),
                 Err(failure) => return Err(failure),
             };
             if part.is_none() && !matches!(outcome, Outcome::Leaving { .. } | Outcome::Moved(_)) {
@@ -199,6 +206,10 @@ impl<'a> Execution<'a> {
             self.finish(outcome);
         }
         Ok(Turn::Done)
+    }
+
+    fn awaits_arrival(&mut self, now: Instant) -> bool {
+        now < *self.early_since.get_or_insert(now) + ARRIVAL_WAIT
     }
 
     /// `None` if the statement has more to do.

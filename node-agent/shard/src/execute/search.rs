@@ -121,7 +121,9 @@ impl Search {
         let key = Keys::of(scope.ownership, document(&found.document)?)?.of_document(scope.collection);
         let Some(present) = scope.draft.head().get(&key)? else { return Ok(None) };
         let mut sort_key = Vec::new();
-        if !self.walk.filter.matches(document(&present)?)? {
+        // In the order of `_id`, the copy of another shard's document can have taken its place.
+        let is_owned = Keys::of(scope.ownership, document(&present)?)?.is_owned();
+        if !is_owned || !self.walk.filter.matches(document(&present)?)? {
             return Ok(None);
         }
         self.sort.as_ref().map(|sort| sort.key_into(document(&present)?, &mut sort_key)).transpose()?;

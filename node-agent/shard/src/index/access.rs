@@ -81,16 +81,18 @@ impl<'a, S: Source> Planner<'a, S> {
     }
 
     pub(super) fn by_index(&self, index: &'a Index, filter: &Filter) -> io::Result<Access<'a>> {
-        let marks = if index.is_layout { Marks::default() } else { marks(self.source, self.collection, index.id)? };
+        // Some shards keep entries for such an index, but a cursor's position must mean the same on all.
+        let is_layout = self.ownership.is_layout(&index.spec);
+        let marks = if is_layout { Marks::default() } else { marks(self.source, self.collection, index.id)? };
         let mut columns = Column::all(&index.spec, marks);
         let mut bounds = bounds::of(&columns, filter);
         let is_lookup = index.spec.is_unique() && bounds.listed == columns.len();
-        let widened = bounds::shortened(&bounds.ranges).filter(|_| !index.is_layout);
+        let widened = bounds::shortened(&bounds.ranges).filter(|_| !is_layout);
         let is_widened = widened.is_some();
         bounds.ranges = widened.unwrap_or(bounds.ranges);
         // Equal keys lie in the order of their locators.
         columns.extend(self.ownership.layout().iter().map(layout_column).chain([ID]));
-        let space = if index.is_layout { Space::Documents } else { Space::Entries };
+        let space = if is_layout { Space::Documents } else { Space::Entries };
         let mut access = self.access(index.id, space, &columns, bounds);
         (access.leg.spec, access.leg.marks) = (Some(index.spec.clone()), marks);
         access.direction = access.direction.filter(|_| !marks.has_shortened_keys());

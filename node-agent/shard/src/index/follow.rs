@@ -129,7 +129,8 @@ impl Ownership {
         self.next_index = collection.next_index;
     }
 
-    fn is_layout(&self, spec: &IndexSpec) -> bool {
+    /// Whether the documents themselves lie in its order.
+    pub(super) fn is_layout(&self, spec: &IndexSpec) -> bool {
         spec.columns().len() == self.layout().len() && spec.supports_shard_key(self.layout())
     }
 

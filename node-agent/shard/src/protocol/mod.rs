@@ -27,8 +27,11 @@ pub enum Failure {
     /// Nothing was done: the shard does not own all that was asked for.
     NotOwned,
     /// Nothing was done: the shard has handed some of those ranges over. Each comes with the shard that it went to,
-    /// which holds a request for it until it owns it.
+    /// which may not own it just yet.
     Moved(Vec<(KeyRange, OwnerId)>),
+    /// Nothing was done: a range is being copied here. The shard waits a moment for it, and then answers as for any
+    /// range that it does not own.
+    Arriving,
     /// Nothing was done: a commit across shards holds what the request needs.
     Blocked,
     /// Any part of the write may or may not have happened.

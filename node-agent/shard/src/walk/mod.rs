@@ -8,7 +8,7 @@ use std::sync::Arc;
 use ballast_control::OwnerId;
 use ballast_control::catalog::KeyField;
 use ballast_query::index::IndexSpec;
-use ballast_query::{Code, Error, Filter, document};
+use ballast_query::{Error, Filter, document};
 use bson::{RawDocument, RawDocumentBuf};
 use bytes::Bytes;
 use rustc_hash::FxHashSet;
@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 use self::step::Step;
 use crate::entry::{decode, encode};
 use crate::holding::Ownership;
-use crate::index::{Choice, Leg, Plan, Planner, Space};
+use crate::index::{Choice, Plan, Planner, Space};
 use crate::layout::DOCUMENTS;
 use crate::protocol::{Failure, Selection};
 use crate::store::{Source, Stored};
@@ -83,13 +83,6 @@ struct Position {
     edge: Option<Vec<u8>>,
 }
 
-impl Position {
-    /// The index number of the keys that the edge lies among.
-    fn stored_under(&self, plan: &Plan) -> Option<u32> {
-        self.edge.as_ref().and(plan.legs.get(self.leg)).map(Leg::stored_under)
-    }
-}
-
 /// How a walk keeps to its ranges of the shard key, where the ranges of its plan do not.
 enum Fence {
     Open,
@@ -140,14 +133,8 @@ impl Walk {
         let (plan, position) = if resume.is_empty() {
             (planner.choose(&filter, selection.hint.as_ref())?, Position::default())
         } else {
-            let (choice, position, stored_under): (Choice, Position, _) = decode(resume)?;
-            let plan = planner.repeat(&filter, &choice)?;
-            // A unique index on the shard key has entries only on the shards that had documents when it was added.
-            if position.stored_under(&plan) != stored_under {
-                let message = "a chunk has moved to a shard that stores the index of the query's plan in another way";
-                return Err(Error::new(Code::QUERY_PLAN_KILLED, message).into());
-            }
-            (plan, position)
+            let (choice, position): (Choice, _) = decode(resume)?;
+            (planner.repeat(&filter, &choice)?, position)
         };
         let is_placed = !ownership.layout().is_empty();
         let fence = match () {
@@ -210,7 +197,7 @@ impl Walk {
 
     /// It names the plan too, so that any leader can go on, and any later owner of the ranges.
     pub(crate) fn position(&self) -> Bytes {
-        encode(&(self.plan.choice(), &self.position, self.position.stored_under(&self.plan))).into()
+        encode(&(self.plan.choice(), &self.position)).into()
     }
 
     pub(crate) fn describe(&self) -> RawDocumentBuf {

@@ -219,9 +219,8 @@ impl<'a, S: Source, V: FnMut(Option<Found<'_>>) -> Result<ControlFlow<()>, Error
         self.effort.0 = self.effort.0.saturating_sub(stored.bytes().len());
         self.examined.documents += 1;
         let counts = if_lowest.map_or(Ok(true), |(leg, key)| self.is_lowest(leg, key, locator, document))?
-            && self.walk.filter.matches(document)?
+            && self.is_own_match(document)?
             && self.belongs_to_leg(document)?
-            && self.is_owned(document)?
             && self.is_new(locator, document)?;
         if counts { Ok((self.visit)(Some(Found { document, stored }))?) } else { GO_ON }
     }
@@ -244,6 +243,16 @@ impl<'a, S: Source, V: FnMut(Option<Found<'_>>) -> Result<ControlFlow<()>, Error
             }
         }
         Ok(self.walk.plan.branches.is_empty())
+    }
+
+    /// The filter's failure on a document beyond the fence does not count, since that may be an outdated copy.
+    #[inline]
+    fn is_own_match(&mut self, document: &RawDocument) -> Result<bool, Error> {
+        match self.walk.filter.matches(document) {
+            Ok(false) => Ok(false),
+            matches if self.is_owned(document)? => matches,
+            _ => Ok(false),
+        }
     }
 
     #[inline]

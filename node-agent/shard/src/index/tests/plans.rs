@@ -1,5 +1,5 @@
 use ballast_query::index::Keys;
-use ballast_query::{Code, Filter, Sort, Variables};
+use ballast_query::{Code, Filter, Sort, Value, Variables};
 use bson::rawdoc;
 
 use super::random::Random;
@@ -208,4 +208,16 @@ fn a_plan_shows_its_bounds() {
         };
         assert_eq!(["a", "b"].map(shown), [a, b]);
     }
+}
+
+#[test]
+fn a_filter_does_not_fail_on_a_document_beyond_the_fence() {
+    let mut leader = Leader::new(&[]);
+    (0..3).for_each(|id| leader.put(id, Some(rawdoc! { "_id": id, "k": id })).unwrap());
+    let mut min = Vec::new();
+    key::encode(Value::Int32(1), &mut min);
+    let ranges = [key::KeyRange { min, max: None }].into_iter().collect();
+    (leader.ownership.shard_key, leader.ownership.keeps_id_layout) = (key_fields(&[("k", false)]), true);
+    let selection = Selection { ranges, ..select(&rawdoc! { "$expr": { "$divide": [1, "$k"] } }) };
+    assert_eq!(leader.find(&leader.head(), &selection, usize::MAX), [1, 2]);
 }
