@@ -21,6 +21,7 @@ use crate::gate::{Gate, PATIENCE, Purpose};
 use crate::holding::{Holding, Index, Ownership, Stage};
 use crate::layout;
 use crate::machine::Replica;
+use crate::migrate::Foreign;
 use crate::overlay::Head;
 use crate::protocol::Failure;
 use crate::store::View;
@@ -37,7 +38,6 @@ struct Build<'a> {
     collection: OwnerId,
     epoch: Epoch,
     index: Index,
-    holding: Arc<Holding>,
 }
 
 impl Gate<'_> {
@@ -45,11 +45,10 @@ impl Gate<'_> {
     pub(super) async fn build_indexes(&self, collection: OwnerId) -> Result<(), Failure> {
         loop {
             let (epoch, holding) = self.at_head(collection, |_, epoch, holding| Ok((epoch, holding))).await?;
-            let unready = holding.ownership()?.indexes.iter().find(|index| index.stage != Stage::Ready);
-            let Some(index) = unready.cloned() else { return Ok(()) };
+            let Some(index) = holding.ownership()?.next_build()?.cloned() else { return Ok(()) };
             let (group, name) = (self.group.id(), index.spec.name());
             tracing::info!(%group, %collection, index = name, stage = ?index.stage, "building an index");
-            let build = Build { gate: self, collection, epoch, index, holding };
+            let build = Build { gate: self, collection, epoch, index };
             let outcome = match build.index.stage {
                 Stage::Filling => build.fill().await,
                 Stage::Checking | Stage::Ready => build.check().await,
@@ -93,12 +92,18 @@ impl Build<'_> {
         turn.await
     }
 
+    /// The holding comes with the view, since a migration may have brought documents since the build began.
+    fn look(&self, locked: &mut Locked<'_>) -> (View, Arc<Holding>) {
+        let replica = locked.machine::<Replica>();
+        (replica.store.view(), replica.holdings[&self.collection].clone())
+    }
+
     async fn on_thread<T: Send + 'static>(
         &self,
-        view: View,
+        (view, holding): (View, Arc<Holding>),
         work: impl FnOnce(&View, OwnerId, &Ownership, &Index) -> Result<T, Failure> + Send + 'static,
     ) -> Result<T, Failure> {
-        let (collection, holding, index) = (self.collection, self.holding.clone(), self.index.clone());
+        let (collection, index) = (self.collection, self.index.clone());
         spawn_blocking(move || work(&view, collection, holding.ownership()?, &index)).await.map_err(io::Error::from)?
     }
 
@@ -109,7 +114,7 @@ impl Build<'_> {
             // A run holds much memory and its store's watch, so a node makes one at a time.
             let _alone = self.gate.signals.building.lock().await;
             let prefix = layout::prefix(self.collection, self.index.id);
-            let (watch, view) = self.turn(|_, _| Ok((store.watch(&prefix), store.view()))).await?;
+            let (watch, view) = self.turn(|locked, _| Ok((store.watch(&prefix), self.look(locked)))).await?;
             let collect = move |view: &View, id, ownership: &Ownership, index: &Index| {
                 Run::collect(view, id, ownership, index, run_bytes)
             };
@@ -158,7 +163,7 @@ impl Build<'_> {
     async fn check(&self) -> Result<(), Failure> {
         let mut from = Some(Vec::new());
         while let Some(key) = from {
-            let view = self.turn(|locked, _| Ok(locked.machine::<Replica>().store.view())).await?;
+            let view = self.turn(|locked, _| Ok(self.look(locked))).await?;
             let check = |view: &View, id, ownership: &Ownership, index: &Index| {
                 check_unique(view, id, ownership, index, (key, CHECKED_AT_ONCE))
             };
@@ -181,6 +186,14 @@ impl Build<'_> {
 }
 
 impl Ownership {
+    /// Gives `Blocked` while a range is lent: its documents may be outdated, and may also become its own again.
+    pub(super) fn next_build(&self) -> Result<Option<&Index>, Failure> {
+        match (self.indexes.iter().find(|index| index.stage != Stage::Ready), &self.foreign) {
+            (Some(_), Some((_, Foreign::Lent))) => Err(Failure::Blocked),
+            (unready, _) => Ok(unready),
+        }
+    }
+
     /// With an index at its next stage, or given up.
     pub(super) fn advanced(&self, id: u32, failure: Option<Error>) -> Self {
         let mut next = self.clone();

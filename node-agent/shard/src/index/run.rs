@@ -61,7 +61,7 @@ impl Run {
             }
             let before = run.packed.0.len();
             run.add(&keys, locator);
-            if run.packed.0.len() - before > MAX_ENTRY_BYTES / 64 {
+            if run.packed.0.len() - before > MAX_ENTRY_BYTES / 64 && !ownership.disowns(document) {
                 let mut spent = 0;
                 for other in ownership.indexes.iter().filter(|other| !other.is_layout) {
                     other.spec.keys(document, &mut keys).map_or(Ok(()), |()| charge(&mut spent, &keys, locator))?;

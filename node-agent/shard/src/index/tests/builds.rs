@@ -8,6 +8,7 @@ use super::super::run::{Run, check_unique};
 use super::super::statistics;
 use super::*;
 use crate::holding::{Holding, Stage};
+use crate::migrate::Foreign;
 use crate::snapshot::{Home, Outgoing, Sink};
 use crate::upkeep::purge;
 use ballast_control::key::KeyRange;
@@ -207,6 +208,26 @@ fn a_unique_build_finds_a_duplicate_that_a_write_added_meanwhile() {
     leader.put(99, None).unwrap();
     leader.commit();
     assert_eq!(check(&leader), Ok(()));
+}
+
+#[test]
+fn documents_that_have_left_fail_no_build() {
+    let mut leader = Leader::new(&[]);
+    let numbers = || bson::RawArrayBuf::from_iter(0..20_000);
+    leader.fill((0..2).map(|id| rawdoc! { "_id": id, "a": 1, "b": 1 }));
+    leader.fill([rawdoc! { "_id": 2, "a": [1], "b": [2] }, rawdoc! { "_id": 3, "a": numbers(), "b": "x".repeat(900) }]);
+    let id = leader.add_index(rawdoc! { "key": { "a": 1, "b": 1 }, "unique": true });
+    leader.ownership.ranges = RangeSet::default();
+    leader.ownership.foreign = Some((KeyRange::default(), Foreign::Lent));
+    assert_eq!(leader.ownership.next_build(), Err(Failure::Blocked));
+
+    leader.ownership.foreign = Some((KeyRange::default(), Foreign::Orphaned));
+    assert_eq!(leader.ownership.next_build(), Ok(leader.ownership.index(id)));
+    assert_eq!(leader.run(id, 64 << 20, |_| {}), Ok(true));
+    let (mut from, index) = (Some(Vec::new()), leader.ownership.index(id).unwrap());
+    while let Some(key) = from {
+        from = check_unique(&leader.store.view(), COLLECTION, &leader.ownership, index, (key, usize::MAX)).unwrap();
+    }
 }
 
 #[test]
