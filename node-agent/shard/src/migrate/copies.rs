@@ -23,6 +23,8 @@ use crate::store::{Packed, Source, unpack};
 
 /// A turn ends once its batch, or its index entries, take this much.
 pub(super) const TURN_BYTES: usize = if cfg!(test) { 256 } else { 2 << 20 };
+/// A parcel of tiny documents would hold the group's lock for too long. Each turn's runs cost every read a layer.
+const LOADED_PER_TURN: usize = if cfg!(test) { 3 } else { 8192 };
 
 pub(crate) struct Copies<'a, 'b> {
     pub(crate) draft: &'a mut Draft<'b>,
@@ -58,7 +60,7 @@ impl Copies<'_, '_> {
         let (mut intake, mut weight, mut taken) = (Intake::new(ownership), Weight::default(), 0);
         let (mut ids, mut free) = (Packed::default(), Vec::new());
         let mut has_parked = false;
-        for (locator, new) in unpack(parcel) {
+        for (locator, new) in unpack(parcel).take(LOADED_PER_TURN) {
             if intake.bytes() >= TURN_BYTES {
                 break;
             }

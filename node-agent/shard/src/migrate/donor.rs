@@ -30,8 +30,9 @@ pub(super) async fn serve(post: &impl Post, passage: &Passage, ask: Ask) -> Resu
         }
         Ask::Pull { session, closing } => {
             // The recipient keeps receipts even if the migration fails, so their writes must be committed.
-            let parcel = commit(post, |draft| pull(draft, passage, session, closing, post.parcel_bytes())).await?;
-            if closing.is_none() {
+            let (parcel, hush) =
+                commit(post, |draft| pull(draft, passage, session, closing, post.parcel_bytes())).await?;
+            if hush.is_none() {
                 post.throttle(parcel.len()).await;
             }
             Ok(Reply::Parcel(parcel))
@@ -132,7 +133,13 @@ fn hush(draft: &mut Draft<'_>, passage: &Passage, id: u64, closing: Option<Closi
     Ok(hush)
 }
 
-fn pull(draft: &mut Draft<'_>, passage: &Passage, id: u64, closing: Option<Closing>, bytes: usize) -> Turned<Parcel> {
+fn pull(
+    draft: &mut Draft<'_>,
+    passage: &Passage,
+    id: u64,
+    closing: Option<Closing>,
+    bytes: usize,
+) -> Turned<(Parcel, Option<Hush>)> {
     passage.expect(draft, &Stage::Giving)?;
     let hush = hush(draft, passage, id, closing)?;
     let is_frozen = hush == Some(Hush::Frozen);
@@ -156,7 +163,7 @@ fn pull(draft: &mut Draft<'_>, passage: &Passage, id: u64, closing: Option<Closi
         }
     }
     let has_more = session_of(draft, id)?.backlog() > 0;
-    Ok(Some(Parcel { documents: documents.0.into(), receipts: pages.0.into(), has_more, is_frozen }))
+    Ok(Some((Parcel { documents: documents.0.into(), receipts: pages.0.into(), has_more, is_frozen }, hush)))
 }
 
 fn hand_over(

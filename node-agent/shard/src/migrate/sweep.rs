@@ -79,6 +79,10 @@ impl<'a> Sweep<'a> {
                 copies.change(Some(document(stored)?), None)?;
             }
             self.next = [key, &[0][..]].concat();
+            // Index entries can take far more than their documents.
+            if copies.draft.bytes() >= TURN_BYTES {
+                break;
+            }
         }
         Ok(found.is_empty())
     }
