@@ -1,7 +1,9 @@
 """What a migration leaves on its two shards, also when it fails or its leaders die."""
 
 import itertools
+import os
 import shutil
+import signal
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -176,3 +178,33 @@ def test_a_migration_outlives_the_leaders_of_both_shards(tmp_path):
         assert counts(collection) == {away: 3000}
         assert collection.find_one({"k": 1})["n"] == 2
         assert sorted(found["_id"] for found in collection.find({}, {"_id": 1})) == list(range(3000))
+
+
+@pytest.mark.slow
+def test_a_range_changes_hands_without_the_operator_and_its_successor_hears_of_it(tmp_path):
+    with (
+        DevCluster(tmp_path, manifest("1Mi")) as cluster,
+        mongo_client(cluster.mongo_uri) as client,
+        ThreadPoolExecutor() as pool,
+    ):
+        collection = fresh(client, {"k": 1})
+        fill(collection, 8000)
+        home = chunks(collection)[0]["shard"]
+        away = other_shard(collection, home)
+        pool.submit(move, collection, {"k": 0}, away)
+        wait_for("the first parcel", lambda: any(it["bytesDone"] for it in cluster.status()["moves"]))
+        os.kill(cluster.pid, signal.SIGSTOP)
+
+        def server():
+            return collection.find({"k": 1}).explain()["queryPlanner"]["winningPlan"]["shards"][0]["shardName"]
+
+        try:
+            wait_for("the hand-over", lambda: server() == away, 60)
+            assert chunks(collection)[0]["shard"] == home
+            assert collection.update_many({}, {"$inc": {"n": 1}}).modified_count == 8000
+        finally:
+            cluster.kill_everything()
+        cluster.start()
+        wait_for("the new map", lambda: chunks(collection)[0]["shard"] == away)
+        assert counts(collection) == {away: 8000}
+        assert collection.count_documents({"n": 1}) == 8000

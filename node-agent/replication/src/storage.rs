@@ -54,6 +54,13 @@ pub(crate) struct Storage {
 }
 
 impl Storage {
+    fn append(&mut self, entries: Bytes, durability: Durability) -> std::io::Result<Option<Ticket>> {
+        let is_loose = durability == Durability::Replicated && !self.machine.must_sync(&entries);
+        let ticket = self.log.append(entries.clone(), if is_loose { durability } else { Durability::Disk })?;
+        self.machine.appended(&entries);
+        Ok(ticket)
+    }
+
     /// Makes the log continue where the machine's own state ends, if that is later. Returns the ticket for it.
     pub(crate) fn skip_to_applied(&mut self, group: GroupId) -> Option<Ticket> {
         let applied = self.machine.applied();
@@ -105,16 +112,10 @@ impl Io for Access<'_> {
     }
 
     fn append(&mut self, entries: Bytes) -> Result<Option<Ticket>, AppendFailed> {
-        let durability = match self.group.description.durability {
-            Durability::Replicated if !self.storage.machine.must_sync(&entries) => Durability::Replicated,
-            _ => Durability::Disk,
-        };
-        let ticket = self.storage.log.append(entries.clone(), durability).map_err(|error| {
+        self.storage.append(entries, self.group.description.durability).map_err(|error| {
             error!(group = %self.group.id(), "an append failed: {error}");
             AppendFailed
-        })?;
-        self.storage.machine.appended(&entries);
-        Ok(ticket)
+        })
     }
 
     fn read(&mut self, from: Offset) -> Result<(Bytes, Offset), Damaged> {
@@ -203,6 +204,8 @@ mod tests {
     use super::*;
     use crate::SnapshotSource;
 
+    const SYNCED_EPOCH: i32 = 9;
+
     /// Holds what it applied in memory until it is synced, as a shard does.
     struct Buffered {
         applied: Offset,
@@ -211,6 +214,10 @@ mod tests {
 
     impl Machine for Buffered {
         fn appended(&mut self, _: &Bytes) {}
+
+        fn must_sync(&self, batches: &[u8]) -> bool {
+            batch::split(batches).any(|(header, _)| header.leader_epoch == SYNCED_EPOCH)
+        }
 
         fn truncated(&mut self, log: &mut Log) -> Result<()> {
             assert!(log.start() <= self.synced, "a restart would find a gap");
@@ -245,6 +252,23 @@ mod tests {
         fn erase(&mut self) -> Result<()> {
             Ok(())
         }
+    }
+
+    #[tokio::test]
+    async fn a_replicated_log_syncs_what_its_machine_asks_for() {
+        let dir = tempfile::tempdir().unwrap();
+        let disk = Disk::open(dir.path(), Options::default()).unwrap().0;
+        let (log, _) = disk.create(ReplicaId(1), b"");
+        let machine = Box::new(Buffered { applied: Offset(0), synced: Offset(0) });
+        let mut storage = Storage { log, machine, arrived: None, copying: FxHashMap::default() };
+        let mut append = |epoch| {
+            let filler = batch::filler(storage.log.end()..storage.log.end() + 1, epoch);
+            storage.append(Bytes::copy_from_slice(&filler), Durability::Replicated).unwrap()
+        };
+        let switch = append(1).unwrap();
+        disk.durable().wait_for(|durable| *durable >= switch).await.unwrap();
+        assert!(append(1).is_none());
+        assert!(append(SYNCED_EPOCH).is_some());
     }
 
     #[test]

@@ -26,7 +26,7 @@ use crate::entry::Operation;
 use crate::execute::Execution;
 use crate::holding::{Index, Ownership, Stage};
 use crate::index::IndexChanges;
-use crate::layout::{self, DOCUMENTS, FIRST_INDEX, ID_INDEX};
+use crate::layout::{self, DATA_PREFIX_BYTES, DOCUMENTS, FIRST_INDEX, ID_INDEX};
 use crate::played::{Shard, Task, poll_one, seeds};
 use crate::protocol::{Concern, Failure, Hint, Selection, Write};
 use crate::store::Source;
@@ -102,6 +102,18 @@ fn visible(shard: &Shard, collection: OwnerId) -> Documents {
     }
     assert_eq!(view.totals(collection, DOCUMENTS).unwrap().unwrap().count, found.len() as i64);
     found
+}
+
+/// With no copy left, the sizes are those of what is stored.
+fn check_sizes(shard: &Shard, collection: OwnerId) {
+    let view = shard.replica.store.view();
+    let stored = |index| {
+        let pairs = view.scan(&KeyRange::prefixed(&layout::prefix(collection, index))).map(Result::unwrap);
+        pairs.fold((0, 0), |sum, (key, value)| (sum.0 + key.len() - DATA_PREFIX_BYTES, sum.1 + value.len()))
+    };
+    let ((locators, documents), (entries, _)) = (stored(DOCUMENTS), stored(FIRST_INDEX));
+    let total = |index| view.totals(collection, index).unwrap().unwrap().bytes as usize;
+    assert_eq!([DOCUMENTS, ID_INDEX, FIRST_INDEX].map(total), [documents, locators, entries]);
 }
 
 fn check_owners(shards: &[Shard], collection: OwnerId) {
@@ -234,6 +246,7 @@ fn run(seed: u64, flaw: Option<Flaw>) -> Vec<Phase> {
                 "no copy is left"
             );
         }
+        check_sizes(shard, collection);
         assert_eq!((count(layout::PARKED), shard.replica.is_vacant()), (0, ranges.is_empty()));
     }
     endings

@@ -6,6 +6,7 @@ use std::time::Instant;
 
 use ballast_control::OwnerId;
 use ballast_control::catalog::Migration;
+use ballast_replication::Machine;
 use bytes::Bytes;
 use futures::channel::oneshot;
 use parking_lot::Mutex;
@@ -76,6 +77,8 @@ impl World {
             }
             let (turn, appended) = shard.take_turn(id, job, *now)?;
             has_appended |= appended;
+            let newest = shard.uncommitted.last().filter(|_| appended && !is_write);
+            assert!(newest.is_none_or(|batch| shard.replica.must_sync(batch)), "every step is synced");
             match turn {
                 Turn::Done if job.proof() == Proof::None || is_hasty => return Ok(()),
                 Turn::Done => end = Some(shard.end),
