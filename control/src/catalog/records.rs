@@ -89,7 +89,11 @@ impl Shard {
         GroupId { owner: id, index: 0 }
     }
 
-    /// Whether it may hold keys that are tagged with this zone.
+    /// The keys of a ShardZone stay on its own shards, even if clients had a zone of that name before.
+    pub fn may_hold(&self, tag: &super::Tag) -> bool {
+        if tag.is_declared { self.zone.as_ref() == Some(&tag.zone) } else { self.is_in(&tag.zone) }
+    }
+
     pub fn is_in(&self, zone: &str) -> bool {
         self.zone.as_deref() == Some(zone) || self.tags.contains(zone)
     }

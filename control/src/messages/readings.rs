@@ -23,7 +23,7 @@ pub struct GroupReading {
     pub copies: Vec<(NodeId, Progress)>,
     /// From a shard that is receiving a chunk.
     pub migration: Option<(Epoch, Progress)>,
-    /// A shard that owns no keys, and holds nothing that another shard or a retry may still ask for.
+    /// A shard that knows that it drains, owns no keys, and holds nothing that another shard or a retry may still ask for.
     pub is_vacant: bool,
 }
 
@@ -50,6 +50,10 @@ pub struct ChunkReading {
     /// Of its documents as BSON.
     pub bytes: u64,
     pub documents: u64,
+    /// By how much `bytes` has risen or fallen in the last two seconds, if that is more than 1%.
+    pub drift: u64,
+    /// The collection had no shard key, so the lack of a middle says nothing.
+    pub is_keyless: bool,
     /// Clients' operations a second, once they have gone on for some seconds.
     pub load: u64,
     /// The key that halves its bytes best, above its lowest. `None` if it holds fewer than two key values.

@@ -12,6 +12,7 @@ from harness.scaling import is_even
 from harness.waiting import wait_for
 
 MIB = 1 << 20
+HALF = 1 << 62
 PINNED = [{"collection": "items", "min": {"k": 100}, "max": {"k": 300}}]
 
 pytestmark = pytest.mark.manifest(
@@ -109,6 +110,34 @@ def test_a_zone_comes_changes_and_goes_on_live_data(own):
         own.delete(narrower)
         settle_with(0)
         assert shard_names(own) == ["shard-0", "shard-1", "shard-2"]
+
+
+@pytest.mark.manifest(
+    manifests.storage_cluster(
+        1, pools=[{"name": name, "nodes": 1} for name in ("eu", "us")], replication={"replicas": 1}
+    )
+    + manifests.collection("items", {"k": "hashed"})
+)
+def test_hashed_keys_of_a_zone_stay_on_the_nodes_that_it_selects(own):
+    def pin(pool, low):
+        zone = manifests.shard_zone("home", pool, [{"collection": "items", "min": {"k": low}, "max": {"k": HALF}}])
+        own.apply(zone)
+        own.wait_until_balanced()
+        status = own.status()
+        (shard,) = (it for it in status["shards"] if it["zone"] == "home")
+        assert shard["replicas"] == shard["inSync"] == [it["id"] for it in status["nodes"] if it["pool"] == pool]
+        assert on_shards(items, "count")["home-0"] == sum(low <= it < HALF for it in hashes)
+        assert keys_of(items) == list(range(500))
+        return zone
+
+    with items_of(own) as items:
+        fill(items, range(500), size=100)
+        hashes = [it["hash"] for it in items.aggregate([{"$project": {"hash": {"$toHashedIndexKey": "$k"}}}])]
+        pin("eu", 0)
+        pin("us", 0)
+        own.delete(pin("us", -HALF))
+        own.wait_until_balanced()
+        assert on_shards(items, "count") == {"shard-0": 500}
 
 
 def test_removed_shards_hand_over_all_collections_even_with_the_balancer_off(own):

@@ -245,7 +245,7 @@ impl Machine for Replica {
     }
 
     fn reading(&mut self, _: &Log) -> Option<GroupReading> {
-        let (migration, is_vacant) = (self.desk.progress(), self.is_vacant());
+        let (migration, is_vacant) = (self.desk.progress(), self.meter.is_retired && self.is_vacant());
         Some(GroupReading { bytes: self.meter.bytes?, migration, is_vacant, ..GroupReading::default() })
     }
 

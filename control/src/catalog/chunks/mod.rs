@@ -9,7 +9,7 @@ mod steps;
 mod tests;
 
 use std::collections::BTreeSet;
-use std::iter;
+use std::{iter, ptr};
 
 pub use edits::ChunkError;
 pub use records::{Balancing, Chunk, Cut, Deed, Happening, Migration, Motive, Phase, Tag, What};
@@ -125,6 +125,20 @@ impl<'a> ChunkMap<'a> {
 
     pub fn ranges_of(self, shard: OwnerId) -> RangeSet {
         self.iter().filter(|extent| extent.chunk.shard == shard).map(|extent| extent.range()).collect()
+    }
+
+    /// Whether `shard` surely has the same chunks in both maps. It reads none of the pages that they share.
+    pub fn is_same_for(self, shard: OwnerId, other: ChunkMap) -> bool {
+        fn own(chunks: &[Chunk], shard: OwnerId) -> impl Iterator<Item = (&Chunk, Option<&Vec<u8>>)> {
+            let own = chunks.iter().enumerate().filter(move |(_, chunk)| chunk.shard == shard);
+            own.map(|(at, chunk)| (chunk, chunks.get(at + 1).map(|next| &next.min)))
+        }
+        let are_same = |a: &[Chunk], b: &[Chunk]| ptr::eq(a, b) || own(a, shard).eq(own(b, shard));
+        let segments = |entry| self.segment(entry).zip(other.segment(entry));
+        let (ours, theirs) = (&self.collection.chunks, &other.collection.chunks);
+        ours.directory == theirs.directory
+            && are_same(&ours.inline, &theirs.inline)
+            && ours.directory.iter().all(|entry| segments(entry).is_some_and(|(a, b)| are_same(&a.chunks, &b.chunks)))
     }
 
     pub fn migrations(self) -> impl Iterator<Item = &'a Migration> {

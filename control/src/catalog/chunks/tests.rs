@@ -175,3 +175,24 @@ fn a_catalog_that_lacks_segments_still_covers_every_key() {
     assert!(map(&catalog).containing(&cut(15).key).chunk.min.is_empty());
     assert_eq!(map(&catalog).containing(&cut(99_995).key).chunk.min, cut(99_990).key);
 }
+
+#[test]
+fn a_change_concerns_only_the_shards_of_its_chunk() {
+    for count in [40, 10_000] {
+        let before = settled(count);
+        let (owner, recipient) = (map(&before).containing(&cut(70).key).chunk.shard, OwnerId(7));
+        let concerned = |after: &Catalog| {
+            let shards = map(&before).shards().into_iter().chain([recipient]);
+            shards.filter(|&shard| !map(after).is_same_for(shard, map(&before))).collect::<Vec<_>>()
+        };
+        let mut split = before.clone();
+        change(&mut split, |map| map.split(vec![cut(75)], Deed::default()));
+        assert_eq!(concerned(&split), [owner]);
+
+        let mut moved = before.clone();
+        change(&mut moved, |map| map.begin_move(&cut(70).key, recipient, Deed::default()));
+        assert_eq!(concerned(&moved), []);
+        change(&mut moved, |map| Ok(map.advance(map.migrations().next().unwrap(), Phase::Done, None, 0)));
+        assert_eq!(concerned(&moved), [owner, recipient]);
+    }
+}

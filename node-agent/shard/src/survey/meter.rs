@@ -15,7 +15,7 @@ use crate::holding::Holding;
 use crate::store::Totals;
 
 /// The chunks that the catalog gives a shard of one collection.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, PartialEq)]
 pub(super) struct Outline {
     pub(super) shard_key: Vec<KeyField>,
     /// Ascending. The deed tells a chunk that has been away from one that has stayed.
@@ -53,6 +53,8 @@ pub(crate) struct Meter {
     pub(super) activity: FxHashMap<OwnerId, Activity>,
     /// Of all documents and indexes, as of the last round.
     pub(crate) bytes: Option<u64>,
+    /// The catalog is removing the shard, and has no chunk on it or on the way to it.
+    pub(crate) is_retired: bool,
 }
 
 impl Meter {

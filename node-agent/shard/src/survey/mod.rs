@@ -101,12 +101,17 @@ fn round(
     };
     let known = known.filter(|(led, _)| *led == epoch);
     let mut surveyor = known.map_or_else(|| Surveyor::new(group.id().owner), |(_, surveyor)| surveyor);
+    let before = (surveyor.bytes(), surveyor.is_retired());
     let redrawn = surveyor.follow(host.catalog());
     let glimpse = surveyor.glimpse(redrawn, group.lock().machine(), stirred);
-    let (written_bytes, bytes_before) = (glimpse.written_bytes(), surveyor.bytes());
+    let written_bytes = glimpse.written_bytes();
     surveys.extend(surveyor.survey(glimpse, Instant::now())?);
-    if written_bytes > 0 || surveyor.bytes() != bytes_before {
-        group.lock().machine::<Replica>().meter.bytes = surveyor.bytes();
+    let after = (surveyor.bytes(), surveyor.is_retired());
+    if written_bytes > 0 || after != before {
+        let mut locked = group.lock();
+        let meter = &mut locked.machine::<Replica>().meter;
+        (meter.bytes, meter.is_retired) = after;
+        drop(locked);
         group.count_load(written_bytes);
     }
     Ok(Some((epoch, surveyor)))

@@ -1,8 +1,9 @@
 //! What is known about a shard's chunks of one collection, and which of it is news to the operator.
 
+use std::collections::VecDeque;
 use std::io;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use ballast_control::key::KeyRange;
 use ballast_control::messages::ChunkReading;
@@ -15,13 +16,16 @@ use super::meter::{Activity, Outline};
 /// a larger one while writes go on, and a smaller one when they pause.
 const BUSY_CHURN_DIVISOR: u64 = 8;
 const QUIET_CHURN_DIVISOR: u64 = 64;
-/// While they keep changing, bytes and load are reported in steps of these shares.
+/// While they keep changing, bytes, drift and load are reported in steps of these shares.
 const BYTES_STEP: f64 = 0.01;
+const DRIFT_STEP: f64 = 0.5;
 const LOAD_STEP: f64 = 0.2;
 /// A change by a smaller share of the collection's load is noise of the sample.
 const LOAD_NOISE: f64 = 0.01;
 /// A hot middle stands until the share of the load below it is this far from a half.
 const MIDDLE_DRIFT: f64 = 0.15;
+/// More than lies between the moments at which two busy shards report.
+const DRIFT_WINDOW: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
 pub(super) struct Sheet {
@@ -39,6 +43,8 @@ struct Row {
     size: Option<(Size, Instant)>,
     churn: u64,
     has_just_changed: bool,
+    /// The net change of its bytes in each round of the last [`DRIFT_WINDOW`].
+    changes: VecDeque<(Instant, i64)>,
     /// With the sampled key that its hot middle was found from.
     sent: Option<(ChunkReading, Option<Vec<u8>>)>,
 }
@@ -51,6 +57,8 @@ impl Sheet {
         for (place, row) in self.rows.iter_mut().enumerate() {
             let growth = activity.growth.get(&place).copied().unwrap_or_default();
             (row.churn, row.has_just_changed) = (row.churn + growth.churn, growth.churn > 0);
+            while row.changes.pop_front_if(|(at, _)| now - *at >= DRIFT_WINDOW).is_some() {}
+            row.changes.extend((growth.net.bytes != 0).then_some((now, growth.net.bytes)));
             row.size.iter_mut().for_each(|(size, _)| size.totals = size.totals.plus(growth.net));
         }
     }
@@ -60,9 +68,13 @@ impl Sheet {
         let old = std::mem::replace(&mut self.outline, outline);
         let mut old_rows = std::mem::take(&mut self.rows);
         for chunk in &self.outline.chunks {
-            let same = old.place_of(&chunk.0.min).filter(|&place| old.chunks[place] == *chunk);
-            let same = same.filter(|_| old.shard_key == self.outline.shard_key);
-            self.rows.push(same.map(|place| std::mem::take(&mut old_rows[place])).unwrap_or_default());
+            let place = old.place_of(&chunk.0.min).filter(|_| old.shard_key == self.outline.shard_key);
+            self.rows.push(match place {
+                Some(place) if old.chunks[place] == *chunk => std::mem::take(&mut old_rows[place]),
+                // The first part of a split keeps the drift of the whole, so that the shard's sum stays.
+                Some(place) => Row { changes: std::mem::take(&mut old_rows[place].changes), ..Row::default() },
+                None => Row::default(),
+            });
         }
         self.is_at_rest = false;
     }
@@ -90,6 +102,8 @@ impl Sheet {
             let Some((Size { totals, middle }, _)) = &row.size else { continue };
             let spot = spots.get(&place).unwrap_or(&cold);
             let (bytes, documents) = (totals.bytes.max(0) as u64, totals.count.max(0) as u64);
+            let drift = row.changes.iter().map(|(_, bytes)| bytes).sum::<i64>().unsigned_abs();
+            let drift = if drift as f64 > BYTES_STEP * bytes as f64 { drift } else { 0 };
             let (load, is_rising) = (spot.load().ceil() as u64, spot.is_rising());
             let hot_key = spot.middle().filter(|_| !is_rising);
             let is_known = row.sent.as_ref().is_some_and(|(sent, sent_key)| {
@@ -99,6 +113,7 @@ impl Sheet {
                 let step = if row.has_just_changed { BYTES_STEP } else { 0.0 };
                 let still_halves = |key| hot_key.is_some() && (spot.share_below(key) - 0.5).abs() <= MIDDLE_DRIFT;
                 (is_near(sent.bytes, bytes, step, 0.0) && is_near(sent.documents, documents, step, 0.0))
+                    && is_near(sent.drift, drift, DRIFT_STEP, 0.0)
                     && is_near(sent.load, load, LOAD_STEP, noise)
                     && (&sent.middle, sent.is_rising) == (middle, is_rising)
                     && (sent_key.as_deref() == hot_key || sent_key.as_deref().is_some_and(still_halves))
@@ -106,13 +121,15 @@ impl Sheet {
             if !is_known {
                 let upper_half = hot_key.map(|key| KeyRange { min: key.to_vec(), max: range.max.clone() });
                 let hot_middle = upper_half.map(|half| order.first(&half)).transpose()?.flatten();
-                let (range, middle) = (range.clone(), middle.clone());
-                let reading = ChunkReading { range, bytes, documents, load, middle, hot_middle, is_rising };
+                let (range, middle, is_keyless) = (range.clone(), middle.clone(), self.outline.shard_key.is_empty());
+                let reading =
+                    ChunkReading { range, bytes, documents, drift, is_keyless, load, middle, hot_middle, is_rising };
                 row.sent = Some((reading.clone(), hot_key.map(<[u8]>::to_vec)));
                 news.push(reading);
             }
         }
-        self.is_at_rest = self.heat.is_cold() && self.rows.iter().all(|row| !row.has_just_changed && !row.is_due());
+        let is_still = |row: &Row| !row.has_just_changed && row.changes.is_empty() && !row.is_due();
+        self.is_at_rest = self.heat.is_cold() && self.rows.iter().all(is_still);
         Ok(news)
     }
 }

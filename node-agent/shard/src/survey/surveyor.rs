@@ -64,6 +64,12 @@ impl Surveyor {
         !self.was_active && self.sheets.values().all(|sheet| sheet.is_at_rest)
     }
 
+    /// Only then may the shard call itself vacant. An earlier reading could outlive the arrival of a chunk.
+    pub(super) fn is_retired(&self) -> bool {
+        let is_draining = self.catalog.shard(self.shard).is_some_and(|shard| shard.is_draining);
+        is_draining && self.sheets.is_empty() && !self.catalog.is_migrating(self.shard)
+    }
+
     pub(super) fn forget_sent(&mut self) {
         self.sheets.values_mut().for_each(Sheet::forget_sent);
     }
@@ -81,18 +87,17 @@ impl Surveyor {
         let gone = self.sheets.keys().filter(|id| !latest.contains_key(id));
         let mut redrawn: Redrawn = gone.map(|&id| (id, Arc::default())).collect();
         for (&id, collection) in &latest {
-            let own = || catalog.chunks(collection).iter().filter(|extent| extent.chunk.shard == self.shard);
-            let is_same = match self.sheets.get(&id).map(|sheet| &sheet.outline) {
-                Some(known) => {
-                    let chunks = known.chunks.iter().map(|(range, deed)| (&range.min, range.max.as_deref(), *deed));
-                    known.shard_key == collection.shard_key
-                        && chunks.eq(own().map(|it| (&it.chunk.min, it.max(), it.chunk.changed)))
-                }
-                None => own().next().is_none(),
-            };
-            if !is_same {
-                let chunks = own().map(|extent| (extent.range(), extent.chunk.changed)).collect();
-                redrawn.push((id, Arc::new(Outline { shard_key: collection.shard_key.clone(), chunks })));
+            let map = catalog.chunks(collection);
+            let before = self.catalog.collection(&collection.namespace).filter(|it| it.version == collection.version);
+            let before = before.filter(|it| it.id == id && it.shard_key == collection.shard_key);
+            if before.is_some_and(|before| map.is_same_for(self.shard, self.catalog.chunks(before))) {
+                continue;
+            }
+            let own = map.iter().filter(|extent| extent.chunk.shard == self.shard);
+            let chunks = own.map(|extent| (extent.range(), extent.chunk.changed)).collect();
+            let outline = Outline { shard_key: collection.shard_key.clone(), chunks };
+            if self.sheets.get(&id).map_or(!outline.chunks.is_empty(), |sheet| *sheet.outline != outline) {
+                redrawn.push((id, Arc::new(outline)));
             }
         }
         self.catalog = catalog;

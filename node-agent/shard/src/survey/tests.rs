@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use ballast_control::catalog::{Catalog, Chunk, Collection, Cut, Deed, Edit, KeyField, Namespace};
+use ballast_control::catalog::{
+    self, Catalog, Chunk, ChunkMap, Collection, Cut, Deed, Edit, KeyField, Namespace, Phase, Replication,
+};
 use ballast_control::key::{KeyRange, RangeSet};
 use ballast_control::messages::ChunkReading;
 use ballast_query::index::IndexSpec;
@@ -199,6 +201,43 @@ fn sustained_load_has_a_middle_is_shared_by_a_split_and_fades() {
 
     it.sustain(|it, _| it.read([7; 400].into_iter()));
     assert!(it.first().load > 0 && it.first().hot_middle.is_none(), "one key cannot be shared");
+}
+
+#[test]
+fn drift_is_the_latest_growth_outlasts_a_split_and_ends_soon_after_the_writes() {
+    let mut it = Surveyed::new(false, &[]);
+    let drift = |it: &Surveyed| it.heard.values().map(|it| it.drift).sum::<u64>() / item(0, 0).as_bytes().len() as u64;
+    it.round();
+    it.sustain(|it, round| it.insert(round * 30..(round + 1) * 30, |id| id));
+    assert_eq!(drift(&it), 5 * 30);
+    it.split(100);
+    it.round();
+    assert_eq!(drift(&it), 4 * 30);
+    (0..4).for_each(|_| _ = it.round());
+    assert_eq!(drift(&it), 0);
+}
+
+#[test]
+fn a_shard_is_retired_only_while_it_drains_and_has_no_chunk_and_no_move() {
+    let mut it = Surveyed::new(false, &[]);
+    let mut is_retired_after = |edit: &dyn Fn(ChunkMap) -> Edit| {
+        let edit = edit(it.catalog.chunks(it.catalog.collection_with_id(COLLECTION).unwrap()));
+        Arc::make_mut(&mut it.catalog).apply(edit);
+        it.round();
+        it.surveyor.is_retired()
+    };
+    let drain = |is_draining| {
+        let (name, durability) = (String::new(), ballast_control::Durability::Replicated);
+        let replication = Replication { replicas: 1, min_in_sync: 1, durability };
+        Edit::PutShard(catalog::Shard { id: SHARD, name, zone: None, tags: [].into(), is_draining, replication })
+    };
+    let end = |map: ChunkMap, phase| map.advance(map.migrations().next().unwrap(), phase, None, 0);
+    assert!(!is_retired_after(&|_| drain(true)));
+    assert!(!is_retired_after(&|map| map.begin_move(&[], OTHER, Deed::default()).unwrap()));
+    assert!(is_retired_after(&|map| end(map, Phase::Done)));
+    assert!(!is_retired_after(&|map| map.begin_move(&[], SHARD, Deed::default()).unwrap()));
+    assert!(is_retired_after(&|map| end(map, Phase::Fail)));
+    assert!(!is_retired_after(&|_| drain(false)));
 }
 
 #[test]

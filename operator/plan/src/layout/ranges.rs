@@ -56,7 +56,7 @@ impl<'a> Layout<'a> {
     ) -> Result<Vec<Chunk>, Hold> {
         let spans = self.checked_spans(key, shard_key, Effect::Blocks)?;
         key.map_or(Ok(()), |key| self.zones_are_known(key))?;
-        let shards = spans.iter().map(|span| self.shard_ids(span.zone).ok_or_else(|| self.awaited_shards(span.zone)));
+        let shards = spans.iter().map(|span| self.open_shards(span.zone));
         let shards: Vec<_> = shards.collect::<Result<_, _>>()?;
         let home = home.filter(|&id| self.catalog.shard(id).is_some_and(|shard| !shard.is_draining));
         let usage = self.usage.get_or_insert_with(|| usage_of(self.catalog));
@@ -92,7 +92,13 @@ impl<'a> Layout<'a> {
         })
     }
 
-    pub(super) fn awaited_shards(&self, zone: Option<&ShardZone>) -> Hold {
+    /// The shards for new keys of a zone. It takes none while its selector cannot be met.
+    pub(super) fn open_shards(&self, zone: Option<&ShardZone>) -> Result<Vec<OwnerId>, Hold> {
+        let shards = self.shard_ids(zone).filter(|_| zone.is_none() || self.check_selector(zone).is_ok());
+        shards.ok_or_else(|| self.awaited_shards(zone))
+    }
+
+    fn awaited_shards(&self, zone: Option<&ShardZone>) -> Hold {
         self.awaited_nodes.clone().unwrap_or_else(|| match zone.map(zone_name) {
             Some(zone) => {
                 Effect::Blocks.because("WaitingForZone", format!("waiting for the shards of ShardZone {zone}"))

@@ -62,9 +62,8 @@ impl<'a> Layout<'a> {
             let Some(zone) = span.zone else { continue };
             let (min, max) = (span.min.into(), span.max.map(Into::into));
             let tag = Tag { min, max, zone: zone_name(zone).to_owned(), is_declared: true };
-            let has_room = || self.shard_ids(Some(zone)).is_some() && self.check_selector(Some(zone)).is_ok();
-            if !current.tags.contains(&tag) && !has_room() {
-                return Err(Hold { effect: Effect::Harmless, ..self.awaited_shards(Some(zone)) });
+            if !current.tags.contains(&tag) {
+                self.open_shards(Some(zone)).map_err(|hold| Hold { effect: Effect::Harmless, ..hold })?;
             }
             tags.push(tag);
         }

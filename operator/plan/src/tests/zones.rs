@@ -1,6 +1,7 @@
 //! What ShardZones and the balancer's settings leave in the catalog.
 
 use ballast_control::catalog::{Balancing, Cut, Database, Tag};
+use ballast_control::messages::{ChunkChange, Ground};
 use ballast_control::value::Value;
 
 use super::*;
@@ -64,6 +65,25 @@ fn a_zone_that_cannot_be_followed_changes_no_tag_and_says_why() {
         let objections = world.objections();
         assert!(expected.split(' ').all(|it| objections.contains(it)), "given {change}: {objections}");
     }
+}
+
+#[test]
+fn a_collection_waits_for_a_zone_whose_shards_are_off_its_nodes() {
+    let mut world = World::settled(&[CLUSTER, &zone("z", 1, 5)]);
+    world.apply(&[&(zone("z", 1, 5) + ", nodeSelector: {a: b}"), KEYED]);
+    assert!(world.collection("c").is_none() && world.objections().contains("c:Ready=WaitingForZone"));
+    world.apply(&[&zone("z", 1, 5)]);
+    assert_eq!(tags(&world), "z:1..5");
+}
+
+#[test]
+fn a_clients_zone_of_the_same_name_gets_no_key_of_a_shard_zone() {
+    let mut world = World::settled(&[CLUSTER, KEYED, &zone("z", 1, 5)]);
+    let general = world.catalog.shards().find(|shard| shard.zone.is_none()).unwrap().clone();
+    let change = ChunkChange::Move { min: cut(1), max: Some(cut(5)), to: general.id };
+    world.catalog.apply(Edit::PutShard(catalog::Shard { tags: ["z".to_owned()].into(), ..general }));
+    let outcome = world.decide(&request(vec![Change::Chunks(world.collection("c").unwrap().id, change)])).remove(0);
+    assert_eq!(outcome.map(drop).map_err(|denial| denial.ground), Err(Ground::Forbidden));
 }
 
 #[test]

@@ -79,7 +79,7 @@ fn follows_zones(catalog: &Catalog, collection: &Collection) -> bool {
             tags[first..].iter().take_while(|tag| extent.max().is_none_or(|max| *tag.min.key < *max)).peekable();
         let fits = |shard: &Shard| match over.peek() {
             None => shard.zone.is_none(),
-            Some(_) => over.all(|tag| shard.is_in(&tag.zone)),
+            Some(_) => over.all(|tag| shard.may_hold(tag)),
         };
         catalog.shard(extent.chunk.shard).is_some_and(fits)
     })

@@ -32,10 +32,17 @@ pub(super) fn outweighs(heavy: u64, light: u64) -> bool {
 }
 
 enum Remedy<'a> {
-    Move(Piece<'a>, usize),
+    Move(Piece<'a>),
     Split(Piece<'a>, &'a Cut),
     /// A chunk that could help was just changed for its load.
     Wait(Piece<'a>),
+}
+
+impl<'a> Remedy<'a> {
+    fn piece(&self) -> &Piece<'a> {
+        let (Self::Move(piece) | Self::Split(piece, _) | Self::Wait(piece)) = self;
+        piece
+    }
 }
 
 impl<'a> Planner<'a> {
@@ -58,15 +65,19 @@ impl<'a> Planner<'a> {
             let light =
                 ascending.iter().take_while(|&&it| sites[it].bytes <= mean && outweighs(bytes, sites[it].bytes));
             let mut recipients = light.filter(|&&it| sites[it].can_take_more()).take(RECIPIENTS_TRIED).peekable();
+            let is_blurred = bytes - sites[ascending[0]].bytes <= self.census.zones[zone].blur;
             let has_recipient = recipients.peek().is_some();
-            match recipients.find_map(|&recipient| self.remedy(zone, donor, recipient)) {
-                Some(Remedy::Move(piece, recipient)) => self.begin_move(piece, donor, recipient, Motive::Size),
-                Some(Remedy::Split(piece, middle)) => self.split_to_move(piece, donor, middle, Motive::Size),
-                Some(Remedy::Wait(piece)) => self.notes.add(Note::Measuring, self.census.map(&piece)),
+            match recipients.find_map(|&recipient| Some((recipient, self.remedy(zone, donor, recipient)?))) {
+                Some((recipient, remedy)) if bytes - sites[recipient].bytes <= self.census.zones[zone].blur => {
+                    self.notes.add(Note::Measuring, self.census.map(remedy.piece()));
+                }
+                Some((recipient, Remedy::Move(piece))) => self.begin_move(piece, donor, recipient, Motive::Size),
+                Some((_, Remedy::Split(piece, middle))) => self.split_to_move(piece, donor, middle, Motive::Size),
+                Some((_, Remedy::Wait(piece))) => self.notes.add(Note::Measuring, self.census.map(&piece)),
                 // What it cannot give must not keep the others from evening out among themselves.
                 None => {
                     (sum, count) = (sum - bytes, count - 1);
-                    if is_quiet && has_recipient {
+                    if is_quiet && has_recipient && !is_blurred {
                         self.notes.add_shard(Note::Uneven, shard);
                     }
                 }
@@ -100,10 +111,10 @@ impl<'a> Planner<'a> {
                 } else if self.would_overheat(zone, piece, from, to) {
                     continue;
                 } else if piece.bytes >= gap.min(chunk_size) / 8 {
-                    keep_best(&mut fitting, rank, Remedy::Move(*piece, recipient));
+                    keep_best(&mut fitting, rank, Remedy::Move(*piece));
                 } else {
                     small_bytes += piece.bytes;
-                    keep_best(&mut small, (Reverse(piece.failures), piece.bytes), Remedy::Move(*piece, recipient));
+                    keep_best(&mut small, (Reverse(piece.failures), piece.bytes), Remedy::Move(*piece));
                 }
             }
         }
@@ -135,7 +146,8 @@ impl<'a> Planner<'a> {
         let runs = from.pieces.chunk_by(|a, b| a.collection == b.collection);
         let runs = runs.map(|run| (self.standing(zone, from, &run[0]).overflow(), run));
         let is_free = |piece: &&Piece| !piece.is_anchored && piece.bytes > 0 && !self.is_cooling(piece);
-        let runs = runs.filter(|(overflow, run)| *overflow > 0 && run.iter().any(|piece| is_free(&piece)));
+        let blur = self.census.zones[zone].blur;
+        let runs = runs.filter(|(overflow, run)| *overflow > blur && run.iter().any(|piece| is_free(&piece)));
         let (_, run) = runs.max_by_key(|&(overflow, _)| overflow)?;
         let sites = self.census.zones[zone].sites.iter().map(|&at| (at, &self.census.sites[at]));
         let takers =

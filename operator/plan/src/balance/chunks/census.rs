@@ -34,6 +34,7 @@ pub(super) struct Site<'a> {
     pub chunks: usize,
     pub unmeasured: usize,
     pub bytes: u64,
+    drift: u64,
     pub load: u64,
     /// The bytes that are not in `stakes`.
     pub anchored: u64,
@@ -53,6 +54,8 @@ pub(super) struct Zone {
     pub sites: Vec<usize>,
     pub stakes: Stakes,
     pub load: u64,
+    /// Shards report at different moments, so while they grow or shrink, a gap up to this size may not be real.
+    pub blur: u64,
 }
 
 impl Site<'_> {
@@ -87,6 +90,7 @@ impl<'a> Census<'a> {
                     && !balancing.is_stopped
                     && collection.is_balanced
                     && !name.is_temporary(),
+                is_pinned: collection.tags.iter().any(|tag| tag.is_declared),
                 is_in_flux: collection.sharding.is_some() || renames.iter().any(|(_, new)| *new == name),
             };
             let mut running = migrations.remove(&collection.id).unwrap_or_default();
@@ -134,6 +138,7 @@ impl<'a> Census<'a> {
                 chunks: 0,
                 unmeasured: 0,
                 bytes: 0,
+                drift: 0,
                 load: 0,
                 anchored: 0,
                 stakes: Stakes::default(),
@@ -161,6 +166,7 @@ impl<'a> Census<'a> {
         let mut running = running.iter().peekable();
         let mut lacks_readings = false;
         for (extent, reading) in scene.observation.gauges.walk(collection.id, map) {
+            let reading = reading.filter(|reading| !(terms.is_sharded && reading.is_keyless));
             let migration = running.next_if(|migration| migration.range.min <= extent.chunk.min);
             let Some(at) = self.position(migration.map_or(extent.chunk.shard, |it| it.recipient)) else { continue };
             let (tag, straddles) = tag_of(&collection.tags, extent);
@@ -174,6 +180,7 @@ impl<'a> Census<'a> {
             site.chunks += 1;
             site.unmeasured += usize::from(reading.is_none());
             site.bytes += bytes;
+            site.drift += reading.map_or(0, |reading| reading.drift);
             site.load += piece.load();
             match site.zone.filter(|_| !is_anchored) {
                 Some(zone) => {
@@ -210,6 +217,10 @@ impl<'a> Census<'a> {
             Need::Eviction => {
                 if !site.shard.is_draining {
                     notes.add_zoned(Note::Misplaced, map, piece.tag, Some(site.shard));
+                    // A new collection is measured only after it has got its tags.
+                    if piece.reading.is_none() {
+                        return;
+                    }
                 }
                 let goal = |piece: &Piece<'a>| piece.tag.map(|tag| (&tag.zone, tag.is_declared));
                 match site.strays.iter_mut().find(|stray| goal(stray) == goal(&piece)) {
@@ -227,6 +238,7 @@ impl<'a> Census<'a> {
             for (&site, share) in zone.sites.iter().zip(water_shares(&anchored, zone.stakes.total())) {
                 self.sites[site].share = share;
                 zone.load += self.sites[site].load;
+                zone.blur = zone.blur.max(self.sites[site].drift);
             }
         }
     }

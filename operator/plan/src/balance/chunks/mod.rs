@@ -25,7 +25,7 @@ const MAX_MAP_EDITS: usize = 256;
 pub fn plan(scene: &Scene) -> Round {
     let mut notes = Notes::default();
     let census = Census::take(scene, &mut notes);
-    let mut planner = Planner { scene: *scene, census, notes, edits: Vec::new(), map_edits: 0 };
+    let mut planner = Planner { scene: *scene, census, notes, edits: Vec::new(), map_edits: 0, has_recut: false };
     planner.recall_moves();
     planner.retire_shards();
     planner.evict_strays();
@@ -46,6 +46,8 @@ struct Planner<'a> {
     edits: Vec<Edit>,
     /// Those of `edits` that split, merge or mark.
     map_edits: usize,
+    /// One of them merges across segments.
+    has_recut: bool,
 }
 
 impl<'a> Planner<'a> {

@@ -37,9 +37,7 @@ pub(super) enum Need {
 
 /// Whether keys under `tag` belong on `shard`. Keys under none belong outside every ShardZone.
 pub(super) fn admits(shard: &Shard, tag: Option<&Tag>) -> bool {
-    let is_member =
-        |tag: &Tag| if tag.is_declared { shard.zone.as_ref() == Some(&tag.zone) } else { shard.is_in(&tag.zone) };
-    !shard.is_draining && tag.map_or(shard.zone.is_none(), is_member)
+    !shard.is_draining && tag.map_or(shard.zone.is_none(), |tag| shard.may_hold(tag))
 }
 
 /// The tags from the one that holds `key`, or is the first after it.
@@ -77,6 +75,8 @@ pub(super) struct Terms {
     pub chunk_size: u64,
     pub is_sharded: bool,
     pub is_balanced: bool,
+    /// A ShardZone has some of its keys.
+    pub is_pinned: bool,
     /// Its record is about to be replaced, by a rename or by a shard key.
     pub is_in_flux: bool,
 }
@@ -87,11 +87,11 @@ impl Terms {
         if self.is_in_flux {
             return Need::Nothing;
         }
-        if straddles && must_obey {
+        // A ShardZone's range may lie in the same chunk, behind a client's.
+        if straddles && (must_obey || self.is_pinned) {
             return Need::Chore(Chore::SplitAtTags);
         }
-        // A new collection is measured only after it has got its tags.
-        if must_obey && !admits(shard, piece.tag) && (piece.reading.is_some() || shard.is_draining) {
+        if must_obey && !admits(shard, piece.tag) {
             return Need::Eviction;
         }
         let Some(reading) = piece.reading.filter(|_| !piece.was_changed(Motive::Hand, self.now, REST_MS)) else {

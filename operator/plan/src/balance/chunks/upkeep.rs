@@ -2,7 +2,7 @@
 
 use std::{mem, ptr};
 
-use ballast_control::catalog::{Cut, Motive};
+use ballast_control::catalog::{ChunkError, Cut, Edit, Motive};
 use ballast_control::key::KeyRange;
 
 use super::Planner;
@@ -13,6 +13,8 @@ use super::pieces::{Chore, Piece, tags_from};
 
 /// Keeps one edit, and its entry in the changelog, small.
 const MAX_CUTS: usize = 32;
+/// Keeps one merge within a few segments.
+const MAX_MERGED: usize = 1024;
 
 impl<'a> Planner<'a> {
     pub(super) fn do_chores(&mut self) {
@@ -58,12 +60,23 @@ impl<'a> Planner<'a> {
                 let (run, later) = rest.split_at(self.mergeable(rest, joins_small));
                 if let [_, .., last] = run {
                     let range = KeyRange { min: first.extent.chunk.min.clone(), max: last.extent.range().max };
-                    let (map, deed) = (self.census.map(first), self.deed(Motive::Size));
-                    self.edit_map(*first, || map.merge(range, deed));
+                    self.merge(*first, range);
                 }
                 rest = later;
             }
         }
+    }
+
+    /// A merge across segments copies them on the operator's main thread, so a round begins only one.
+    fn merge(&mut self, first: Piece<'a>, range: KeyRange) {
+        let (map, deed, mut has_recut) = (self.census.map(&first), self.deed(Motive::Size), self.has_recut);
+        self.edit_map(first, || match map.merge(range, deed)? {
+            Edit::Chunks(edit) if edit.is_preparatory() && mem::replace(&mut has_recut, true) => {
+                Err(ChunkError::Unsettled)
+            }
+            edit => Ok(edit),
+        });
+        self.has_recut = has_recut;
     }
 
     /// How many pieces make one chunk with the first. It stays at half the size, so that it does not soon split again.
@@ -78,6 +91,6 @@ impl<'a> Planner<'a> {
             fits && left.tag.map(ptr::from_ref) == right.tag.map(ptr::from_ref)
                 && pair.iter().all(|piece| !piece.extent.chunk.is_jumbo && !self.is_kept_apart(piece))
         };
-        1 + pieces.windows(2).take_while(joins).count()
+        1 + pieces.windows(2).take(MAX_MERGED - 1).take_while(joins).count()
     }
 }

@@ -172,7 +172,7 @@ fn check_recipient(collection: &Collection, range: &KeyRange, recipient: &Shard)
         return Err(Ground::Forbidden.because(format!("shard {name} is being removed, and takes no chunks")));
     }
     let mut tags = collection.tags.iter().filter(|tag| tag.range().overlaps(range));
-    tags.find(|tag| !recipient.is_in(&tag.zone)).map_or(Ok(()), |tag| {
+    tags.find(|tag| !recipient.may_hold(tag)).map_or(Ok(()), |tag| {
         Err(Ground::Forbidden.because(format!("the keys belong in zone {}, and shard {name} is not in it", tag.zone)))
     })
 }

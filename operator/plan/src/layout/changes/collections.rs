@@ -12,7 +12,7 @@ use crate::status::DELETING;
 impl Clerk<'_> {
     /// A first insert may come a moment before a resource has made its collection, or before the last of it is gone.
     pub(super) fn can_create(&self, namespace: &Namespace) -> Result<(), Hold> {
-        self.layout.shard_ids(None).ok_or_else(|| self.layout.awaited_shards(None))?;
+        self.layout.open_shards(None)?;
         let Some(key) = self.claimant(namespace).filter(|_| self.catalog.collection(namespace).is_none()) else {
             return Ok(());
         };

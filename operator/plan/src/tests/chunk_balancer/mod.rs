@@ -326,6 +326,68 @@ fn nothing_is_decided_about_chunks_that_are_not_measured() {
     assert_eq!((reasons(&round).as_str(), round.edits.len()), ("Measuring", 0));
 }
 
+#[test]
+fn a_reading_from_before_the_shard_key_makes_no_jumbo() {
+    let round = filled(1, 2, 12).plan_misreading(|_, it| (it.middle, it.is_keyless) = (None, true));
+    assert_eq!((reasons(&round).as_str(), round.edits.len()), ("Measuring", 0));
+}
+
+#[test]
+fn a_gap_counts_only_once_it_outweighs_what_shards_have_grown_between_their_readings() {
+    let mut cluster = filled(3, 64, 30);
+    cluster.settle();
+    let early = cluster.owner("c", 0).id;
+    for (drift, expected) in [(0, true), (2 * MIB, true), (8 * MIB, false)] {
+        let round = cluster.plan_misreading(|extent, it| {
+            if extent.chunk.shard == early && extent.chunk.min.is_empty() {
+                (it.bytes, it.drift) = (it.bytes + 4 * MIB, drift);
+            }
+        });
+        assert_eq!((!round.edits.is_empty(), reasons(&round) == "Measuring"), (expected, !expected), "{drift}");
+    }
+}
+
+#[test]
+fn a_zone_is_not_applied_while_its_chunk_waits_to_be_measured() {
+    let mut cluster = filled(1, 64, 1);
+    cluster.apply(&[&zone("z", 3, 6)]);
+    cluster.step();
+    let round = cluster.plan_with(&cluster.world.healthy());
+    assert_eq!((reasons(&round).as_str(), round.edits.len()), ("MovingToZones Measuring", 0));
+}
+
+#[test]
+fn a_clients_range_hides_no_shard_zone_from_a_stopped_balancer() {
+    let mut cluster = filled(1, 64, 1);
+    cluster.stop();
+    cluster.tag(&["shard-0"], 1, 2);
+    cluster.apply(&[&zone("z", 3, 6)]);
+    cluster.settle();
+    assert_eq!([2, 3, 5, 6].map(|key| cluster.owner("c", key).zone.is_some()), [false, true, true, false]);
+}
+
+#[test]
+fn chunks_merge_across_segments_one_recut_a_round() {
+    let mut cluster = filled(1, 2, 0);
+    cluster.fill("c", repeat_n(KIB, 12_000));
+    for start in (0..12_000).step_by(1000) {
+        let split = cluster.map("c").split((start + 1..=start + 1000).map(cut).collect(), Deed::default());
+        cluster.world.catalog.apply(split.unwrap());
+    }
+    let catalog = &mut cluster.world.catalog;
+    while let edits @ [_, ..] = catalog.segment_edits(catalog).as_slice() {
+        edits.iter().for_each(|edit| catalog.apply(edit.clone()));
+    }
+    assert!(catalog.pages.values().map(|page| page.segments.len()).sum::<usize>() >= 3);
+    let recuts = cluster.step().edits.into_iter().filter(|it| matches!(it, Edit::Chunks(it) if it.is_preparatory()));
+    assert_eq!(recuts.count(), 1);
+    cluster.settle();
+    let map = cluster.map("c");
+    let sizes: Vec<_> = map.iter().map(|extent| cluster.reading(map, extent).bytes).collect();
+    assert!(sizes.iter().all(|&it| it <= MIB) && sizes.windows(2).all(|it| it[0] + it[1] > MIB), "{sizes:?}");
+    cluster.assert_still();
+}
+
 /// With `is_lumpy`, some data cannot be divided finely enough for even shards.
 fn random_cluster(seed: u64, is_lumpy: bool) -> Cluster {
     let mut random = fastrand::Rng::with_seed(seed);

@@ -99,6 +99,7 @@ impl Cluster {
             hot_middle: halving(lumps, |lump| lump.load),
             is_rising: self.is_rising && range.max.is_none(),
             range,
+            ..ChunkReading::default()
         }
     }
 
@@ -136,6 +137,18 @@ impl Cluster {
         observation.gauges.record(readings);
         observation.groups.retain(|group, _| !self.leaderless.contains(&group.owner));
         observation
+    }
+
+    /// With changed readings for the chunks of `c`.
+    pub(super) fn plan_misreading(&self, change: impl Fn(Extent, &mut ChunkReading)) -> Round {
+        let (map, mut observation) = (self.map("c"), self.observe());
+        let surveys = map.iter().map(|extent| {
+            let mut reading = self.reading(map, extent);
+            change(extent, &mut reading);
+            Survey { collection: map.collection().id, shard: extent.chunk.shard, chunks: vec![reading] }
+        });
+        observation.gauges.record(Readings { groups: Vec::new(), surveys: surveys.collect() });
+        self.plan_with(&observation)
     }
 
     pub(super) fn plan_with(&self, observation: &Observation) -> Round {
@@ -191,6 +204,8 @@ impl Cluster {
             let edit = map.advance(&migration, phase, None, self.now);
             self.world.catalog.apply(edit);
         }
+        let catalog = &mut self.world.catalog;
+        catalog.segment_edits(catalog).into_iter().for_each(|edit| catalog.apply(edit));
         self.now += 1000;
         round
     }
