@@ -114,7 +114,11 @@ fn a_move_cuts_out_its_range_and_takes_both_shards() {
     assert_eq!(world.shift("b", Some("d"), home), Err(Ground::Busy));
     world.report_phase(Phase::Done);
     assert_eq!(world.shift("a", Some("c"), third), Err(Ground::BadRange));
-    assert_eq!(world.shift("b", None, third), Err(Ground::BadRange), "the last chunk was split behind a client's back");
+    assert_eq!(
+        world.chunks(ChunkChange::Move { min: cut("b"), max: None, to: third }),
+        Err(Ground::BadRange),
+        "the last chunk was split behind a client's back"
+    );
     assert_eq!(world.chunk_map().ranges_of(other).ranges(), [range("b", "d")]);
 }
 
