@@ -27,7 +27,7 @@ pub enum ChunkError {
     #[error("a split point is too long, or there are too many")]
     TooLong,
     /// It passes by itself, as does the next.
-    #[error("the collection's records are being rearranged")]
+    #[error("the collection's records or indexes are changing")]
     Unsettled,
     #[error("the chunk's catalog page is full")]
     Crowded,
@@ -78,7 +78,9 @@ impl ChunkMap<'_> {
 
     /// Begins to move the chunk that holds `key`. The caller has seen that neither shard is in a migration.
     pub fn begin_move(self, key: &[u8], recipient: OwnerId, deed: Deed) -> Result<Edit, ChunkError> {
-        if self.collection.sharding.is_some() {
+        // A build waits only for the shards and recipients that the collection had when it began.
+        let is_building = self.collection.indexes.iter().any(|index| !index.unbuilt.is_empty());
+        if is_building || self.collection.sharding.is_some() {
             return Err(ChunkError::Unsettled);
         }
         let extent = self.containing(key);

@@ -11,7 +11,7 @@ use crate::failover::Chase;
 use crate::owners::stale;
 
 impl Router {
-    /// One entry for each shard that has a chunk.
+    /// One entry for each shard that has a chunk, or has been handed one that the map does not show there yet.
     pub(crate) async fn statistics(&self, collection: &Collection) -> Result<Vec<(OwnerId, Statistics)>> {
         let read = &Read::first(collection.id, collection.version, Selection::default(), Output::Statistics, 0);
         let mut chase = Chase::default();
@@ -19,12 +19,17 @@ impl Router {
             let catalog = self.host.catalog();
             let now =
                 catalog.collection(&collection.namespace).filter(|now| now.id == collection.id).ok_or_else(stale)?;
-            let answers = catalog.chunks(now).shards().into_iter().map(|shard| async move {
+            let map = catalog.chunks(now);
+            let answers = map.shards_and_recipients().into_iter().map(|shard| async move {
                 let statistics = |page: Page| page.statistics.map_or_else(|| unused(collection), |boxed| *boxed);
                 Ok::<_, Error>(self.read(shard, read).await?.ok().map(|page| (shard, statistics(page))))
             });
-            if let Some(all) = try_join_all(answers).await?.into_iter().collect() {
-                return Ok(all);
+            if let Some(all) = try_join_all(answers).await?.into_iter().collect::<Option<Vec<_>>>() {
+                let owners = map.shards();
+                return Ok(all
+                    .into_iter()
+                    .filter(|(shard, held)| held.documents > 0 || owners.contains(shard))
+                    .collect());
             }
             chase.pause(self).await?;
         }

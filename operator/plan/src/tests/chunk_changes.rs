@@ -143,15 +143,16 @@ fn phases_never_go_back_and_each_is_logged_once() {
 fn an_index_that_is_being_built_waits_for_whoever_ends_up_with_the_chunk() {
     for (end, is_built) in [(Phase::Done, false), (Phase::Fail, true)] {
         let (mut world, [home, other, _]) = world();
+        world.shift("m", None, other).unwrap();
         let mut collection = world.chunk_map().collection().clone();
         collection.add_index("a_1".into(), Vec::new(), &world.catalog);
         let (id, index) = (collection.id, collection.indexes[0].id);
         world.catalog.apply(Edit::PutCollection(collection));
-        world.shift("m", None, other).unwrap();
         world.ask("c", CollectionChange::IndexBuilt { id, index, shard: home, failure: None }).unwrap();
         assert_eq!(world.chunk_map().collection().indexes[0].unbuilt, [other].into());
         world.report_phase(end);
         assert_eq!(world.chunk_map().collection().indexes[0].unbuilt.is_empty(), is_built);
+        assert_eq!(world.chunk_map().begin_move(b"", other, Default::default()).is_ok(), is_built);
     }
 }
 

@@ -107,20 +107,19 @@ impl Clerk<'_> {
             let failure = failure.clone().filter(|_| next == Phase::Fail);
             self.edit(map_of(&self.catalog, collection).advance(&migration, next, failure, self.backdrop.wall_clock));
             if next >= Phase::Done {
-                self.pass_builds_on(collection, (next == Phase::Done).then_some(migration.recipient));
+                self.release_builds(collection);
             }
         }
     }
 
-    /// An index that is being built waits for a new owner too, and no longer for a shard that has no part of it.
-    fn pass_builds_on(&mut self, id: OwnerId, new_owner: Option<OwnerId>) {
+    /// An index that is being built does not wait for a shard that has no part of it any more.
+    fn release_builds(&mut self, id: OwnerId) {
         let map = map_of(&self.catalog, id);
         if map.collection().indexes.iter().all(|index| index.unbuilt.is_empty()) {
             return;
         }
         let (mut collection, shards) = (map.collection().clone(), map.shards_and_recipients());
-        for index in collection.indexes.iter_mut().filter(|index| !index.unbuilt.is_empty()) {
-            index.unbuilt.extend(new_owner);
+        for index in &mut collection.indexes {
             index.unbuilt.retain(|shard| shards.contains(shard));
         }
         self.edit(Edit::PutCollection(collection));
