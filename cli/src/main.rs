@@ -2,8 +2,12 @@
 
 mod forecast;
 mod logging;
+mod recover;
 mod status;
 mod table;
+mod target;
+mod ui;
+mod undelete;
 
 use std::io::{self, IsTerminal, Write};
 use std::path::PathBuf;
@@ -12,9 +16,10 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
 use ballast_operator::{kubernetes, local};
-use ballast_plan::Status;
 use clap::{Args, Parser, ValueEnum};
 use tracing::level_filters::LevelFilter;
+
+use crate::target::{Place, Target};
 
 const WATCH_INTERVAL: Duration = Duration::from_millis(500);
 
@@ -35,6 +40,12 @@ enum Command {
     Plan(PlanOptions),
     /// Show nodes, their shares of the data, running moves, leaders and lag
     Status(StatusOptions),
+    /// Open a read-only page that draws the cluster live
+    Ui(ui::Options),
+    /// Bring a deleted topic or collection back
+    Undelete(undelete::Options),
+    /// Go on with what is left when too many nodes are gone for good. It can lose acknowledged writes
+    Recover(recover::Options),
     /// Run the operator (in a Pod)
     Operator(kubernetes::Options),
     /// Run one storage node (in a Pod, or as a child of `dev`)
@@ -51,26 +62,12 @@ struct Change {
     dir: PathBuf,
 }
 
-/// Which cluster to ask, and how to print its answer.
-#[derive(Args)]
-struct Inquiry {
-    /// Ask the `dev` cluster in this folder, and not one in Kubernetes
-    #[arg(long, num_args = 0..=1, default_missing_value = local::DEFAULT_DIR, conflicts_with = "namespace")]
-    dir: Option<PathBuf>,
-    /// The Kubernetes namespace [default: the kubeconfig's]
-    #[arg(short, long)]
-    namespace: Option<String>,
-    #[arg(short, long, value_name = "FORMAT", default_value = "table")]
-    output: Format,
-}
-
 #[derive(Args)]
 struct StatusOptions {
     #[command(flatten)]
-    inquiry: Inquiry,
-    /// The StorageCluster, if the namespace has several
-    #[arg(conflicts_with = "dir")]
-    cluster: Option<String>,
+    target: Target,
+    #[arg(short, long, value_name = "FORMAT", default_value = "table")]
+    output: Format,
     /// Show it again whenever it changes, until interrupted
     #[arg(short, long)]
     watch: bool,
@@ -82,7 +79,9 @@ struct PlanOptions {
     #[arg(short = 'f', long = "filename", value_name = "FILE", required = true)]
     files: Vec<PathBuf>,
     #[command(flatten)]
-    inquiry: Inquiry,
+    place: Place,
+    #[arg(short, long, value_name = "FORMAT", default_value = "table")]
+    output: Format,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -114,6 +113,9 @@ fn run(command: Command) -> anyhow::Result<()> {
         Command::Plan(options) => block_on(plan(options)),
         Command::Status(options) if options.watch => block_on(watch(options)),
         Command::Status(options) => block_on(status(options)),
+        Command::Ui(options) => block_on(ui::run(options)),
+        Command::Undelete(options) => block_on(undelete::run(options)),
+        Command::Recover(options) => block_on(recover::run(options)),
         Command::Operator(options) => block_on(kubernetes::run(options)),
         Command::Agent(options) => ballast_agent::run(options),
     }
@@ -129,31 +131,22 @@ fn report(outcome: local::Outcome) -> anyhow::Result<()> {
     Ok(())
 }
 
-async fn plan(PlanOptions { files, inquiry }: PlanOptions) -> anyhow::Result<()> {
-    let forecast = match inquiry.dir {
+async fn plan(PlanOptions { files, place, output }: PlanOptions) -> anyhow::Result<()> {
+    let forecast = match place.dir {
         Some(dir) => local::plan(&dir, &files).await?,
-        None => kubernetes::plan(inquiry.namespace, &files)
+        None => kubernetes::plan(place.namespace, &files)
             .await
             .context("cannot get a plan from Kubernetes (for `ballast dev`, pass --dir)")?,
     };
-    match inquiry.output {
+    match output {
         Format::Table => print(&forecast::render(&forecast)),
         Format::Json => print(&serde_json::to_string_pretty(&forecast)?),
     }
 }
 
-async fn fetch(StatusOptions { inquiry, cluster, .. }: &StatusOptions) -> anyhow::Result<Status> {
-    match &inquiry.dir {
-        Some(dir) => local::status(dir).await,
-        None => kubernetes::status(inquiry.namespace.clone(), cluster.clone())
-            .await
-            .context("cannot get the status from Kubernetes (for `ballast dev`, pass --dir)"),
-    }
-}
-
 async fn status(options: StatusOptions) -> anyhow::Result<()> {
-    let status = fetch(&options).await?;
-    match options.inquiry.output {
+    let status = options.target.status().await?;
+    match options.output {
         Format::Table => print(&status::render(&status)),
         Format::Json => print(&serde_json::to_string_pretty(&status)?),
     }
@@ -164,7 +157,7 @@ async fn watch(options: StatusOptions) -> anyhow::Result<()> {
     let mut shown = None;
     loop {
         let asked_at = Instant::now();
-        let frame = match (fetch(&options).await, options.inquiry.output) {
+        let frame = match (options.target.status().await, options.output) {
             (Ok(status), Format::Json) => Ok(serde_json::to_string(&status)? + "\n"),
             (Ok(status), Format::Table) if io::stdout().is_terminal() => Ok(table::screen(&status::render(&status))),
             (Ok(status), Format::Table) => Ok(status::render(&status) + "\n\n"),

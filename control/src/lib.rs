@@ -1,5 +1,6 @@
 //! What the operator and the agents share: ids, the catalog, control messages and their transport.
 
+pub mod access;
 pub mod catalog;
 pub mod clock;
 pub mod envelope;
@@ -7,8 +8,10 @@ pub mod ids;
 pub mod key;
 pub mod membership;
 pub mod messages;
+pub mod metrics;
 pub mod pieces;
 pub mod settings;
+pub mod tls;
 pub mod transport;
 pub mod value;
 

@@ -1,9 +1,10 @@
 //! Framed connections among the operator and agents.
 //!
-//! The caller opens with [`PREAMBLE`]. Each frame is then `header length: u32, payload length: u32` (big-endian),
+//! After mutual TLS, where there is any, the caller opens with [`PREAMBLE`]. Each frame is then `header length: u32, payload length: u32` (big-endian),
 //! a postcard header, and a payload of raw bytes that is never copied on its way to the socket.
 
 use std::io;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::{Buf, Bytes, BytesMut};
@@ -11,11 +12,11 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
-use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
 use tokio::time::timeout;
 
-use crate::messages::Hello;
+use crate::messages::{Caller, Hello};
 use crate::pieces::Pieces;
+use crate::tls::{self, PeerKeys, ReadHalf, Renewed, Role, Stream, WriteHalf, invalid};
 
 /// Names the protocol and, in its last byte, the version of every message in it.
 const PREAMBLE: &[u8; 8] = b"ballast\x01";
@@ -31,18 +32,26 @@ pub const READ_BYTES: usize = 256 << 10;
 /// A smaller payload is cheaper to copy than to give its own slice in a vectored write.
 const INLINE_PAYLOAD_BYTES: usize = 2048;
 
-fn invalid(cause: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> io::Error {
-    io::Error::new(io::ErrorKind::InvalidData, cause)
-}
-
 pub struct Connection {
     pub reader: FrameReader,
-    pub writer: OwnedWriteHalf,
+    pub writer: WriteHalf,
 }
 
+/// `None` connects without TLS.
+pub type Keyring = Option<Renewed<PeerKeys>>;
+
 impl Connection {
-    pub async fn dial(address: &str, hello: &Hello) -> io::Result<Self> {
-        let mut connection = Self::over(timeout(SILENCE_LIMIT, TcpStream::connect(address)).await??)?;
+    pub async fn dial(address: &str, hello: &Hello, keyring: &Keyring) -> io::Result<Self> {
+        let keys = latest(keyring).await;
+        let connect = async {
+            let socket = TcpStream::connect(address).await?;
+            socket.set_nodelay(true)?;
+            match keys {
+                Some(keys) => keys.dial(socket, &hello.cluster_name).await,
+                None => Ok(Stream::Plain(socket)),
+            }
+        };
+        let mut connection = Self::over(timeout(SILENCE_LIMIT, connect).await??);
         let mut opening = Frames::default();
         opening.open.extend_from_slice(PREAMBLE);
         opening.push(hello, Bytes::new());
@@ -50,29 +59,43 @@ impl Connection {
         Ok(connection)
     }
 
-    pub async fn accept(mut stream: TcpStream) -> io::Result<(Self, Hello)> {
+    /// With TLS, the caller's certificate is for the role and the cluster that its greeting names.
+    pub async fn accept(socket: TcpStream, keyring: Keyring) -> io::Result<(Self, Hello)> {
         let greeting = async {
+            socket.set_nodelay(true)?;
+            let (mut stream, certificate) = match latest(&keyring).await {
+                Some(keys) => keys.accept(socket).await.map(|(stream, certificate)| (stream, Some(certificate)))?,
+                None => (Stream::Plain(socket), None),
+            };
             let mut preamble = [0; PREAMBLE.len()];
             stream.read_exact(&mut preamble).await?;
             if preamble != *PREAMBLE {
                 return Err(invalid("the caller speaks another protocol or version"));
             }
-            let mut connection = Self::over(stream)?;
-            let (hello, _) = connection.reader.next_within(MAX_HELLO_BYTES).await?;
+            let mut connection = Self::over(stream);
+            let (hello, _) = connection.reader.next_within::<Hello>(MAX_HELLO_BYTES).await?;
+            let role = if let Caller::Operator(_) = hello.from { Role::Operator } else { Role::Agent };
+            let name = role.name(&hello.cluster_name);
+            if certificate.is_some_and(|certificate| !tls::is_for(&certificate, &name)) {
+                return Err(invalid(format!("the caller's certificate is not for {name:?}")));
+            }
             Ok((connection, hello))
         };
         timeout(SILENCE_LIMIT, greeting).await?
     }
 
-    fn over(stream: TcpStream) -> io::Result<Self> {
-        stream.set_nodelay(true)?;
+    fn over(stream: Stream) -> Self {
         let (socket, writer) = stream.into_split();
-        Ok(Self { reader: FrameReader { socket, buffer: BytesMut::new() }, writer })
+        Self { reader: FrameReader { socket, buffer: BytesMut::new() }, writer }
     }
 }
 
+async fn latest(keyring: &Keyring) -> Option<Arc<PeerKeys>> {
+    Some(keyring.as_ref()?.current().await)
+}
+
 pub struct FrameReader {
-    socket: OwnedReadHalf,
+    socket: ReadHalf,
     buffer: BytesMut,
 }
 
@@ -178,14 +201,15 @@ impl Frames {
     }
 
     /// Writes everything and leaves `self` empty. Safe to cancel.
-    pub async fn write_to(&mut self, socket: &mut OwnedWriteHalf) -> io::Result<()> {
+    pub async fn write_to(&mut self, socket: &mut WriteHalf) -> io::Result<()> {
         self.close();
-        socket.write_all_buf(&mut self.closed).await
+        socket.write_all_buf(&mut self.closed).await?;
+        socket.flush().await
     }
 }
 
 /// Writes one message that has no payload.
-pub async fn send<T: Serialize>(socket: &mut OwnedWriteHalf, message: &T) -> io::Result<()> {
+pub async fn send<T: Serialize>(socket: &mut WriteHalf, message: &T) -> io::Result<()> {
     let mut frames = Frames::default();
     frames.push(message, Bytes::new());
     frames.write_to(socket).await
@@ -196,7 +220,6 @@ mod tests {
     use tokio::net::TcpListener;
 
     use super::*;
-    use crate::messages::Caller;
     use crate::{ClusterId, Generation, NodeId};
 
     fn hello() -> Hello {
@@ -211,8 +234,8 @@ mod tests {
     #[tokio::test]
     async fn frames_of_any_size_arrive_whole_and_in_order() {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let mut caller = Connection::dial(&listener.local_addr().unwrap().to_string(), &hello()).await.unwrap();
-        let (mut callee, greeting) = Connection::accept(listener.accept().await.unwrap().0).await.unwrap();
+        let mut caller = Connection::dial(&listener.local_addr().unwrap().to_string(), &hello(), &None).await.unwrap();
+        let (mut callee, greeting) = Connection::accept(listener.accept().await.unwrap().0, None).await.unwrap();
         assert_eq!(greeting, hello());
 
         let sizes = [0, 1, INLINE_PAYLOAD_BYTES + 1, 9 << 20, 5, READ_BYTES, 0];
@@ -236,7 +259,7 @@ mod tests {
         for opening in [&b"GET / HTTP/1.1\r\n\r\n"[..], &oversized] {
             let mut stranger = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
             stranger.write_all(opening).await.unwrap();
-            let error = Connection::accept(listener.accept().await.unwrap().0).await.err().unwrap();
+            let error = Connection::accept(listener.accept().await.unwrap().0, None).await.err().unwrap();
             assert_eq!(error.kind(), io::ErrorKind::InvalidData);
         }
     }

@@ -4,20 +4,21 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::ResourceRequirements;
-use k8s_openapi::jiff::SignedDuration;
 use kube::{CustomResource, KubeSchema};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::duration::{self, duration_schema};
 use crate::quantity::{cpu_schema, size_schema};
 use crate::settings::config_schema;
-use crate::{Check, Quantity, ReplicationSpec, ResourceStatus};
+use crate::{Check, External, PodOverrides, Quantity, ReplicationSpec, ResourceStatus, Security};
 
 /// The pool that `spec.nodes` describes.
 pub const DEFAULT_POOL: &str = "default";
 pub const MAX_POOL_NODES: u32 = 1000;
 const DEFAULT_LOST_NODE_PATIENCE: Duration = Duration::from_secs(300);
+const DEFAULT_RECOVERY_TIME: Duration = Duration::from_secs(24 * 3600);
 
 // A Pod's name, <cluster>-<pool>-<number>, is a host name and so has at most 63 characters.
 const NAME_FITS_PODS: Check = (
@@ -57,7 +58,7 @@ pub struct StorageClusterSpec {
     /// The number of nodes in the pool named "default". Each is one Pod with one volume.
     #[schemars(range(min = 1, max = MAX_POOL_NODES))]
     pub nodes: u32,
-    /// Each node's volume. A change applies to volumes made after it.
+    /// Each node's volume. A larger size grows the existing ones, and another class applies to those made later.
     #[serde(default)]
     pub storage: Storage,
     /// Each node's CPU and memory. Caches and buffers size themselves from the memory limit.
@@ -80,8 +81,29 @@ pub struct StorageClusterSpec {
     pub balancer: BalancerSpec,
     /// How long a node may be down before its replicas are rebuilt on others, such as 90s or 1h30m. Default: 5m.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[schemars(length(min = 2, max = 20), regex(pattern = r"^([0-9]{1,5}h)?([0-9]{1,5}m)?([0-9]{1,5}s)?$"))]
+    #[schemars(schema_with = "duration_schema")]
     pub replace_lost_node_after: Option<String>,
+    /// How long `ballast undelete` can bring a deleted topic or collection back, unless a disk needs the room.
+    /// 0s erases at once. Default: 24h.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "duration_schema")]
+    pub keep_deleted_for: Option<String>,
+    /// TLS and login. Both are on by default on Kubernetes; under `ballast dev`, only if this is set.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub security: Option<Box<Security>>,
+    /// The agents' image. A change rolls one node at a time. Default: the operator's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 512))]
+    pub image: Option<String>,
+    /// What to add to each Pod. A change rolls one node at a time.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pod: Option<Box<PodOverrides>>,
+    /// A Service for each node, through which clients outside Kubernetes connect.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub external: Option<Box<External>>,
+    /// Holds back rollouts, scaling, moves and replacements. Failover, users and certificates go on.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub paused: bool,
     /// How the nodes serve Kafka clients.
     #[serde(default, skip_serializing_if = "KafkaSpec::is_unset")]
     pub kafka: KafkaSpec,
@@ -107,8 +129,16 @@ impl StorageClusterSpec {
     }
 
     pub fn lost_node_patience(&self) -> Duration {
-        let given = self.replace_lost_node_after.as_ref().and_then(|text| text.parse::<SignedDuration>().ok());
-        given.map_or(DEFAULT_LOST_NODE_PATIENCE, SignedDuration::unsigned_abs)
+        duration::parse(self.replace_lost_node_after.as_deref()).unwrap_or(DEFAULT_LOST_NODE_PATIENCE)
+    }
+
+    /// How long what is deleted can be brought back.
+    pub fn recovery_time(&self) -> Duration {
+        duration::parse(self.keep_deleted_for.as_deref()).unwrap_or(DEFAULT_RECOVERY_TIME)
+    }
+
+    pub fn pod_of(&self, pool: &str) -> Option<&PodOverrides> {
+        self.pool(pool).and_then(|pool| pool.pod.as_deref()).or(self.pod.as_deref())
     }
 
     fn pool(&self, name: &str) -> Option<&Pool> {
@@ -177,6 +207,9 @@ pub struct Pool {
     /// Each node's CPU and memory. Default: the cluster's.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub resources: Option<Resources>,
+    /// What to add to each Pod, in the place of the cluster's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pod: Option<Box<PodOverrides>>,
 }
 
 #[derive(JsonSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -6,15 +6,19 @@
 
 mod cluster;
 mod collection;
+mod duration;
 mod index;
 mod manifest;
+mod pods;
 mod quantity;
 mod replication;
 mod resource;
+mod security;
 mod settings;
 mod shape;
 mod status;
 mod topic;
+mod user;
 mod zone;
 
 #[cfg(test)]
@@ -27,11 +31,14 @@ pub use cluster::{
 pub use collection::{Collection, CollectionSpec, ShardKeyField, is_key_path};
 pub use index::{CollectionIndex, IndexKey, MAX_FILTER_LENGTH, MAX_INDEX_NAME_LENGTH};
 pub use manifest::{MAX_MANIFEST_BYTES, ManifestError, parse_manifest, validate};
+pub use pods::{External, ExternalType, PodOverrides};
 pub use quantity::Quantity;
 pub use replication::{Durability, MAX_REPLICAS, ReplicationSpec};
 pub use resource::{Kind, Resource, ResourceKey};
+pub use security::Security;
 pub use status::ResourceStatus;
 pub use topic::{Topic, TopicSpec};
+pub use user::{Access, Grant, StorageUser, StorageUserSpec};
 pub use zone::{Bound, KeyRange, ShardZone, ShardZoneSpec};
 
 /// A CEL expression that must hold, and the message for when it does not.

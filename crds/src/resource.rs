@@ -10,7 +10,7 @@ use kube::CustomResourceExt;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 
-use crate::{Collection, ResourceStatus, ShardZone, StorageCluster, Topic};
+use crate::{Collection, ResourceStatus, ShardZone, StorageCluster, StorageUser, Topic};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Kind {
@@ -18,10 +18,12 @@ pub enum Kind {
     Topic,
     Collection,
     ShardZone,
+    StorageUser,
 }
 
 impl Kind {
-    pub const ALL: [Self; 4] = [Self::StorageCluster, Self::Topic, Self::Collection, Self::ShardZone];
+    pub const ALL: [Self; 5] =
+        [Self::StorageCluster, Self::Topic, Self::Collection, Self::ShardZone, Self::StorageUser];
 
     /// The CRD, with the printer columns that all kinds share.
     pub fn definition(self) -> CustomResourceDefinition {
@@ -30,6 +32,7 @@ impl Kind {
             Self::Topic => Topic::crd(),
             Self::Collection => Collection::crd(),
             Self::ShardZone => ShardZone::crd(),
+            Self::StorageUser => StorageUser::crd(),
         };
         let column = |name: &str, type_: &str, path: &str, priority| CustomResourceColumnDefinition {
             name: name.to_owned(),
@@ -52,7 +55,11 @@ impl Kind {
 
     /// Names the resource of this kind that has `metadata`.
     pub fn key(self, metadata: &ObjectMeta) -> ResourceKey {
-        ResourceKey { kind: self, name: metadata.name.clone().unwrap_or_default() }
+        self.named(metadata.name.as_deref().unwrap_or_default())
+    }
+
+    pub fn named(self, name: &str) -> ResourceKey {
+        ResourceKey { kind: self, name: name.to_owned() }
     }
 }
 
@@ -78,11 +85,13 @@ impl fmt::Display for ResourceKey {
 /// Serializes as the resource itself, with its `apiVersion` and `kind`.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(untagged)]
+#[expect(clippy::large_enum_variant, reason = "the largest is not twice the size of the common kinds")]
 pub enum Resource {
     StorageCluster(StorageCluster),
     Topic(Topic),
     Collection(Collection),
     ShardZone(ShardZone),
+    StorageUser(StorageUser),
 }
 
 macro_rules! with_any_kind {
@@ -92,6 +101,7 @@ macro_rules! with_any_kind {
             Resource::Topic($inner) => $body,
             Resource::Collection($inner) => $body,
             Resource::ShardZone($inner) => $body,
+            Resource::StorageUser($inner) => $body,
         }
     };
 }
@@ -103,6 +113,7 @@ impl Resource {
             Self::Topic(_) => Kind::Topic,
             Self::Collection(_) => Kind::Collection,
             Self::ShardZone(_) => Kind::ShardZone,
+            Self::StorageUser(_) => Kind::StorageUser,
         }
     }
 
@@ -117,6 +128,7 @@ impl Resource {
             Self::Topic(topic) => &topic.spec.cluster,
             Self::Collection(collection) => &collection.spec.cluster,
             Self::ShardZone(zone) => &zone.spec.cluster,
+            Self::StorageUser(user) => &user.spec.cluster,
         }
     }
 
@@ -141,6 +153,7 @@ impl<'de> Deserialize<'de> for Resource {
             Kind::Topic => serde_json::from_value(value).map(Self::Topic),
             Kind::Collection => serde_json::from_value(value).map(Self::Collection),
             Kind::ShardZone => serde_json::from_value(value).map(Self::ShardZone),
+            Kind::StorageUser => serde_json::from_value(value).map(Self::StorageUser),
         });
         resource.map_err(serde::de::Error::custom)
     }

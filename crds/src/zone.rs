@@ -44,7 +44,7 @@ pub struct ShardZoneSpec {
     /// Labels that a node must have to hold the zone's shards: ballast.dev/pool, or those of its Kubernetes node.
     /// Default: every node.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    #[schemars(schema_with = "selector_schema")]
+    #[schemars(schema_with = "crate::pods::labels_schema")]
     pub node_selector: BTreeMap<String, String>,
     /// The key ranges that the zone holds. Keys move when the ranges change.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -65,10 +65,6 @@ pub struct KeyRange {
     /// The exclusive upper bound, written like min.
     #[schemars(schema_with = "bound_schema")]
     pub max: Bound,
-}
-
-fn selector_schema(_: &mut SchemaGenerator) -> Schema {
-    json_schema!({"type": "object", "maxProperties": 32, "additionalProperties": {"type": "string", "maxLength": 63}})
 }
 
 fn bound_schema(_: &mut SchemaGenerator) -> Schema {

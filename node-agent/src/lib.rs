@@ -1,6 +1,9 @@
 //! The agent process: it opens a node's data, and wires replication, the broker and the router to their ports.
 
-use std::io::{self, Read};
+mod keys;
+mod stop;
+
+use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -9,14 +12,13 @@ use std::thread;
 use anyhow::Context;
 use ballast_broker::Partitions;
 use ballast_control::NodeId;
+use ballast_control::tls::Gate;
 use ballast_log::Disk;
 use ballast_replication::{Host, HostOptions};
 use ballast_shard::Shards;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::{TcpListener, TcpSocket};
 use tokio::runtime;
-use tokio::signal::unix::{SignalKind, signal};
-use tokio::sync::oneshot;
 use tracing::info;
 
 const LISTEN_BACKLOG: u32 = 4096;
@@ -45,6 +47,21 @@ pub struct Options {
     /// The port for the operator and other agents
     #[arg(long, default_value_t = 7400)]
     pub peer_port: u16,
+    /// The port for Kafka clients outside Kubernetes, which are given the nodes' external addresses
+    #[arg(long)]
+    pub external_kafka_port: Option<u16>,
+    /// The port for Prometheus
+    #[arg(long)]
+    pub metrics_port: Option<u16>,
+    /// The folder of certificates. With it, the operator and other agents must use mutual TLS
+    #[arg(long, value_name = "DIR")]
+    pub keys: Option<PathBuf>,
+    /// Serve clients over TLS
+    #[arg(long, requires = "keys")]
+    pub tls: bool,
+    /// Make clients log in
+    #[arg(long, requires = "keys")]
+    pub login: bool,
     /// The memory limit in bytes, from which caches and buffers size themselves
     #[arg(long, default_value_t = ballast_control::DEFAULT_NODE_MEMORY as usize)]
     pub memory: usize,
@@ -83,7 +100,7 @@ pub fn run(options: Options) -> anyhow::Result<()> {
 }
 
 async fn serve(options: &Options, disk: Disk, recovered: Vec<ballast_log::Recovered>) -> anyhow::Result<()> {
-    let stop = stop_requested(options.exit_with_stdin)?;
+    let stop = stop::requested(options.exit_with_stdin)?;
     // The rest of the limit is for replication's queues, the allocator and the program itself.
     let (shard_bytes, broker_bytes, router_bytes) = (options.memory / 3, options.memory / 4, options.memory / 6);
     let shards = Shards::open(&options.dir.join("shards"), shard_bytes).context("cannot open the shards")?;
@@ -91,6 +108,7 @@ async fn serve(options: &Options, disk: Disk, recovered: Vec<ballast_log::Recove
         cluster_name: options.cluster.clone(),
         node: NodeId(options.node),
         dir: options.dir.clone(),
+        keyring: options.keys.as_deref().map(keys::for_peers),
         partitions: Arc::new(Partitions),
         shards: shards.clone(),
     };
@@ -101,12 +119,18 @@ async fn serve(options: &Options, disk: Disk, recovered: Vec<ballast_log::Recove
         let address = SocketAddr::new(options.listen, port);
         bind(address).with_context(|| format!("cannot listen on {address}"))
     };
+    let keys = options.keys.as_deref().filter(|_| options.tls).map(keys::for_clients);
+    let gate = Gate { keys, needs_login: options.login };
     let clients = async {
+        if let Some(keys) = &gate.keys {
+            keys.current().await;
+        }
         // An agent with no catalog could only tell clients that their data does not exist.
         host.catalog_changes().wait_for(|catalog| catalog.node(host.node()).is_some()).await?;
-        let broker = tokio::spawn(ballast_broker::serve(listen(options.kafka_port)?, host.clone(), broker_bytes));
+        let (kafka, external) = (listen(options.kafka_port)?, options.external_kafka_port.map(listen).transpose()?);
+        let broker = tokio::spawn(ballast_broker::serve(kafka, external, gate.clone(), host.clone(), broker_bytes));
         let router =
-            tokio::spawn(ballast_router::serve(listen(options.mongo_port)?, host.clone(), shards, router_bytes));
+            tokio::spawn(ballast_router::serve(listen(options.mongo_port)?, gate, host.clone(), shards, router_bytes));
         info!(node = options.node, "serving clients");
         tokio::select! {
             ended = broker => ended?.context("the Kafka listener failed"),
@@ -125,22 +149,4 @@ fn bind(address: SocketAddr) -> io::Result<TcpListener> {
     socket.set_reuseaddr(true)?;
     socket.bind(address)?;
     socket.listen(LISTEN_BACKLOG)
-}
-
-fn stop_requested(with_stdin: bool) -> io::Result<impl Future<Output = ()>> {
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let (closed, stdin) = oneshot::channel::<()>();
-    if with_stdin {
-        thread::spawn(move || {
-            io::stdin().lock().bytes().map_while(Result::ok).for_each(drop);
-            drop(closed);
-        });
-    }
-    Ok(async move {
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
-            _ = stdin, if with_stdin => {}
-        }
-    })
 }

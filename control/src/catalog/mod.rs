@@ -18,8 +18,11 @@ pub use collection::{
     Collection, Database, Declaration, Fault, Index, KeyField, MAX_INDEXES, Namespace, Sharding, TEMPORARY_PREFIX,
 };
 pub use page::{Page, PageId, UnknownPage};
-pub use records::{Edit, Group, GroupKind, Node, Origin, Placer, Replication, Shard, Topic, is_valid_topic_name};
+pub use records::{
+    Edit, Endpoint, Group, GroupKind, Node, Origin, Placer, Replication, Shard, Topic, is_valid_topic_name,
+};
 
+use crate::access::User;
 use crate::settings::{self, Config};
 use crate::{ClusterId, GroupId, NodeId, OwnerId};
 
@@ -99,6 +102,14 @@ impl Catalog {
 
     pub fn group(&self, id: GroupId) -> Option<&Group> {
         self.pages.get(&PageId::of_group(id))?.groups.get(&id)
+    }
+
+    pub fn user(&self, name: &str) -> Option<&User> {
+        self.pages.get(&PageId::of_user(name))?.users.get(name)
+    }
+
+    pub fn users(&self) -> impl Iterator<Item = &User> {
+        self.record_pages().flat_map(|page| page.users.values())
     }
 
     /// Whether a tombstone names this topic or collection. Its mere absence deletes nothing.

@@ -11,6 +11,7 @@ use super::{
     Balancing, Collection, Database, Edit, Group, Happening, Migration, Namespace, Node, Segment, SegmentId, Shard,
     Topic,
 };
+use crate::access::User;
 use crate::envelope::{self, OpenError};
 use crate::settings::Config;
 use crate::{ClusterId, Generation, GroupId, NodeId, OwnerId};
@@ -20,6 +21,7 @@ const TOPIC_PAGES: u32 = 16;
 const COLLECTION_PAGES: u32 = 64;
 /// Each run of `$out` leaves a tombstone, so a page keeps only its latest. A shard that misses one wastes space.
 const COLLECTION_TOMBSTONES: usize = 4096;
+const USER_PAGES: u32 = 8;
 const GROUP_PAGES: u64 = 64;
 /// A topic's partitions share pages in runs of this length, so that a small topic is one write.
 const GROUP_RUN: u32 = 256;
@@ -31,6 +33,8 @@ pub enum PageId {
     Topics(u8),
     Collections(u8),
     Groups(u8),
+    /// What checks passwords is kept apart, so that a store can guard it better.
+    Users(u8),
     /// Segments of large chunk maps. These pages are added as they are needed.
     Chunks(u16),
 }
@@ -48,6 +52,10 @@ impl PageId {
 
     pub fn of_database(name: &str) -> Self {
         Self::Collections(bucket(name, COLLECTION_PAGES))
+    }
+
+    pub fn of_user(name: &str) -> Self {
+        Self::Users(bucket(name, USER_PAGES))
     }
 
     pub fn of_group(group: GroupId) -> Self {
@@ -73,6 +81,7 @@ impl PageId {
             | Edit::ForgetName(namespace)
             | Edit::EndRename(namespace) => Self::of_collection(namespace),
             Edit::Chunks(edit) => edit.page(),
+            Edit::PutUser(User { name, .. }) | Edit::ForgetUser(name) => Self::of_user(name),
             Edit::PutDatabase(Database { name, .. }) | Edit::ForgetDatabase(name) => Self::of_database(name),
             Edit::PutGroup(Group { id, .. }) | Edit::SetMembership(id, _) | Edit::ForgetGroup(id) => {
                 Self::of_group(*id)
@@ -92,6 +101,7 @@ impl fmt::Display for PageId {
             Self::Topics(number) => write!(f, "topics-{number}"),
             Self::Collections(number) => write!(f, "collections-{number}"),
             Self::Groups(number) => write!(f, "groups-{number}"),
+            Self::Users(number) => write!(f, "users-{number}"),
             Self::Chunks(number) => write!(f, "chunks-{number}"),
         }
     }
@@ -110,6 +120,7 @@ impl FromStr for PageId {
             Some(("topics", number)) => number.parse().ok().map(Self::Topics),
             Some(("collections", number)) => number.parse().ok().map(Self::Collections),
             Some(("groups", number)) => number.parse().ok().map(Self::Groups),
+            Some(("users", number)) => number.parse().ok().map(Self::Users),
             Some(("chunks", number)) => number.parse().ok().map(Self::Chunks),
             _ => None,
         };
@@ -151,6 +162,7 @@ pub struct Page {
     pub dropped: VecDeque<OwnerId>,
     pub groups: BTreeMap<GroupId, Group>,
     pub tombstones: BTreeSet<OwnerId>,
+    pub users: BTreeMap<String, User>,
 }
 
 impl Page {
@@ -213,6 +225,8 @@ impl Page {
             Edit::ForgetName(old) => drop(self.vacate(&old)),
             Edit::EndRename(new) => drop(self.renames.remove(&new)),
             Edit::ForgetGroup(id) => drop(self.groups.remove(&id)),
+            Edit::PutUser(user) => drop(self.users.insert(user.name.clone(), user)),
+            Edit::ForgetUser(name) => drop(self.users.remove(&name)),
         }
     }
 

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use super::{Balancing, ChunkEdit, Collection, Database, Namespace};
+use crate::access::User;
 use crate::settings::{Config, INTERNAL_TOPICS};
 use crate::{ClusterId, Durability, GroupId, Membership, NodeId, OwnerId};
 
@@ -22,6 +23,22 @@ pub struct Node {
     pub client_host: String,
     pub kafka_port: u16,
     pub mongo_port: u16,
+    /// For clients outside Kubernetes.
+    pub external: Option<Endpoint>,
+}
+
+/// Where clients reach a node.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Endpoint {
+    pub host: String,
+    pub kafka_port: u16,
+    pub mongo_port: u16,
+}
+
+impl Node {
+    pub fn endpoint(&self) -> Endpoint {
+        Endpoint { host: self.client_host.clone(), kafka_port: self.kafka_port, mongo_port: self.mongo_port }
+    }
 }
 
 /// How a topic's partitions or a shard are copied.
@@ -232,4 +249,6 @@ pub enum Edit {
     DeleteCollection(Namespace, OwnerId),
     /// Forgets a group whose owner has a tombstone.
     ForgetGroup(GroupId),
+    PutUser(User),
+    ForgetUser(String),
 }

@@ -8,6 +8,7 @@ mod collections;
 mod readings;
 mod replicas;
 mod requests;
+mod vitals;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -19,6 +20,7 @@ pub use self::collections::*;
 pub use self::readings::*;
 pub use self::replicas::*;
 pub use self::requests::*;
+pub use self::vitals::*;
 use crate::catalog::{Page, PageId};
 use crate::{ClusterId, Generation, GroupId, NodeId};
 
@@ -84,8 +86,9 @@ pub enum ToOperator {
     /// The led groups whose positions changed.
     Positions(Vec<(GroupId, Positions)>),
     Readings(Readings),
-    /// Whether the agent is leaving and no MongoDB client uses it any more.
-    Deserted(bool),
+    Vitals(Vitals),
+    /// Of every group that the agent coordinates.
+    Commits(Arc<Vec<Commits>>),
     /// A [`Request`].
     Request(Parcel),
 }

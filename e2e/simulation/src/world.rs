@@ -66,6 +66,7 @@ impl World {
             client_host: String::new(),
             kafka_port: 0,
             mongo_port: 0,
+            external: None,
         };
         let group = |(id, kind)| Group {
             id,

@@ -66,7 +66,13 @@ impl Broker {
 }
 
 /// Serves Kafka clients. Half of `memory_bytes` is for requests and replies in flight, and half for idle connections.
-pub async fn serve(listener: TcpListener, host: Arc<Host>, memory_bytes: usize) -> io::Result<()> {
+pub async fn serve(
+    listener: TcpListener,
+    _external: Option<TcpListener>,
+    _gate: ballast_control::tls::Gate,
+    host: Arc<Host>,
+    memory_bytes: usize,
+) -> io::Result<()> {
     let broker = Arc::new(Broker {
         leaders: Leaders::new(host.clone()),
         host,

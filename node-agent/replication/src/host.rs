@@ -10,7 +10,7 @@ use std::time::Duration;
 use ballast_control::catalog::{self, Catalog, GroupKind, Page, PageId};
 use ballast_control::envelope::OpenError;
 use ballast_control::messages::{Caller, Hello};
-use ballast_control::transport::Connection;
+use ballast_control::transport::{Connection, Keyring};
 use ballast_control::{ClusterId, GroupId, NodeId, ReplicaId, ids};
 use ballast_log::{Disk, Recovered, Ticket};
 use bytes::Bytes;
@@ -38,6 +38,7 @@ pub struct HostOptions {
     pub cluster_name: String,
     pub node: NodeId,
     pub dir: PathBuf,
+    pub keyring: Keyring,
     pub partitions: Arc<dyn Machines>,
     pub shards: Arc<dyn Machines>,
 }
@@ -208,6 +209,10 @@ impl Host {
         self.groups.read().values().cloned().collect()
     }
 
+    pub(crate) fn keyring(&self) -> &Keyring {
+        &self.options.keyring
+    }
+
     pub(crate) fn hello(&self, cluster: ClusterId, to: NodeId, from: Caller) -> Hello {
         Hello { cluster, cluster_name: self.options.cluster_name.clone(), to, from }
     }
@@ -338,7 +343,7 @@ impl Host {
             let (connection, hello) = tokio::select! {
                 accepted = listener.accept() => {
                     match accepted {
-                        Ok((stream, _)) => drop(greetings.spawn(Connection::accept(stream))),
+                        Ok((stream, _)) => drop(greetings.spawn(Connection::accept(stream, self.keyring().clone()))),
                         Err(error) => {
                             warn!("cannot accept a peer: {error}");
                             tokio::time::sleep(RETRY_DELAY).await;

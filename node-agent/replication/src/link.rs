@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ballast_control::messages::{Caller, Lane};
+use ballast_control::tls::WriteHalf;
 use ballast_control::transport::{self, Connection, FrameReader, HEARTBEAT_INTERVAL};
 use ballast_control::{GroupId, NodeId};
 use ballast_log::batch;
@@ -65,7 +66,7 @@ async fn dial_lane(host: &Host, node: NodeId, lane: Lane) -> io::Result<Connecti
     let catalog = host.catalog();
     let (record, cluster) = catalog.node(node).zip(catalog.cluster()).ok_or(io::ErrorKind::NotFound)?;
     let hello = host.hello(cluster, node, Caller::Agent(host.node(), lane));
-    let mut connection = Connection::dial(&record.peer_address, &hello).await?;
+    let mut connection = Connection::dial(&record.peer_address, &hello, host.keyring()).await?;
     connection.reader.next_or_silence::<Beat>().await?;
     Ok(connection)
 }
@@ -137,7 +138,7 @@ struct Link {
 }
 
 impl Link {
-    async fn write(self, lane: Lane, socket: tokio::net::tcp::OwnedWriteHalf) -> io::Result<()> {
+    async fn write(self, lane: Lane, socket: WriteHalf) -> io::Result<()> {
         let outbox = match lane {
             Lane::Heartbeats => &self.peer.heartbeats,
             Lane::Replication => &self.peer.replication,

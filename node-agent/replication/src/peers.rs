@@ -5,13 +5,13 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{io, mem};
 
+use ballast_control::tls::WriteHalf;
 use ballast_control::transport::Frames;
 use ballast_control::{GroupId, NodeId, ids};
 use bytes::Bytes;
 use parking_lot::{Mutex, RwLock};
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::Serialize;
-use tokio::net::tcp::OwnedWriteHalf;
 use tokio::sync::{Notify, oneshot, watch};
 use tokio::time::timeout;
 
@@ -174,7 +174,7 @@ impl Outbox {
     }
 
     /// Writes until the connection fails.
-    pub(crate) async fn drain(&self, mut socket: OwnedWriteHalf, give_turn: impl Fn(GroupId)) -> io::Result<()> {
+    pub(crate) async fn drain(&self, mut socket: WriteHalf, give_turn: impl Fn(GroupId)) -> io::Result<()> {
         let mut frames = Frames::default();
         loop {
             self.pushed.notified().await;
@@ -190,7 +190,7 @@ impl Outbox {
 }
 
 /// Fails once `limit` passes without a byte being taken.
-async fn write_or_give_up(frames: &mut Frames, socket: &mut OwnedWriteHalf, limit: Duration) -> io::Result<()> {
+async fn write_or_give_up(frames: &mut Frames, socket: &mut WriteHalf, limit: Duration) -> io::Result<()> {
     loop {
         let unwritten = frames.byte_count();
         match timeout(limit, frames.write_to(socket)).await {
@@ -210,7 +210,8 @@ mod tests {
     #[tokio::test]
     async fn a_peer_that_reads_nothing_is_given_up() {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let (_reader, mut socket) = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap().into_split();
+        let socket = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
+        let (_reader, mut socket) = ballast_control::tls::Stream::Plain(socket).into_split();
         let (mut frames, payload) = (Frames::default(), Bytes::from(vec![0; 1 << 20]));
         (0..256).for_each(|_| frames.push(&(), payload.clone()));
         let error = write_or_give_up(&mut frames, &mut socket, Duration::from_millis(20)).await.unwrap_err();

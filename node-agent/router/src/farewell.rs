@@ -50,12 +50,13 @@ impl Router {
         let mut catalogs = self.host.catalog_changes();
         loop {
             if catalogs.borrow().leaving_since(self.host.node()).is_none() {
-                self.host.set_deserted(false);
+                self.host.change_vitals(|vitals| vitals.is_deserted = false);
                 catalogs.wait_for(|catalog| catalog.leaving_since(self.host.node()).is_some()).await.ok();
             }
             let ended_before = self.activity.ended.load(Relaxed);
             sleep(QUIET_SPELL).await;
-            self.host.set_deserted(self.activity.begun.load(Relaxed) == ended_before && self.cursors.is_empty());
+            let is_deserted = self.activity.begun.load(Relaxed) == ended_before && self.cursors.is_empty();
+            self.host.change_vitals(|vitals| vitals.is_deserted = is_deserted);
         }
     }
 }

@@ -61,7 +61,13 @@ struct Router {
 
 /// Serves clients until the task is dropped. Half of `memory_bytes` is for large requests, and half for cursors and
 /// sorts. Smaller requests and replies may take a quarter more, and the number of connections follows from it too.
-pub async fn serve(listener: TcpListener, host: Arc<Host>, shards: Arc<Shards>, memory_bytes: usize) -> io::Result<()> {
+pub async fn serve(
+    listener: TcpListener,
+    _gate: ballast_control::tls::Gate,
+    host: Arc<Host>,
+    shards: Arc<Shards>,
+    memory_bytes: usize,
+) -> io::Result<()> {
     let most_connections = (memory_bytes / CONNECTION_BYTES).max(MIN_CONNECTIONS);
     let router = Arc::new(Router {
         spills: SpillFolder::new(host.dir()),

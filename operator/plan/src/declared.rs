@@ -1,9 +1,10 @@
 //! What users have asked of one cluster.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
+use ballast_control::access::scram::Verifier;
 use ballast_control::catalog::Node;
-use ballast_crds::{Collection, Kind, Resource, ResourceKey, ShardZone, StorageCluster, Topic};
+use ballast_crds::{Collection, Kind, Resource, ResourceKey, ShardZone, StorageCluster, StorageUser, Topic};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -15,6 +16,9 @@ pub struct Declared {
     pub topics: Vec<Topic>,
     pub collections: Vec<Collection>,
     pub zones: Vec<ShardZone>,
+    pub users: Vec<StorageUser>,
+    /// For each user whose stored password is known. `None` leaves the catalog's users alone.
+    pub verifiers: Option<BTreeMap<String, Verifier>>,
     /// Topics and Collections whose data is to be erased. Each stays in its list until status reports it `erased`,
     /// so that deleting the loser of a name conflict leaves the winner's data alone.
     pub deletions: BTreeSet<ResourceKey>,
@@ -32,6 +36,8 @@ impl Declared {
             topics: Vec::new(),
             collections: Vec::new(),
             zones: Vec::new(),
+            users: Vec::new(),
+            verifiers: None,
             deletions: BTreeSet::new(),
             fresh: BTreeSet::new(),
             has_volumes: true,
@@ -40,6 +46,11 @@ impl Declared {
 
     pub fn cluster_name(&self) -> &str {
         self.cluster.metadata.name.as_deref().unwrap_or_default()
+    }
+
+    /// An order that a command has left on the StorageCluster, under a key that starts with `ballast.dev/`.
+    pub fn annotation(&self, key: &str) -> Option<&str> {
+        self.cluster.metadata.annotations.as_ref()?.get(key).map(String::as_str)
     }
 
     /// Takes a resource out, or copies the StorageCluster, so that [`Self::add`] can put another in its place.
@@ -52,6 +63,9 @@ impl Declared {
                 self.collections.extract_if(.., |it| is_named(&it.metadata)).next().map(Resource::Collection)
             }
             Kind::ShardZone => self.zones.extract_if(.., |it| is_named(&it.metadata)).next().map(Resource::ShardZone),
+            Kind::StorageUser => {
+                self.users.extract_if(.., |it| is_named(&it.metadata)).next().map(Resource::StorageUser)
+            }
         }
     }
 
@@ -65,6 +79,7 @@ impl Declared {
             Resource::Topic(topic) => self.topics.push(topic),
             Resource::Collection(collection) => self.collections.push(collection),
             Resource::ShardZone(zone) => self.zones.push(zone),
+            Resource::StorageUser(user) => self.users.push(user),
         }
     }
 }

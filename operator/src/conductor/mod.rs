@@ -10,7 +10,7 @@ use std::{io, mem};
 
 use ballast_control::catalog::{Edit, Page, PageId};
 use ballast_control::messages::{Caller, Hello, ToAgent, ToOperator};
-use ballast_control::transport::{self, Connection, HEARTBEAT_INTERVAL};
+use ballast_control::transport::{self, Connection, HEARTBEAT_INTERVAL, Keyring};
 use ballast_control::{ClusterId, Moment, NodeId, ids};
 pub use ballast_plan::coordinator::Token;
 use ballast_plan::coordinator::{Action, Coordinator, Observation, Patience, Stop, StoreReply, StoreRequest};
@@ -52,7 +52,7 @@ pub struct Conductor {
 
 impl Conductor {
     /// Takes the catalog over, and dials the nodes in it.
-    pub fn start(cluster_name: String, store: impl PageStore) -> Self {
+    pub fn start(cluster_name: String, store: impl PageStore, keyring: Keyring) -> Self {
         let (declared, wishes) = watch::channel(None);
         let (publisher, observations) = watch::channel(Arc::default());
         let (events, inbox) = mpsc::channel(QUEUED_EVENTS);
@@ -61,6 +61,7 @@ impl Conductor {
             coordinator: Coordinator::new(ClusterId(ids::random()), Patience::default()),
             reception: Reception::default(),
             cluster_name,
+            keyring,
             store: Arc::new(store),
             events,
             tasks: JoinSet::new(),
@@ -121,6 +122,7 @@ struct Shell<S> {
     coordinator: Coordinator,
     reception: Reception,
     cluster_name: String,
+    keyring: Keyring,
     store: Arc<S>,
     events: mpsc::Sender<Event>,
     tasks: JoinSet<()>,
@@ -259,7 +261,8 @@ impl<S: PageStore> Shell<S> {
             let address: Arc<str> = node.peer_address.as_str().into();
             let from = Caller::Operator(generation);
             let hello = Hello { cluster, cluster_name: self.cluster_name.clone(), to: node.id, from };
-            let task = self.tasks.spawn(keep_connected(address.clone(), hello, self.events.clone()).in_current_span());
+            let connected = keep_connected(address.clone(), hello, self.keyring.clone(), self.events.clone());
+            let task = self.tasks.spawn(connected.in_current_span());
             if let Some(moved) = self.dials.insert(node.id, Dial { address, task, outbox: None }) {
                 moved.task.abort();
                 self.lose(node.id, now);
@@ -310,12 +313,16 @@ async fn ask(store: &impl PageStore, request: StoreRequest) -> StoreReply {
     })
 }
 
-async fn keep_connected(address: Arc<str>, hello: Hello, events: mpsc::Sender<Event>) {
+async fn keep_connected(address: Arc<str>, hello: Hello, keyring: Keyring, events: mpsc::Sender<Event>) {
     let node = hello.to;
     let tell = async |event| _ = events.send(Event::Agent(node, address.clone(), event)).await;
     loop {
         let mut delay = REDIAL_DELAY;
-        match Connection::dial(&address, &hello).await {
+        match Connection::dial(&address, &hello, &keyring).await {
+            Err(error) if error.kind() == io::ErrorKind::InvalidData => {
+                warn!(%node, "cannot trust an agent: {error}");
+                delay = REFUSED_DELAY;
+            }
             Err(error) => debug!(%node, "cannot reach an agent: {error}"),
             Ok(Connection { mut reader, mut writer }) => {
                 let (outbox, mut outgoing) = mpsc::unbounded_channel();

@@ -8,7 +8,7 @@ use ballast_crds::StorageCluster;
 use ballast_plan::Status;
 use ballast_plan::forecast::Forecast;
 use k8s_openapi::api::coordination::v1::Lease;
-use kube::api::{GetParams, ListParams, PostParams};
+use kube::api::{GetParams, ListParams, Patch, PatchParams, PostParams};
 use kube::core::Request;
 use kube::{Api, Client, ResourceExt};
 
@@ -28,7 +28,7 @@ pub(super) fn cluster_at(path: &str) -> Option<Key> {
 }
 
 pub async fn status(namespace: Option<String>, cluster: Option<String>) -> anyhow::Result<Status> {
-    let Desk { client, url, silence, cluster } = Desk::find(namespace, cluster).await?;
+    let Desk { client, url, silence, cluster, .. } = Desk::find(namespace, cluster).await?;
     call(client.request(Request::new(url).get(&cluster, &GetParams::default())?)).await.context(silence)
 }
 
@@ -41,11 +41,25 @@ pub async fn plan(namespace: Option<String>, files: &[PathBuf]) -> anyhow::Resul
     let body = serde_json::to_vec(&resources)?;
     ensure!(body.len() as u64 <= MAX_BODY_BYTES, "the manifests are larger than {} MiB", MAX_BODY_BYTES >> 20);
     let cluster = resources.first().map(|resource| resource.cluster().to_owned());
-    let Desk { client, url, silence, cluster } = Desk::find(namespace, cluster).await?;
+    let Desk { client, url, silence, cluster, .. } = Desk::find(namespace, cluster).await?;
     let request = Request::new(format!("{url}/{cluster}")).create(&PostParams::default(), body)?;
     let answer: Result<Forecast, String> =
         call_within(2 * FORECAST_LIMIT, client.request(request)).await.context(silence)?;
     answer.map_err(|refusal| anyhow!(refusal))
+}
+
+/// Sets or removes an annotation of a StorageCluster.
+pub async fn annotate(
+    namespace: Option<String>,
+    cluster: Option<String>,
+    key: &str,
+    value: Option<String>,
+) -> anyhow::Result<()> {
+    let Desk { client, namespace, cluster, .. } = Desk::find(namespace, cluster).await?;
+    let patch = Patch::Merge(serde_json::json!({"metadata": {"annotations": {key: value}}}));
+    let clusters = Api::<StorageCluster>::namespaced(client, &namespace);
+    let patched = call(clusters.patch_metadata(&cluster, &PatchParams::default(), &patch)).await;
+    patched.map(drop).with_context(|| format!("cannot annotate StorageCluster {cluster}"))
 }
 
 /// Where to ask about a cluster.
@@ -53,6 +67,7 @@ struct Desk {
     client: Client,
     /// Up to the cluster's name.
     url: String,
+    namespace: String,
     cluster: String,
     /// What to say if no answer comes.
     silence: String,
@@ -75,6 +90,7 @@ impl Desk {
             client,
             url: format!("/api/v1/namespaces/{home}/pods/{pod}:{HTTP_PORT}/proxy{PATH}{namespace}"),
             silence: format!("the operator {home}/{pod} said nothing of {cluster}; it may be down or taking over"),
+            namespace,
             cluster,
         })
     }

@@ -35,7 +35,7 @@ use tokio::time::sleep;
 use self::cluster::{Context, Keeper};
 use self::events::Events;
 use self::http::HTTP_PORT;
-pub use self::inquiry::{plan, status};
+pub use self::inquiry::{annotate, plan, status};
 use self::lease::{Contender, Reach};
 use self::mirror::Key;
 use self::objects::{Installation, service_domain};

@@ -61,6 +61,7 @@ mod tests {
             client_host: String::new(),
             kafka_port: 0,
             mongo_port: 0,
+            external: None,
         };
         let current = Declared { nodes: (0..3).map(node).collect(), ..Declared::new(cluster(json!({"nodes": 3}))) };
         let mut new = cluster(spec);

@@ -98,7 +98,7 @@ impl AgentPod {
 /// All watches. The standby keeps them too, so that it has nothing to list when it takes over.
 #[derive(Clone)]
 pub(super) struct Watches {
-    resources: [Mirror<Resource>; 4],
+    resources: [Mirror<Resource>; 5],
     pods: Mirror<AgentPod>,
     /// The cluster that each Service is for.
     services: Mirror<String>,
@@ -113,6 +113,7 @@ impl Watches {
                 mirror(client, "", |object| readable(object, Resource::Topic)),
                 mirror(client, "", |object| readable(object, Resource::Collection)),
                 mirror(client, "", |object| readable(object, Resource::ShardZone)),
+                mirror(client, "", |object| readable(object, Resource::StorageUser)),
             ],
             pods: mirror(client, CLUSTER_LABEL, AgentPod::of),
             services: mirror(client, CLUSTER_LABEL, |it: PartialObjectMeta<Service>| {
@@ -180,8 +181,10 @@ fn readable<K: kube::Resource<DynamicType = ()>>(
         // A mirror that a user has applied is theirs, even if that changed nothing.
         metadata.labels.iter_mut().for_each(|labels| drop(labels.remove(GENERATION_LABEL)));
     }
-    // These are most of a resource's size, and nothing else reads them.
-    (metadata.managed_fields, metadata.annotations) = (None, None);
+    // The others are most of a resource's size, and nothing else reads them.
+    metadata.annotations.iter_mut().for_each(|all| all.retain(|key, _| key.starts_with("ballast.dev/")));
+    metadata.annotations.take_if(|all| all.is_empty());
+    metadata.managed_fields = None;
     Some(resource)
 }
 

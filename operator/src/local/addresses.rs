@@ -76,6 +76,7 @@ pub(super) fn assign(
             client_host,
             kafka_port,
             mongo_port,
+            external: None,
         })
     });
     nodes.collect()

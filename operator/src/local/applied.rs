@@ -122,6 +122,18 @@ impl Applied {
         Ok(next)
     }
 
+    /// The state with an annotation of the StorageCluster set or removed.
+    pub(super) fn annotated(&self, key: String, value: Option<String>) -> Self {
+        let mut next = self.clone();
+        if let Some(cluster) = next.resources.iter_mut().find(|resource| resource.kind() == Kind::StorageCluster) {
+            let annotations = &mut cluster.metadata_mut().annotations;
+            annotations.get_or_insert_default().remove(&key);
+            annotations.get_or_insert_default().extend(value.map(|value| (key, value)));
+            annotations.take_if(|all| all.is_empty());
+        }
+        next
+    }
+
     /// The state after the operator's own changes to mirrors.
     pub(super) fn mirroring(&self, steps: Vec<MirrorStep>) -> Self {
         let (mut written, mut removed) = (BTreeMap::new(), BTreeSet::new());

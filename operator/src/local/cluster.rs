@@ -68,7 +68,7 @@ impl Cluster {
 
         let name = declared.cluster_name().to_owned();
         let running = self.operator.take().map(|(conductor, _)| conductor);
-        let conductor = running.unwrap_or_else(|| Conductor::start(name.clone(), self.pages.clone()));
+        let conductor = running.unwrap_or_else(|| Conductor::start(name.clone(), self.pages.clone(), None));
         let mut notes = Vec::new();
         for node in &declared.nodes {
             let memory = declared.cluster.spec.resources_of(&node.pool).and_then(|resources| resources.memory_limit());

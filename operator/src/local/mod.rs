@@ -110,6 +110,11 @@ pub async fn delete(dir: &Path, files: &[PathBuf]) -> anyhow::Result<Outcome> {
     change(dir, Request::Delete(manifest::read_all(files)?)).await
 }
 
+/// Sets or removes an annotation of the StorageCluster that runs in `dir`.
+pub async fn annotate(dir: &Path, key: &str, value: Option<String>) -> anyhow::Result<()> {
+    change(dir, Request::Annotate(key.to_owned(), value)).await.map(drop)
+}
+
 async fn change(dir: &Path, request: Request) -> anyhow::Result<Outcome> {
     let Reply::Outcome(outcome) = socket::ask(dir, request).await? else { bail!("unexpected reply") };
     Ok(outcome)

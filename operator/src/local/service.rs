@@ -74,6 +74,11 @@ impl Service {
         preview(|_| Ok(declared), observation).await
     }
 
+    pub(super) async fn annotate(&self, key: String, value: Option<String>) -> anyhow::Result<Outcome> {
+        self.locked(|cluster| cluster.adopt(cluster.applied().annotated(key, value))).await?;
+        Ok(Outcome::default())
+    }
+
     pub(super) async fn apply(&self, manifests: &[Manifest]) -> anyhow::Result<Outcome> {
         let adopt = |cluster: &mut Cluster| {
             let (next, changes) = cluster.applied().with(manifests)?;

@@ -31,6 +31,7 @@ pub(super) enum Request {
     Apply(Vec<Manifest>),
     Delete(Vec<Manifest>),
     Plan(Vec<Manifest>),
+    Annotate(String, Option<String>),
     Status,
 }
 
@@ -87,6 +88,7 @@ async fn answer(mut stream: UnixStream, service: Arc<Service>) {
             Request::Apply(manifests) => service.apply(&manifests).await.map(Reply::Outcome),
             Request::Delete(manifests) => service.delete(&manifests).await.map(Reply::Outcome),
             Request::Plan(manifests) => service.plan(&manifests).await.map(Reply::Forecast),
+            Request::Annotate(key, value) => service.annotate(key, value).await.map(Reply::Outcome),
             Request::Status => service.status().await.map(Reply::Status),
         }
     };

@@ -6,12 +6,14 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 use std::{io, mem};
 
-use ballast_control::messages::{Hello, Readings, Refusal, Report, Survey, ToAgent, ToOperator, Welcome};
+use ballast_control::messages::{
+    Commits, Hello, Readings, Refusal, Report, Survey, ToAgent, ToOperator, Vitals, Welcome,
+};
+use ballast_control::tls::WriteHalf;
 use ballast_control::transport::{self, Connection, FrameReader, HEARTBEAT_INTERVAL};
 use ballast_control::{Generation, GroupId};
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
-use tokio::net::tcp::OwnedWriteHalf;
 use tokio::sync::{Notify, mpsc, watch};
 use tokio::task::{JoinSet, spawn_blocking};
 use tokio::time::{Instant, MissedTickBehavior, interval};
@@ -32,7 +34,8 @@ pub(crate) struct Reports {
     stirred: Mutex<Vec<Weak<Group>>>,
     surveys: watch::Sender<Option<mpsc::Sender<Vec<Survey>>>>,
     news: Notify,
-    is_deserted: watch::Sender<bool>,
+    vitals: watch::Sender<Vitals>,
+    commits: watch::Sender<Arc<Vec<Commits>>>,
     line: Line,
 }
 
@@ -56,12 +59,24 @@ impl Host {
     pub fn survey_line(&self) -> watch::Receiver<Option<mpsc::Sender<Vec<Survey>>>> {
         self.services.reports.surveys.subscribe()
     }
-}
 
-impl Host {
-    /// Tells the operator whether this node could stop without a client noticing.
-    pub fn set_deserted(&self, is_deserted: bool) {
-        self.services.reports.is_deserted.send_if_modified(|old| mem::replace(old, is_deserted) != is_deserted);
+    pub fn vitals(&self) -> watch::Receiver<Vitals> {
+        self.services.reports.vitals.subscribe()
+    }
+
+    /// The operator hears of it if anything changes.
+    pub fn change_vitals(&self, change: impl FnOnce(&mut Vitals)) {
+        self.services.reports.vitals.send_if_modified(|vitals| {
+            let old = vitals.clone();
+            change(vitals);
+            *vitals != old
+        });
+    }
+
+    /// Tells the operator of all consumer groups that this node coordinates.
+    pub fn report_commits(&self, commits: Vec<Commits>) {
+        let commits = Arc::new(commits);
+        self.services.reports.commits.send_if_modified(|old| mem::replace(old, commits.clone()) != commits);
     }
 }
 
@@ -126,7 +141,7 @@ async fn obey(host: &Arc<Host>, askers: &Askers, mut reader: FrameReader) -> io:
     }
 }
 
-async fn report(host: &Host, askers: &Askers, mut socket: OwnedWriteHalf) -> io::Result<()> {
+async fn report(host: &Host, askers: &Askers, mut socket: WriteHalf) -> io::Result<()> {
     let reports = &host.services.reports;
     let (mut catalog, mut peers) = (host.catalog_changes(), host.services.peers.reached.subscribe());
     // Cleared first, so that whatever changes while the welcome is gathered is sent after it.
@@ -140,8 +155,9 @@ async fn report(host: &Host, askers: &Askers, mut socket: OwnedWriteHalf) -> io:
     };
     transport::send(&mut socket, &ToOperator::Welcome(welcome)).await?;
     catalog.mark_changed();
-    let mut deserted = reports.is_deserted.subscribe();
-    deserted.mark_changed();
+    let (mut vitals, mut commits) = (host.vitals(), reports.commits.subscribe());
+    vitals.mark_changed();
+    commits.mark_changed();
     let mut questions = reports.line.open();
     let (survey_line, mut surveys) = mpsc::channel(1);
     reports.surveys.send_replace(Some(survey_line));
@@ -163,7 +179,7 @@ async fn report(host: &Host, askers: &Askers, mut socket: OwnedWriteHalf) -> io:
                 ToOperator::Applied(catalog.borrow_and_update().pages.iter().map(|(&id, page)| (id, page.version)).collect())
             }
             () = reports.news.notified() => ToOperator::Reports(mem::take(&mut *reports.changed.lock()).into_iter().collect()),
-            Ok(()) = deserted.changed() => ToOperator::Deserted(*deserted.borrow_and_update()),
+            Ok(()) = vitals.changed() => ToOperator::Vitals(vitals.borrow_and_update().clone()),
             _ = heartbeats.tick() => ToOperator::Heartbeat,
             _ = positions.tick() => {
                 let moved = mem::take(&mut *reports.moved.lock());
@@ -184,6 +200,7 @@ async fn report(host: &Host, askers: &Askers, mut socket: OwnedWriteHalf) -> io:
                 }
                 ToOperator::Readings(Readings { groups, surveys: Vec::new() })
             }
+            Ok(()) = commits.changed() => ToOperator::Commits(commits.borrow_and_update().clone()),
             Some(surveys) = surveys.recv() => ToOperator::Readings(Readings { groups: Vec::new(), surveys }),
         };
         transport::send(&mut socket, &message).await?;

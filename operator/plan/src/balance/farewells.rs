@@ -23,7 +23,7 @@ pub(super) fn delay(scene: &Scene, round: &mut Round) {
     for node in scene.catalog.nodes() {
         let (id, slot) = (node.id, Slot::of(node));
         let health = scene.observation.nodes.get(&id).filter(|health| health.up);
-        let is_in_use = health.is_some_and(|health| !health.is_deserted);
+        let is_in_use = health.is_some_and(|health| !health.vitals.is_deserted);
         round.edits.extend(match (due.contains(&id), scene.catalog.leaving_since(id)) {
             (true, None) if is_in_use => Some(Edit::SetLeaving(id, Some(scene.now))),
             (true, Some(since)) if is_in_use && (scene.now - since).abs() < PATIENCE_MILLIS => None,

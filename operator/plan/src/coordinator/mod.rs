@@ -15,11 +15,12 @@ mod view;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
+use std::sync::Arc;
 use std::time::Duration;
 
 use ballast_control::catalog::{Catalog, Edit, Group};
-use ballast_control::messages::{Order, Refusal, Report, ToAgent, ToOperator};
-use ballast_control::{ClusterId, Epoch, Generation, GroupId, Moment, NodeId, Quorum};
+use ballast_control::messages::{Order, Refusal, Report, ToAgent, ToOperator, Vitals};
+use ballast_control::{ClusterId, Epoch, Generation, GroupId, Moment, NodeId, Offset, Quorum};
 pub use gauges::Gauges;
 use ledger::Ledger;
 pub use ledger::{Stop, StoreReply, StoreRequest, Token};
@@ -77,6 +78,7 @@ struct Tracked {
     steward: Steward,
     waiting: Option<Blocker>,
     lag: u64,
+    end: Option<Offset>,
     /// Who leads, and since when.
     reign: Option<(NodeId, Moment)>,
 }
@@ -159,7 +161,8 @@ impl Coordinator {
                     pages: welcome.pages,
                     applied: BTreeMap::new(),
                     replicas: 0,
-                    is_deserted: false,
+                    vitals: Vitals::default(),
+                    commits: Arc::default(),
                 };
                 self.nodes.insert(node, Contact::Up(agent));
                 self.pages_changed = true;
@@ -175,7 +178,8 @@ impl Coordinator {
                 reports.into_iter().for_each(|(group, report)| self.record(node, group, report));
             }
             (ToOperator::Peers(peers), Some(Contact::Up(agent))) => agent.peers = peers,
-            (ToOperator::Deserted(is_deserted), Some(Contact::Up(agent))) => agent.is_deserted = is_deserted,
+            (ToOperator::Vitals(vitals), Some(Contact::Up(agent))) => agent.vitals = vitals,
+            (ToOperator::Commits(commits), Some(Contact::Up(agent))) => agent.commits = commits,
             (ToOperator::Applied(applied), Some(Contact::Up(agent))) => agent.applied = applied,
             (ToOperator::Readings(mut readings), _) => {
                 // A deposed leader's reading may arrive after its heir's, which is not sent again.
@@ -187,7 +191,9 @@ impl Coordinator {
             (ToOperator::Positions(positions), _) => {
                 for (group, positions) in positions {
                     let lag = positions.lag.iter().map(|&(_, lag)| lag).max().unwrap_or(0);
-                    self.groups.entry(group).and_modify(|tracked| tracked.lag = lag);
+                    self.groups
+                        .entry(group)
+                        .and_modify(|tracked| (tracked.lag, tracked.end) = (lag, Some(positions.end)));
                 }
             }
             _ => {}
@@ -345,6 +351,7 @@ impl Tracked {
             has_settled_leader: self.reign.is_some_and(|(_, since)| now.since(since) >= SETTLING_TIME),
             in_sync: caught_up.filter(|member| voters.contains(member)).map(|member| member.node).collect(),
             lag: self.lag,
+            end: self.end,
             waiting: self.waiting,
             possible_loss: self.steward.possible_loss,
         }
@@ -363,7 +370,8 @@ impl Contact {
                 NodeHealth {
                     up: true,
                     current,
-                    is_deserted: agent.is_deserted,
+                    vitals: agent.vitals.clone(),
+                    commits: agent.commits.clone(),
                     replicas: agent.replicas,
                     ..NodeHealth::default()
                 }

@@ -1,10 +1,12 @@
 //! What the coordinator knows of a cluster, for status.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use ballast_control::catalog::Catalog;
-use ballast_control::{GroupId, NodeId};
+use ballast_control::messages::{Commits, Vitals};
+use ballast_control::{GroupId, NodeId, Offset};
 
 use super::Gauges;
 
@@ -31,8 +33,9 @@ pub struct NodeHealth {
     pub up: bool,
     /// It serves clients from the stored catalog.
     pub current: bool,
-    /// It is leaving, and no MongoDB client uses it any more.
-    pub is_deserted: bool,
+    /// These two are the defaults while it is down.
+    pub vitals: Vitals,
+    pub commits: Arc<Vec<Commits>>,
     pub problem: Option<String>,
     /// In whole seconds, as far as this operator has seen.
     pub down_for: Duration,
@@ -50,6 +53,8 @@ pub struct GroupHealth {
     pub in_sync: Vec<NodeId>,
     /// How many entries the furthest follower lacks.
     pub lag: u64,
+    /// Where the log ends, once a leader has said so.
+    pub end: Option<Offset>,
     pub waiting: Option<Blocker>,
     /// This operator elected a leader among replicas that may all have lost acknowledged writes.
     pub possible_loss: bool,

@@ -37,7 +37,8 @@ impl Scene {
                 pages: [].into(),
                 applied: [].into(),
                 replicas: 1,
-                is_deserted: false,
+                vitals: Default::default(),
+                commits: Default::default(),
             }),
             false => Contact::Down { since: Moment(0), was_up: false, refusal: None },
         };

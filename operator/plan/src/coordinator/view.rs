@@ -1,10 +1,11 @@
 //! One group as the operator sees it at one moment. The election and membership planners decide from this alone.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::time::Duration;
 
 use ballast_control::catalog::{Group, PageId};
-use ballast_control::messages::{Leadership, Refusal, Report, Standing};
+use ballast_control::messages::{Commits, Leadership, Refusal, Report, Standing, Vitals};
 use ballast_control::{Epoch, Generation, Member, Moment, NodeId, Quorum};
 
 /// What is known of a node.
@@ -25,7 +26,8 @@ pub(super) struct Agent {
     pub(super) applied: BTreeMap<PageId, u64>,
     /// How many it reports.
     pub(super) replicas: usize,
-    pub(super) is_deserted: bool,
+    pub(super) vitals: Vitals,
+    pub(super) commits: Arc<Vec<Commits>>,
 }
 
 pub(super) struct GroupView<'a> {

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use ballast_control::catalog::{Catalog, Edit, Phase};
+use ballast_control::messages::Vitals;
 use ballast_control::{Member, Membership, NodeId, ReplicaId};
 
 use super::estimates::remeasure;
@@ -66,7 +67,13 @@ impl<'a> Rehearsal<'a> {
             Some(down) => down.clone(),
             None => {
                 let replicas = replicas.get(&id).copied().unwrap_or(0);
-                NodeHealth { up: true, current: true, is_deserted: true, replicas, ..NodeHealth::default() }
+                NodeHealth {
+                    up: true,
+                    current: true,
+                    vitals: Vitals { is_deserted: true, ..Vitals::default() },
+                    replicas,
+                    ..NodeHealth::default()
+                }
             }
         };
         *nodes = catalog.nodes().map(|node| (node.id, health(node.id))).collect();

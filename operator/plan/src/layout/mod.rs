@@ -19,6 +19,7 @@ mod room;
 mod shards;
 mod tags;
 mod topics;
+mod users;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -129,6 +130,7 @@ impl<'a> Layout<'a> {
         layout.plan_topics();
         layout.configure(declared.cluster.spec.mongodb.settings(), catalog.mongo_config(), Edit::ConfigureMongo);
         layout.plan_collections();
+        layout.plan_users();
         Some(layout)
     }
 

@@ -83,6 +83,7 @@ pub(super) fn reports(declared: &Declared, observation: &Observation) -> Vec<Res
             catalog.shards().filter(|shard| shard.zone == zone.metadata.name).map(Part::of_shard).collect();
         reports.push(judge.report(Kind::ShardZone, &zone.metadata, &parts));
     }
+    reports.extend(declared.users.iter().map(|user| judge.report(Kind::StorageUser, &user.metadata, &[])));
     reports
 }
 
@@ -151,7 +152,8 @@ impl<'a> Judge<'a> {
                 holds.iter().map(|hold| hold.message.as_str()).collect::<Vec<_>>().join("; "),
             ));
         }
-        if parts.is_empty() || parts.iter().any(|part| self.observation.catalog.group(part.id).is_none()) {
+        let lacks_parts = parts.is_empty() && key.kind != Kind::StorageUser;
+        if lacks_parts || parts.iter().any(|part| self.observation.catalog.group(part.id).is_none()) {
             let creating = || Objection(CREATING, "it is being written to the catalog".to_owned());
             return Err(layout.awaited_nodes.as_ref().map_or_else(creating, Objection::from));
         }

@@ -114,7 +114,7 @@ fn an_empty_node_waits_for_its_clients_but_not_for_ever_and_stays_if_it_is_decla
     world.apply(&["StorageCluster demo nodes: 3, shards: 3"]);
     let edits = |world: &World, now, is_deserted| {
         let mut observation = measured(world, 0);
-        observation.nodes.get_mut(&LAST).unwrap().is_deserted = is_deserted;
+        observation.nodes.get_mut(&LAST).unwrap().vitals.is_deserted = is_deserted;
         let scene = Scene { declared: &world.declared, catalog: &world.catalog, observation: &observation, now };
         balance::round(&scene).edits.into_iter().filter(|edit| !matches!(edit, Edit::PutGroup(_))).collect::<Vec<_>>()
     };

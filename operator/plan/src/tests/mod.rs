@@ -52,6 +52,7 @@ fn node(slot: &Slot) -> Node {
         client_host: slot.name("demo"),
         kafka_port: 9092,
         mongo_port: 27017,
+        external: None,
     }
 }
 

@@ -63,6 +63,7 @@ impl Facts<'_> {
             client_host: objects::client_host(self.cluster, slot, self.installation),
             kafka_port: KAFKA_PORT,
             mongo_port: MONGO_PORT,
+            external: None,
         })
     }
 

@@ -17,7 +17,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ballast_control::{Moment, NodeId};
-use ballast_crds::{Collection, Kind, Resource, ShardZone, StorageCluster, Topic};
+use ballast_crds::{Collection, Kind, Resource, ShardZone, StorageCluster, StorageUser, Topic};
 use ballast_plan::coordinator::Observation;
 use ballast_plan::{Declared, MirrorStep, ResourceReport, Slot, Status, mirror_steps, mirrored};
 use k8s_openapi::api::core::v1::ObjectReference;
@@ -202,7 +202,7 @@ impl Work {
     /// Returns when the conductor is superseded.
     async fn conduct(&self, board: &Board) {
         let pages = ConfigMapPages::new(self.context.client.clone(), &self.namespace, self.name.clone());
-        let conductor = Conductor::start(peer_name(&self.namespace, &self.name), pages);
+        let conductor = Conductor::start(peer_name(&self.namespace, &self.name), pages, None);
         tokio::select! {
             () = conductor.superseded() => {}
             () = self.judge(&conductor, board) => {}
@@ -308,6 +308,7 @@ fn api_resource(kind: Kind) -> ApiResource {
         Kind::Topic => ApiResource::erase::<Topic>(&()),
         Kind::Collection => ApiResource::erase::<Collection>(&()),
         Kind::ShardZone => ApiResource::erase::<ShardZone>(&()),
+        Kind::StorageUser => ApiResource::erase::<StorageUser>(&()),
     }
 }
 

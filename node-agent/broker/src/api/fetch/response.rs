@@ -222,6 +222,7 @@ mod tests {
             client_host: "host".into(),
             kafka_port: 9092,
             mongo_port: 0,
+            external: None,
         };
         let endpoint = NodeEndpoint::default().with_node_id(5.into()).with_host("host".into()).with_port(9092);
         for version in versions(ApiKey::Fetch) {

@@ -20,6 +20,7 @@ static UNKNOWN: GroupHealth = GroupHealth {
     has_settled_leader: false,
     in_sync: Vec::new(),
     lag: 0,
+    end: None,
     waiting: None,
     possible_loss: false,
 };

@@ -1,0 +1,13 @@
+//! `ballast undelete`.
+
+use crate::target::Target;
+
+#[derive(clap::Args)]
+pub(crate) struct Options {
+    #[command(flatten)]
+    target: Target,
+}
+
+pub(crate) async fn run(options: Options) -> anyhow::Result<()> {
+    options.target.annotate("ballast.dev/undelete", None).await
+}
