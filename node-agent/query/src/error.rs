@@ -145,6 +145,7 @@ codes! {
     QUERY_EXCEEDED_MEMORY_LIMIT_NO_DISK_USE_ALLOWED = 292 "QueryExceededMemoryLimitNoDiskUseAllowed",
     API_VERSION_ERROR = 322 "APIVersionError",
     API_STRICT_ERROR = 323 "APIStrictError",
+    MECHANISM_UNAVAILABLE = 334 "MechanismUnavailable",
     UNSUPPORTED_OP_QUERY_COMMAND = 352 "UnsupportedOpQueryCommand",
     CANNOT_CONVERT_INDEX_TO_UNIQUE = 359 "CannotConvertIndexToUnique",
     COLLECTION_UUID_MISMATCH = 361 "CollectionUUIDMismatch",

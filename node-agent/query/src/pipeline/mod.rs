@@ -107,7 +107,21 @@ impl Pipeline {
 
     /// Whether it ends with `$out` or `$merge`.
     pub fn writes(&self) -> bool {
-        matches!(self.stages.last(), Some(Stage::External(Step::Out(_) | Step::Merge(_))))
+        self.destination().is_some()
+    }
+
+    /// The collection that `$out` or `$merge` writes to.
+    pub fn destination(&self) -> Option<&Target> {
+        match self.stages.last()? {
+            Stage::External(Step::Out(target)) => Some(target),
+            Stage::External(Step::Merge(merge)) => Some(&merge.into),
+            _ => None,
+        }
+    }
+
+    /// Whether it starts with `$shardedDataDistribution`.
+    pub fn reads_distribution(&self) -> bool {
+        matches!(self.stages.first(), Some(Stage::Source(source)) if matches!(**source, Source::DataDistribution))
     }
 
     /// Whether it starts with `$collStats`, which is about a view itself and not about what the view reads.
