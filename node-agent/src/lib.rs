@@ -100,7 +100,7 @@ pub fn run(options: Options) -> anyhow::Result<()> {
 }
 
 async fn serve(options: &Options, disk: Disk, recovered: Vec<ballast_log::Recovered>) -> anyhow::Result<()> {
-    let stop = stop::requested(options.exit_with_stdin)?;
+    let stop = stop::Requests::listen(options.exit_with_stdin)?;
     // The rest of the limit is for replication's queues, the allocator and the program itself.
     let (shard_bytes, broker_bytes, router_bytes) = (options.memory / 3, options.memory / 4, options.memory / 6);
     let shards = Shards::open(&options.dir.join("shards"), shard_bytes).context("cannot open the shards")?;
@@ -140,7 +140,7 @@ async fn serve(options: &Options, disk: Disk, recovered: Vec<ballast_log::Recove
     tokio::select! {
         error = host.clone().run(listen(options.peer_port)?) => Err(error).context("replication failed"),
         ended = clients => ended,
-        () = stop => Ok(()),
+        () = stop.obey(&host) => Ok(()),
     }
 }
 

@@ -58,6 +58,7 @@ pub enum ToAgent {
     Orders(Vec<Order>),
     /// An [`Answer`].
     Answer(Parcel),
+    Dismissal(Dismissal),
 }
 
 impl ToAgent {

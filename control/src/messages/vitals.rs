@@ -6,7 +6,7 @@ use crate::{GroupId, Offset};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Vitals {
-    /// It is leaving or stopping, and no MongoDB client uses it any more.
+    /// It is leaving, and no MongoDB client uses it any more.
     pub is_deserted: bool,
     /// It has been told to stop, and waits for its leaders to leave.
     pub is_stopping: bool,
@@ -15,6 +15,13 @@ pub struct Vitals {
     pub free_bytes: u64,
     /// It refuses writes for lack of room.
     pub is_full: bool,
+}
+
+/// The operator's word to a stopping node that no more of its leaders will leave.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Dismissal {
+    /// Some node is up and not stopping, so clients have somewhere to go.
+    pub others_stay: bool,
 }
 
 /// The offsets that a consumer group has committed.

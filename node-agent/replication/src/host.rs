@@ -23,6 +23,7 @@ use tokio::task::{JoinError, JoinSet, spawn_blocking};
 use tracing::{debug, info, warn};
 
 use crate::chores::{self, Chore};
+use crate::departure::Departure;
 use crate::leaders::{Leader, Leaders};
 use crate::link::{self, Service};
 use crate::node_files::{Allegiance, NodeFiles};
@@ -51,6 +52,7 @@ pub(crate) struct Services {
     pub(crate) leaders: Leaders,
     pub(crate) reports: Reports,
     pub(crate) throttle: Throttle,
+    pub(crate) departure: Departure,
     pub(crate) chores: mpsc::UnboundedSender<Chore>,
 }
 
@@ -98,6 +100,7 @@ impl Host {
                 leaders,
                 reports,
                 throttle: Throttle::default(),
+                departure: Departure::default(),
                 chores: sender,
             }),
             files,

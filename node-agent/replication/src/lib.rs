@@ -4,6 +4,7 @@
 //! to the disk, to other agents and to the operator. A group's log feeds a [`Machine`].
 
 mod chores;
+mod departure;
 mod group;
 mod host;
 mod leaders;
@@ -18,6 +19,7 @@ mod storage;
 mod throttle;
 mod waiters;
 
+pub use departure::{LongWrite, Unfinished};
 pub use group::{Group, Locked};
 pub use host::{Callee, Host, HostOptions};
 pub use leaders::Leader;

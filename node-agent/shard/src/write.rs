@@ -12,7 +12,7 @@ use crate::draft::{self, Draft};
 use crate::execute::Execution;
 use crate::gate::{Gate, PATIENCE, Purpose, RECHECK};
 use crate::machine::Replica;
-use crate::protocol::{Acknowledgement, Concern, Failure, Step, Stepped, Write, Written};
+use crate::protocol::{Acknowledgement, Concern, Failure, Statement, Step, Stepped, Write, Written};
 
 /// How long `w: <number>` waits for a replica when the client names no `wtimeout`.
 const DEFAULT_COPY_TIMEOUT: Duration = Duration::from_secs(30);
@@ -88,6 +88,7 @@ impl Progress {
 
 impl Gate<'_> {
     pub(crate) async fn write(&self, write: &Write) -> Result<Written, Failure> {
+        let _long = is_long(write).then(|| self.group.begin_long_write()).transpose()?;
         let mut execution = Execution::new(write);
         let timed_out = self.run(&mut execution, Some((write.collection, write.version))).await?;
         Ok(Written { timed_out, ..execution.into_written() })
@@ -174,6 +175,15 @@ impl Gate<'_> {
             Err(_) => Ok(true),
         }
     }
+}
+
+/// Whether it may append in several turns, and could not be repeated if a new leader came between two.
+fn is_long(write: &Write) -> bool {
+    write.retry.is_none()
+        && match &write.statements[..] {
+            [(_, Statement::Change(change))] => change.multi,
+            statements => statements.len() > 1,
+        }
 }
 
 impl Pending {

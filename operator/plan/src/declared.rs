@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use ballast_control::NodeId;
 use ballast_control::access::scram::Verifier;
 use ballast_control::catalog::Node;
 use ballast_crds::{Collection, Kind, Resource, ResourceKey, ShardZone, StorageCluster, StorageUser, Topic};
@@ -26,6 +27,8 @@ pub struct Declared {
     pub fresh: BTreeSet<ResourceKey>,
     /// Whether `storage.size` bounds what a node can hold. It does not for a folder on the user's own disk.
     pub has_volumes: bool,
+    /// The nodes to keep leaders off, as far as others can lead.
+    pub shunned: BTreeSet<NodeId>,
 }
 
 impl Declared {
@@ -41,6 +44,7 @@ impl Declared {
             deletions: BTreeSet::new(),
             fresh: BTreeSet::new(),
             has_volumes: true,
+            shunned: BTreeSet::new(),
         }
     }
 

@@ -153,6 +153,7 @@ impl<S: PageStore> Shell<S> {
             };
             if must_plan {
                 self.dial_nodes(now);
+                declared.iter().for_each(|declared| self.coordinator.shun(&declared.shunned));
             }
             // A round's edits must fit the catalog that it saw, so nothing else plans meanwhile. Elections go on.
             if !self.rounds.is_running() {

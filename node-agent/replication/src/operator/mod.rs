@@ -127,6 +127,7 @@ async fn obey(host: &Arc<Host>, askers: &Askers, mut reader: FrameReader) -> io:
             ToAgent::EarlyPages(pages) => early.extend(pages),
             ToAgent::Pages(pages) => host.adopt(early.drain(..).chain(pages).collect()).await,
             ToAgent::Answer(answer) => askers.tell(answer),
+            ToAgent::Dismissal(dismissal) => drop(host.services.departure.dismissal.send_replace(Some(dismissal))),
             ToAgent::Orders(orders) => {
                 for order in orders {
                     let Some(group) = host.group(order.group) else { continue };

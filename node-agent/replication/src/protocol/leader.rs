@@ -14,7 +14,17 @@ use super::{Confirmation, EpochStart, FollowerMessage, Io, LEASE, LeaderMessage,
 const DRIFT_MARGIN: Duration = Duration::from_millis(30);
 /// Long enough that load alone starts no election.
 const STALL_LIMIT: Duration = Duration::from_secs(5);
-const HAND_OVER_LIMIT: Duration = Duration::from_millis(500);
+const PAUSE_LIMIT: Duration = Duration::from_millis(500);
+/// How long a hand-over waits for long writes. New ones are refused meanwhile, which routers hide for 15 s.
+const LONG_WRITE_LIMIT: Duration = Duration::from_secs(10);
+
+/// It waits for the long writes that have begun, and then pauses appends.
+struct HandOver {
+    heir: Member,
+    is_paused: bool,
+    /// When this stage ends.
+    until: Moment,
+}
 
 pub(super) struct Leader {
     start: EpochStart,
@@ -27,8 +37,7 @@ pub(super) struct Leader {
     followers: Vec<Progress>,
     /// When it last committed, or began to have something to commit.
     progress_at: Moment,
-    /// The heir, and when appends resume.
-    pause: Option<(Member, Moment)>,
+    hand_over: Option<HandOver>,
     /// The last round of confirmation that was sent, and the last that a read waits for.
     round: u64,
     wanted_round: u64,
@@ -52,7 +61,7 @@ impl Leader {
             serving: false,
             followers: Vec::new(),
             progress_at: io.now(),
-            pause: None,
+            hand_over: None,
             round: 0,
             wanted_round: 0,
             replayed: None,
@@ -84,12 +93,17 @@ impl Leader {
         }
     }
 
-    pub(super) fn pause_for(&mut self, heir: Member, io: &impl Io) {
-        self.pause.get_or_insert((heir, io.now() + HAND_OVER_LIMIT));
+    pub(super) fn hand_over_to(&mut self, heir: Member, io: &impl Io) {
+        let until = io.now() + LONG_WRITE_LIMIT;
+        self.hand_over.get_or_insert(HandOver { heir, is_paused: false, until }).heir = heir;
+    }
+
+    pub(super) fn is_handing_over(&self) -> bool {
+        self.hand_over.is_some()
     }
 
     pub(super) fn is_paused(&self) -> bool {
-        self.pause.is_some()
+        self.hand_over.as_ref().is_some_and(|hand_over| hand_over.is_paused)
     }
 
     /// Called only after the last read has been served.
@@ -171,6 +185,12 @@ impl Leader {
 
     /// Takes each step that the disk and the followers now allow.
     pub(super) fn advance(&mut self, state: &mut State, io: &mut impl Io) {
+        if let Some(hand_over) = &mut self.hand_over
+            && !hand_over.is_paused
+            && (state.long_writes == 0 || hand_over.until <= io.now())
+        {
+            (hand_over.is_paused, hand_over.until) = (true, io.now() + PAUSE_LIMIT);
+        }
         if !self.announced && state.is_stored() {
             self.announced = true;
             self.followers.iter_mut().for_each(|follower| follower.probe(state, io));
@@ -197,13 +217,13 @@ impl Leader {
     }
 
     pub(super) fn needs_tick(&self, state: &State, io: &impl Io) -> bool {
-        self.is_paused()
+        self.is_handing_over()
             || (self.has_work(state, io) && !self.is_stuck(state, io))
             || self.followers.iter().any(|follower| follower.needs_tick(state, io))
     }
 
     pub(super) fn tick(&mut self, state: &State, io: &mut impl Io) {
-        self.pause.take_if(|(_, until)| *until <= io.now());
+        self.hand_over.take_if(|hand_over| hand_over.is_paused && hand_over.until <= io.now());
         self.followers.iter_mut().for_each(|follower| follower.tick(state, io));
     }
 
@@ -295,7 +315,7 @@ impl Leader {
             sequence: self.sequence,
             change,
             caught_up,
-            heir: self.pause.map(|(heir, _)| heir).filter(holds_all),
+            heir: self.hand_over.as_ref().filter(|it| it.is_paused).map(|it| it.heir).filter(holds_all),
         }
     }
 

@@ -43,6 +43,8 @@ pub(super) struct State {
     pub(super) incarnation: u64,
     /// The leader of this epoch may serve reads until this time, so no fence is answered before it.
     pub(super) grant: Option<(Epoch, Moment)>,
+    /// The running writes that a change of leader would cut in two.
+    pub(super) long_writes: usize,
     /// Where the log will end durably once each ticket is.
     unsynced: VecDeque<(Ticket, Offset)>,
     unsynced_floors: VecDeque<(Ticket, Offset)>,
@@ -64,6 +66,7 @@ impl State {
             edition: incarnation,
             incarnation,
             grant: None,
+            long_writes: 0,
             unsynced: VecDeque::new(),
             unsynced_floors: VecDeque::new(),
             barrier: None,

@@ -7,7 +7,7 @@ use ballast_control::messages::{Command, Standing};
 use ballast_control::{Durability, Epoch, Member, NodeId, Offset, Rank};
 
 use super::Blocker;
-use super::view::{GroupView, Leader};
+use super::view::{Fitness, GroupView, Leader};
 
 /// The reports of one failure come from several nodes. This lets them all arrive before a live leader is blamed.
 const STALL_PATIENCE: Duration = Duration::from_millis(300);
@@ -54,7 +54,7 @@ pub(super) struct Preference {
 pub(super) struct Winner {
     pub(super) member: Member,
     pub(super) appointment: Command,
-    /// Every voter that is up has answered and is linked to its peers, so waiting can bring no better winner.
+    /// Waiting can bring no better winner: it is the heir, or every voter that is up has answered and is linked.
     pub(super) is_final: bool,
     /// No voter that answered has ever had a leader.
     pub(super) is_first: bool,
@@ -89,7 +89,9 @@ pub(super) fn decide(view: &GroupView, epoch: Epoch, preference: Preference) -> 
     let merit = |answer: &&Answer| {
         let place = view.group.replicas.iter().position(|&node| node == answer.voter.node).unwrap_or(usize::MAX);
         let voter = Some(answer.voter);
-        (view.could_commit(answer.voter), voter != preference.avoid, voter == preference.heir, Reverse(place))
+        let (could_commit, fitness) = (view.could_commit(answer.voter), view.fitness(answer.voter.node));
+        let is_heir = voter == preference.heir && fitness != Fitness::Stopping;
+        (could_commit, voter != preference.avoid, is_heir, fitness, Reverse(place))
     };
     // Any E trustworthy voters include one that holds all that is committed.
     let holds_all = |candidate: &&Answer| {
@@ -108,7 +110,8 @@ pub(super) fn decide(view: &GroupView, epoch: Epoch, preference: Preference) -> 
             }
         }
     };
-    let is_final = all_up_answered && answers.iter().all(|answer| view.could_commit(answer.voter));
+    let is_final = (Some(best.voter) == preference.heir && view.could_commit(best.voter))
+        || (all_up_answered && answers.iter().all(|answer| view.could_commit(answer.voter)));
     let kafka_epoch = answers.iter().map(|answer| answer.kafka_epoch).fold(-1, i32::max) + 1;
     // A later leader's floor includes every one that had settled before it.
     let (_, floor) = answers.iter().map(|answer| answer.floor).fold(best.floor, Ord::max);
@@ -122,17 +125,28 @@ pub(super) fn may_accept(view: &GroupView, member: Member, appointment: &Command
     answer(view, member, epoch).is_some_and(|answer| answer.rank == rank)
 }
 
-/// The voter that should lead in the place of `leader`.
-pub(super) fn heir(view: &GroupView, leader: Leader) -> Option<Member> {
-    let is_fit = |voter: &Member| leader.leadership.caught_up.contains(voter) && view.could_commit(*voter);
-    let on = |node: NodeId| view.quorum.current.voters.iter().copied().filter(|voter| voter.node == node).find(is_fit);
+/// The voters that should lead in the place of `leader`. One is as good as another.
+pub(super) fn heirs(view: &GroupView, leader: Leader) -> Vec<Member> {
+    let is_ready = |voter: &Member| leader.leadership.caught_up.contains(voter) && view.could_commit(*voter);
+    let on =
+        |node: NodeId| view.quorum.current.voters.iter().copied().filter(|voter| voter.node == node).find(is_ready);
     // A new leader would begin the copies of a move again.
-    if view.group.joining().any(|node| view.is_up(node) && on(node).is_none()) {
-        return None;
+    if view.fitness(leader.member.node) != Fitness::Stopping
+        && view.group.joining().any(|node| view.is_up(node) && on(node).is_none())
+    {
+        return Vec::new();
     }
-    let heir = match view.is_placed(leader.member) {
-        true => view.group.replicas.first().copied().and_then(on),
-        false => view.group.replicas.iter().copied().find_map(on),
+    // A hand-over only ever raises this, so leaders cannot bounce.
+    let merit = |voter: Member| match view.fitness(voter.node) {
+        Fitness::Stopping => None,
+        fitness => {
+            let is_preferred = fitness == Fitness::Fit && view.group.replicas.first() == Some(&voter.node);
+            Some((view.is_placed(voter), fitness, is_preferred))
+        }
     };
-    heir.filter(|&heir| heir != leader.member)
+    let better = || {
+        view.quorum.current.voters.iter().copied().filter(is_ready).filter(|&voter| merit(voter) > merit(leader.member))
+    };
+    let best = better().map(merit).max();
+    better().filter(|&voter| Some(merit(voter)) == best).collect()
 }

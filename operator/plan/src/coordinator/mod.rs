@@ -9,6 +9,7 @@ mod ledger;
 mod membership;
 mod observation;
 mod steward;
+mod stops;
 #[cfg(test)]
 mod tests;
 mod view;
@@ -63,6 +64,8 @@ pub struct Coordinator {
     nodes: BTreeMap<NodeId, Contact>,
     groups: BTreeMap<GroupId, Tracked>,
     gauges: Gauges,
+    shunned: BTreeSet<NodeId>,
+    bequests: stops::Bequests,
     /// The groups that something happened to, and those whose stewards wait on the clock.
     changed: BTreeSet<GroupId>,
     busy: BTreeSet<GroupId>,
@@ -93,6 +96,8 @@ impl Coordinator {
             nodes: BTreeMap::new(),
             groups: BTreeMap::new(),
             gauges: Gauges::default(),
+            shunned: BTreeSet::new(),
+            bequests: BTreeMap::new(),
             changed: BTreeSet::new(),
             busy: BTreeSet::new(),
             stepped_at: Moment(0),
@@ -163,6 +168,7 @@ impl Coordinator {
                     replicas: 0,
                     vitals: Vitals::default(),
                     commits: Arc::default(),
+                    told: None,
                 };
                 self.nodes.insert(node, Contact::Up(agent));
                 self.pages_changed = true;
@@ -178,7 +184,7 @@ impl Coordinator {
                 reports.into_iter().for_each(|(group, report)| self.record(node, group, report));
             }
             (ToOperator::Peers(peers), Some(Contact::Up(agent))) => agent.peers = peers,
-            (ToOperator::Vitals(vitals), Some(Contact::Up(agent))) => agent.vitals = vitals,
+            (ToOperator::Vitals(vitals), _) => self.hear_vitals(node, vitals),
             (ToOperator::Commits(commits), Some(Contact::Up(agent))) => agent.commits = commits,
             (ToOperator::Applied(applied), Some(Contact::Up(agent))) => agent.applied = applied,
             (ToOperator::Readings(mut readings), _) => {
@@ -234,6 +240,7 @@ impl Coordinator {
             self.tend(id, now, &mut orders);
         }
         actions.extend(orders.into_iter().map(|(node, orders)| Action::Send(node, ToAgent::Orders(orders))));
+        actions.extend(self.dismiss(now));
         actions.extend(self.ledger.requests(now).into_iter().map(Action::Store));
         actions
     }
@@ -304,7 +311,7 @@ impl Coordinator {
         let intended = self.ledger.intended().group(id).and_then(|group| group.membership.as_ref());
         let tracked = self.groups.entry(id).or_default();
         self.epoch.generation = generation;
-        let mut desk = Desk { epoch: &mut self.epoch, patience: self.patience, commands: Vec::new(), store: None };
+        let mut desk = Desk::new(&mut self.epoch, &mut self.bequests, self.patience);
         let outcome = match &group.membership {
             _ if tracked.reports.values().any(|report| report.promised.generation > generation) => {
                 Err(Blocker::Electing)
@@ -312,7 +319,14 @@ impl Coordinator {
             Some(current) => {
                 let quorum =
                     Quorum { current: current.clone(), next: intended.filter(|&next| next != current).cloned() };
-                let view = GroupView { group, quorum, reports: &tracked.reports, nodes: &self.nodes, now };
+                let view = GroupView {
+                    group,
+                    quorum,
+                    reports: &tracked.reports,
+                    nodes: &self.nodes,
+                    shunned: &self.shunned,
+                    now,
+                };
                 tracked.steward.tend(&view, &mut desk)
             }
             None if intended.is_some() => Err(Blocker::Founding),

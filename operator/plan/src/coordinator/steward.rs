@@ -6,7 +6,8 @@ use ballast_control::messages::{ChangeProgress, Command};
 use ballast_control::{Epoch, Member, Membership, Moment, Quorum};
 
 use super::election::{self, Preference};
-use super::view::{self, GroupView, Leader};
+use super::stops::Bequests;
+use super::view::{self, Fitness, GroupView, Leader};
 use super::{Blocker, Patience, membership};
 
 const RESEND_INTERVAL: Duration = Duration::from_millis(500);
@@ -14,16 +15,33 @@ const RESEND_INTERVAL: Duration = Duration::from_millis(500);
 const ANSWER_PATIENCE: Duration = Duration::from_millis(200);
 /// The same for a group's first election, which keeps no writer waiting, and runs while new agents are still linking.
 const FIRST_ANSWER_PATIENCE: Duration = Duration::from_secs(2);
-/// The time between a move's first two hand-overs, which doubles with each try. The first waits for nothing.
+/// The time between the first two hand-overs of a move or from a shunned node, which doubles with each try. The first
+/// waits for nothing.
 const HAND_OVER_INTERVAL: Duration = Duration::from_secs(3);
+/// The time between a stopping leader's hand-overs.
+const URGE_INTERVAL: Duration = Duration::from_secs(1);
 
 /// What a steward needs, and what it wants done.
 pub(super) struct Desk<'a> {
     /// The last epoch that this operator took.
     pub(super) epoch: &'a mut Epoch,
+    pub(super) bequests: &'a mut Bequests,
     pub(super) patience: Patience,
     pub(super) commands: Vec<(Member, Command)>,
     pub(super) store: Option<Membership>,
+}
+
+impl<'a> Desk<'a> {
+    pub(super) fn new(epoch: &'a mut Epoch, bequests: &'a mut Bequests, patience: Patience) -> Self {
+        Self { epoch, bequests, patience, commands: Vec::new(), store: None }
+    }
+
+    /// Takes turns among the heirs, so that one node's groups spread evenly.
+    fn choose_heir(&mut self, leader: Member, heirs: &[Member]) -> Option<Member> {
+        let heir = *heirs.iter().min_by_key(|heir| self.bequests.get(&(leader.node, heir.node)))?;
+        *self.bequests.entry((leader.node, heir.node)).or_default() += 1;
+        Some(heir)
+    }
 }
 
 #[derive(Default)]
@@ -34,8 +52,10 @@ pub(super) struct Steward {
     stalled_since: Option<Moment>,
     /// The voter that should lead instead, and since when.
     heir: Option<(Member, Moment)>,
-    /// When a hand-over of the running move was last ordered, and how long the next must wait.
+    /// When an urgent hand-over was last ordered, and how long the next must wait.
     offered: Option<(Moment, Duration)>,
+    /// Whom a stopping leader was last told to hand over to, and when.
+    urged: Option<(Member, Moment)>,
     pub(super) possible_loss: bool,
 }
 
@@ -69,6 +89,10 @@ impl Steward {
     /// Whether time alone may soon change its mind.
     pub(super) fn is_busy(&self) -> bool {
         matches!(self.phase, Phase::Fencing { .. } | Phase::Appointing { .. }) || self.stalled_since.is_some()
+    }
+
+    pub(super) fn has_heir(&self) -> bool {
+        self.heir.is_some()
     }
 
     /// Takes the next steps. An error says why the group has no working leader now.
@@ -173,25 +197,32 @@ impl Steward {
     }
 
     fn hand_over(&mut self, leader: Leader, view: &GroupView, desk: &mut Desk) -> Result<(), Blocker> {
-        self.offered.take_if(|_| !view.group.is_moving());
-        let is_steady = leader.leadership.change.is_none() && election::can_start(view).is_ok();
-        let Some(heir) = election::heir(view, leader).filter(|_| is_steady) else {
-            self.heir = None;
+        let fitness = view.fitness(leader.member.node);
+        let is_urgent = view.group.is_moving() || fitness == Fitness::Shunned;
+        self.offered.take_if(|_| !is_urgent);
+        let is_steady = leader.leadership.change.is_none() || fitness == Fitness::Stopping;
+        let heirs =
+            if is_steady && election::can_start(view).is_ok() { election::heirs(view, leader) } else { Vec::new() };
+        let kept = self.heir.take().filter(|(heir, _)| heirs.contains(heir));
+        let Some((heir, since)) = kept.or_else(|| Some((desk.choose_heir(leader.member, &heirs)?, view.now))) else {
             return Ok(());
         };
         if leader.leadership.heir == Some(heir) {
             return self.elect(Preference { heir: Some(heir), avoid: None }, view, desk);
         }
-        let since = self.heir.filter(|&(known, _)| known == heir).map_or(view.now, |(_, since)| since);
-        let is_due = match view.group.is_moving() {
-            true => self.offered.is_none_or(|(at, wait)| view.now.since(at) >= wait),
-            false => view.now.since(since) >= desk.patience.return_leader,
+        let is_due = match fitness {
+            Fitness::Stopping => {
+                self.urged.is_none_or(|(urged, at)| urged != heir || view.now.since(at) >= URGE_INTERVAL)
+            }
+            _ if is_urgent => self.offered.is_none_or(|(at, wait)| view.now.since(at) >= wait),
+            _ => view.now.since(since) >= desk.patience.return_leader,
         };
         // A hand-over that fails is tried again only after a wait, since each one pauses writes.
         self.heir = Some((heir, if is_due { view.now } else { since }));
         if is_due {
             let wait = self.offered.map_or(HAND_OVER_INTERVAL, |(_, wait)| (2 * wait).min(desk.patience.return_leader));
             self.offered = Some((view.now, wait.max(HAND_OVER_INTERVAL)));
+            self.urged = (fitness == Fitness::Stopping).then_some((heir, view.now));
             desk.commands.push((leader.member, Command::HandOver { epoch: leader.epoch, heir }));
         }
         Ok(())

@@ -1,6 +1,8 @@
 //! The election and membership planners, on one group with voters on nodes 0, 1 and 2.
 
-use std::collections::BTreeMap;
+mod stopping;
+
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use ballast_control::catalog::{Group, GroupKind, Placer};
@@ -24,6 +26,7 @@ struct Scene {
     group: Group,
     reports: BTreeMap<NodeId, Report>,
     nodes: BTreeMap<NodeId, Contact>,
+    shunned: BTreeSet<NodeId>,
 }
 
 impl Scene {
@@ -39,6 +42,7 @@ impl Scene {
                 replicas: 1,
                 vitals: Default::default(),
                 commits: Default::default(),
+                told: None,
             }),
             false => Contact::Down { since: Moment(0), was_up: false, refusal: None },
         };
@@ -52,12 +56,20 @@ impl Scene {
             min_in_sync: 2,
             membership: Some(voters(&[0, 1, 2])),
         };
-        Self { group, nodes: all.map(|(node, report)| (node, contact(report.is_some()))).collect(), reports }
+        let nodes = all.map(|(node, report)| (node, contact(report.is_some()))).collect();
+        Self { group, nodes, reports, shunned: BTreeSet::new() }
     }
 
     fn view(&self, seconds: u64) -> GroupView<'_> {
         let (quorum, now) = (Quorum::settled(voters(&[0, 1, 2])), Moment(0) + Duration::from_secs(seconds));
-        GroupView { group: &self.group, quorum, reports: &self.reports, nodes: &self.nodes, now }
+        GroupView {
+            group: &self.group,
+            quorum,
+            reports: &self.reports,
+            nodes: &self.nodes,
+            shunned: &self.shunned,
+            now,
+        }
     }
 }
 
@@ -171,7 +183,8 @@ fn only_a_first_election_waits_long_for_the_preferred_leader() {
         let scene = Scene::new(&[report(Standing::Fencing), fenced(synced, 0), fenced(synced, 0)]);
         let (mut steward, mut epoch) = (Steward::default(), Epoch { counter: EPOCH.counter - 1, ..EPOCH });
         let appoints = |&seconds: &u64| {
-            let mut desk = Desk { epoch: &mut epoch, patience: Patience::default(), commands: Vec::new(), store: None };
+            let mut bequests = BTreeMap::new();
+            let mut desk = Desk::new(&mut epoch, &mut bequests, Patience::default());
             assert_eq!(steward.tend(&scene.view(seconds), &mut desk), Err(Blocker::Electing));
             desk.commands.iter().any(|(_, command)| matches!(command, Command::Appoint { .. }))
         };
@@ -242,7 +255,8 @@ fn a_moving_group_hands_over_at_once_but_only_after_its_copies_and_not_again_soo
             [replicas, moved_from].map(|nodes| nodes.iter().copied().map(NodeId).collect());
         let (mut steward, mut epoch) = (Steward::default(), EPOCH);
         let hands_over = |&seconds: &u64| {
-            let mut desk = Desk { epoch: &mut epoch, patience: Patience::default(), commands: Vec::new(), store: None };
+            let mut bequests = BTreeMap::new();
+            let mut desk = Desk::new(&mut epoch, &mut bequests, Patience::default());
             assert_eq!(steward.tend(&scene.view(seconds), &mut desk), Ok(()));
             desk.commands.iter().any(|(_, command)| matches!(command, Command::HandOver { .. }))
         };

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ballast_control::catalog::{Group, PageId};
-use ballast_control::messages::{Commits, Leadership, Refusal, Report, Standing, Vitals};
+use ballast_control::messages::{Commits, Dismissal, Leadership, Refusal, Report, Standing, Vitals};
 use ballast_control::{Epoch, Generation, Member, Moment, NodeId, Quorum};
 
 /// What is known of a node.
@@ -28,6 +28,15 @@ pub(super) struct Agent {
     pub(super) replicas: usize,
     pub(super) vitals: Vitals,
     pub(super) commits: Arc<Vec<Commits>>,
+    pub(super) told: Option<Dismissal>,
+}
+
+/// How well a node suits leaders, worst first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Fitness {
+    Stopping,
+    Shunned,
+    Fit,
 }
 
 pub(super) struct GroupView<'a> {
@@ -37,6 +46,7 @@ pub(super) struct GroupView<'a> {
     /// From the nodes that are up.
     pub(super) reports: &'a BTreeMap<NodeId, Report>,
     pub(super) nodes: &'a BTreeMap<NodeId, Contact>,
+    pub(super) shunned: &'a BTreeSet<NodeId>,
     pub(super) now: Moment,
 }
 
@@ -75,6 +85,14 @@ impl GroupView<'_> {
 
     pub(super) fn is_up(&self, node: NodeId) -> bool {
         matches!(self.nodes.get(&node), Some(Contact::Up(_)))
+    }
+
+    pub(super) fn fitness(&self, node: NodeId) -> Fitness {
+        match self.nodes.get(&node) {
+            Some(Contact::Up(agent)) if agent.vitals.is_stopping => Fitness::Stopping,
+            _ if self.shunned.contains(&node) => Fitness::Shunned,
+            _ => Fitness::Fit,
+        }
     }
 
     pub(super) fn down_for(&self, node: NodeId) -> Duration {

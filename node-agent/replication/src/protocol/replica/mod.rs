@@ -108,7 +108,7 @@ impl Replica {
                 leader.reconfigure(sequence, quorum, &self.state, io);
             }
             (Command::HandOver { epoch, heir }, Role::Leading(leader)) if epoch == promised => {
-                leader.pause_for(heir, io);
+                leader.hand_over_to(heir, io);
             }
             _ => {}
         }
@@ -145,6 +145,20 @@ impl Replica {
         }
         self.advance(io);
         Ok(())
+    }
+
+    /// Makes hand-overs wait, for a while, until [`Self::end_long_write`]. Refused once one has been ordered.
+    pub fn begin_long_write(&mut self) -> Result<(), Refusal> {
+        match &self.role {
+            Role::Leading(leader) if !leader.is_handing_over() => self.state.long_writes += 1,
+            _ => return Err(Refusal::NotLeader),
+        }
+        Ok(())
+    }
+
+    pub fn end_long_write(&mut self, io: &mut impl Io) {
+        self.state.long_writes -= 1;
+        self.advance(io);
     }
 
     /// Begins to raise the floor to `to`, or to the commit offset if that is lower. Returns which.

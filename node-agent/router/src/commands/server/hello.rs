@@ -6,7 +6,6 @@ use ballast_query::{MAX_DOCUMENT_BYTES, Result};
 use ballast_shard::SESSION_MINUTES;
 use bson::raw::cstr;
 use bson::{DateTime, RawArrayBuf, RawDocument, RawDocumentBuf, rawdoc};
-use tokio::time::sleep;
 
 use crate::Router;
 use crate::compression::Compressor;
@@ -33,14 +32,14 @@ pub(crate) async fn run(router: &Router, connection: i64, command: &RawDocument)
     if known.is_ok_and(|process_id| process_id == router.process_id) {
         return again(router, connection, command).await;
     }
-    router.dawdle_if_leaving().await;
+    router.dawdle_if_leaving().await?;
     Ok(describe(router, connection, command))
 }
 
 /// Answers a client that knows the last answer. That never changes, so the poll runs its full time.
 pub(crate) async fn again(router: &Router, connection: i64, command: &RawDocument) -> Result<RawDocumentBuf> {
     let millis = Fields::new("hello", command)?.count("maxAwaitTimeMS")?.unwrap_or(0);
-    sleep(Duration::from_millis(millis.clamp(MIN_WAIT_MILLIS, MAX_WAIT_MILLIS))).await;
+    router.hold_hello(Duration::from_millis(millis.clamp(MIN_WAIT_MILLIS, MAX_WAIT_MILLIS))).await?;
     Ok(describe(router, connection, command))
 }
 

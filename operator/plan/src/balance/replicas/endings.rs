@@ -15,7 +15,7 @@ pub(super) fn edit(scene: &Scene, draft: &Draft, piece: &Piece) -> Option<Edit> 
     has_arrived(scene, draft, piece).then(|| Edit::PutGroup(Group { moved_from: Vec::new(), ..group.clone() }))
 }
 
-/// A first replica that is down is left to take over later, as after any failover.
+/// A first replica that is down or shunned is left to take over later, as after any failover.
 fn has_arrived(scene: &Scene, draft: &Draft, piece: &Piece) -> bool {
     let group = piece.group;
     let votes_in_place = |group: &Group| {
@@ -25,7 +25,9 @@ fn has_arrived(scene: &Scene, draft: &Draft, piece: &Piece) -> bool {
     group.is_moving()
         && votes_in_place(group)
         && scene.observation.catalog.group(group.id).is_some_and(is_stored)
-        && (piece.health.leader == Some(group.replicas[0]) || !draft.sites[piece.sites[0]].is_up)
+        && (piece.health.leader == Some(group.replicas[0])
+            || !draft.sites[piece.sites[0]].is_up
+            || scene.declared.shunned.contains(&group.replicas[0]))
 }
 
 /// Pages land in any order, so the stored groups must have let go of a node too.
