@@ -25,6 +25,12 @@ pub struct User {
     pub grants: Vec<Grant>,
 }
 
+impl User {
+    pub fn rights(&self) -> Rights<'_> {
+        if self.name == ADMIN { Rights::ALL } else { Rights::of(&self.grants) }
+    }
+}
+
 /// Who is on a connection. It holds no rights, so that each request sees the grants as they are by then.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Principal {
@@ -58,7 +64,7 @@ impl Principal {
             Self::Stranger => None,
             Self::User(login) => {
                 let user = catalog.user(&login.name).filter(|user| user.verifier.fingerprint() == login.password)?;
-                Some(if user.name == ADMIN { Rights::ALL } else { Rights::of(&user.grants) })
+                Some(user.rights())
             }
         }
     }

@@ -5,6 +5,7 @@ use std::io;
 use ballast_control::{GroupId, Offset};
 use ballast_replication::Locked;
 use kafka_protocol::ResponseError;
+use kafka_protocol::messages::ApiKey;
 
 /// Why a connection ends.
 #[derive(Debug, thiserror::Error)]
@@ -12,7 +13,7 @@ pub(crate) enum Hangup {
     #[error("the client closed it")]
     Closed,
     #[error(transparent)]
-    Io(#[from] io::Error),
+    Io(io::Error),
     #[error("malformed request: {0}")]
     Malformed(String),
     #[error("a request of {size} bytes is over the limit of {limit}")]
@@ -25,8 +26,32 @@ pub(crate) enum Hangup {
     NotReady,
     #[error("a write with acks=0 failed: {0}")]
     Unacknowledged(Failure),
+    #[error("its TLS handshake failed: {0}")]
+    Handshake(io::Error),
+    #[error("it sent {0:?} where a login with SCRAM was due")]
+    NotLoggedIn(ApiKey),
+    #[error("its login failed: {0}")]
+    LoginFailed(String),
+    #[error("it did not get through TLS and login in time")]
+    LoginTooSlow,
+    #[error("too many newer connections had yet to log in")]
+    CrowdedOut,
+    #[error("this node's memory allows {0} connections")]
+    NoSeat(usize),
+    #[error("its user was removed, or has a new password")]
+    Revoked,
     #[error("cannot encode a reply: {0}")]
     Unencodable(String),
+}
+
+impl From<io::Error> for Hangup {
+    /// Probes and most clients leave without TLS's goodbye.
+    fn from(error: io::Error) -> Self {
+        match error.kind() {
+            io::ErrorKind::UnexpectedEof | io::ErrorKind::ConnectionReset => Self::Closed,
+            _ => Self::Io(error),
+        }
+    }
 }
 
 impl From<bytes::TryGetError> for Hangup {

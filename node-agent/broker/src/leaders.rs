@@ -1,7 +1,6 @@
 //! What clients are told about leaders and brokers: never an older leader than before, and that one is gone only
 //! after a short wait.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,6 +10,8 @@ use ballast_replication::{Host, Leader};
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use tokio::time::{Instant, timeout_at};
+
+use crate::listener::Listener;
 
 /// How long requests wait for an election. A client that hears "no leader" backs off for up to a second, and most
 /// elections take milliseconds. It counts from the first miss, so a partition that stays down delays nobody.
@@ -100,8 +101,9 @@ impl Leaders {
         self.told.lock().entry(group).or_insert(Told { epoch: -1, vacant_since: None }).update(leader, Instant::now)
     }
 
-    pub(crate) fn hint(&self, group: GroupId) -> Option<Hint> {
-        self.of(group).ok().map(|leader| Hint { node: leader.node, epoch: leader.kafka_epoch })
+    pub(crate) fn hint(&self, group: GroupId, listener: Listener) -> Option<Hint> {
+        let leader = self.of(group).ok().filter(|leader| listener.exposes(&self.host.catalog(), leader.node))?;
+        Some(Hint { node: leader.node, epoch: leader.kafka_epoch })
     }
 
     /// Returns once each of `groups` has a leader, or has lacked one for [`HOLD`].
@@ -126,11 +128,6 @@ impl Leaders {
     pub(crate) fn is_isolated(&self, catalog: &Catalog) -> bool {
         2 * catalog.nodes().filter(|node| self.host.reaches(node.id)).count() < catalog.nodes().count()
     }
-}
-
-/// The nodes that `hints` name, each once.
-pub(crate) fn hinted_nodes(catalog: &Catalog, hints: impl Iterator<Item = Hint>) -> Vec<&Node> {
-    hints.map(|hint| hint.node).collect::<BTreeSet<_>>().into_iter().filter_map(|id| catalog.node(id)).collect()
 }
 
 pub(crate) fn rack(node: &Node) -> Option<&str> {

@@ -3,7 +3,9 @@
 //! `connection` turns a socket into frames and replies, `api` has one file for each request, `records` looks inside
 //! batches, and `partition` is the state that every replica builds from its log. `groups` and `transactions` are the
 //! two coordinators, which keep their state through `ledger`. `cleaner` applies retention and compaction.
+//! `access` says what a client may do.
 
+mod access;
 mod api;
 mod cleaner;
 mod connection;
@@ -11,6 +13,8 @@ mod error;
 mod groups;
 mod leaders;
 mod ledger;
+mod listener;
+mod metrics;
 mod partition;
 mod records;
 mod settings;
@@ -19,20 +23,20 @@ mod transactions;
 mod wire;
 
 use std::io;
-use std::sync::Arc;
-use std::time::Duration;
+use std::sync::{Arc, LazyLock};
 
 use ballast_control::clock::wall_clock;
+use ballast_control::tls::Gate;
 use ballast_replication::Host;
 use parking_lot::Mutex;
 use tokio::net::TcpListener;
-use tokio::sync::Semaphore;
 
 use crate::api::{Demands, FetchSessions};
-use crate::connection::Budget;
+use crate::connection::Door;
 use crate::error::Hangup;
 use crate::groups::Groups;
 use crate::leaders::Leaders;
+use crate::listener::Listener;
 pub use crate::partition::Partitions;
 use crate::topics::Topics;
 use crate::transactions::Transactions;
@@ -40,6 +44,7 @@ use crate::transactions::Transactions;
 /// What all connections of a node share.
 struct Broker {
     host: Arc<Host>,
+    gate: Gate,
     leaders: Leaders,
     topics: Mutex<Arc<Topics>>,
     groups: Groups,
@@ -68,14 +73,15 @@ impl Broker {
 /// Serves Kafka clients. Half of `memory_bytes` is for requests and replies in flight, and half for idle connections.
 pub async fn serve(
     listener: TcpListener,
-    _external: Option<TcpListener>,
-    _gate: ballast_control::tls::Gate,
+    external: Option<TcpListener>,
+    gate: Gate,
     host: Arc<Host>,
     memory_bytes: usize,
 ) -> io::Result<()> {
     let broker = Arc::new(Broker {
         leaders: Leaders::new(host.clone()),
         host,
+        gate,
         topics: Mutex::default(),
         groups: Groups::default(),
         transactions: Transactions::default(),
@@ -88,31 +94,10 @@ pub async fn serve(
     tokio::spawn(cleaner::run(broker.clone()));
     let reviewer = broker.clone();
     tokio::spawn(async move { reviewer.leaders.review_forever().await });
-    let budget = Budget::new(memory_bytes / 2);
-    let most_connections = (memory_bytes / 2 / connection::IDLE_BYTES).max(1024);
-    let seats = Arc::new(Semaphore::new(most_connections));
-    loop {
-        let (socket, client) = match listener.accept().await {
-            Ok(accepted) => accepted,
-            Err(error) => {
-                // Mostly a lack of file descriptors, which passes.
-                tracing::warn!(%error, "cannot accept a Kafka connection");
-                tokio::time::sleep(Duration::from_millis(100)).await;
-                continue;
-            }
-        };
-        let Ok(seat) = seats.clone().try_acquire_owned() else {
-            tracing::warn!(%client, "refused a Kafka connection: this node's memory allows {most_connections}");
-            continue;
-        };
-        let (broker, account) = (broker.clone(), budget.open_account());
-        tokio::spawn(async move {
-            match connection::run(socket, client.ip(), &broker, &account).await {
-                Hangup::Closed => {}
-                Hangup::Io(error) => tracing::debug!(%client, %error, "lost a Kafka connection"),
-                reason => tracing::info!(%client, %reason, "closed a Kafka connection"),
-            }
-            drop(seat);
-        });
+    LazyLock::force(&metrics::METRICS);
+    let door = Door::new(broker);
+    if let Some(external) = external {
+        tokio::spawn(door.clone().accept_forever(external, Listener::External));
     }
+    match door.accept_forever(listener, Listener::Internal).await {}
 }

@@ -51,6 +51,11 @@ impl Topic {
     pub(crate) fn groups(&self) -> impl Iterator<Item = GroupId> {
         (0..self.partitions).map(|index| GroupId { owner: self.owner, index })
     }
+
+    pub(crate) fn partition(&self, index: i32) -> Result<GroupId, ResponseError> {
+        let index = u32::try_from(index).ok().filter(|&index| index < self.partitions);
+        Ok(GroupId { owner: self.owner, index: index.ok_or(ResponseError::UnknownTopicOrPartition)? })
+    }
 }
 
 #[derive(Default)]
@@ -84,6 +89,7 @@ impl Topics {
         &self.all
     }
 
+    /// Handlers look through their `Permit`.
     pub(crate) fn get(&self, key: &TopicKey) -> Result<&Topic, ResponseError> {
         self.positions.get(key).map(|&position| &self.all[position]).ok_or(match key {
             TopicKey::Name(_) => ResponseError::UnknownTopicOrPartition,
@@ -93,12 +99,6 @@ impl Topics {
 
     pub(crate) fn of_owner(&self, owner: OwnerId) -> Option<&Topic> {
         self.owners.get(&owner).map(|&position| &self.all[position])
-    }
-
-    pub(crate) fn partition(&self, key: &TopicKey, index: i32) -> Result<(&Topic, GroupId), ResponseError> {
-        let topic = self.get(key)?;
-        let index = u32::try_from(index).ok().filter(|&index| index < topic.partitions);
-        Ok((topic, GroupId { owner: topic.owner, index: index.ok_or(ResponseError::UnknownTopicOrPartition)? }))
     }
 }
 
@@ -134,9 +134,9 @@ pub(crate) mod tests {
         let old_id = TopicKey::Id(old.get(&name).unwrap().id);
         assert_eq!(old.get(&old_id).unwrap().settings.max_message_bytes, 100);
         assert_eq!(new.get(&old_id).err(), Some(ResponseError::UnknownTopicId));
-        assert_eq!(new.partition(&name, 1).unwrap().1, GroupId { owner: OwnerId(2), index: 1 });
+        assert_eq!(new.all()[0].partition(1).unwrap(), GroupId { owner: OwnerId(2), index: 1 });
         for index in [-1, 2] {
-            assert_eq!(new.partition(&name, index).err(), Some(ResponseError::UnknownTopicOrPartition));
+            assert_eq!(new.all()[0].partition(index).err(), Some(ResponseError::UnknownTopicOrPartition));
         }
     }
 }

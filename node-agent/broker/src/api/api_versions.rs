@@ -20,7 +20,7 @@ pub(super) async fn answer(Asked { broker, call, body, .. }: Asked<'_>) -> Resul
 }
 
 /// A new node does not know its cluster yet.
-fn answer_as(cluster: Option<ClusterId>, node: NodeId, call: Call, body: Reader) -> Result<Output, Hangup> {
+pub(super) fn answer_as(cluster: Option<ClusterId>, node: NodeId, call: Call, body: Reader) -> Result<Output, Hangup> {
     let own = Api::find(call.key as i16, call.version)?;
     if !own.versions.contains(&call.version) {
         // The one layout that every client can read.

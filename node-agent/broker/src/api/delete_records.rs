@@ -5,6 +5,7 @@
 use std::time::Duration;
 
 use ballast_control::Offset;
+use ballast_control::access::Access::Admin;
 use ballast_replication::{Commit, Refusal};
 use kafka_protocol::ResponseError::{self, NotLeaderOrFollower, OffsetOutOfRange};
 use kafka_protocol::messages::delete_records_response::{DeleteRecordsPartitionResult, DeleteRecordsTopicResult};
@@ -13,15 +14,17 @@ use tokio::time::{Instant, timeout_at};
 
 use super::{Api, Asked};
 use crate::Broker;
+use crate::access::{NEEDS, Permit};
 use crate::connection::Output;
 use crate::error::Hangup;
 use crate::topics::{TopicKey, Topics};
 
 const HIGH_WATERMARK: i64 = -1;
 
-pub(super) static APIS: &[Api] = &[Api::new(ApiKey::DeleteRecords, 0..=2, |asked| Box::pin(answer(asked)))];
+pub(super) static APIS: &[Api] =
+    &[Api::new(ApiKey::DeleteRecords, 0..=2, NEEDS.topic(Admin), |asked| Box::pin(answer(asked)))];
 
-async fn answer(Asked { broker, call, body, .. }: Asked<'_>) -> Result<Output, Hangup> {
+async fn answer(Asked { broker, permit, call, body, .. }: Asked<'_>) -> Result<Output, Hangup> {
     let request: DeleteRecordsRequest = call.decode(body)?;
     let deadline = Instant::now() + Duration::from_millis(request.timeout_ms.max(0) as u64);
     let known = broker.topics()?;
@@ -29,8 +32,10 @@ async fn answer(Asked { broker, call, body, .. }: Asked<'_>) -> Result<Output, H
     for topic in request.topics {
         let (key, mut partitions) = (TopicKey::Name(topic.name.0), Vec::new());
         for asked in topic.partitions {
-            partitions
-                .push((asked.partition_index, raise(broker, &known, &key, asked.partition_index, asked.offset).await));
+            partitions.push((
+                asked.partition_index,
+                raise(broker, permit, &known, &key, asked.partition_index, asked.offset).await,
+            ));
         }
         raised.push((key, partitions));
     }
@@ -52,8 +57,8 @@ async fn answer(Asked { broker, call, body, .. }: Asked<'_>) -> Result<Output, H
 /// The floor to answer with, once the commit has resolved.
 type Raised = Result<(Offset, Commit), ResponseError>;
 
-async fn raise(broker: &Broker, known: &Topics, key: &TopicKey, index: i32, offset: i64) -> Raised {
-    let (topic, id) = known.partition(key, index)?;
+async fn raise(broker: &Broker, permit: Permit<'_>, known: &Topics, key: &TopicKey, index: i32, offset: i64) -> Raised {
+    let (topic, id) = permit.partition(known, key, index)?;
     if topic.is_internal {
         return Err(ResponseError::InvalidTopicException);
     }

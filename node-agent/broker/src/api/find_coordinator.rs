@@ -14,23 +14,27 @@ use crate::Broker;
 use crate::connection::Output;
 use crate::error::{Failure, Hangup};
 use crate::ledger::partition_of;
+use crate::listener::Listener;
 
 const GROUP: i8 = 0;
 const TRANSACTION: i8 = 1;
 
-pub(super) async fn answer(Asked { broker, call, body, .. }: Asked<'_>) -> Result<Output, Hangup> {
+pub(super) async fn answer(Asked { broker, permit, call, body, .. }: Asked<'_>) -> Result<Output, Hangup> {
     let request: FindCoordinatorRequest = call.decode(body)?;
     let keys = if call.version >= 4 { request.coordinator_keys } else { vec![request.key] };
     let catalog = broker.host.catalog();
     let partition = |key: &str| match request.key_type {
-        GROUP => Ok(partition_of(&catalog, OFFSETS_TOPIC, key)?),
-        TRANSACTION => Ok(partition_of(&catalog, TRANSACTIONS_TOPIC, key)?),
+        GROUP => Ok(permit.group(key).and_then(|()| partition_of(&catalog, OFFSETS_TOPIC, key))?),
+        TRANSACTION => {
+            Ok(permit.transactional_id(key).and_then(|()| partition_of(&catalog, TRANSACTIONS_TOPIC, key))?)
+        }
         _ => Err(Failure::new(InvalidRequest, "Ballast has coordinators for consumer groups and transactions only")),
     };
     broker.leaders.await_elections(keys.iter().flat_map(|key| partition(key)).collect()).await;
 
     let mut found = keys.into_iter().map(|key| {
-        let coordinator = partition(&key).and_then(|partition| leader(broker, &catalog, partition));
+        let coordinator =
+            partition(&key).and_then(|partition| leader(broker, permit.client.listener, &catalog, partition));
         coordinator.unwrap_or_else(nobody).with_key(key)
     });
     let response = FindCoordinatorResponse::default();
@@ -45,14 +49,10 @@ pub(super) async fn answer(Asked { broker, call, body, .. }: Asked<'_>) -> Resul
     })
 }
 
-fn leader(broker: &Broker, catalog: &Catalog, partition: GroupId) -> Result<Coordinator, Failure> {
+fn leader(broker: &Broker, listener: Listener, catalog: &Catalog, partition: GroupId) -> Result<Coordinator, Failure> {
     let node = broker.leaders.of(partition).ok().and_then(|leader| catalog.node(leader.node));
-    let node = node.ok_or(CoordinatorNotAvailable)?;
-    Ok(Coordinator::default()
-        .with_node_id((node.id.0 as i32).into())
-        .with_host(node.client_host.clone().into())
-        .with_port(node.kafka_port.into())
-        .with_error_message(None))
+    let node = node.and_then(|node| listener.address(node)).ok_or(CoordinatorNotAvailable)?;
+    Ok(Coordinator::default().with_node_id(node.id).with_host(node.host).with_port(node.port).with_error_message(None))
 }
 
 fn nobody(failure: Failure) -> Coordinator {

@@ -73,7 +73,7 @@ fn decode(Call { version, .. }: Call, mut body: Reader) -> Result<ByTopic<Questi
     })
 }
 
-pub(super) async fn answer(Asked { broker, call, body, .. }: Asked<'_>) -> Result<Output, Hangup> {
+pub(super) async fn answer(Asked { broker, permit, call, body, .. }: Asked<'_>) -> Result<Output, Hangup> {
     let request = decode(call, body)?;
     let known = broker.topics()?;
     let mut mentions = HashMap::<_, u32>::new();
@@ -84,7 +84,7 @@ pub(super) async fn answer(Asked { broker, call, body, .. }: Asked<'_>) -> Resul
     for (key, questions) in &request {
         let mut topic = ListOffsetsTopicResponse::default().with_name(key.name());
         for question in questions {
-            let found = match known.partition(key, question.index) {
+            let found = match permit.partition(&known, key, question.index) {
                 _ if mentions[&(key, question.index)] > 1 => Err(ResponseError::InvalidRequest),
                 Ok((_, group)) => Lookup { broker, group, question }.run().await,
                 Err(error) => Err(error),

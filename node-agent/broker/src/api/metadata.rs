@@ -5,6 +5,7 @@
 
 use std::collections::HashSet;
 
+use ballast_control::access::{Access, Object};
 use ballast_control::catalog::{Catalog, Group};
 use ballast_control::{GroupId, NodeId};
 use kafka_protocol::ResponseError;
@@ -16,15 +17,12 @@ use kafka_protocol::messages::{BrokerId, MetadataResponse, TopicName};
 use super::admin::create_on_demand;
 use super::{Asked, Call};
 use crate::Broker;
+use crate::access::Permit;
 use crate::connection::Output;
 use crate::error::Hangup;
-use crate::leaders::rack;
+use crate::listener::Listener;
 use crate::topics::{Topic, TopicKey, Topics, is_valid_name};
 use crate::wire::Reader;
-
-/// Every operation that applies, as bits numbered by Kafka's ACL codes.
-pub(super) const TOPIC_OPERATIONS: i32 = 0b1101_1111_1000;
-pub(super) const CLUSTER_OPERATIONS: i32 = 0b1_1111_1010_0000;
 
 #[derive(Debug, PartialEq)]
 struct Request {
@@ -57,25 +55,31 @@ fn decode(Call { version, .. }: Call, mut body: Reader) -> Result<Request, Hangu
     })
 }
 
-pub(super) async fn answer(Asked { broker, call, body, .. }: Asked<'_>) -> Result<Output, Hangup> {
+pub(super) async fn answer(Asked { broker, permit, call, body, .. }: Asked<'_>) -> Result<Output, Hangup> {
     let request = decode(call, body)?;
-    let missing = to_create(&request, &*broker.topics()?);
+    let client = permit.client;
+    let (missing, forbidden): (Vec<_>, Vec<_>) = to_create(&request, &*broker.topics()?, permit)
+        .partition(|name| client.may(Access::Write, Object::Topic(name)));
+    let forbidden: HashSet<_> = forbidden.into_iter().collect();
     if !missing.is_empty() {
         create_on_demand(broker, missing).await;
     }
     let known = broker.topics()?;
+    let find = |key: &TopicKey| match permit.find(&known, key) {
+        Err(_) if forbidden.contains(key.name().as_str()) => Err(ResponseError::TopicAuthorizationFailed),
+        found => found,
+    };
     let topics: Vec<_> = match &request.topics {
-        None => known.all().iter().map(Ok).collect(),
-        Some(keys) => keys.iter().map(|key| known.get(key).map_err(|error| (key, error))).collect(),
+        None => permit.listing(&known).map(Ok).collect(),
+        Some(keys) => keys.iter().map(|key| find(key).map_err(|error| (key, error))).collect(),
     };
     broker.leaders.await_elections(topics.iter().flatten().flat_map(|topic| topic.groups()).collect()).await;
 
     let catalog = &known.catalog;
     let topics = topics.into_iter().map(|topic| match topic {
-        Ok(topic) if request.topic_operations => {
-            describe(broker, catalog, topic).with_topic_authorized_operations(TOPIC_OPERATIONS)
-        }
-        Ok(topic) => describe(broker, catalog, topic),
+        Ok(topic) if request.topic_operations => describe(broker, client.listener, catalog, topic)
+            .with_topic_authorized_operations(client.operations(Object::Topic(&topic.name))),
+        Ok(topic) => describe(broker, client.listener, catalog, topic),
         Err((key, error)) => unknown(key, error),
     });
     let mut response = MetadataResponse::default().with_topics(topics.collect());
@@ -83,26 +87,34 @@ pub(super) async fn answer(Asked { broker, call, body, .. }: Asked<'_>) -> Resul
         .leaders
         .brokers(catalog)
         .into_iter()
+        .filter_map(|node| client.listener.address(node))
         .map(|node| {
             MetadataResponseBroker::default()
-                .with_node_id(broker_id(&node.id))
-                .with_host(node.client_host.clone().into())
-                .with_port(node.kafka_port.into())
-                .with_rack(rack(node).map(|rack| rack.to_owned().into()))
+                .with_node_id(node.id)
+                .with_host(node.host)
+                .with_port(node.port)
+                .with_rack(node.rack)
         })
         .collect();
     response.cluster_id = catalog.cluster().map(|id| id.to_string().into());
-    response.controller_id = broker_id(&broker.host.node());
+    response.controller_id = controller(broker, response.brokers.iter().map(|node| node.node_id));
     if request.cluster_operations {
-        response.cluster_authorized_operations = CLUSTER_OPERATIONS;
+        response.cluster_authorized_operations = client.operations(Object::Cluster);
     }
     call.reply(&response)
 }
 
-fn to_create(request: &Request, known: &Topics) -> Vec<String> {
-    let unknown = request.topics.iter().flatten().filter(|key| request.allows_creation && known.get(key).is_err());
+/// This node, unless the client has no address for it. Any node does a controller's work.
+pub(super) fn controller(broker: &Broker, listed: impl Iterator<Item = BrokerId>) -> BrokerId {
+    listed.min_by_key(|&id| id != broker_id(&broker.host.node())).unwrap_or(BrokerId(-1))
+}
+
+fn to_create(request: &Request, known: &Topics, permit: Permit<'_>) -> impl Iterator<Item = String> {
+    let is_missing =
+        move |key: &&TopicKey| permit.find(known, key).err() == Some(ResponseError::UnknownTopicOrPartition);
+    let unknown = request.topics.iter().flatten().filter(|_| request.allows_creation).filter(is_missing);
     let names = unknown.map(|key| key.name().to_string()).filter(|name| is_valid_name(name));
-    names.take_while(|_| known.catalog.broker_setting("auto.create.topics.enable")).collect()
+    names.take_while(|_| known.catalog.broker_setting("auto.create.topics.enable"))
 }
 
 pub(super) fn broker_id(node: &NodeId) -> BrokerId {
@@ -111,36 +123,44 @@ pub(super) fn broker_id(node: &NodeId) -> BrokerId {
 
 pub(super) fn unknown(key: &TopicKey, error: ResponseError) -> MetadataResponseTopic {
     let (name, error) = match key {
-        TopicKey::Name(name) if is_valid_name(name) => (Some(key.name()), error),
+        TopicKey::Name(name) if is_valid_name(name) || error == ResponseError::TopicAuthorizationFailed => {
+            (Some(key.name()), error)
+        }
         TopicKey::Name(_) => (Some(key.name()), ResponseError::InvalidTopicException),
         TopicKey::Id(_) => (None, error),
     };
     MetadataResponseTopic::default().with_name(name).with_topic_id(key.id()).with_error_code(error.code())
 }
 
-fn describe(broker: &Broker, catalog: &Catalog, topic: &Topic) -> MetadataResponseTopic {
+fn describe(broker: &Broker, listener: Listener, catalog: &Catalog, topic: &Topic) -> MetadataResponseTopic {
     MetadataResponseTopic::default()
         .with_name(Some(TopicName(topic.name.clone())))
         .with_topic_id(topic.id)
         .with_is_internal(topic.is_internal)
-        .with_partitions(topic.groups().map(|group| describe_partition(broker, catalog, group)).collect())
+        .with_partitions(topic.groups().map(|group| describe_partition(broker, listener, catalog, group)).collect())
 }
 
-pub(super) fn describe_partition(broker: &Broker, catalog: &Catalog, group: GroupId) -> MetadataResponsePartition {
+pub(super) fn describe_partition(
+    broker: &Broker,
+    listener: Listener,
+    catalog: &Catalog,
+    group: GroupId,
+) -> MetadataResponsePartition {
     let replicas: Vec<_> = catalog.group(group).into_iter().flat_map(Group::holders).collect();
+    let is_up = |node| broker.host.reaches(node) && listener.exposes(catalog, node);
     let partition = MetadataResponsePartition::default()
         .with_partition_index(group.index as i32)
         .with_replica_nodes(replicas.iter().map(broker_id).collect())
-        .with_offline_replicas(replicas.iter().filter(|&&node| !broker.host.reaches(node)).map(broker_id).collect());
+        .with_offline_replicas(replicas.iter().filter(|&&node| !is_up(node)).map(broker_id).collect());
     match broker.leaders.of(group) {
-        Ok(leader) => partition
+        Ok(leader) if listener.exposes(catalog, leader.node) => partition
             .with_leader_id(broker_id(&leader.node))
             .with_leader_epoch(leader.kafka_epoch)
             .with_isr_nodes(leader.in_sync.iter().map(broker_id).collect()),
-        Err(vacancy) => partition
+        unreachable => partition
             .with_error_code(ResponseError::LeaderNotAvailable.code())
             .with_leader_id(BrokerId(-1))
-            .with_leader_epoch(vacancy.epoch),
+            .with_leader_epoch(unreachable.map_or_else(|vacancy| vacancy.epoch, |leader| leader.kafka_epoch)),
     }
 }
 

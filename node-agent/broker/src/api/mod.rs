@@ -1,5 +1,5 @@
 //! The APIs that are served, and the way from a frame to its handler. A new API is a file and a row in its area's
-//! table.
+//! table, which states the grants that it needs.
 
 mod admin;
 mod api_versions;
@@ -14,23 +14,28 @@ mod offset_for_leader_epoch;
 mod produce;
 #[cfg(test)]
 mod samples;
+mod sasl;
 mod transactions;
+mod verdicts;
 
-use std::net::IpAddr;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
+use ballast_control::access::Access::{Read, Write};
 use ballast_control::{GroupId, Offset};
 use ballast_replication::Locked;
 use bytes::{BufMut, BytesMut};
 use futures::future::BoxFuture;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::ApiKey;
-use kafka_protocol::protocol::{Decodable, Encodable};
+use kafka_protocol::protocol::Decodable;
 
 pub(crate) use self::admin::Demands;
 pub(crate) use self::fetch::{Bookmarks, Sessions as FetchSessions};
+pub(crate) use self::sasl::{Next, Stage};
+use self::verdicts::Verdict;
 use crate::Broker;
+use crate::access::{Client, NEEDS, Permit, Rule};
 use crate::connection::{Account, Output};
 use crate::error::Hangup;
 use crate::partition::{epochs, last_stable};
@@ -44,29 +49,36 @@ const LIST_FRAME_BYTES: usize = 2 << 20;
 type Handler = for<'a> fn(Asked<'a>) -> Reply<'a>;
 
 pub(crate) struct Api {
-    key: ApiKey,
+    pub(crate) key: ApiKey,
     versions: RangeInclusive<i16>,
+    rule: Rule,
     /// `None` for Produce, which [`Session::accept`] takes itself.
     handler: Option<Handler>,
 }
 
 static DATA: &[Api] = &[
-    Api { key: ApiKey::Produce, versions: 3..=13, handler: None },
-    Api::new(ApiKey::Fetch, 4..=18, |asked| Box::pin(fetch::answer(asked))),
-    Api::new(ApiKey::ListOffsets, 1..=11, |asked| Box::pin(list_offsets::answer(asked))),
-    Api::new(ApiKey::Metadata, 0..=13, |asked| Box::pin(metadata::answer(asked))),
-    Api::new(ApiKey::FindCoordinator, 0..=6, |asked| Box::pin(find_coordinator::answer(asked))),
-    Api::new(ApiKey::ApiVersions, 0..=5, |asked| Box::pin(api_versions::answer(asked))),
-    Api::new(ApiKey::OffsetForLeaderEpoch, 2..=4, |asked| Box::pin(offset_for_leader_epoch::answer(asked))),
+    Api { key: ApiKey::Produce, versions: 3..=13, rule: NEEDS.topic(Write).transactional_id(Write), handler: None },
+    Api::new(ApiKey::Fetch, 4..=18, NEEDS.topic(Read), |asked| Box::pin(fetch::answer(asked))),
+    Api::new(ApiKey::ListOffsets, 1..=11, NEEDS.topic(Read), |asked| Box::pin(list_offsets::answer(asked))),
+    Api::new(ApiKey::Metadata, 0..=13, NEEDS.topic(Read), |asked| Box::pin(metadata::answer(asked))),
+    Api::new(ApiKey::FindCoordinator, 0..=6, NEEDS.group(Read).transactional_id(Read), |asked| {
+        Box::pin(find_coordinator::answer(asked))
+    }),
+    Api::new(ApiKey::ApiVersions, 0..=5, NEEDS, |asked| Box::pin(api_versions::answer(asked))),
+    Api::new(ApiKey::OffsetForLeaderEpoch, 2..=4, NEEDS.topic(Read), |asked| {
+        Box::pin(offset_for_leader_epoch::answer(asked))
+    }),
 ];
 
 impl Api {
-    const fn new(key: ApiKey, versions: RangeInclusive<i16>, handler: Handler) -> Self {
-        Self { key, versions, handler: Some(handler) }
+    const fn new(key: ApiKey, versions: RangeInclusive<i16>, rule: Rule, handler: Handler) -> Self {
+        Self { key, versions, rule, handler: Some(handler) }
     }
 
-    fn all() -> impl Iterator<Item = &'static Self> {
-        [DATA, groups::APIS, transactions::APIS, admin::APIS, cluster::APIS, delete_records::APIS].into_iter().flatten()
+    pub(crate) fn all() -> impl Iterator<Item = &'static Self> {
+        [DATA, groups::APIS, transactions::APIS, admin::APIS, cluster::APIS, delete_records::APIS, sasl::APIS]
+            .into_iter()
+            .flatten()
     }
 
     /// ApiVersions is found at any version, since its answer is how a client learns the right one.
@@ -85,7 +97,7 @@ struct Asked<'a> {
     broker: &'a Arc<Broker>,
     account: &'a Account,
     bookmarks: &'a Bookmarks,
-    address: IpAddr,
+    permit: Permit<'a>,
     call: Call,
     body: Reader,
 }
@@ -139,8 +151,9 @@ impl Call {
         Ok(output)
     }
 
-    fn reply(self, response: &impl Encodable) -> Result<Output, Hangup> {
+    fn reply(self, response: &impl Verdict) -> Result<Output, Hangup> {
         self.frame(|output| {
+            output.has_error = response.has_error();
             response.encode(&mut output.bytes, self.version).map_err(|error| Hangup::Unencodable(error.to_string()))
         })
     }
@@ -151,7 +164,7 @@ pub(crate) struct Session<'a> {
     broker: &'a Arc<Broker>,
     account: &'a Account,
     bookmarks: &'a Bookmarks,
-    address: IpAddr,
+    client: &'a Client,
     refusals: produce::Refusals,
 }
 
@@ -160,18 +173,19 @@ impl<'a> Session<'a> {
         broker: &'a Arc<Broker>,
         account: &'a Account,
         bookmarks: &'a Bookmarks,
-        address: IpAddr,
+        client: &'a Client,
     ) -> Self {
-        Self { broker, account, bookmarks, address, refusals: Default::default() }
+        Self { broker, account, bookmarks, client, refusals: Default::default() }
     }
 
     /// Does the part of a request that must precede the next one.
     pub(crate) async fn accept(&mut self, api: &Api, frame: BytesMut) -> Result<Option<Reply<'a>>, Hangup> {
         let (call, body) = Call::read(api, frame)?;
-        let Self { broker, account, bookmarks, address, .. } = *self;
+        let Self { broker, account, bookmarks, client, .. } = *self;
+        let permit = Permit { client, rule: api.rule };
         match api.handler {
-            Some(handler) => Ok(Some(handler(Asked { broker, account, bookmarks, address, call, body }))),
-            None => produce::accept(broker, &mut self.refusals, call, body).await,
+            Some(handler) => Ok(Some(handler(Asked { broker, account, bookmarks, permit, call, body }))),
+            None => produce::accept(broker, permit, &mut self.refusals, call, body).await,
         }
     }
 }

@@ -25,11 +25,11 @@ fn decode(call: Call, mut body: Reader) -> Result<ByTopic<Question>, Hangup> {
     })
 }
 
-pub(super) async fn answer(Asked { broker, call, body, .. }: Asked<'_>) -> Result<Output, Hangup> {
+pub(super) async fn answer(Asked { broker, permit, call, body, .. }: Asked<'_>) -> Result<Output, Hangup> {
     let known = broker.topics()?;
     let topics = decode(call, body)?.into_iter().map(|(key, questions)| {
         let partitions = questions.into_iter().map(|question| {
-            let end = known.partition(&key, question.index).and_then(|(_, group)| {
+            let end = permit.partition(&known, &key, question.index).and_then(|(_, group)| {
                 as_leader(broker, group, question.claimed_epoch, |locked| {
                     let log = locked.floor()..locked.log().end();
                     Ok(epochs::end_of(locked.history().entries(), question.epoch, log))

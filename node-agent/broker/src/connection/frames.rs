@@ -108,7 +108,7 @@ impl<'a, R: AsyncRead + Unpin> Frames<'a, R> {
     }
 }
 
-fn within(size: usize, limit: usize) -> Result<(), Hangup> {
+pub(super) fn within(size: usize, limit: usize) -> Result<(), Hangup> {
     if size > limit { Err(Hangup::TooLarge { size, limit }) } else { Ok(()) }
 }
 

@@ -2,34 +2,39 @@
 //! request order, and those that are ready together share a write.
 
 mod budget;
+mod door;
 mod frames;
+mod lobby;
 mod output;
 
 use std::collections::VecDeque;
 use std::convert::Infallible;
 use std::future::poll_fn;
-use std::net::IpAddr;
 use std::sync::Arc;
 use std::task::Poll;
 
+use ballast_control::tls::{ReadHalf, Stream, WriteHalf};
 pub(crate) use budget::{Account, Budget};
+pub(crate) use door::Door;
 use futures::poll;
 pub(crate) use output::Output;
 use parking_lot::Mutex;
-use tokio::net::TcpStream;
-use tokio::net::tcp::ReadHalf;
 use tokio::sync::Notify;
 
 use self::budget::Charge;
 use self::frames::Frames;
 use crate::Broker;
+use crate::access::Client;
 use crate::api::{Bookmarks, Reply, Session};
 use crate::error::Hangup;
+use crate::metrics::Stopwatch;
 
 /// The read buffer that a connection has without asking the budget.
 pub(crate) const IDLE_BYTES: usize = 16 << 10;
 const MAX_UNANSWERED: usize = 1024;
 const MAX_COALESCED_BYTES: usize = 64 << 10;
+
+type Unanswered<'a> = (Reply<'a>, Charge, Stopwatch);
 
 /// The requests between the reading half and the replying half.
 #[derive(Default)]
@@ -40,7 +45,7 @@ struct Pipeline<'a> {
 
 #[derive(Default)]
 struct Queue<'a> {
-    replies: VecDeque<(Reply<'a>, Charge)>,
+    replies: VecDeque<Unanswered<'a>>,
     /// `replies`, and the one that is being awaited.
     unanswered: usize,
     reader_waits: bool,
@@ -62,13 +67,13 @@ impl<'a> Pipeline<'a> {
         }
     }
 
-    fn push(&self, reply: Reply<'a>, charge: Charge) {
+    fn push(&self, request: Unanswered<'a>) {
         let mut queue = self.queue.lock();
-        queue.replies.push_back((reply, charge));
+        queue.replies.push_back(request);
         queue.unanswered += 1;
     }
 
-    fn pop(&self) -> Option<(Reply<'a>, Charge)> {
+    fn pop(&self) -> Option<Unanswered<'a>> {
         self.queue.lock().replies.pop_front()
     }
 
@@ -81,30 +86,23 @@ impl<'a> Pipeline<'a> {
     }
 }
 
-pub(crate) async fn run(
-    mut socket: TcpStream,
-    address: IpAddr,
-    broker: &Arc<Broker>,
-    account: &Arc<Account>,
-) -> Hangup {
-    let keep_alive = rustix::net::sockopt::set_socket_keepalive(&socket, true).map_err(Into::into);
-    if let Err(error) = socket.set_nodelay(true).and(keep_alive) {
-        return error.into();
-    }
-    let (input, output) = socket.split();
+async fn run(stream: Stream, client: &Client, broker: &Arc<Broker>, account: &Arc<Account>) -> Hangup {
+    let (input, mut output) = stream.into_split();
     let bookmarks = Bookmarks::default();
     let pipeline = Pipeline::default();
-    // The order matters: `reply` is polled after each turn of `read`, so a push needs no wake-up.
+    // The order matters: nothing moves once the user is gone, and `reply` is polled after each turn of `read`, so a
+    // push needs no wake-up.
     let Err(hangup) = tokio::select! {
         biased;
-        ended = read(input, Session::new(broker, account, &bookmarks, address), account, &pipeline) => ended,
-        ended = reply(output.as_ref(), account, &pipeline) => ended,
+        () = client.revoked() => Err(Hangup::Revoked),
+        ended = read(input, Session::new(broker, account, &bookmarks, client), account, &pipeline) => ended,
+        ended = reply(&mut output, account, &pipeline) => ended,
     };
     hangup
 }
 
 async fn read<'a>(
-    socket: ReadHalf<'_>,
+    socket: ReadHalf,
     mut session: Session<'a>,
     account: &'a Arc<Account>,
     pipeline: &Pipeline<'a>,
@@ -113,16 +111,21 @@ async fn read<'a>(
     loop {
         pipeline.room(account).await;
         let frame = frames.next().await?;
-        if let Some(reply) = session.accept(frame.api, frame.bytes).await? {
-            pipeline.push(reply, frame.charge);
+        let stopwatch = Stopwatch::start(frame.api.key, frame.bytes.len());
+        match session.accept(frame.api, frame.bytes).await {
+            Ok(Some(reply)) => pipeline.push((reply, frame.charge, stopwatch)),
+            unanswered => {
+                stopwatch.stop(unanswered.is_err());
+                unanswered?;
+            }
         }
     }
 }
 
-async fn reply(socket: &TcpStream, account: &Arc<Account>, pipeline: &Pipeline<'_>) -> Result<Infallible, Hangup> {
+async fn reply(socket: &mut WriteHalf, account: &Arc<Account>, pipeline: &Pipeline<'_>) -> Result<Infallible, Hangup> {
     let mut ready = Output::default();
     loop {
-        let (mut reply, charge) = match pipeline.pop() {
+        let (mut reply, charge, stopwatch) = match pipeline.pop() {
             Some(next) => next,
             None => {
                 std::mem::take(&mut ready).send(socket, account).await?;
@@ -130,13 +133,14 @@ async fn reply(socket: &TcpStream, account: &Arc<Account>, pipeline: &Pipeline<'
             }
         };
         let output = match poll!(&mut reply) {
-            Poll::Ready(output) => output?,
+            Poll::Ready(output) => output,
             Poll::Pending => {
                 std::mem::take(&mut ready).send(socket, account).await?;
-                reply.await?
+                reply.await
             }
         };
-        ready.append(output);
+        stopwatch.stop(!output.as_ref().is_ok_and(|output| !output.has_error));
+        ready.append(output?);
         drop(charge);
         pipeline.finish_one();
         if ready.size() >= MAX_COALESCED_BYTES {

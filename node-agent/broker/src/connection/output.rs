@@ -1,14 +1,20 @@
 //! Replies as bytes with ranges of files between them, and how they reach a socket.
 
 use std::io;
+use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
+use ballast_control::tls::WriteHalf;
 use ballast_log::Span;
-use tokio::io::Interest;
+use tokio::io::{AsyncWrite, AsyncWriteExt, Interest};
 use tokio::net::TcpStream;
 
 use super::budget::{Account, Pace};
 use crate::error::Hangup;
+use crate::metrics::METRICS;
+
+/// What TLS takes at once: four full records.
+const STAGE_BYTES: usize = 64 << 10;
 
 /// One reply, or several that leave together.
 #[derive(Default)]
@@ -16,6 +22,8 @@ pub(crate) struct Output {
     pub(crate) bytes: Vec<u8>,
     /// Each with the length of `bytes` that goes before it.
     spans: Vec<(usize, Span)>,
+    /// Whether the reply holds an error code.
+    pub(crate) has_error: bool,
 }
 
 impl Output {
@@ -36,13 +44,53 @@ impl Output {
         }
     }
 
-    pub(crate) async fn send(self, socket: &TcpStream, account: &Arc<Account>) -> Result<(), Hangup> {
+    pub(crate) async fn send(self, socket: &mut WriteHalf, account: &Arc<Account>) -> Result<(), Hangup> {
         if self.bytes.is_empty() {
             return Ok(());
         }
         let mut charge = account.charge();
         charge.cover(self.bytes.capacity());
-        let mut pace = Pace::new(account);
+        let pace = Pace::new(account);
+        match socket {
+            WriteHalf::Plain(socket) => self.send_from_files(socket.as_ref(), pace).await?,
+            WriteHalf::Tls(socket) => {
+                // Once for the stage, and once for what TLS holds of it.
+                charge.cover(self.bytes.capacity() + 2 * self.stage_bytes());
+                self.send_through_stage(socket, pace).await?;
+            }
+        }
+        METRICS.sent_bytes.inc_by(self.size() as u64);
+        Ok(())
+    }
+
+    fn stage_bytes(&self) -> usize {
+        if self.spans.is_empty() { 0 } else { self.size().min(STAGE_BYTES) }
+    }
+
+    /// For TLS, which has to see the bytes. However large the reply, all of it passes through one small buffer.
+    async fn send_through_stage(
+        &self,
+        socket: &mut (impl AsyncWrite + Unpin),
+        mut pace: Pace<'_>,
+    ) -> Result<(), Hangup> {
+        let mut stage = Stage { socket, pace: &mut pace, buffer: vec![0; self.stage_bytes()], filled: 0 };
+        let mut sent = 0;
+        for (before, span) in &self.spans {
+            let bytes = &self.bytes[sent..*before];
+            let copy = |part: &mut [u8], done: usize| {
+                part.copy_from_slice(&bytes[done..][..part.len()]);
+                Ok(())
+            };
+            stage.put(bytes.len(), copy).await?;
+            stage.put(span.length, |part, done| span.file.read_exact_at(part, span.position + done as u64)).await?;
+            sent = *before;
+        }
+        stage.drain().await?;
+        write_all(socket, &mut pace, &self.bytes[sent..]).await?;
+        pace.step(async { socket.flush().await.map(|()| 1) }).await.map(drop)
+    }
+
+    async fn send_from_files(&self, socket: &TcpStream, mut pace: Pace<'_>) -> Result<(), Hangup> {
         let mut sent = 0;
         for (before, span) in &self.spans {
             let bytes = &self.bytes[sent..*before];
@@ -53,6 +101,44 @@ impl Output {
         let bytes = &self.bytes[sent..];
         send_all(socket, &mut pace, bytes.len(), |done| os::send(socket, &bytes[done..], false)).await
     }
+}
+
+struct Stage<'a, 'p, W> {
+    socket: &'a mut W,
+    pace: &'a mut Pace<'p>,
+    buffer: Vec<u8>,
+    filled: usize,
+}
+
+impl<W: AsyncWrite + Unpin> Stage<'_, '_, W> {
+    /// `fill` gets each part of `length` bytes, with the count of those before it.
+    async fn put(&mut self, length: usize, fill: impl Fn(&mut [u8], usize) -> io::Result<()>) -> Result<(), Hangup> {
+        let mut done = 0;
+        while done < length {
+            let count = (length - done).min(self.buffer.len() - self.filled);
+            fill(&mut self.buffer[self.filled..][..count], done).map_err(Hangup::Io)?;
+            (done, self.filled) = (done + count, self.filled + count);
+            if self.filled == self.buffer.len() {
+                self.drain().await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn drain(&mut self) -> Result<(), Hangup> {
+        write_all(self.socket, self.pace, &self.buffer[..std::mem::take(&mut self.filled)]).await
+    }
+}
+
+async fn write_all(
+    socket: &mut (impl AsyncWrite + Unpin),
+    pace: &mut Pace<'_>,
+    mut bytes: &[u8],
+) -> Result<(), Hangup> {
+    while !bytes.is_empty() {
+        bytes = &bytes[pace.step(socket.write(bytes)).await?..];
+    }
+    Ok(())
 }
 
 async fn send_all(
@@ -87,9 +173,7 @@ mod os {
 
 #[cfg(not(target_os = "linux"))]
 mod os {
-    use std::os::unix::fs::FileExt;
-
-    use super::{Span, TcpStream, io};
+    use super::{FileExt, Span, TcpStream, io};
 
     pub(super) fn send(socket: &TcpStream, bytes: &[u8], _more: bool) -> io::Result<usize> {
         Ok(rustix::io::write(socket, bytes)?)

@@ -82,6 +82,10 @@ pub(crate) struct Group {
 }
 
 impl Group {
+    pub(super) fn member_count(&self) -> usize {
+        either!(&self.membership, group => group.members.len())
+    }
+
     pub(super) fn has_members(&self) -> bool {
         either!(&self.membership, group => !group.members.is_empty())
     }

@@ -9,6 +9,7 @@ mod coordinator;
 mod group;
 mod offsets;
 mod records;
+mod report;
 mod roster;
 mod step;
 #[cfg(test)]
@@ -38,6 +39,7 @@ pub(crate) use self::offsets::{Committed, Offsets};
 pub(crate) use self::roster::{Caller, Origin};
 pub(crate) use self::step::Step;
 pub(crate) use self::world::World;
+use crate::access::Permit;
 use crate::error::Failure;
 use crate::ledger::{Entry, Ledger, Seat, Seats, Turn, settle};
 use crate::{Broker, wall_clock};
@@ -76,7 +78,7 @@ pub(crate) struct Groups {
 }
 
 pub(crate) async fn run(broker: Arc<Broker>) {
-    Seats::run(broker, |broker| &broker.groups.seats).await;
+    tokio::join!(Seats::run(broker.clone(), |broker| &broker.groups.seats), report::run(&broker));
 }
 
 fn world(broker: &Broker) -> Result<Arc<World>, ResponseError> {
@@ -94,7 +96,8 @@ pub(crate) struct Desk<'a> {
 }
 
 impl<'a> Desk<'a> {
-    pub(crate) async fn of(broker: &'a Broker, group: &str) -> Result<Self, ResponseError> {
+    pub(crate) async fn of(broker: &'a Broker, permit: Permit<'_>, group: &str) -> Result<Self, ResponseError> {
+        permit.group(group)?;
         if group.len() > MAX_NAME_BYTES {
             return Err(InvalidGroupId);
         }
@@ -102,8 +105,12 @@ impl<'a> Desk<'a> {
     }
 
     /// For the requests of members. Only groups that merely store offsets may have an empty name.
-    pub(crate) async fn of_named(broker: &'a Broker, group: &str) -> Result<Self, ResponseError> {
-        if group.is_empty() { Err(InvalidGroupId) } else { Self::of(broker, group).await }
+    pub(crate) async fn of_named(broker: &'a Broker, permit: Permit<'_>, group: &str) -> Result<Self, ResponseError> {
+        if group.is_empty() {
+            permit.group(group).and(Err(InvalidGroupId))
+        } else {
+            Self::of(broker, permit, group).await
+        }
     }
 
     pub(crate) async fn all(broker: &'a Broker) -> Result<Vec<Self>, ResponseError> {

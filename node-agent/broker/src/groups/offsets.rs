@@ -115,6 +115,11 @@ impl Offsets {
         topics.filter(|(_, partitions)| !partitions.is_empty())
     }
 
+    /// Each committed offset, with its partition's number.
+    pub(super) fn committed(&self) -> impl Iterator<Item = (i32, &Committed)> {
+        self.topics.values().flatten().filter_map(|(&index, slot)| Some((index, slot.committed.as_ref()?)))
+    }
+
     /// `producer` is the id and epoch of the transaction, which must be the same for all commits of a step.
     pub(super) fn commit(
         &mut self,

@@ -19,6 +19,8 @@ pub(super) const MEMBER_BYTES: usize = 512;
 #[derive(Clone, Copy)]
 pub(crate) struct Origin<'a> {
     pub(crate) client_id: &'a str,
+    /// `None` where there is no login.
+    pub(crate) user: Option<&'a str>,
     pub(crate) address: IpAddr,
     pub(crate) version: i16,
 }

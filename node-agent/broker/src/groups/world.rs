@@ -6,17 +6,19 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ballast_control::OwnerId;
+use ballast_control::access::{Access, Object};
 use ballast_control::catalog::Catalog;
 use rustc_hash::{FxBuildHasher, FxHashSet};
 use uuid::Uuid;
 
 use super::text;
+use crate::access::allows;
 use crate::topics::{Topic, TopicKey, Topics};
 
 pub(crate) struct World {
     pub(crate) topics: Arc<Topics>,
     pub(super) rules: Rules,
-    /// Changes when a topic comes, goes or grows.
+    /// Changes when a topic comes, goes or grows, and with the grants.
     pub(super) shape: u64,
     pub(super) deleted: FxHashSet<OwnerId>,
 }
@@ -35,9 +37,10 @@ pub(super) struct Rules {
 impl World {
     pub(super) fn new(topics: Arc<Topics>) -> Self {
         let shapes: Vec<_> = topics.all().iter().map(|topic| (topic.owner, topic.partitions)).collect();
+        let grants: Vec<_> = topics.catalog.users().map(|user| (&user.name, &user.grants)).collect();
         Self {
             rules: Rules::of(&topics.catalog),
-            shape: FxBuildHasher.hash_one(shapes),
+            shape: FxBuildHasher.hash_one((shapes, grants)),
             deleted: topics.catalog.tombstones().collect(),
             topics,
         }
@@ -45,6 +48,11 @@ impl World {
 
     pub(crate) fn topic(&self, name: &str) -> Option<&Topic> {
         self.topics.get(&TopicKey::Name(text(name))).ok()
+    }
+
+    pub(super) fn may_read(&self, user: &str, topic: OwnerId) -> bool {
+        let both = self.topics.catalog.user(user).zip(self.topics.of_owner(topic));
+        both.is_some_and(|(user, topic)| allows(user.rights(), Access::Read, Object::Topic(&topic.name)))
     }
 
     /// Mere absence does not count, since this node's catalog may lag.

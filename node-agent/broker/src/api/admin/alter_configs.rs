@@ -12,14 +12,15 @@ use kafka_protocol::messages::{AlterConfigsRequest, AlterConfigsResponse};
 use kafka_protocol::protocol::StrBytes;
 
 use super::submit::submit;
-use super::{code_and_message, distinct, entries, invalid, resource};
+use super::{check_resource, code_and_message, entries, invalid, permitted, resource};
 use crate::api::Asked;
 use crate::connection::Output;
 use crate::error::{Failure, Hangup};
 
-pub(super) async fn answer(Asked { broker, call, body, .. }: Asked<'_>) -> Result<Output, Hangup> {
+pub(super) async fn answer(Asked { broker, permit, call, body, .. }: Asked<'_>) -> Result<Output, Hangup> {
     let request: AlterConfigsRequest = call.decode(body)?;
-    let resources = distinct(request.resources, |it| (it.resource_type, it.resource_name.clone()));
+    let check = |it: &AlterConfigsResource| check_resource(permit, it.resource_type, &it.resource_name);
+    let resources = permitted(request.resources, |it| (it.resource_type, it.resource_name.clone()), check);
     let changes = resources.iter().map(|(resource, once)| once.clone().and_then(|()| change(resource))).collect();
     let outcomes = submit(broker, changes, request.validate_only, 0).await;
     let results = resources.into_iter().zip(outcomes).map(|((resource, _), outcome)| {

@@ -18,11 +18,17 @@ use crate::connection::Output;
 use crate::error::{Failure, Hangup};
 use crate::topics::is_valid_name;
 
-pub(super) async fn answer(Asked { broker, call, body, .. }: Asked<'_>) -> Result<Output, Hangup> {
+pub(super) async fn answer(Asked { broker, permit, call, body, .. }: Asked<'_>) -> Result<Output, Hangup> {
     let request: AlterPartitionReassignmentsRequest = call.decode(body)?;
     let may_resize = request.allow_replication_factor_change;
+    let permitted = permit.cluster().map_err(Failure::from);
+    let change = |topic: &str, partition| {
+        permitted.clone()?;
+        permit.topic(topic)?;
+        change(topic, partition, may_resize)
+    };
     let changes: Vec<_> = (request.topics.iter())
-        .flat_map(|topic| topic.partitions.iter().map(move |partition| change(&topic.name, partition, may_resize)))
+        .flat_map(|topic| topic.partitions.iter().map(move |partition| change(&topic.name, partition)))
         .collect();
     let mut outcomes = decide(broker, &changes, false, deadline(request.timeout_ms)).await.into_iter();
     let responses = request.topics.into_iter().map(|topic| {
@@ -36,7 +42,8 @@ pub(super) async fn answer(Asked { broker, call, body, .. }: Asked<'_>) -> Resul
         ReassignableTopicResponse::default().with_partitions(partitions.collect()).with_name(topic.name)
     });
     let response = AlterPartitionReassignmentsResponse::default().with_allow_replication_factor_change(may_resize);
-    call.reply(&response.with_error_message(None).with_responses(responses.collect()))
+    let (code, message) = code_and_message(&permitted);
+    call.reply(&response.with_error_code(code).with_error_message(message).with_responses(responses.collect()))
 }
 
 fn change(topic: &str, partition: &ReassignablePartition, may_resize: bool) -> Result<Change, Failure> {

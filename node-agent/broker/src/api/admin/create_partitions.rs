@@ -9,14 +9,14 @@ use kafka_protocol::messages::create_partitions_response::CreatePartitionsTopicR
 use kafka_protocol::messages::{CreatePartitionsRequest, CreatePartitionsResponse};
 
 use super::submit::submit;
-use super::{assigned, code_and_message, distinct};
+use super::{assigned, code_and_message, permitted};
 use crate::api::Asked;
 use crate::connection::Output;
 use crate::error::{Failure, Hangup};
 
-pub(super) async fn answer(Asked { broker, call, body, .. }: Asked<'_>) -> Result<Output, Hangup> {
+pub(super) async fn answer(Asked { broker, permit, call, body, .. }: Asked<'_>) -> Result<Output, Hangup> {
     let request: CreatePartitionsRequest = call.decode(body)?;
-    let topics = distinct(request.topics, |topic| topic.name.clone());
+    let topics = permitted(request.topics, |topic| topic.name.clone(), |topic| permit.topic(&topic.name));
     let changes = topics.iter().map(|(topic, once)| once.clone().and_then(|()| change(topic))).collect();
     let outcomes = submit(broker, changes, request.validate_only, request.timeout_ms).await;
     let results = topics.into_iter().zip(outcomes).map(|((topic, _), outcome)| {

@@ -11,15 +11,15 @@ use kafka_protocol::messages::create_topics_response::{CreatableTopicConfigs, Cr
 use kafka_protocol::messages::{CreateTopicsRequest, TopicName};
 
 use super::submit::submit;
-use super::{assigned, bad_assignment, code_and_message, distinct, entries, invalid, reply_with_list};
+use super::{assigned, bad_assignment, code_and_message, entries, invalid, permitted, reply_with_list};
 use crate::api::Asked;
 use crate::connection::Output;
 use crate::error::{Failure, Hangup};
 use crate::topics::{Topics, topic_id};
 
-pub(super) async fn answer(Asked { broker, call, body, .. }: Asked<'_>) -> Result<Output, Hangup> {
+pub(super) async fn answer(Asked { broker, permit, call, body, .. }: Asked<'_>) -> Result<Output, Hangup> {
     let request: CreateTopicsRequest = call.decode(body)?;
-    let topics = distinct(request.topics, |topic| topic.name.clone());
+    let topics = permitted(request.topics, |topic| topic.name.clone(), |topic| permit.topic(&topic.name));
     let changes = topics.iter().map(|(topic, once)| once.clone().and_then(|()| change(topic))).collect();
     let outcomes = submit(broker, changes, request.validate_only, request.timeout_ms).await;
     let known = broker.topics()?;

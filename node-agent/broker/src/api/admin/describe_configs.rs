@@ -5,6 +5,7 @@
 
 use ballast_control::NodeId;
 use ballast_control::catalog::Catalog;
+use ballast_control::tls::Gate;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::DescribeConfigsRequest;
 use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
@@ -13,18 +14,23 @@ use kafka_protocol::messages::describe_configs_response::{
 };
 
 use super::entries::{self, Entry};
-use super::{code_and_message, distinct, invalid, reply_with_list, resource};
+use super::{check_resource, code_and_message, distinct, invalid, reply_with_list, resource};
 use crate::api::Asked;
 use crate::connection::Output;
 use crate::error::{Failure, Hangup};
+use crate::listener::Listener;
 use crate::topics::is_valid_name;
 
-pub(super) async fn answer(Asked { broker, call, body, .. }: Asked<'_>) -> Result<Output, Hangup> {
+pub(super) async fn answer(Asked { broker, permit, call, body, .. }: Asked<'_>) -> Result<Output, Hangup> {
     let DescribeConfigsRequest { resources, include_synonyms, .. } = call.decode(body)?;
     let (known, node) = (broker.topics()?, broker.host.node());
     let resources = distinct(resources, |it| (it.resource_type, it.resource_name.clone()));
-    let results = resources.into_iter().map(move |(resource, _)| {
-        let found = find(&known.catalog, node, &resource);
+    let check =
+        |(it, _): (DescribeConfigsResource, _)| (check_resource(permit, it.resource_type, &it.resource_name), it);
+    let resources: Vec<_> = resources.into_iter().map(check).collect();
+    let way_in = (protocol(&broker.gate), permit.client.listener);
+    let results = resources.into_iter().map(move |(permitted, resource)| {
+        let found = permitted.map_err(Failure::from).and_then(|()| find(&known.catalog, node, way_in, &resource));
         let (code, message) = code_and_message(&found);
         let keys = resource.configuration_keys.unwrap_or_default();
         let is_asked = |entry: &Entry| keys.is_empty() || keys.iter().any(|key| key.as_str() == entry.name);
@@ -39,7 +45,21 @@ pub(super) async fn answer(Asked { broker, call, body, .. }: Asked<'_>) -> Resul
     reply_with_list(call, results).await
 }
 
-fn find(catalog: &Catalog, me: NodeId, resource: &DescribeConfigsResource) -> Result<Vec<Entry>, Failure> {
+fn protocol(gate: &Gate) -> &'static str {
+    match (gate.needs_login, gate.keys.is_some()) {
+        (false, false) => "PLAINTEXT",
+        (false, true) => "SSL",
+        (true, false) => "SASL_PLAINTEXT",
+        (true, true) => "SASL_SSL",
+    }
+}
+
+fn find(
+    catalog: &Catalog,
+    me: NodeId,
+    (protocol, listener): (&str, Listener),
+    resource: &DescribeConfigsResource,
+) -> Result<Vec<Entry>, Failure> {
     match (resource.resource_type, resource.resource_name.as_str()) {
         (resource::TOPIC, name) if !is_valid_name(name) => Err(ResponseError::InvalidTopicException.into()),
         (resource::TOPIC, name) => {
@@ -52,7 +72,9 @@ fn find(catalog: &Catalog, me: NodeId, resource: &DescribeConfigsResource) -> Re
         (resource::BROKER, name) => {
             let node = catalog.node(me).filter(|_| name.parse() == Ok(me.0));
             let other = || invalid(format!("this is broker {me}, not {name:.100}"));
-            Ok(entries::of_broker(catalog, node.ok_or_else(other)?))
+            let node = node.ok_or_else(other)?;
+            let address = listener.address(node).map(|it| format!("{protocol}://{}:{}", it.host, it.port));
+            Ok(entries::of_broker(catalog, node, address.unwrap_or_default()))
         }
         (resource::GROUP, "") => Err(invalid("the group's name is empty")),
         (resource::GROUP, _) => Ok(entries::of_group(catalog).collect()),

@@ -15,6 +15,7 @@ use tokio::time::{Instant, timeout_at};
 use super::submit::{MAX_CHANGES, deadline, decide, timed_out};
 use super::{code_and_message, invalid};
 use crate::Broker;
+use crate::access::Permit;
 use crate::api::Asked;
 use crate::connection::Output;
 use crate::error::{Failure, Hangup};
@@ -30,23 +31,27 @@ struct Election {
     outcome: Result<(GroupId, NodeId), Failure>,
 }
 
-pub(super) async fn answer(Asked { broker, call, body, .. }: Asked<'_>) -> Result<Output, Hangup> {
+pub(super) async fn answer(Asked { broker, permit, call, body, .. }: Asked<'_>) -> Result<Output, Hangup> {
     let request: ElectLeadersRequest = call.decode(body)?;
     let (known, deadline) = (broker.topics()?, deadline(request.timeout_ms));
-    let is_known_type = [PREFERRED, UNCLEAN].contains(&request.election_type);
+    let refusal = match (permit.cluster(), request.election_type) {
+        (Err(denial), _) => Some(denial.into()),
+        (_, PREFERRED | UNCLEAN) => None,
+        (_, other) => Some(invalid(format!("there is no election type {other}"))),
+    };
     let asked: Vec<(TopicName, Vec<i32>)> = match &request.topic_partitions {
         Some(topics) => topics.iter().map(|topic| (topic.topic.clone(), topic.partitions.clone())).collect(),
-        None if !is_known_type => Vec::new(),
+        None if refusal.is_some() => Vec::new(),
         None => {
-            known.all().iter().map(|it| (TopicName(it.name.clone()), (0..it.partitions as i32).collect())).collect()
+            permit.listing(&known).map(|it| (TopicName(it.name.clone()), (0..it.partitions as i32).collect())).collect()
         }
     };
     let mut elections = Vec::new();
     for (topic, indexes) in asked {
         for index in indexes {
-            let outcome = match is_known_type {
-                true => heir(broker, &known, &topic, index, request.election_type),
-                false => Err(invalid(format!("there is no election type {}", request.election_type))),
+            let outcome = match &refusal {
+                None => heir(broker, permit, &known, &topic, index, request.election_type),
+                Some(refusal) => Err(refusal.clone()),
             };
             // As in Kafka, a request for all partitions is told only of those that needed one.
             if request.topic_partitions.is_some() || outcome != Err(ElectionNotNeeded.into()) {
@@ -66,19 +71,20 @@ pub(super) async fn answer(Asked { broker, call, body, .. }: Asked<'_>) -> Resul
     }
     let results = (results.into_iter())
         .map(|(topic, results)| ReplicaElectionResult::default().with_topic(topic).with_partition_result(results));
-    // Version 0 has neither a type nor this code.
-    let code = if is_known_type { 0 } else { ResponseError::InvalidRequest.code() };
+    // Version 0 has no room for this code.
+    let code = refusal.filter(|_| call.version > 0).map_or(0, |refusal| refusal.code.code());
     call.reply(&ElectLeadersResponse::default().with_error_code(code).with_replica_election_results(results.collect()))
 }
 
 fn heir(
     broker: &Broker,
+    permit: Permit<'_>,
     known: &Topics,
     topic: &TopicName,
     index: i32,
     kind: i8,
 ) -> Result<(GroupId, NodeId), Failure> {
-    let (_, group) = known.partition(&TopicKey::Name(topic.0.clone()), index)?;
+    let (_, group) = permit.partition(known, &TopicKey::Name(topic.0.clone()), index)?;
     let preferred = known.catalog.group(group).and_then(|group| group.replicas.first().copied());
     match (kind, broker.host.leader(group), preferred) {
         (PREFERRED, Some(leader), Some(node)) if leader.node == node => Err(ElectionNotNeeded.into()),

@@ -79,9 +79,8 @@ pub(super) fn of_topic(catalog: &Catalog, topic: &Topic) -> impl Iterator<Item =
     })
 }
 
-pub(super) fn of_broker(catalog: &Catalog, node: &Node) -> Vec<Entry> {
+pub(super) fn of_broker(catalog: &Catalog, node: &Node, address: String) -> Vec<Entry> {
     let partitions = |name| catalog.topic(name).map_or(0, |topic| topic.partitions);
-    let address = format!("PLAINTEXT://{}:{}", node.client_host, node.kafka_port);
     let facts = [
         Entry::fact("advertised.listeners", Type::List, address),
         Entry::fact("broker.id", Type::Int, node.id),

@@ -9,7 +9,7 @@ use kafka_protocol::messages::{IncrementalAlterConfigsRequest, IncrementalAlterC
 
 use super::alter_configs::{check_alterable, required};
 use super::submit::submit;
-use super::{code_and_message, distinct, invalid, resource};
+use super::{check_resource, code_and_message, invalid, permitted, resource};
 use crate::api::Asked;
 use crate::connection::Output;
 use crate::error::{Failure, Hangup};
@@ -20,9 +20,10 @@ const THROTTLES: [&str; 3] = [
     "replica.alter.log.dirs.io.max.bytes.per.second",
 ];
 
-pub(super) async fn answer(Asked { broker, call, body, .. }: Asked<'_>) -> Result<Output, Hangup> {
+pub(super) async fn answer(Asked { broker, permit, call, body, .. }: Asked<'_>) -> Result<Output, Hangup> {
     let request: IncrementalAlterConfigsRequest = call.decode(body)?;
-    let resources = distinct(request.resources, |it| (it.resource_type, it.resource_name.clone()));
+    let check = |it: &AlterConfigsResource| check_resource(permit, it.resource_type, &it.resource_name);
+    let resources = permitted(request.resources, |it| (it.resource_type, it.resource_name.clone()), check);
     let changes = resources.iter().map(|(resource, once)| once.clone().and_then(|()| change(resource))).collect();
     let outcomes = submit(broker, changes, request.validate_only, 0).await;
     let results = resources.into_iter().zip(outcomes).map(|((resource, once), outcome)| {

@@ -12,9 +12,12 @@ use crate::api::Asked;
 use crate::connection::Output;
 use crate::error::Hangup;
 
-pub(super) async fn answer(Asked { broker, call, body, .. }: Asked<'_>) -> Result<Output, Hangup> {
+pub(super) async fn answer(Asked { broker, permit, call, body, .. }: Asked<'_>) -> Result<Output, Hangup> {
     let ListConfigResourcesRequest { resource_types: kinds, .. } = call.decode(body)?;
     let response = ListConfigResourcesResponse::default();
+    if let Err(denial) = permit.cluster() {
+        return call.reply(&response.with_error_code(denial.code()));
+    }
     if kinds.iter().any(|kind| ![TOPIC, BROKER, BROKER_LOGGER, CLIENT_METRICS, GROUP].contains(kind)) {
         return call.reply(&response.with_error_code(ResponseError::UnsupportedVersion.code()));
     }
@@ -26,7 +29,7 @@ pub(super) async fn answer(Asked { broker, call, body, .. }: Asked<'_>) -> Resul
         resources.extend(known.catalog.nodes().map(|node| resource(BROKER, node.id.to_string().into())));
     }
     if is_asked(TOPIC) {
-        resources.extend(known.all().iter().map(|topic| resource(TOPIC, topic.name.clone())));
+        resources.extend(permit.listing(&known).map(|topic| resource(TOPIC, topic.name.clone())));
     }
     call.reply(&response.with_config_resources(resources))
 }

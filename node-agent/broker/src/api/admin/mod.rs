@@ -20,30 +20,42 @@ use std::collections::hash_map::Entry;
 use std::hash::Hash;
 
 use ballast_control::NodeId;
+use ballast_control::access::Access::{Admin, Read};
 use bytes::BufMut;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{ApiKey, BrokerId};
-use kafka_protocol::protocol::{Encodable, StrBytes};
+use kafka_protocol::protocol::StrBytes;
 
 pub(crate) use self::demands::Demands;
 pub(super) use self::demands::create_on_demand;
-use super::{Api, Call};
+use super::{Api, Call, Verdict};
+use crate::access::{NEEDS, Permit};
 use crate::connection::Output;
 use crate::error::{Failure, Hangup};
 use crate::wire::Layout;
 
 pub(super) static APIS: &[Api] = &[
-    Api::new(ApiKey::CreateTopics, 2..=7, |asked| Box::pin(create_topics::answer(asked))),
-    Api::new(ApiKey::DeleteTopics, 1..=6, |asked| Box::pin(delete_topics::answer(asked))),
-    Api::new(ApiKey::CreatePartitions, 0..=3, |asked| Box::pin(create_partitions::answer(asked))),
-    Api::new(ApiKey::DescribeConfigs, 1..=4, |asked| Box::pin(describe_configs::answer(asked))),
-    Api::new(ApiKey::AlterConfigs, 0..=2, |asked| Box::pin(alter_configs::answer(asked))),
-    Api::new(ApiKey::IncrementalAlterConfigs, 0..=1, |asked| Box::pin(incremental_alter_configs::answer(asked))),
-    Api::new(ApiKey::ElectLeaders, 0..=2, |asked| Box::pin(elect_leaders::answer(asked))),
-    Api::new(ApiKey::AlterPartitionReassignments, 0..=1, |asked| {
+    Api::new(ApiKey::CreateTopics, 2..=7, NEEDS.topic(Admin), |asked| Box::pin(create_topics::answer(asked))),
+    Api::new(ApiKey::DeleteTopics, 1..=6, NEEDS.topic(Admin), |asked| Box::pin(delete_topics::answer(asked))),
+    Api::new(ApiKey::CreatePartitions, 0..=3, NEEDS.topic(Admin), |asked| Box::pin(create_partitions::answer(asked))),
+    Api::new(ApiKey::DescribeConfigs, 1..=4, NEEDS.topic(Read).group(Read).cluster(Read), |asked| {
+        Box::pin(describe_configs::answer(asked))
+    }),
+    Api::new(ApiKey::AlterConfigs, 0..=2, NEEDS.topic(Admin).group(Admin).cluster(Admin), |asked| {
+        Box::pin(alter_configs::answer(asked))
+    }),
+    Api::new(ApiKey::IncrementalAlterConfigs, 0..=1, NEEDS.topic(Admin).group(Admin).cluster(Admin), |asked| {
+        Box::pin(incremental_alter_configs::answer(asked))
+    }),
+    Api::new(ApiKey::ElectLeaders, 0..=2, NEEDS.cluster(Admin).topic(Read), |asked| {
+        Box::pin(elect_leaders::answer(asked))
+    }),
+    Api::new(ApiKey::AlterPartitionReassignments, 0..=1, NEEDS.cluster(Admin).topic(Read), |asked| {
         Box::pin(alter_partition_reassignments::answer(asked))
     }),
-    Api::new(ApiKey::ListConfigResources, 0..=1, |asked| Box::pin(list_config_resources::answer(asked))),
+    Api::new(ApiKey::ListConfigResources, 0..=1, NEEDS.cluster(Read).topic(Read), |asked| {
+        Box::pin(list_config_resources::answer(asked))
+    }),
 ];
 
 /// Kafka's numbers for what has settings.
@@ -70,6 +82,30 @@ fn distinct<T, K: Eq + Hash>(items: Vec<T>, key: impl Fn(&T) -> K) -> Vec<(T, Re
     firsts
 }
 
+/// Like [`distinct`], with a failure also for each item that the client may not touch.
+fn permitted<T, K: Eq + Hash>(
+    items: Vec<T>,
+    key: impl Fn(&T) -> K,
+    check: impl Fn(&T) -> Result<(), ResponseError>,
+) -> Vec<(T, Result<(), Failure>)> {
+    let mut items = distinct(items, key);
+    for (item, outcome) in &mut items {
+        if let Err(denial) = check(item) {
+            *outcome = Err(denial.into());
+        }
+    }
+    items
+}
+
+/// Settings belong to a topic, to a group, or else to the cluster.
+fn check_resource(permit: Permit<'_>, kind: i8, name: &str) -> Result<(), ResponseError> {
+    match kind {
+        resource::TOPIC => permit.topic(name),
+        resource::GROUP => permit.group(name),
+        _ => permit.cluster(),
+    }
+}
+
 fn invalid(cause: impl Into<String>) -> Failure {
     Failure::new(ResponseError::InvalidRequest, cause)
 }
@@ -93,7 +129,7 @@ fn code_and_message<T>(outcome: &Result<T, Failure>) -> (i16, Option<StrBytes>) 
 
 /// A reply of a throttle time and a list. Thousands of topics have a million settings, so each result is made only
 /// when it is written, and off the network's thread.
-async fn reply_with_list<T: Encodable>(
+async fn reply_with_list<T: Verdict>(
     call: Call,
     results: impl ExactSizeIterator<Item = T> + Send + 'static,
 ) -> Result<Output, Hangup> {
@@ -102,6 +138,7 @@ async fn reply_with_list<T: Encodable>(
         output.bytes.put_i32(0);
         layout.put_length(&mut output.bytes, Some(results.len()));
         for result in results {
+            output.has_error |= result.has_error();
             result.encode(&mut output.bytes, call.version).map_err(|error| Hangup::Unencodable(error.to_string()))?;
         }
         layout.put_tags(&mut output.bytes, &[]);

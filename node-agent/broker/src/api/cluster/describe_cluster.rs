@@ -2,20 +2,20 @@
 //!
 //! It lists Metadata's brokers, and calls the other nodes fenced. There are no controller endpoints.
 
+use ballast_control::access::Object;
 use kafka_protocol::ResponseError::{MismatchedEndpointType, UnsupportedEndpointType};
 use kafka_protocol::messages::describe_cluster_response::DescribeClusterBroker;
 use kafka_protocol::messages::{DescribeClusterRequest, DescribeClusterResponse};
 
 use crate::api::Asked;
-use crate::api::metadata::{CLUSTER_OPERATIONS, broker_id};
+use crate::api::metadata::controller;
 use crate::connection::Output;
 use crate::error::Hangup;
-use crate::leaders::rack;
 
 const BROKERS: i8 = 1;
 const CONTROLLERS: i8 = 2;
 
-pub(super) async fn answer(Asked { broker, call, body, .. }: Asked<'_>) -> Result<Output, Hangup> {
+pub(super) async fn answer(Asked { broker, permit, call, body, .. }: Asked<'_>) -> Result<Output, Hangup> {
     let request: DescribeClusterRequest = call.decode(body)?;
     let mut response = DescribeClusterResponse::default();
     if request.endpoint_type != BROKERS {
@@ -27,19 +27,21 @@ pub(super) async fn answer(Asked { broker, call, body, .. }: Asked<'_>) -> Resul
     }
     let catalog = &broker.topics()?.catalog;
     let listed = broker.leaders.brokers(catalog);
-    let nodes = catalog.nodes().map(|node| {
-        DescribeClusterBroker::default()
-            .with_broker_id(broker_id(&node.id))
-            .with_host(node.client_host.clone().into())
-            .with_port(node.kafka_port.into())
-            .with_rack(rack(node).map(|rack| rack.to_owned().into()))
-            .with_is_fenced(listed.iter().all(|other| other.id != node.id))
+    let nodes = catalog.nodes().filter_map(|node| {
+        let address = permit.client.listener.address(node)?;
+        let described = DescribeClusterBroker::default()
+            .with_broker_id(address.id)
+            .with_host(address.host)
+            .with_port(address.port)
+            .with_rack(address.rack);
+        Some(described.with_is_fenced(listed.iter().all(|other| other.id != node.id)))
     });
     response.brokers = nodes.filter(|node| request.include_fenced_brokers || !node.is_fenced).collect();
     response.cluster_id = catalog.cluster().unwrap_or_default().to_string().into();
-    response.controller_id = broker_id(&broker.host.node());
+    response.controller_id =
+        controller(broker, response.brokers.iter().filter(|node| !node.is_fenced).map(|node| node.broker_id));
     if request.include_cluster_authorized_operations {
-        response.cluster_authorized_operations = CLUSTER_OPERATIONS;
+        response.cluster_authorized_operations = permit.client.operations(Object::Cluster);
     }
     call.reply(&response)
 }

@@ -15,14 +15,19 @@ use crate::connection::Output;
 use crate::error::Hangup;
 use crate::topics::{Topic, TopicKey};
 
-pub(super) async fn answer(Asked { broker, call, body, .. }: Asked<'_>) -> Result<Output, Hangup> {
+pub(super) async fn answer(Asked { broker, permit, call, body, .. }: Asked<'_>) -> Result<Output, Hangup> {
     let request: DescribeLogDirsRequest = call.decode(body)?;
+    if let Err(denial) = permit.cluster() {
+        return call.reply(&DescribeLogDirsResponse::default().with_error_code(denial.code()));
+    }
     let known = broker.topics()?;
     let wanted = request.topics.map(|topics| {
         let mut groups = BTreeSet::new();
         for topic in topics {
             let key = TopicKey::Name(topic.topic.0);
-            groups.extend(topic.partitions.iter().filter_map(|&index| Some(known.partition(&key, index).ok()?.1)));
+            groups.extend(
+                topic.partitions.iter().filter_map(|&index| Some(permit.partition(&known, &key, index).ok()?.1)),
+            );
         }
         groups
     });
@@ -42,7 +47,7 @@ pub(super) async fn answer(Asked { broker, call, body, .. }: Asked<'_>) -> Resul
         Ok(volume) => {
             let bytes = |blocks: u64| i64::try_from(blocks.saturating_mul(volume.f_frsize)).unwrap_or(i64::MAX);
             (result.total_bytes, result.usable_bytes) = (bytes(volume.f_blocks), bytes(volume.f_bavail));
-            result.topics = known.all().iter().map(describe).filter(|topic| !topic.partitions.is_empty()).collect();
+            result.topics = permit.listing(&known).map(describe).filter(|topic| !topic.partitions.is_empty()).collect();
         }
         Err(error) => {
             tracing::error!(folder = %folder.display(), %error, "cannot measure the volume");

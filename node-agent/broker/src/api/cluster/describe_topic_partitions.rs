@@ -5,14 +5,16 @@
 use std::collections::BTreeSet;
 
 use ballast_control::GroupId;
+use ballast_control::access::Object;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::describe_topic_partitions_response::{
     Cursor, DescribeTopicPartitionsResponsePartition as Partition, DescribeTopicPartitionsResponseTopic as Described,
 };
 use kafka_protocol::messages::{DescribeTopicPartitionsRequest, DescribeTopicPartitionsResponse, TopicName};
 
+use crate::access::Permit;
 use crate::api::Asked;
-use crate::api::metadata::{TOPIC_OPERATIONS, describe_partition, unknown};
+use crate::api::metadata::{describe_partition, unknown};
 use crate::connection::Output;
 use crate::error::Hangup;
 use crate::topics::{TopicKey, Topics};
@@ -27,12 +29,12 @@ struct Page {
     next: Option<Cursor>,
 }
 
-pub(super) async fn answer(Asked { broker, call, body, .. }: Asked<'_>) -> Result<Output, Hangup> {
+pub(super) async fn answer(Asked { broker, permit, call, body, .. }: Asked<'_>) -> Result<Output, Hangup> {
     let known = broker.topics()?;
-    let Page { topics, next } = page(&known, &call.decode(body)?);
+    let Page { topics, next } = page(&known, permit, &call.decode(body)?);
     broker.leaders.await_elections(topics.iter().flat_map(|(_, groups)| groups).copied().collect()).await;
     let describe = |group| {
-        let found = describe_partition(broker, &known.catalog, group);
+        let found = describe_partition(broker, permit.client.listener, &known.catalog, group);
         Partition::default()
             .with_partition_index(found.partition_index)
             .with_leader_id(found.leader_id)
@@ -48,7 +50,7 @@ pub(super) async fn answer(Asked { broker, call, body, .. }: Asked<'_>) -> Resul
     call.reply(&DescribeTopicPartitionsResponse::default().with_topics(topics.collect()).with_next_cursor(next))
 }
 
-fn page(known: &Topics, request: &DescribeTopicPartitionsRequest) -> Page {
+fn page(known: &Topics, permit: Permit<'_>, request: &DescribeTopicPartitionsRequest) -> Page {
     let named = |name: &TopicName| Described::default().with_name(Some(name.clone()));
     let mut names: BTreeSet<_> = request.topics.iter().map(|topic| topic.name.clone()).collect();
     let (first_name, first_index) =
@@ -58,7 +60,7 @@ fn page(known: &Topics, request: &DescribeTopicPartitionsRequest) -> Page {
         return Page { topics: names.iter().map(refuse).collect(), next: None };
     }
     if names.is_empty() {
-        names = known.all().iter().map(|topic| TopicName(topic.name.clone())).collect();
+        names = permit.listing(known).map(|topic| TopicName(topic.name.clone())).collect();
     }
 
     let mut page = Page::default();
@@ -69,8 +71,8 @@ fn page(known: &Topics, request: &DescribeTopicPartitionsRequest) -> Page {
             return Page { next: resume_at(0), ..page };
         }
         let (key, described) = (TopicKey::Name(name.0.clone()), named(name));
-        let described = described.with_topic_authorized_operations(TOPIC_OPERATIONS);
-        let topic = match known.get(&key) {
+        let described = described.with_topic_authorized_operations(permit.client.operations(Object::Topic(name)));
+        let topic = match permit.find(known, &key) {
             Ok(topic) => topic,
             Err(error) => {
                 page.topics.push((described.with_error_code(unknown(&key, error).error_code), Vec::new()));

@@ -13,8 +13,12 @@ use crate::api::metadata::broker_id;
 use crate::connection::Output;
 use crate::error::Hangup;
 
-pub(super) async fn answer(Asked { broker, call, body, .. }: Asked<'_>) -> Result<Output, Hangup> {
+pub(super) async fn answer(Asked { broker, permit, call, body, .. }: Asked<'_>) -> Result<Output, Hangup> {
     let request: ListPartitionReassignmentsRequest = call.decode(body)?;
+    if let Err(denial) = permit.cluster() {
+        let refusal = ListPartitionReassignmentsResponse::default().with_error_code(denial.code());
+        return call.reply(&refusal.with_error_message(Some(denial.to_string().into())));
+    }
     let asked: Option<BTreeSet<_>> = request.topics.as_ref().map(|topics| {
         topics.iter().flat_map(|it| it.partition_indexes.iter().map(move |&index| (&it.name.0, index))).collect()
     });
@@ -22,6 +26,7 @@ pub(super) async fn answer(Asked { broker, call, body, .. }: Asked<'_>) -> Resul
     let mut moving = BTreeMap::<_, Vec<_>>::new();
     for group in known.catalog.groups().filter(|group| group.is_reassigning()) {
         if let Some(topic) = known.of_owner(group.id.owner)
+            && permit.topic(&topic.name).is_ok()
             && asked.as_ref().is_none_or(|asked| asked.contains(&(&topic.name, group.id.index as i32)))
         {
             moving.entry(TopicName(topic.name.clone())).or_default().push(describe(group));

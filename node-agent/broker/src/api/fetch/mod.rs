@@ -25,7 +25,6 @@ use tokio::time::Instant;
 use super::Asked;
 use crate::connection::Output;
 use crate::error::Hangup;
-use crate::leaders::hinted_nodes;
 
 const MAX_WAIT: Duration = Duration::from_secs(30);
 
@@ -40,7 +39,9 @@ struct Marks {
     left_out: Option<PartitionKey>,
 }
 
-pub(super) async fn answer(Asked { broker, account, bookmarks, call, body, .. }: Asked<'_>) -> Result<Output, Hangup> {
+pub(super) async fn answer(
+    Asked { broker, account, bookmarks, permit, call, body, .. }: Asked<'_>,
+) -> Result<Output, Hangup> {
     let request = request::decode(call, body)?;
     let known = broker.topics()?;
     let marks = &mut *bookmarks.0.lock().await;
@@ -50,7 +51,8 @@ pub(super) async fn answer(Asked { broker, account, bookmarks, call, body, .. }:
     };
     let deadline = Instant::now() + request.max_wait.min(MAX_WAIT);
     let changes = session.as_ref().map_or_else(Arc::<Changes>::default, |session| session.changes.clone());
-    let source = Source { broker, known: &known, request: &request, changes: &changes, in_session: session.is_some() };
+    let source =
+        Source { broker, permit, known: &known, request: &request, changes: &changes, in_session: session.is_some() };
     let room = || Room::new(request.max_bytes, account.has_room());
 
     let mut response = Response::default();
@@ -70,7 +72,8 @@ pub(super) async fn answer(Asked { broker, account, bookmarks, call, body, .. }:
             source.read(positions.iter().flat_map(|part| part.iter().map(|(key, position)| (key, position))), room())
         });
     }
-    response.endpoints = hinted_nodes(&known.catalog, response.partitions.iter().filter_map(|(_, one)| one.hint));
+    response.endpoints =
+        permit.client.listener.hinted(&known.catalog, response.partitions.iter().filter_map(|(_, one)| one.hint));
     response.encode(call)
 }
 

@@ -1,6 +1,5 @@
 //! The Fetch response, written by hand so that records stay in their files.
 
-use ballast_control::catalog::Node;
 use ballast_control::{NodeId, Offset};
 use ballast_log::Span;
 use bytes::{BufMut, Bytes};
@@ -10,18 +9,19 @@ use super::request::PartitionKey;
 use crate::api::Call;
 use crate::connection::Output;
 use crate::error::Hangup;
-use crate::leaders::{Hint, rack};
+use crate::leaders::Hint;
+use crate::listener::Address;
 use crate::partition::Aborted;
 use crate::topics::TopicKey;
 use crate::wire::Layout;
 
 #[derive(Default)]
-pub(super) struct Response<'a> {
+pub(super) struct Response {
     pub(super) error: Option<ResponseError>,
     /// 0 if there is no session.
     pub(super) session_id: i32,
     pub(super) partitions: Vec<(PartitionKey, Fetched)>,
-    pub(super) endpoints: Vec<&'a Node>,
+    pub(super) endpoints: Vec<Address>,
 }
 
 /// The answer for one partition.
@@ -68,10 +68,11 @@ impl Records {
     }
 }
 
-impl Response<'_> {
+impl Response {
     pub(super) fn encode(self, call: Call) -> Result<Output, Hangup> {
         let layout = Layout { flexible: call.is_flexible() };
         call.frame(|output| {
+            output.has_error = self.error.is_some() || self.partitions.iter().any(|(_, one)| one.error.is_some());
             let throttle_ms = 0;
             output.bytes.put_i32(throttle_ms);
             if call.version >= 7 {
@@ -135,14 +136,14 @@ impl Fetched {
     }
 }
 
-fn encode_endpoints(nodes: &[&Node], layout: Layout) -> Vec<u8> {
+fn encode_endpoints(nodes: &[Address], layout: Layout) -> Vec<u8> {
     let mut out = Vec::new();
     layout.put_length(&mut out, Some(nodes.len()));
     for node in nodes {
-        out.put_u32(node.id.0);
-        layout.put_string(&mut out, Some(&node.client_host));
-        out.put_i32(node.kafka_port.into());
-        layout.put_string(&mut out, rack(node));
+        out.put_i32(node.id.0);
+        layout.put_string(&mut out, Some(&node.host));
+        out.put_i32(node.port);
+        layout.put_string(&mut out, node.rack.as_deref());
         layout.put_tags(&mut out, &[]);
     }
     out
@@ -169,7 +170,8 @@ mod tests {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let mut client = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
         let (server, _) = listener.accept().await.unwrap();
-        tokio::spawn(async move { output.send(&server, &Budget::new(1 << 20).open_account()).await.unwrap() });
+        let mut server = ballast_control::tls::WriteHalf::Plain(server.into_split().1);
+        tokio::spawn(async move { output.send(&mut server, &Budget::new(1 << 20).open_account()).await.unwrap() });
         let mut received = Vec::new();
         client.read_to_end(&mut received).await.unwrap();
         received
@@ -213,17 +215,7 @@ mod tests {
 
     #[tokio::test]
     async fn every_version_matches_the_generated_encoder() {
-        let node = Node {
-            id: NodeId(5),
-            pool: String::new(),
-            zone: "zone".into(),
-            labels: Default::default(),
-            peer_address: String::new(),
-            client_host: "host".into(),
-            kafka_port: 9092,
-            mongo_port: 0,
-            external: None,
-        };
+        let node = Address { id: 5.into(), host: "host".into(), port: 9092, rack: Some("zone".into()) };
         let endpoint = NodeEndpoint::default().with_node_id(5.into()).with_host("host".into()).with_port(9092);
         for version in versions(ApiKey::Fetch) {
             // The newest gets more than a socket takes at once.
@@ -236,7 +228,7 @@ mod tests {
                 error: None,
                 session_id,
                 partitions: ours.into_iter().map(|one| (PartitionKey { topic: key.clone(), index: 1 }, one)).collect(),
-                endpoints: vec![&node; endpoints],
+                endpoints: vec![node.clone(); endpoints],
             };
             let topic = FetchableTopicResponse::default().with_topic(key.name()).with_topic_id(key.id());
             let theirs = FetchResponse::default()

@@ -14,6 +14,7 @@ use super::request::{PartitionKey, Position, Request};
 use super::response::{Bounds, Fetched};
 use super::room::{MAX_REPLY_BYTES, Room};
 use crate::Broker;
+use crate::access::Permit;
 use crate::api::visible_end;
 use crate::error::unreadable;
 use crate::partition::{Partition, epochs};
@@ -57,6 +58,7 @@ enum Start {
 
 pub(super) struct Source<'a> {
     pub(super) broker: &'a Broker,
+    pub(super) permit: Permit<'a>,
     pub(super) known: &'a Topics,
     pub(super) request: &'a Request,
     pub(super) changes: &'a Arc<Changes>,
@@ -162,9 +164,11 @@ impl Source<'_> {
 
     fn refuse(&self, key: &PartitionKey, error: ResponseError) -> Fetched {
         let hint = match error {
-            NotLeaderOrFollower | FencedLeaderEpoch if self.request.version >= 16 => {
-                self.known.partition(&key.topic, key.index).ok().and_then(|(_, group)| self.broker.leaders.hint(group))
-            }
+            NotLeaderOrFollower | FencedLeaderEpoch if self.request.version >= 16 => self
+                .permit
+                .partition(self.known, &key.topic, key.index)
+                .ok()
+                .and_then(|(_, group)| self.broker.leaders.hint(group, self.permit.client.listener)),
             _ => None,
         };
         Fetched { error: Some(error), hint, ..Default::default() }
@@ -176,7 +180,7 @@ impl Source<'_> {
         position: &Position,
         read: impl FnOnce(&mut Locked<'_>, GroupId, Start) -> Result<T, ResponseError>,
     ) -> Result<T, ResponseError> {
-        let (_, id) = self.known.partition(&key.topic, key.index)?;
+        let (_, id) = self.permit.partition(self.known, &key.topic, key.index)?;
         let group = self.broker.host.group(id).ok_or(NotLeaderOrFollower)?;
         let locked = &mut group.lock();
         let start = match locked.serving() {
@@ -204,7 +208,8 @@ impl Source<'_> {
             return None;
         }
         let in_sync = host.leader(group)?.in_sync;
-        let mut near = in_sync.iter().copied().filter(|&node| self.is_near(node) && host.reaches(node));
+        let is_up = |node| host.reaches(node) && self.permit.client.listener.exposes(&self.known.catalog, node);
+        let mut near = in_sync.iter().copied().filter(|&node| self.is_near(node) && is_up(node));
         let turn = (group.index as usize).checked_rem(near.clone().count())?;
         near.nth(turn)
     }

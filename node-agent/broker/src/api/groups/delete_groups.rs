@@ -9,10 +9,10 @@ use crate::connection::Output;
 use crate::error::Hangup;
 use crate::groups::{Desk, Group};
 
-pub(super) async fn answer(Asked { broker, call, body, .. }: Asked<'_>) -> Result<Output, Hangup> {
+pub(super) async fn answer(Asked { broker, permit, call, body, .. }: Asked<'_>) -> Result<Output, Hangup> {
     let request: DeleteGroupsRequest = call.decode(body)?;
     let results = answer_each(request.groups_names, Clone::clone, |name| async move {
-        let outcome = async { Desk::of(broker, &name).await?.change(&name, Group::delete).await }.await;
+        let outcome = async { Desk::of(broker, permit, &name).await?.change(&name, Group::delete).await }.await;
         DeletableGroupResult::default().with_group_id(name).with_error_code(code(outcome))
     });
     call.reply(&DeleteGroupsResponse::default().with_results(results.await))

@@ -12,17 +12,18 @@ use crate::connection::Output;
 use crate::error::{Failure, Hangup};
 use crate::groups::{Desk, Group};
 
-pub(super) async fn answer(Asked { broker, call, body, .. }: Asked<'_>) -> Result<Output, Hangup> {
+pub(super) async fn answer(Asked { broker, permit, call, body, .. }: Asked<'_>) -> Result<Output, Hangup> {
     let request: DescribeGroupsRequest = call.decode(body)?;
     let groups = answer_each(request.groups, Clone::clone, |name| async move {
         let described = async {
-            Desk::of(broker, &name)
+            Desk::of(broker, permit, &name)
                 .await?
                 .read(|coordinator| Group::describe_classic(coordinator.group(&name), &name))
                 .await?
         };
         let mut group = described.await.unwrap_or_else(|failure| refusal(failure, call.version));
-        group.authorized_operations = operations(request.include_authorized_operations && group.error_code == 0);
+        group.authorized_operations =
+            operations(permit, &name, request.include_authorized_operations && group.error_code == 0);
         group.with_group_id(name)
     });
     bounded_reply(call, &DescribeGroupsResponse::default().with_groups(groups.await))

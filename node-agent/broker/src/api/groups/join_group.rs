@@ -9,7 +9,7 @@ use crate::connection::Output;
 use crate::error::Hangup;
 use crate::groups::{Desk, MAX_NAME_BYTES};
 
-pub(super) async fn answer(Asked { broker, address, call, body, .. }: Asked<'_>) -> Result<Output, Hangup> {
+pub(super) async fn answer(Asked { broker, permit, call, body, .. }: Asked<'_>) -> Result<Output, Hangup> {
     let client_id = body.client_id.clone();
     let request: JoinGroupRequest = call.decode(body)?;
     let joined = async {
@@ -17,7 +17,8 @@ pub(super) async fn answer(Asked { broker, address, call, body, .. }: Asked<'_>)
         if names.chain(request.protocols.iter().map(|offer| &offer.name)).any(|name| name.len() > MAX_NAME_BYTES) {
             return Err(InvalidRequest);
         }
-        let (desk, origin) = (Desk::of_named(broker, &request.group_id).await?, origin(&client_id, address, call));
+        let (desk, origin) =
+            (Desk::of_named(broker, permit, &request.group_id).await?, origin(&client_id, permit, call));
         desk.wait(&request.group_id, |group, step| group.join(&request, origin, step)).await
     };
     let mut response = joined.await.unwrap_or_else(|error| {

@@ -10,14 +10,14 @@ use crate::connection::Output;
 use crate::error::Hangup;
 use crate::groups::{Caller, Desk};
 
-pub(super) async fn answer(Asked { broker, call, body, .. }: Asked<'_>) -> Result<Output, Hangup> {
+pub(super) async fn answer(Asked { broker, permit, call, body, .. }: Asked<'_>) -> Result<Output, Hangup> {
     let request: LeaveGroupRequest = call.decode(body)?;
     let callers = match call.version {
         ..3 => vec![Caller::new(&request.member_id, &None)],
         _ => request.members.iter().map(|member| Caller::new(&member.member_id, &member.group_instance_id)).collect(),
     };
     let left = async {
-        let desk = Desk::of_named(broker, &request.group_id).await?;
+        let desk = Desk::of_named(broker, permit, &request.group_id).await?;
         desk.change(&request.group_id, |group, step| Ok(group.leave(&callers, step))).await
     };
     let response = LeaveGroupResponse::default();

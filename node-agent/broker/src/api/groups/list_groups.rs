@@ -11,12 +11,12 @@ use crate::connection::Output;
 use crate::error::Hangup;
 use crate::groups::{Coordinator, Desk, text};
 
-pub(super) async fn answer(Asked { broker, call, body, .. }: Asked<'_>) -> Result<Output, Hangup> {
+pub(super) async fn answer(Asked { broker, permit, call, body, .. }: Asked<'_>) -> Result<Output, Hangup> {
     let request: ListGroupsRequest = call.decode(body)?;
     let (has_state, has_kind) = (filter(&request.states_filter), filter(&request.types_filter));
     let list = |coordinator: &Coordinator| {
         let groups = coordinator.groups().filter(|(_, group)| has_state(group.state()) && has_kind(group.kind()));
-        let listed = groups.map(|(name, group)| {
+        let listed = groups.filter(|(name, _)| permit.group(name).is_ok()).map(|(name, group)| {
             ListedGroup::default()
                 .with_group_id(GroupId(text(name)))
                 .with_protocol_type(text(group.protocol_type()))

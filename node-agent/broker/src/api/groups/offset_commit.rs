@@ -1,11 +1,14 @@
 //! OffsetCommit, v2-10.
 
-use kafka_protocol::ResponseError::{self, InvalidCommitOffsetSize};
+use kafka_protocol::ResponseError::{
+    self, GroupAuthorizationFailed, InvalidCommitOffsetSize, TransactionalIdAuthorizationFailed,
+};
 use kafka_protocol::messages::offset_commit_response::{OffsetCommitResponsePartition, OffsetCommitResponseTopic};
 use kafka_protocol::messages::{OffsetCommitRequest, OffsetCommitResponse};
 use kafka_protocol::protocol::StrBytes;
 
 use super::code;
+use crate::access::Permit;
 use crate::api::Asked;
 use crate::connection::Output;
 use crate::error::Hangup;
@@ -16,14 +19,14 @@ use crate::topics::{Topic, TopicKey, Topics};
 /// Each record repeats the names of the group and the topic, so a small request could make a huge batch.
 const MAX_KEY_BYTES: usize = 32 << 20;
 
-pub(super) async fn answer(Asked { broker, call, body, .. }: Asked<'_>) -> Result<Output, Hangup> {
+pub(super) async fn answer(Asked { broker, permit, call, body, .. }: Asked<'_>) -> Result<Output, Hangup> {
     let (request, known): (OffsetCommitRequest, _) = (call.decode(body)?, broker.topics()?);
     let mut wishes = Wishes::default();
     for topic in &request.topics {
         let key = if call.version >= 10 { TopicKey::Id(topic.topic_id) } else { TopicKey::Name(topic.name.0.clone()) };
         for wish in &topic.partitions {
             let position = (wish.committed_offset, wish.committed_leader_epoch);
-            wishes.add(&known, (&key, wish.partition_index), position, &wish.committed_metadata);
+            wishes.add(&known, permit, (&key, wish.partition_index), position, &wish.committed_metadata);
         }
     }
     wishes.forget_future_epochs(&broker.leaders);
@@ -36,7 +39,7 @@ pub(super) async fn answer(Asked { broker, call, body, .. }: Asked<'_>) -> Resul
     let retention_ms = Some(request.retention_time_ms).filter(|&ms| ms != -1);
     let outcome = async {
         wishes.check_size(&request.group_id)?;
-        let desk = Desk::of(broker, &request.group_id).await?;
+        let desk = Desk::of(broker, permit, &request.group_id).await?;
         desk.change(&request.group_id, |group, step| wishes.commit(&committer, retention_ms, group, step)).await
     };
     let outcome = outcome.await;
@@ -67,11 +70,12 @@ impl<'a> Wishes<'a> {
     pub(super) fn add(
         &mut self,
         known: &'a Topics,
+        permit: Permit<'_>,
         (topic, index): (&TopicKey, i32),
         (offset, leader_epoch): (i64, i32),
         metadata: &'a Option<StrBytes>,
     ) {
-        let found = known.partition(topic, index);
+        let found = permit.partition(known, topic, index);
         self.0.push(found.map(|(topic, partition)| Wish { topic, partition, offset, leader_epoch, metadata }));
     }
 
@@ -118,8 +122,9 @@ impl<'a> Wishes<'a> {
         Ok(())
     }
 
-    /// A partition's own error comes before that of the whole request.
+    /// A partition's own error comes before that of the whole request, unless that is a denial.
     pub(super) fn codes(self, outcome: Result<(), ResponseError>) -> impl Iterator<Item = i16> {
-        self.0.into_iter().map(move |wish| code(wish.and(outcome)))
+        let is_denied = matches!(outcome, Err(GroupAuthorizationFailed | TransactionalIdAuthorizationFailed));
+        self.0.into_iter().map(move |wish| code(if is_denied { outcome } else { wish.and(outcome) }))
     }
 }

@@ -12,6 +12,7 @@ use kafka_protocol::messages::{OffsetFetchRequest, OffsetFetchResponse, TopicNam
 
 use super::{answer_each, bounded_reply, code};
 use crate::Broker;
+use crate::access::Permit;
 use crate::api::Asked;
 use crate::connection::Output;
 use crate::error::Hangup;
@@ -21,14 +22,15 @@ use crate::topics::TopicKey;
 const NO_OFFSET: i64 = -1;
 
 #[derive(Clone, Copy)]
-struct Options {
+struct Options<'a> {
+    permit: Permit<'a>,
     by_id: bool,
     require_stable: bool,
 }
 
-pub(super) async fn answer(Asked { broker, call, body, .. }: Asked<'_>) -> Result<Output, Hangup> {
+pub(super) async fn answer(Asked { broker, permit, call, body, .. }: Asked<'_>) -> Result<Output, Hangup> {
     let request: OffsetFetchRequest = call.decode(body)?;
-    let options = Options { by_id: call.version >= 10, require_stable: request.require_stable };
+    let options = Options { permit, by_id: call.version >= 10, require_stable: request.require_stable };
     if call.version < 8 {
         return bounded_reply(call, &single(broker, request, options, call.version).await);
     }
@@ -43,7 +45,12 @@ pub(super) async fn answer(Asked { broker, call, body, .. }: Asked<'_>) -> Resul
     bounded_reply(call, &OffsetFetchResponse::default().with_groups(groups.await))
 }
 
-async fn single(broker: &Broker, request: OffsetFetchRequest, options: Options, version: i16) -> OffsetFetchResponse {
+async fn single(
+    broker: &Broker,
+    request: OffsetFetchRequest,
+    options: Options<'_>,
+    version: i16,
+) -> OffsetFetchResponse {
     let topics = request.topics.map(|topics| {
         let named = |name| OffsetFetchRequestTopics::default().with_name(name);
         topics.into_iter().map(|topic| named(topic.name).with_partition_indexes(topic.partition_indexes)).collect()
@@ -72,9 +79,9 @@ async fn single(broker: &Broker, request: OffsetFetchRequest, options: Options, 
 async fn fetch(
     broker: &Broker,
     asked: &OffsetFetchRequestGroup,
-    options: Options,
+    options: Options<'_>,
 ) -> Result<Vec<OffsetFetchResponseTopics>, ResponseError> {
-    let desk = Desk::of(broker, &asked.group_id).await?;
+    let desk = Desk::of(broker, options.permit, &asked.group_id).await?;
     let found = desk.read(|coordinator| {
         let (group, none) = (coordinator.group(&asked.group_id), Offsets::default());
         let member = asked.member_id.as_deref().unwrap_or_default();
@@ -89,26 +96,32 @@ async fn fetch(
     found.await?
 }
 
-fn everything(offsets: &Offsets, options: Options, world: &World) -> impl Iterator<Item = OffsetFetchRequestTopics> {
-    offsets.listing(world).filter_map(move |(name, partitions)| {
-        let asked = OffsetFetchRequestTopics::default().with_partition_indexes(partitions);
-        Some(if options.by_id {
-            asked.with_topic_id(world.topic(name)?.id)
-        } else {
-            asked.with_name(TopicName(text(name)))
-        })
-    })
+fn everything(
+    offsets: &Offsets,
+    options: Options<'_>,
+    world: &World,
+) -> impl Iterator<Item = OffsetFetchRequestTopics> {
+    offsets.listing(world).filter(move |(name, _)| options.permit.topic(name).is_ok()).filter_map(
+        move |(name, partitions)| {
+            let asked = OffsetFetchRequestTopics::default().with_partition_indexes(partitions);
+            Some(if options.by_id {
+                asked.with_topic_id(world.topic(name)?.id)
+            } else {
+                asked.with_name(TopicName(text(name)))
+            })
+        },
+    )
 }
 
 fn look_up(
     offsets: &Offsets,
     asked: &OffsetFetchRequestTopics,
-    options: Options,
+    options: Options<'_>,
     world: &World,
 ) -> OffsetFetchResponseTopics {
     let name = match options.by_id {
-        true => world.topics.get(&TopicKey::Id(asked.topic_id)).map(|topic| &topic.name),
-        false => Ok(&asked.name.0),
+        true => options.permit.find(&world.topics, &TopicKey::Id(asked.topic_id)).map(|topic| &topic.name),
+        false => options.permit.topic(&asked.name).map(|()| &asked.name.0),
     };
     topic(asked, |index| {
         let found = offsets.get((name?, index), options.require_stable, world)?;

@@ -16,14 +16,14 @@ use crate::groups::{Caller, Committer, Desk};
 use crate::topics::TopicKey;
 use crate::transactions::{self, Writer};
 
-pub(super) async fn answer(Asked { broker, call, body, .. }: Asked<'_>) -> Result<Output, Hangup> {
+pub(super) async fn answer(Asked { broker, permit, call, body, .. }: Asked<'_>) -> Result<Output, Hangup> {
     let (request, known): (TxnOffsetCommitRequest, _) = (call.decode(body)?, broker.topics()?);
     let mut wishes = Wishes::default();
     for topic in &request.topics {
         let key = TopicKey::Name(topic.name.0.clone());
         for wish in &topic.partitions {
             let position = (wish.committed_offset, wish.committed_leader_epoch);
-            wishes.add(&known, (&key, wish.partition_index), position, &wish.committed_metadata);
+            wishes.add(&known, permit, (&key, wish.partition_index), position, &wish.committed_metadata);
         }
     }
     wishes.forget_future_epochs(&broker.leaders);
@@ -40,8 +40,9 @@ pub(super) async fn answer(Asked { broker, call, body, .. }: Asked<'_>) -> Resul
         knows_member_epochs: true,
     };
     let outcome = async {
+        permit.transactional_id(&request.transactional_id)?;
         wishes.check_size(&request.group_id)?;
-        let desk = Desk::of(broker, &request.group_id).await?;
+        let desk = Desk::of(broker, permit, &request.group_id).await?;
         let refused = |failure: Failure| match failure.code {
             TransactionAbortable if call.version < 4 => InvalidTxnState,
             code => code,

@@ -23,9 +23,9 @@ use tokio::time::{Instant, timeout_at};
 
 use self::transactional::{ENROLLING_VERSION, Passes, for_producer};
 use super::{Call, Reply};
+use crate::access::Permit;
 use crate::connection::Output;
 use crate::error::{Failure, Hangup};
-use crate::leaders::{hinted_nodes, rack};
 use crate::partition::{Partition, Verdict, out_of_order};
 use crate::records::{self, Codec};
 use crate::topics::{TopicKey, Topics};
@@ -65,6 +65,7 @@ type Outcomes = ByTopic<(i32, Result<Appended, Failure>)>;
 /// Appends the request's batches. The reply, if one is due, waits for their commits.
 pub(super) async fn accept<'a>(
     broker: &'a Broker,
+    permit: Permit<'a>,
     refusals: &mut Refusals,
     call: Call,
     body: Reader,
@@ -74,17 +75,19 @@ pub(super) async fn accept<'a>(
     broker.host.room().await;
     let topics = broker.topics()?;
     let version = call.version;
-    let passes = match &transactional_id {
-        Some(id) => Box::pin(Passes::fetch(broker, &topics, id, &batches, version)).await,
-        None => Passes::default(),
+    let denial = transactional_id.as_ref().and_then(|id| permit.transactional_id(id).err());
+    let passes = match (&transactional_id, denial) {
+        (Some(id), None) => Box::pin(Passes::fetch(broker, permit, &topics, id, &batches, version)).await,
+        _ => Passes::default(),
     };
-    let mut appender = Appender { broker, topics: &topics, refusals, passes, version, acks, now: wall_clock() };
+    let mut appender = Appender { broker, permit, topics: &topics, refusals, passes, version, acks, now: wall_clock() };
     let mut outcomes = Outcomes::with_capacity(batches.len());
     for (key, partitions) in batches {
         let mut results = Vec::with_capacity(partitions.len());
         for (index, batch) in partitions {
-            let result = match acks {
-                ACKS_ALL..=1 => appender.take(&key, index, batch).await,
+            let result = match (denial, acks) {
+                (Some(denial), _) => Err(denial.into()),
+                (None, ACKS_ALL..=1) => appender.take(&key, index, batch).await,
                 _ => Err(Failure::new(ResponseError::InvalidRequiredAcks, format!("acks is {acks}, not 0, 1 or -1"))),
             };
             results.push((index, result));
@@ -98,12 +101,13 @@ pub(super) async fn accept<'a>(
     }
     Ok(Some(Box::pin(async move {
         await_commits(&mut outcomes, deadline).await;
-        respond(broker, &topics, call, outcomes).await
+        respond(broker, permit, &topics, call, outcomes).await
     })))
 }
 
 struct Appender<'a> {
     broker: &'a Broker,
+    permit: Permit<'a>,
     topics: &'a Topics,
     refusals: &'a mut Refusals,
     passes: Passes,
@@ -121,7 +125,7 @@ impl Appender<'_> {
     }
 
     async fn append(&self, key: &TopicKey, index: i32, header: Header, batch: BytesMut) -> Result<Appended, Failure> {
-        let (topic, id) = self.topics.partition(key, index)?;
+        let (topic, id) = self.permit.partition(self.topics, key, index)?;
         if topic.is_internal {
             return Err(Failure::new(
                 ResponseError::InvalidTopicException,
@@ -184,10 +188,16 @@ async fn await_commits(outcomes: &mut Outcomes, deadline: Instant) {
     }
 }
 
-async fn respond(broker: &Broker, topics: &Topics, call: Call, outcomes: Outcomes) -> Result<Output, Hangup> {
+async fn respond(
+    broker: &Broker,
+    permit: Permit<'_>,
+    topics: &Topics,
+    call: Call,
+    outcomes: Outcomes,
+) -> Result<Output, Hangup> {
     let misdirected = |key: &TopicKey, index, result: &Result<Appended, Failure>| -> Option<GroupId> {
         result.as_ref().err().filter(|failure| failure.code == NotLeaderOrFollower)?;
-        Some(topics.partition(key, index).ok()?.1)
+        Some(permit.partition(topics, key, index).ok()?.1)
     };
     let mut moving = Vec::new();
     for (key, results) in &outcomes {
@@ -203,7 +213,7 @@ async fn respond(broker: &Broker, topics: &Topics, call: Call, outcomes: Outcome
         let partitions = results.into_iter().map(|(index, result)| {
             let group = misdirected(&key, index, &result).filter(|_| call.version >= 10);
             let mut partition = describe(result).with_index(index);
-            if let Some(hint) = group.and_then(|group| broker.leaders.hint(group)) {
+            if let Some(hint) = group.and_then(|group| broker.leaders.hint(group, permit.client.listener)) {
                 partition.current_leader = LeaderIdAndEpoch::default()
                     .with_leader_id((hint.node.0 as i32).into())
                     .with_leader_epoch(hint.epoch);
@@ -214,13 +224,11 @@ async fn respond(broker: &Broker, topics: &Topics, call: Call, outcomes: Outcome
         let topic = TopicProduceResponse::default().with_name(key.name()).with_topic_id(key.id());
         response.responses.push(topic.with_partition_responses(partitions.collect()));
     }
-    response.node_endpoints.extend(hinted_nodes(&topics.catalog, hints.into_iter()).into_iter().map(|node| {
-        NodeEndpoint::default()
-            .with_node_id((node.id.0 as i32).into())
-            .with_host(node.client_host.clone().into())
-            .with_port(node.kafka_port.into())
-            .with_rack(rack(node).map(|rack| rack.to_owned().into()))
-    }));
+    response.node_endpoints.extend(permit.client.listener.hinted(&topics.catalog, hints.into_iter()).into_iter().map(
+        |node| {
+            NodeEndpoint::default().with_node_id(node.id).with_host(node.host).with_port(node.port).with_rack(node.rack)
+        },
+    ));
     call.reply(&response)
 }
 

@@ -11,6 +11,7 @@ use kafka_protocol::ResponseError::{
 use rustc_hash::FxHashMap;
 
 use crate::Broker;
+use crate::access::Permit;
 use crate::error::Failure;
 use crate::partition::Identity;
 use crate::records::TRANSACTIONAL;
@@ -31,6 +32,7 @@ pub(super) struct Passes {
 impl Passes {
     pub(super) async fn fetch(
         broker: &Broker,
+        permit: Permit<'_>,
         topics: &Topics,
         transactional_id: &str,
         batches: &ByTopic<(i32, BytesMut)>,
@@ -42,7 +44,7 @@ impl Passes {
                 if let Ok(header) = Header::parse(batch)
                     && header.attributes & TRANSACTIONAL != 0
                     && *producer.get_or_insert(Identity::of(&header)) == Identity::of(&header)
-                    && let Ok((topic, id)) = topics.partition(key, *index)
+                    && let Ok((topic, id)) = permit.partition(topics, key, *index)
                     && !topic.is_internal
                 {
                     groups.extend(broker.host.group(id).filter(|group| group.lock().serving().is_some()));

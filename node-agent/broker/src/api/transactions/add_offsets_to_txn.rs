@@ -10,10 +10,11 @@ use crate::error::Hangup;
 use crate::ledger::partition_of;
 use crate::partition::Identity;
 
-pub(super) async fn answer(Asked { broker, call, body, .. }: Asked<'_>) -> Result<Output, Hangup> {
+pub(super) async fn answer(Asked { broker, permit, call, body, .. }: Asked<'_>) -> Result<Output, Hangup> {
     let request: AddOffsetsToTxnRequest = call.decode(body)?;
     let producer = Identity { id: request.producer_id.0, epoch: request.producer_epoch };
-    let added = match partition_of(&broker.host.catalog(), OFFSETS_TOPIC, &request.group_id) {
+    let permitted = permit.transactional_id(&request.transactional_id).and(permit.group(&request.group_id));
+    let added = match permitted.and(partition_of(&broker.host.catalog(), OFFSETS_TOPIC, &request.group_id)) {
         Ok(partition) => enrol(broker, &request.transactional_id, producer, &[partition]).await,
         Err(error) => Err(error),
     };

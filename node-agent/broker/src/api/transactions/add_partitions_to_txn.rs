@@ -13,9 +13,14 @@ use crate::error::Hangup;
 use crate::partition::Identity;
 use crate::topics::TopicKey;
 
-pub(super) async fn answer(Asked { broker, call, body, .. }: Asked<'_>) -> Result<Output, Hangup> {
+pub(super) async fn answer(Asked { broker, permit, call, body, .. }: Asked<'_>) -> Result<Output, Hangup> {
     let (request, topics): (AddPartitionsToTxnRequest, _) = (call.decode(body)?, broker.topics()?);
-    let find = |name: &TopicName, index| match topics.partition(&TopicKey::Name(name.0.clone()), index)? {
+    let permitted = permit.transactional_id(&request.v3_and_below_transactional_id);
+    let find = |name: &TopicName, index| match permitted.and(permit.partition(
+        &topics,
+        &TopicKey::Name(name.0.clone()),
+        index,
+    ))? {
         (topic, _) if topic.is_internal => Err(TopicAuthorizationFailed),
         (_, partition) => Ok(partition),
     };

@@ -7,6 +7,7 @@ use kafka_protocol::messages::describe_producers_response::{PartitionResponse, P
 use kafka_protocol::messages::{DescribeProducersRequest, DescribeProducersResponse, TopicName};
 
 use crate::Broker;
+use crate::access::Permit;
 use crate::api::Asked;
 use crate::connection::Output;
 use crate::error::Hangup;
@@ -16,14 +17,14 @@ use crate::topics::{TopicKey, Topics, is_valid_name};
 /// In one reply. Past it, a partition is refused with a code that has the client ask for it again.
 const MAX_PRODUCERS: usize = 200_000;
 
-pub(super) async fn answer(Asked { broker, call, body, .. }: Asked<'_>) -> Result<Output, Hangup> {
+pub(super) async fn answer(Asked { broker, permit, call, body, .. }: Asked<'_>) -> Result<Output, Hangup> {
     let (request, topics): (DescribeProducersRequest, _) = (call.decode(body)?, broker.topics()?);
     let (mut response, mut count) = (DescribeProducersResponse::default(), 0);
     for topic in request.topics {
         let partitions = topic.partition_indexes.iter().collect::<BTreeSet<_>>().into_iter().map(|&index| {
             let partition = PartitionResponse::default().with_partition_index(index).with_error_message(None);
             let found = if count < MAX_PRODUCERS {
-                producers(broker, &topics, &topic.name, index)
+                producers(broker, permit, &topics, &topic.name, index)
             } else {
                 Err(NotLeaderOrFollower)
             };
@@ -43,6 +44,7 @@ pub(super) async fn answer(Asked { broker, call, body, .. }: Asked<'_>) -> Resul
 
 fn producers(
     broker: &Broker,
+    permit: Permit<'_>,
     topics: &Topics,
     name: &TopicName,
     index: i32,
@@ -50,7 +52,7 @@ fn producers(
     if !is_valid_name(name) {
         return Err(InvalidTopicException);
     }
-    let (_, partition) = topics.partition(&TopicKey::Name(name.0.clone()), index)?;
+    let (_, partition) = permit.partition(topics, &TopicKey::Name(name.0.clone()), index)?;
     let group = broker.host.group(partition).ok_or(NotLeaderOrFollower)?;
     let mut locked = group.lock();
     let states = locked.machine::<Partition>().producers.all().map(|(id, producer)| {

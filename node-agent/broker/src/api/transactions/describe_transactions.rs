@@ -6,18 +6,23 @@ use kafka_protocol::ResponseError::TransactionalIdNotFound;
 use kafka_protocol::messages::describe_transactions_response::{TopicData, TransactionState};
 use kafka_protocol::messages::{DescribeTransactionsRequest, DescribeTransactionsResponse, TopicName};
 
+use crate::access::Permit;
 use crate::api::Asked;
 use crate::connection::Output;
 use crate::error::Hangup;
 use crate::topics::Topics;
 use crate::transactions::{Transaction, look};
 
-pub(super) async fn answer(Asked { broker, call, body, .. }: Asked<'_>) -> Result<Output, Hangup> {
+pub(super) async fn answer(Asked { broker, permit, call, body, .. }: Asked<'_>) -> Result<Output, Hangup> {
     let (request, topics): (DescribeTransactionsRequest, _) = (call.decode(body)?, broker.topics()?);
     let mut response = DescribeTransactionsResponse::default();
     for id in request.transactional_ids.into_iter().collect::<BTreeSet<_>>() {
-        let state = match look(broker, &id).await.and_then(|found| found.ok_or(TransactionalIdNotFound)) {
-            Ok(transaction) => describe(&transaction, &topics),
+        let found = async {
+            permit.transactional_id(&id)?;
+            look(broker, &id).await?.ok_or(TransactionalIdNotFound)
+        };
+        let state = match found.await {
+            Ok(transaction) => describe(&transaction, &topics, permit),
             Err(error) => TransactionState::default().with_error_code(error.code()),
         };
         response.transaction_states.push(state.with_transactional_id(id));
@@ -25,10 +30,11 @@ pub(super) async fn answer(Asked { broker, call, body, .. }: Asked<'_>) -> Resul
     call.reply(&response)
 }
 
-fn describe(transaction: &Transaction, topics: &Topics) -> TransactionState {
+fn describe(transaction: &Transaction, topics: &Topics, permit: Permit<'_>) -> TransactionState {
     let partitions: Vec<_> = transaction.partitions.iter().collect();
     let by_topic = partitions.chunk_by(|one, other| one.owner == other.owner).filter_map(|partitions| {
         let name = TopicName(topics.of_owner(partitions[0].owner)?.name.clone());
+        permit.topic(&name).ok()?;
         let indexes = partitions.iter().map(|partition| partition.index as i32);
         Some(TopicData::default().with_topic(name).with_partitions(indexes.collect()))
     });

@@ -8,20 +8,22 @@ use kafka_protocol::messages::{InitProducerIdRequest, InitProducerIdResponse};
 
 use super::error_code;
 use crate::Broker;
+use crate::access::Permit;
 use crate::api::Asked;
 use crate::connection::Output;
 use crate::error::Hangup;
 use crate::partition::Identity;
 use crate::transactions::{ask, new_producer_id};
 
-pub(super) async fn answer(Asked { broker, call, body, .. }: Asked<'_>) -> Result<Output, Hangup> {
-    let result = init(broker, &call.decode(body)?).await;
+pub(super) async fn answer(Asked { broker, permit, call, body, .. }: Asked<'_>) -> Result<Output, Hangup> {
+    let result = init(broker, permit, &call.decode(body)?).await;
     let Identity { id, epoch } = result.unwrap_or(Identity::NONE);
     let response = InitProducerIdResponse::default().with_producer_id(id.into()).with_producer_epoch(epoch);
     call.reply(&response.with_error_code(error_code(&result, call.version >= 4)))
 }
 
-async fn init(broker: &Broker, request: &InitProducerIdRequest) -> Result<Identity, ResponseError> {
+async fn init(broker: &Broker, permit: Permit<'_>, request: &InitProducerIdRequest) -> Result<Identity, ResponseError> {
+    request.transactional_id.as_ref().map_or_else(|| permit.some_topic(), |id| permit.transactional_id(id))?;
     let claimed = match (Identity { id: request.producer_id.0, epoch: request.producer_epoch }) {
         Identity::NONE => None,
         Identity { id: -1, .. } | Identity { epoch: -1, .. } => return Err(InvalidRequest),

@@ -7,6 +7,7 @@ use kafka_protocol::messages::list_transactions_response::TransactionState;
 use kafka_protocol::messages::{ListTransactionsRequest, ListTransactionsResponse, TransactionalId};
 use regex::{Regex, RegexBuilder};
 
+use crate::access::Permit;
 use crate::api::Asked;
 use crate::connection::Output;
 use crate::error::Hangup;
@@ -27,11 +28,11 @@ const STATES: [&str; 8] = [
 const MAX_PATTERN_BYTES: usize = 4096;
 const MAX_COMPILED_BYTES: usize = 1 << 20;
 
-pub(super) async fn answer(Asked { broker, call, body, .. }: Asked<'_>) -> Result<Output, Hangup> {
+pub(super) async fn answer(Asked { broker, permit, call, body, .. }: Asked<'_>) -> Result<Output, Hangup> {
     let request: ListTransactionsRequest = call.decode(body)?;
     let unknown = request.state_filters.iter().filter(|name| !STATES.contains(&name.as_str()));
     let response = ListTransactionsResponse::default().with_unknown_state_filters(unknown.cloned().collect());
-    call.reply(&match list(broker, &request).await {
+    call.reply(&match list(broker, permit, &request).await {
         Ok(states) => response.with_transaction_states(states),
         // Clients ask every node, so they would not know where else to go.
         Err(ResponseError::NotCoordinator) => response.with_error_code(ResponseError::CoordinatorLoadInProgress.code()),
@@ -39,7 +40,11 @@ pub(super) async fn answer(Asked { broker, call, body, .. }: Asked<'_>) -> Resul
     })
 }
 
-async fn list(broker: &Broker, request: &ListTransactionsRequest) -> Result<Vec<TransactionState>, ResponseError> {
+async fn list(
+    broker: &Broker,
+    permit: Permit<'_>,
+    request: &ListTransactionsRequest,
+) -> Result<Vec<TransactionState>, ResponseError> {
     let pattern = request.transactional_id_pattern.as_deref().filter(|pattern| !pattern.is_empty());
     let pattern = pattern.map(|pattern| whole_match(pattern).ok_or(InvalidRegularExpression)).transpose()?;
     let states: BTreeSet<_> = request.state_filters.iter().map(|name| name.as_str()).collect();
@@ -49,7 +54,8 @@ async fn list(broker: &Broker, request: &ListTransactionsRequest) -> Result<Vec<
         let is_wanted = (states.is_empty() || states.contains(transaction.phase.name()))
             && (producers.is_empty() || producers.contains(&transaction.producer.id))
             && (request.duration_filter < 0 || now - transaction.started > request.duration_filter)
-            && pattern.as_ref().is_none_or(|pattern| pattern.is_match(id));
+            && pattern.as_ref().is_none_or(|pattern| pattern.is_match(id))
+            && permit.transactional_id(id).is_ok();
         is_wanted.then(|| {
             TransactionState::default()
                 .with_transactional_id(TransactionalId(id.to_owned().into()))

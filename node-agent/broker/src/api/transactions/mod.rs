@@ -10,22 +10,36 @@ mod list_transactions;
 mod write_txn_markers;
 
 use ballast_control::GroupId;
+use ballast_control::access::Access::{Admin, Read, Write};
 use kafka_protocol::ResponseError::{self, InvalidProducerEpoch, ProducerFenced};
 use kafka_protocol::messages::ApiKey;
 
 use super::Api;
+use crate::access::NEEDS;
 use crate::partition::Identity;
 use crate::{Broker, transactions};
 
 pub(super) static APIS: &[Api] = &[
-    Api::new(ApiKey::InitProducerId, 0..=5, |asked| Box::pin(init_producer_id::answer(asked))),
-    Api::new(ApiKey::AddPartitionsToTxn, 0..=3, |asked| Box::pin(add_partitions_to_txn::answer(asked))),
-    Api::new(ApiKey::AddOffsetsToTxn, 0..=4, |asked| Box::pin(add_offsets_to_txn::answer(asked))),
-    Api::new(ApiKey::EndTxn, 0..=5, |asked| Box::pin(end_txn::answer(asked))),
-    Api::new(ApiKey::WriteTxnMarkers, 1..=2, |asked| Box::pin(write_txn_markers::answer(asked))),
-    Api::new(ApiKey::DescribeProducers, 0..=0, |asked| Box::pin(describe_producers::answer(asked))),
-    Api::new(ApiKey::DescribeTransactions, 0..=0, |asked| Box::pin(describe_transactions::answer(asked))),
-    Api::new(ApiKey::ListTransactions, 0..=2, |asked| Box::pin(list_transactions::answer(asked))),
+    Api::new(ApiKey::InitProducerId, 0..=5, NEEDS.transactional_id(Write).topic(Write), |asked| {
+        Box::pin(init_producer_id::answer(asked))
+    }),
+    Api::new(ApiKey::AddPartitionsToTxn, 0..=3, NEEDS.transactional_id(Write).topic(Write), |asked| {
+        Box::pin(add_partitions_to_txn::answer(asked))
+    }),
+    Api::new(ApiKey::AddOffsetsToTxn, 0..=4, NEEDS.transactional_id(Write).group(Read), |asked| {
+        Box::pin(add_offsets_to_txn::answer(asked))
+    }),
+    Api::new(ApiKey::EndTxn, 0..=5, NEEDS.transactional_id(Write), |asked| Box::pin(end_txn::answer(asked))),
+    Api::new(ApiKey::WriteTxnMarkers, 1..=2, NEEDS.cluster(Admin).topic(Read), |asked| {
+        Box::pin(write_txn_markers::answer(asked))
+    }),
+    Api::new(ApiKey::DescribeProducers, 0..=0, NEEDS.topic(Read), |asked| Box::pin(describe_producers::answer(asked))),
+    Api::new(ApiKey::DescribeTransactions, 0..=0, NEEDS.transactional_id(Read).topic(Read), |asked| {
+        Box::pin(describe_transactions::answer(asked))
+    }),
+    Api::new(ApiKey::ListTransactions, 0..=2, NEEDS.transactional_id(Read), |asked| {
+        Box::pin(list_transactions::answer(asked))
+    }),
 ];
 
 /// The code for a client whose version may be older than `ProducerFenced`.

@@ -11,6 +11,7 @@ use kafka_protocol::messages::{WriteTxnMarkersRequest, WriteTxnMarkersResponse};
 
 use super::error_code;
 use crate::Broker;
+use crate::access::Permit;
 use crate::api::Asked;
 use crate::connection::Output;
 use crate::error::Hangup;
@@ -18,7 +19,7 @@ use crate::partition::Identity;
 use crate::topics::{TopicKey, Topics};
 use crate::transactions::abort_open;
 
-pub(super) async fn answer(Asked { broker, call, body, .. }: Asked<'_>) -> Result<Output, Hangup> {
+pub(super) async fn answer(Asked { broker, permit, call, body, .. }: Asked<'_>) -> Result<Output, Hangup> {
     let (request, topics): (WriteTxnMarkersRequest, _) = (call.decode(body)?, broker.topics()?);
     let mut response = WriteTxnMarkersResponse::default();
     for marker in &request.markers {
@@ -26,7 +27,8 @@ pub(super) async fn answer(Asked { broker, call, body, .. }: Asked<'_>) -> Resul
         for topic in &marker.topics {
             let mut partitions = Vec::new();
             for &index in &topic.partition_indexes {
-                let aborted = abort(broker, &topics, &TopicKey::Name(topic.name.0.clone()), index, marker).await;
+                let aborted =
+                    abort(broker, permit, &topics, &TopicKey::Name(topic.name.0.clone()), index, marker).await;
                 let partition = WritableTxnMarkerPartitionResult::default().with_partition_index(index);
                 partitions.push(partition.with_error_code(error_code(&aborted, false)));
             }
@@ -40,15 +42,17 @@ pub(super) async fn answer(Asked { broker, call, body, .. }: Asked<'_>) -> Resul
 
 async fn abort(
     broker: &Broker,
+    permit: Permit<'_>,
     topics: &Topics,
     topic: &TopicKey,
     index: i32,
     marker: &WritableTxnMarker,
 ) -> Result<(), ResponseError> {
+    permit.cluster()?;
     if marker.transaction_result {
         return Err(InvalidRequest);
     }
-    let group = broker.host.group(topics.partition(topic, index)?.1).ok_or(NotLeaderOrFollower)?;
+    let group = broker.host.group(permit.partition(topics, topic, index)?.1).ok_or(NotLeaderOrFollower)?;
     let producer = Identity { id: marker.producer_id.0, epoch: marker.producer_epoch };
     abort_open(broker, &group, producer, marker.coordinator_epoch).await
 }

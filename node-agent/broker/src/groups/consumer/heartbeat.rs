@@ -128,6 +128,7 @@ impl Consumer {
         }
         if let Some(pattern) = &request.subscribed_topic_regex {
             subscription.pattern = Name::from(&**pattern);
+            subscription.reader = origin.user.filter(|_| !pattern.is_empty()).map(Name::from);
             self.resolver.check(pattern)?;
         }
         subscription.assignor =

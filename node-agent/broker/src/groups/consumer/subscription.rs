@@ -22,6 +22,8 @@ pub(super) struct Subscription {
     pub(super) topics: Vec<Name>,
     /// Empty if there is none.
     pub(super) pattern: Name,
+    /// The user who gave the pattern. It matches only what that user may read.
+    pub(super) reader: Option<Name>,
     pub(super) assignor: Option<Assignor>,
 }
 
@@ -83,6 +85,8 @@ impl Resolver {
             *classes.entry(subscription).or_insert_with(|| {
                 let named = subscription.topics.iter().flat_map(|name| world.topic(name));
                 let matched = self.matches(&subscription.pattern, world).unwrap_or_default().iter().copied();
+                let reader = subscription.reader.as_deref();
+                let matched = matched.filter(|&(topic, _)| reader.is_none_or(|user| world.may_read(user, topic)));
                 for topic in named.map(|topic| (topic.owner, topic.partitions)).chain(matched).collect::<BTreeSet<_>>()
                 {
                     topics.entry(topic).or_default().push(next);

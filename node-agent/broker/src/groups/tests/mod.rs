@@ -21,7 +21,8 @@ use crate::records::{Builder, Record};
 use crate::topics::Topics;
 
 const GROUP: &str = "g";
-const ORIGIN: Origin<'_> = Origin { client_id: "test", address: std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), version: 9 };
+const ORIGIN: Origin<'_> =
+    Origin { client_id: "test", user: None, address: std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), version: 9 };
 
 enum Logged {
     Record { key: Vec<u8>, value: Option<Vec<u8>>, producer: Option<i64> },
