@@ -111,7 +111,7 @@ def test_the_strict_stable_api_allows_only_its_commands(shared, new_collection):
     [
         *((name, NOT_IMPLEMENTED) for name in ("commitTransaction", "abortTransaction", "mapReduce", "eval")),
         *((name, NOT_IMPLEMENTED) for name in ("currentOp", "killSessions", "createUser", "replSetGetStatus")),
-        *((name, COMMAND_NOT_FOUND) for name in ("atlasVersion", "listCommands")),
+        ("atlasVersion", COMMAND_NOT_FOUND),
     ],
 )
 def test_a_missing_command_is_refused_by_name(database, name, code):

@@ -1,6 +1,7 @@
 //! Serves MongoDB drivers as a `mongos` does: reads their commands, sends each to the shards that it concerns,
 //! and merges the answers. Documents stay raw BSON from the socket to the store and back.
 
+mod access;
 mod commands;
 mod compression;
 mod concern;
@@ -10,25 +11,28 @@ mod failover;
 mod farewell;
 mod fields;
 mod memory;
+mod metrics;
 mod outgoing;
 mod owners;
 mod reads;
 mod reply;
 mod request;
+mod seats;
 mod socket;
 mod target;
 mod wire;
 mod writes;
 
 use std::io;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
+use ballast_control::access::Principal;
+use ballast_control::tls::Gate;
 use ballast_replication::Host;
 use ballast_shard::Shards;
 use bson::oid::ObjectId;
 use tokio::net::TcpListener;
-use tokio::sync::Semaphore;
 
 use crate::commands::Clients;
 use crate::commands::catalog::StandIns;
@@ -36,6 +40,7 @@ use crate::connection::Connection;
 use crate::memory::Pool;
 use crate::reads::cursors::Cursors;
 use crate::reads::spill::SpillFolder;
+use crate::seats::Seats;
 use crate::socket::SocketMemory;
 
 /// Accepting fails while file descriptors are short, which passes as connections close.
@@ -49,6 +54,8 @@ struct Router {
     shards: Arc<Shards>,
     /// Tells drivers when the agent has restarted.
     process_id: ObjectId,
+    gate: Gate,
+    seats: Arc<Seats>,
     clients: Clients,
     activity: farewell::Activity,
     turnstiles: writes::Turnstiles,
@@ -63,18 +70,20 @@ struct Router {
 /// sorts. Smaller requests and replies may take a quarter more, and the number of connections follows from it too.
 pub async fn serve(
     listener: TcpListener,
-    _gate: ballast_control::tls::Gate,
+    gate: Gate,
     host: Arc<Host>,
     shards: Arc<Shards>,
     memory_bytes: usize,
 ) -> io::Result<()> {
-    let most_connections = (memory_bytes / CONNECTION_BYTES).max(MIN_CONNECTIONS);
+    LazyLock::force(&metrics::TOTALS);
     let router = Arc::new(Router {
         spills: SpillFolder::new(host.dir()),
         host,
         shards,
         process_id: ObjectId::new(),
-        clients: Clients::new(most_connections),
+        gate,
+        seats: Seats::new((memory_bytes / CONNECTION_BYTES).max(MIN_CONNECTIONS)),
+        clients: Clients::new(),
         activity: Default::default(),
         turnstiles: Default::default(),
         stand_ins: Arc::default(),
@@ -88,7 +97,8 @@ pub async fn serve(
         Box::pin(async move { router.answer_errand(&request).await })
     }));
     tokio::join!(
-        accept(&listener, &router, most_connections),
+        accept(&listener, &router),
+        router.dismiss_former_users(),
         router.expire_cursors(),
         router.sweep_stand_ins(),
         router.see_clients_off()
@@ -96,21 +106,26 @@ pub async fn serve(
     Ok(())
 }
 
-async fn accept(listener: &TcpListener, router: &Arc<Router>, most_connections: usize) {
-    let seats = Arc::new(Semaphore::new(most_connections));
+async fn accept(listener: &TcpListener, router: &Arc<Router>) {
     for id in 1.. {
         match listener.accept().await {
             Ok((stream, client)) => {
-                let Ok(seat) = seats.clone().try_acquire_owned() else {
-                    tracing::warn!(%client, "refused a MongoDB connection: this node's memory allows {most_connections}");
+                let principal = Principal::before_login(router.gate.needs_login);
+                let Some((seat, dismissed)) = router.seats.take(id, client, principal) else {
+                    let most = router.seats.capacity;
+                    tracing::warn!(%client, "refused a MongoDB connection: this node's memory allows {most}");
                     continue;
                 };
                 let router = router.clone();
                 tokio::spawn(async move {
-                    if let Err(error) = Connection::serve(&router, stream, id).await {
+                    let outcome = tokio::select! {
+                        biased;
+                        _ = dismissed => Err(io::Error::other("its user is gone, or its seat was needed")),
+                        outcome = Connection::serve(&router, stream, seat) => outcome,
+                    };
+                    if let Err(error) = outcome {
                         tracing::debug!(%client, %error, "a MongoDB connection ended");
                     }
-                    drop(seat);
                 });
             }
             Err(error) => {

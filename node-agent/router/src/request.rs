@@ -1,19 +1,23 @@
 //! One command as its handler sees it.
 
-use ballast_control::catalog::Namespace;
+use ballast_control::access::Rights;
+use ballast_control::catalog::{Catalog, Namespace};
 use ballast_query::{Code, Error, Result, Value};
 use ballast_shard::Retry;
 use bson::RawDocument;
 use bytes::Bytes;
 use tokio::time::Instant;
 
+use crate::access::{self, Client, Need, Ticket, Visitor};
 use crate::fields::Fields;
 use crate::wire::{self, MAX_BATCH_STATEMENTS};
 use crate::{Router, concern, config};
 
 pub(crate) struct Request<'a> {
     pub(crate) router: &'a Router,
-    pub(crate) connection: i64,
+    pub(crate) client: &'a mut Client,
+    /// What the user's grants have had to allow so far.
+    pub(crate) needs: Vec<Need>,
     /// The value of the command's first field.
     pub(crate) argument: Value<'a>,
     pub(crate) database: &'a str,
@@ -28,6 +32,33 @@ pub(crate) struct Request<'a> {
 }
 
 impl<'a> Request<'a> {
+    pub(crate) fn rights<'c>(&self, catalog: &'c Catalog) -> Result<Rights<'c>> {
+        self.client.principal.rights(catalog).ok_or_else(access::not_logged_in)
+    }
+
+    /// Refuses the command unless the user's grants allow all of this. It costs nothing where all is allowed.
+    pub(crate) fn require(&mut self, needs: impl FnOnce(&Self) -> Vec<Need>) -> Result<()> {
+        let catalog = self.router.host.catalog();
+        let rights = self.rights(&catalog)?;
+        if rights.grants().is_some() {
+            let mut needs = needs(self);
+            access::check(rights, &needs)?;
+            needs.append(&mut self.needs);
+            self.needs = needs;
+        }
+        Ok(())
+    }
+
+    /// For the cursor that this command opens.
+    pub(crate) fn ticket(&mut self) -> Ticket {
+        Ticket { user: self.client.principal.name().map(Into::into), needs: std::mem::take(&mut self.needs) }
+    }
+
+    pub(crate) fn visitor(&self) -> Result<Visitor> {
+        let grants = self.rights(&self.router.host.catalog())?.grants().map(<[_]>::to_vec);
+        Ok(Visitor { user: self.client.principal.name().map(Into::into), grants })
+    }
+
     /// The collection that the command's first field names.
     pub(crate) fn namespace(&self) -> Result<Namespace> {
         if self.database == config::DATABASE {
@@ -92,7 +123,7 @@ impl<'a> Request<'a> {
         let session = self.session.and_then(|session| session.get_binary("id").ok()?.bytes.try_into().ok());
         let session =
             session.ok_or_else(|| Error::new(Code::INVALID_OPTIONS, "a txnNumber needs an lsid with a UUID"))?;
-        Ok(Some(Retry { session, transaction }))
+        Ok(Some(Retry { session: self.client.own_session(session), transaction }))
     }
 
     /// Whether a read must be linearizable without trusting a clock.

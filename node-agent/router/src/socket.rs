@@ -65,18 +65,26 @@ impl<'a, S: AsyncRead + AsyncWrite + Unpin> Socket<'a, S> {
         Self { memory, stream, buffer: BytesMut::new() }
     }
 
-    pub(crate) async fn receive(&mut self) -> io::Result<Message<'a>> {
+    /// Waits for the first byte of a message.
+    pub(crate) async fn wait(&mut self) -> io::Result<()> {
+        if self.buffer.is_empty() { self.read(BUFFER_BYTES / 2).await } else { Ok(()) }
+    }
+
+    /// Refuses a message that has more than `most_bytes`, as sent or once expanded, before it takes any memory.
+    pub(crate) async fn receive(&mut self, most_bytes: usize) -> io::Result<Message<'a>> {
         let length = loop {
             match wire::declared_length(&self.buffer).map_err(io::Error::other)? {
                 Some(length) => break length,
                 None => self.read(BUFFER_BYTES / 2).await?,
             }
         };
+        check_length(length, most_bytes)?;
         let slack = if length > BUFFER_BYTES { self.memory.take_slack(length.min(STEP_BYTES)) } else { None };
         let head = length.min(if slack.is_some() { STEP_BYTES } else { BUFFER_BYTES });
         self.fill(head, head).await?;
         let compressed = Compressor::of(&self.buffer, length).map_err(io::Error::other)?;
         let largest = compressed.map_or(length, |(_, expanded)| length.max(expanded));
+        check_length(largest, most_bytes)?;
         let mut share = None;
         if largest > head.max(BUFFER_BYTES) {
             share = Some(self.memory.messages.acquire_many(largest as u32).await.map_err(io::Error::other)?);
@@ -134,7 +142,7 @@ impl<'a, S: AsyncRead + AsyncWrite + Unpin> Socket<'a, S> {
 
     pub(crate) async fn send(&mut self, mut reply: impl Buf) -> io::Result<()> {
         if reply.remaining() <= BUFFER_BYTES {
-            return self.stream.write_all_buf(&mut reply).await;
+            return self.write_down_to(&mut reply, 0).await;
         }
         let slack = self.memory.take_slack(reply.remaining());
         let patience = if slack.is_some() { LONG_TIME } else { STEP_TIME };
@@ -163,8 +171,15 @@ impl<'a, S: AsyncRead + AsyncWrite + Unpin> Socket<'a, S> {
                 return Err(io::ErrorKind::WriteZero.into());
             }
         }
-        Ok(())
+        if reply.has_remaining() { Ok(()) } else { self.stream.flush().await }
     }
+}
+
+fn check_length(bytes: usize, most_bytes: usize) -> io::Result<()> {
+    if bytes <= most_bytes {
+        return Ok(());
+    }
+    Err(io::Error::other(format!("a message has {bytes} bytes, and this connection may send {most_bytes}")))
 }
 
 #[cfg(test)]
@@ -187,7 +202,7 @@ mod tests {
             stalled.write_all(&message(wire::MAX_MESSAGE_BYTES, STEP_BYTES + 1)).await.unwrap();
             sound.write_all(&whole).await.unwrap();
             let (mut first, mut second) = (Socket::new(&memory, first), Socket::new(&memory, second));
-            let (cut, received) = tokio::join!(first.receive(), second.receive());
+            let (cut, received) = tokio::join!(first.receive(usize::MAX), second.receive(usize::MAX));
             assert_eq!(cut.err().unwrap().kind(), io::ErrorKind::TimedOut);
             assert!(received.unwrap().bytes == whole);
             assert!(start.elapsed() < LONG_TIME);
@@ -200,9 +215,19 @@ mod tests {
         let (memory, (mut client, server)) = (SocketMemory::new(0, 0), duplex(1 << 20));
         let plain = message(900_000, 900_000);
         client.write_all(&Compressor::Zstd.compress(plain.clone()).await.unwrap()).await.unwrap();
-        let received = Socket::new(&memory, server).receive().await.unwrap();
+        let received = Socket::new(&memory, server).receive(usize::MAX).await.unwrap();
         assert!(received.bytes == plain && received.sent_bytes < BUFFER_BYTES);
         assert_eq!(memory.messages.available_permits(), wire::MAX_MESSAGE_BYTES - plain.len());
+    }
+
+    #[tokio::test]
+    async fn a_limit_holds_for_the_promised_and_the_expanded_size() {
+        let packed = Compressor::Zstd.compress(message(9000, 9000)).await.unwrap();
+        for (sent, fits) in [(&message(8192, 8192)[..], true), (&message(8193, 4), false), (&packed, false)] {
+            let (memory, (mut client, server)) = (SocketMemory::new(0, 0), duplex(1 << 20));
+            client.write_all(sent).await.unwrap();
+            assert_eq!(Socket::new(&memory, server).receive(8192).await.is_ok(), fits);
+        }
     }
 
     #[tokio::test(start_paused = true)]

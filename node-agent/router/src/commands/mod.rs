@@ -4,6 +4,7 @@ pub(crate) mod catalog;
 mod reads;
 mod server;
 mod sharding;
+mod table;
 mod writes;
 
 use std::pin::Pin;
@@ -16,6 +17,8 @@ use tokio::time::{Instant, timeout_at};
 pub(crate) use self::server::build_info::VERSION as MONGO_VERSION;
 pub(crate) use self::server::clients::Clients;
 pub(crate) use self::server::hello;
+pub(crate) use self::table::Command;
+use crate::access::{Client, Rule};
 use crate::fields::{Fields, whole_number};
 use crate::outgoing::Outgoing;
 use crate::reply::Refusal;
@@ -26,7 +29,8 @@ use crate::{Router, config};
 /// The reply, still without its `ok`.
 pub(crate) async fn run(
     router: &Router,
-    connection: i64,
+    client: &mut Client,
+    command: Command,
     legacy: bool,
     message: &Bytes,
     contents: Contents<'_>,
@@ -36,10 +40,10 @@ pub(crate) async fn run(
         return Err(Error::new(Code::COMMAND_NOT_FOUND, "no such command: the request is empty").into());
     };
     let (name, argument) = (first.name(), first.value());
-    if hello::has_name(name) {
-        return Ok(hello::run(router, connection, body).await?.into());
+    if command == Command::Hello {
+        return Ok(hello::run(router, client, body).await?.into());
     }
-    let _running = router.activity.begin();
+    let _running = (!client.is_stranger()).then(|| router.activity.begin());
     if legacy {
         return Err(wire::unsupported_query(name).into());
     }
@@ -50,9 +54,10 @@ pub(crate) async fn run(
     let deadline = take_deadline(&mut fields)?;
     let (database, session) = (fields.required("$db", Fields::string)?, fields.document("lsid")?);
     let preference = fields.document("$readPreference")?;
-    let request = Request {
+    let mut request = Request {
         router,
-        connection,
+        client,
+        needs: Vec::new(),
         argument,
         database,
         fields,
@@ -63,61 +68,85 @@ pub(crate) async fn run(
         message,
         deadline,
     };
-    within(deadline.map(|deadline| deadline + writes::grace(name)), dispatch(name, request)).await
+    if command.rule() != Rule::Open {
+        request.require(|request| command.rule().needs(database, body, &request.sequences))?;
+    }
+    within(deadline.map(|deadline| deadline + writes::grace(name)), dispatch(command, name, request)).await
 }
 
-async fn dispatch(name: &str, mut request: Request<'_>) -> Result<Outgoing, Refusal> {
-    let reply = match name {
-        "aggregate" => return Ok(boxed(reads::aggregate::run, request).await?),
-        "count" => reads::count::parse(&mut request).await?.only_document(request.router).await?,
-        "distinct" => reads::distinct::parse(&mut request).await?.only_document(request.router).await?,
-        "explain" => boxed(reads::explain::run, request).await?,
-        "find" => return Ok(reads::find::run(request).await?),
-        "getMore" => return Ok(reads::get_more::run(request).await?),
-        "killCursors" => reads::kill_cursors::run(request).await?,
+async fn dispatch(command: Command, name: &str, mut request: Request<'_>) -> Result<Outgoing, Refusal> {
+    let reply = match command {
+        Command::Aggregate => return Ok(boxed(reads::aggregate::run, request).await?),
+        Command::Count => reads::count::parse(&mut request).await?.only_document(request.router).await?,
+        Command::Distinct => reads::distinct::parse(&mut request).await?.only_document(request.router).await?,
+        Command::Explain => boxed(reads::explain::run, request).await?,
+        Command::Find => return Ok(reads::find::run(request).await?),
+        Command::GetMore => return Ok(reads::get_more::run(request).await?),
+        Command::KillCursors => reads::kill_cursors::run(request).await?,
 
-        "insert" | "update" | "delete" if request.database == config::DATABASE => {
+        Command::Insert | Command::Update | Command::Delete if request.database == config::DATABASE => {
             boxed(|request| sharding::config_writes::run(name, request), request).await?
         }
-        "bulkWrite" => boxed(writes::bulk_write::run, request).await?,
-        "delete" => writes::delete::run(request).await?,
-        "findAndModify" | "findandmodify" => boxed(writes::find_and_modify::run, request).await?,
-        "insert" => writes::insert::run(request).await?,
-        "update" => writes::update::run(request).await?,
+        Command::BulkWrite => boxed(writes::bulk_write::run, request).await?,
+        Command::Delete => writes::delete::run(request).await?,
+        Command::FindAndModify => boxed(writes::find_and_modify::run, request).await?,
+        Command::Insert => writes::insert::run(request).await?,
+        Command::Update => writes::update::run(request).await?,
 
-        "collMod" => boxed(catalog::coll_mod::run, request).await?,
-        "collStats" | "collstats" => boxed(catalog::coll_stats::run, request).await?,
-        "create" => boxed(catalog::create::run, request).await?,
-        "createIndexes" => boxed(catalog::create_indexes::run, request).await?,
-        "dataSize" | "datasize" => boxed(catalog::data_size::run, request).await?,
-        "dbStats" | "dbstats" => boxed(catalog::db_stats::run, request).await?,
-        "drop" => boxed(catalog::drop::run, request).await?,
-        "dropDatabase" => boxed(catalog::drop_database::run, request).await?,
-        "dropIndexes" | "deleteIndexes" => boxed(catalog::drop_indexes::run, request).await?,
-        "enableSharding" | "enablesharding" => boxed(catalog::enable_sharding::run, request).await?,
-        "listCollections" => return Ok(boxed(catalog::list_collections::run, request).await?),
-        "listDatabases" | "listdatabases" => boxed(catalog::list_databases::run, request).await?,
-        "listIndexes" => return Ok(boxed(catalog::list_indexes::run, request).await?),
-        "listShards" | "listshards" => catalog::list_shards::run(request)?,
-        "renameCollection" => boxed(catalog::rename_collection::run, request).await?,
-        "shardCollection" | "shardcollection" => boxed(catalog::shard_collection::run, request).await?,
+        Command::CollMod => boxed(catalog::coll_mod::run, request).await?,
+        Command::CollStats => boxed(catalog::coll_stats::run, request).await?,
+        Command::Create => boxed(catalog::create::run, request).await?,
+        Command::CreateIndexes => boxed(catalog::create_indexes::run, request).await?,
+        Command::DataSize => boxed(catalog::data_size::run, request).await?,
+        Command::DbStats => boxed(catalog::db_stats::run, request).await?,
+        Command::Drop => boxed(catalog::drop::run, request).await?,
+        Command::DropDatabase => boxed(catalog::drop_database::run, request).await?,
+        Command::DropIndexes => boxed(catalog::drop_indexes::run, request).await?,
+        Command::EnableSharding => boxed(catalog::enable_sharding::run, request).await?,
+        Command::ListCollections => return Ok(boxed(catalog::list_collections::run, request).await?),
+        Command::ListDatabases => boxed(catalog::list_databases::run, request).await?,
+        Command::ListIndexes => return Ok(boxed(catalog::list_indexes::run, request).await?),
+        Command::ListShards => catalog::list_shards::run(request)?,
+        Command::RenameCollection => boxed(catalog::rename_collection::run, request).await?,
+        Command::ShardCollection => boxed(catalog::shard_collection::run, request).await?,
 
-        "buildInfo" | "buildinfo" => server::build_info::run(&request)?,
-        "connectionStatus" => server::connection_status::run(request)?,
-        "endSessions" | "refreshSessions" => server::sessions::refresh_or_end(name, &request)?,
-        "getCmdLineOpts" => server::get_cmd_line_opts::run(&request)?,
-        "getDefaultRWConcern" => server::get_default_rw_concern::run(request)?,
-        "getLog" => server::get_log::run(&request)?,
-        "getParameter" => server::get_parameter::run(request)?,
-        "hostInfo" => server::host_info::run(&request)?,
-        "isdbgrid" => server::is_db_grid::run(&request)?,
-        // Nobody is logged in, so there is nothing to end.
-        "ping" | "logout" => server::ping::run(&request)?,
-        "serverStatus" => server::server_status::run(request)?,
-        "startSession" => server::sessions::start(&request)?,
-        "whatsmyuri" => server::whats_my_uri::run(&request)?,
+        Command::AddShardToZone => boxed(sharding::zones::add_shard, request).await?,
+        Command::BalancerCollectionStatus => boxed(sharding::collection_balancing::status, request).await?,
+        Command::BalancerStart => boxed(sharding::balancer::start, request).await?,
+        Command::BalancerStatus => sharding::balancer::status(&request)?,
+        Command::BalancerStop => boxed(sharding::balancer::stop, request).await?,
+        Command::ClearJumboFlag => boxed(sharding::splits::clear_jumbo_flag, request).await?,
+        Command::ConfigureCollectionBalancing => boxed(sharding::collection_balancing::configure, request).await?,
+        Command::MergeAllChunksOnShard => boxed(sharding::merges::merge_all, request).await?,
+        Command::MergeChunks => boxed(sharding::merges::merge_chunks, request).await?,
+        Command::MoveChunk => boxed(sharding::moves::move_chunk, request).await?,
+        Command::MoveCollection => boxed(sharding::moves::move_collection, request).await?,
+        Command::MoveRange => boxed(sharding::moves::move_range, request).await?,
+        Command::RemoveShardFromZone => boxed(sharding::zones::remove_shard, request).await?,
+        Command::Split => boxed(sharding::splits::split, request).await?,
+        Command::UpdateZoneKeyRange => boxed(sharding::zones::update_range, request).await?,
 
-        _ => boxed(|request| sharding::run(name, request), request).await?,
+        Command::Authenticate => return Err(server::login::authenticate(request).into()),
+        Command::BuildInfo => server::build_info::run(&request)?,
+        Command::ConnectionStatus => server::connection_status::run(request)?,
+        Command::EndSessions | Command::RefreshSessions => server::sessions::refresh_or_end(name, &request)?,
+        Command::GetCmdLineOpts => server::get_cmd_line_opts::run(&request)?,
+        Command::GetDefaultRwConcern => server::get_default_rw_concern::run(request)?,
+        Command::GetLog => server::get_log::run(&request)?,
+        Command::GetParameter => server::get_parameter::run(request)?,
+        Command::HostInfo => server::host_info::run(&request)?,
+        Command::IsDbGrid => server::is_db_grid::run(&request)?,
+        Command::ListCommands => server::list_commands::run(&request)?,
+        Command::Logout => server::login::log_out(request)?,
+        Command::Ping => server::ping::run(&request)?,
+        Command::SaslContinue => server::login::proceed(request)?,
+        Command::SaslStart => server::login::start(request)?,
+        Command::ServerStatus => server::server_status::run(request)?,
+        Command::StartSession => server::sessions::start(&request)?,
+        Command::WhatsMyUri => server::whats_my_uri::run(&request)?,
+
+        // `run` has answered a `hello`.
+        Command::Hello | Command::Other => return Err(server::refused::error(name, &request).into()),
     };
     Ok(reply.into())
 }
@@ -168,7 +197,7 @@ mod tests {
     fn no_rare_command_adds_to_the_future_of_a_common_one() {
         let common =
             [size(reads::find::run), size(reads::get_more::run), size(writes::insert::run), size(writes::update::run)];
-        let (all, largest) = (size(|request| dispatch("", request)), common.into_iter().max().unwrap());
+        let (all, largest) = (size(|request| dispatch(Command::Other, "", request)), common.into_iter().max().unwrap());
         assert!(all <= largest + 3 * size_of::<Request<'_>>(), "{all} bytes, against {common:?}");
     }
 }

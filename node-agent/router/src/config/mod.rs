@@ -9,10 +9,10 @@ use std::sync::Arc;
 use ballast_control::OwnerId;
 use ballast_control::catalog::Catalog;
 use ballast_control::key::hash;
-use ballast_query::{Error, Filter, Result, Value};
+use ballast_query::{Error, Filter, Result, Value, Writer, fields};
 use bson::oid::ObjectId;
 use bson::spec::BinarySubtype;
-use bson::{Binary, RawDocumentBuf, Timestamp};
+use bson::{Binary, RawDocument, RawDocumentBuf, Timestamp};
 
 pub(crate) use self::cluster::{balancer_mode, host_of, settings, shards};
 
@@ -57,6 +57,21 @@ pub(crate) fn documents(catalog: &Arc<Catalog>, table: &str, filter: &Filter) ->
 /// Only the changelog has an order that is worth turning around.
 pub(crate) fn newest_first(catalog: &Arc<Catalog>, table: &str) -> Option<Documents> {
     (table == "changelog").then(|| changelog::documents(catalog, true))
+}
+
+/// Leaves out the bounds of ranges, and the ids that are hashes of them.
+pub(crate) fn without_keys(table: &str, documents: Documents) -> Documents {
+    fn strip(document: &RawDocument) -> RawDocumentBuf {
+        let mut out = Writer::with_capacity(document.as_bytes().len());
+        for field in fields(document).filter(|field| !matches!(field.name(), "_id" | "min" | "max")) {
+            match field.document() {
+                Some(inner) => out.value(field.name(), Value::Document(&strip(inner))),
+                None => out.copy(&field),
+            }
+        }
+        out.finish()
+    }
+    if matches!(table, "changelog" | "chunks" | "tags") { Box::new(documents.map(|it| strip(&it))) } else { documents }
 }
 
 /// The ids of a collection and its cluster, marked as a random UUID.

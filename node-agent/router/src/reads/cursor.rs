@@ -35,6 +35,7 @@ pub(crate) struct Cursor {
     pub(crate) never_times_out: bool,
     /// No `getMore` will fetch what a short batch leaves out.
     pub(super) has_one_batch: bool,
+    pub(super) ticket_bytes: usize,
     /// Until then, as after `batchSize: 0`, it does no work at all.
     was_asked: bool,
     /// The rest of the result is these three, in this order.
@@ -58,6 +59,7 @@ impl Cursor {
             time_left: None,
             never_times_out: false,
             has_one_batch: false,
+            ticket_bytes: 0,
             was_asked: false,
             ahead: VecDeque::new(),
             shelf: None,
@@ -169,7 +171,7 @@ impl Cursor {
     }
 
     fn weight(&self) -> usize {
-        CURSOR_BYTES + weigh(&self.ahead) + self.stream.as_ref().map_or(0, Stream::weight)
+        CURSOR_BYTES + self.ticket_bytes + weigh(&self.ahead) + self.stream.as_ref().map_or(0, Stream::weight)
     }
 }
 

@@ -17,6 +17,7 @@ use tokio::time::{Instant, timeout};
 use super::cursor::Cursor;
 use super::stream::Stream;
 use crate::Router;
+use crate::access::{Ticket, Visitor};
 use crate::commands::within;
 use crate::outgoing::Outgoing;
 
@@ -30,7 +31,7 @@ const RANDOM_BITS: u32 = 40;
 const ERRAND_VERSION: u16 = 1;
 
 #[derive(Default)]
-pub(crate) struct Cursors(Mutex<FxHashMap<i64, Slot>>);
+pub(crate) struct Cursors(Mutex<FxHashMap<i64, (Ticket, Slot)>>);
 
 enum Slot {
     Idle(Box<Cursor>, Instant),
@@ -76,10 +77,20 @@ impl Cursors {
         self.0.lock().is_empty()
     }
 
-    /// Also gives what ends when the cursor is killed.
-    fn lend(&self, id: i64) -> Result<(Box<Cursor>, oneshot::Receiver<()>)> {
+    fn kill(&self, id: i64, visitor: &Visitor) -> Result<()> {
         let mut slots = self.0.lock();
-        let slot = slots.get_mut(&id).ok_or_else(|| not_found(id))?;
+        slots.get(&id).ok_or_else(|| not_found(id))?.0.check_killer(visitor)?;
+        let _killed = slots.remove(&id);
+        // Freeing a cursor may take a while.
+        drop(slots);
+        Ok(())
+    }
+
+    /// Also gives what ends when the cursor is killed.
+    fn lend(&self, id: i64, visitor: &Visitor) -> Result<(Box<Cursor>, oneshot::Receiver<()>)> {
+        let mut slots = self.0.lock();
+        let (ticket, slot) = slots.get_mut(&id).ok_or_else(|| not_found(id))?;
+        ticket.check_reader(visitor)?;
         let (alive, killed) = oneshot::channel();
         match std::mem::replace(slot, Slot::InUse { _alive: alive }) {
             Slot::Idle(cursor, _) => Ok((cursor, killed)),
@@ -93,7 +104,7 @@ impl Cursors {
 
 impl Loan<'_> {
     fn put_back(self, cursor: Box<Cursor>) {
-        if let Some(slot) = self.0.0.lock().get_mut(&self.1) {
+        if let Some((_, slot)) = self.0.0.lock().get_mut(&self.1) {
             *slot = Slot::Idle(cursor, Instant::now());
         }
         std::mem::forget(self);
@@ -108,14 +119,15 @@ impl Drop for Loan<'_> {
 
 impl Router {
     /// The reply with a cursor's first batch.
-    pub(crate) async fn open_cursor(&self, mut cursor: Cursor, first: FirstBatch) -> Result<Outgoing> {
+    pub(crate) async fn open_cursor(&self, mut cursor: Cursor, ticket: Ticket, first: FirstBatch) -> Result<Outgoing> {
+        cursor.ticket_bytes = ticket.weight();
         cursor.has_one_batch = first.is_single;
         let documents = cursor.next_batch(self, first.count.unwrap_or(FIRST_BATCH_DOCUMENTS)).await?;
         let stays_open = !first.is_single && cursor.park(self, first.deadline).await?;
         let id = if stays_open { new_id(self.host.node()) } else { 0 };
         let reply = Outgoing::cursor("firstBatch", documents, id, &cursor.namespace, cursor.is_partial());
         if stays_open {
-            self.cursors.0.lock().insert(id, Slot::Idle(Box::new(cursor), Instant::now()));
+            self.cursors.0.lock().insert(id, (ticket, Slot::Idle(Box::new(cursor), Instant::now())));
         }
         Ok(reply)
     }
@@ -124,23 +136,24 @@ impl Router {
     pub(crate) async fn open_listing(
         &self,
         namespace: Namespace,
+        ticket: Ticket,
         documents: Vec<RawDocumentBuf>,
         count: Option<u64>,
     ) -> Result<Outgoing> {
         let stream = Stream::of(documents.into_iter().map(|document| document.into_bytes().into()));
         let first = FirstBatch { count: count.or(Some(u64::MAX)), ..FirstBatch::default() };
-        self.open_cursor(Cursor::over(self, namespace, stream), first).await
+        self.open_cursor(Cursor::over(self, namespace, stream), ticket, first).await
     }
 
     /// Runs an errand on the node that holds the cursor. A cursor whose node is out of reach is lost.
-    pub(crate) async fn visit_cursor(&self, id: i64, errand: Errand) -> Result<Outgoing> {
+    pub(crate) async fn visit_cursor(&self, id: i64, visitor: &Visitor, errand: Errand) -> Result<Outgoing> {
         let node = owner(id).filter(|&node| self.host.catalog().node(node).is_some()).ok_or_else(|| not_found(id))?;
         if node == self.host.node() {
-            return self.run_errand(id, errand).await;
+            return self.run_errand(id, visitor, errand).await;
         }
         let lost =
             || Error::new(Code::CURSOR_NOT_FOUND, format!("cursor id {id} not found: its node {node} does not answer"));
-        let request = envelope::seal(ERRAND_VERSION, &(id, errand));
+        let request = envelope::seal(ERRAND_VERSION, &(id, visitor, errand));
         let reply = Shards::call_router(&self.host, node, request.into()).await.map_err(|_| lost())?;
         let reply: Result<Bytes> = envelope::open(ERRAND_VERSION, &reply).map_err(|_| lost())?;
         RawDocumentBuf::from_bytes(reply?.into()).map(Into::into).map_err(|_| lost())
@@ -148,19 +161,20 @@ impl Router {
 
     /// Answers another node's [`Router::visit_cursor`].
     pub(crate) async fn answer_errand(&self, request: &[u8]) -> Bytes {
-        let result = match envelope::open(ERRAND_VERSION, request) {
-            Ok((id, errand)) => self.run_errand(id, errand).await.map(|reply| Bytes::from(reply.into_bytes())),
+        let result = match envelope::open::<(_, Visitor, _)>(ERRAND_VERSION, request) {
+            Ok((id, visitor, errand)) => {
+                self.run_errand(id, &visitor, errand).await.map(|reply| Bytes::from(reply.into_bytes()))
+            }
             Err(error) => Err(Error::new(Code::INTERNAL_ERROR, format!("cannot read a request for a cursor: {error}"))),
         };
         envelope::seal(ERRAND_VERSION, &result).into()
     }
 
-    async fn run_errand(&self, id: i64, errand: Errand) -> Result<Outgoing> {
+    async fn run_errand(&self, id: i64, visitor: &Visitor, errand: Errand) -> Result<Outgoing> {
         let Errand::More { namespace, count } = errand else {
-            let killed = self.cursors.0.lock().remove(&id);
-            return killed.map(|_| RawDocumentBuf::new().into()).ok_or_else(|| not_found(id));
+            return self.cursors.kill(id, visitor).map(|()| RawDocumentBuf::new().into());
         };
-        let (mut cursor, killed) = self.cursors.lend(id)?;
+        let (mut cursor, killed) = self.cursors.lend(id, visitor)?;
         let loan = Loan(&self.cursors, id);
         cursor.check_collection(self)?;
         let deadline = cursor.time_left.map(|left| Instant::now() + left);
@@ -184,7 +198,7 @@ impl Router {
         let mut catalogs = self.host.catalog_changes();
         loop {
             let limit = Duration::from_millis(catalogs.borrow_and_update().mongo_setting("cursorTimeoutMillis"));
-            self.cursors.0.lock().retain(|_, slot| match slot {
+            self.cursors.0.lock().retain(|_, (_, slot)| match slot {
                 Slot::Idle(cursor, since) if cursor.never_times_out => since.elapsed() < limit.max(LONGEST_IDLE_TIME),
                 Slot::Idle(_, since) => since.elapsed() < limit,
                 Slot::InUse { .. } => true,

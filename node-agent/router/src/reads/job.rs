@@ -87,6 +87,8 @@ pub(crate) struct Scope {
     pub(crate) variables: Variables,
     /// Even one document may take long, so none is handled on the network thread.
     pub(super) may_run_long: bool,
+    /// Whether `config` gives the bounds of chunks and zones.
+    pub(crate) shows_keys: bool,
     depth: u8,
 }
 
@@ -100,7 +102,14 @@ impl Scope {
     ) -> Self {
         let (memory, spills) = (Mutex::new(router.cursor_memory.share()), router.spills.clone());
         let job = Arc::new(Job { options, is_partial: AtomicBool::new(false), memory, spills });
-        Self { job, database: database.into(), variables, may_run_long: may_run_long(command), depth: 0 }
+        Self {
+            job,
+            database: database.into(),
+            variables,
+            may_run_long: may_run_long(command),
+            shows_keys: false,
+            depth: 0,
+        }
     }
 
     /// For work that evaluates expressions. Parsing does, as it folds constants.

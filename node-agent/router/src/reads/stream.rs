@@ -59,7 +59,7 @@ impl Query {
             if trace.is_some() {
                 return Err(Error::unsupported("explain on the database 'config'"));
             }
-            let source = ConfigStep::new(router, &namespace.collection, &pipeline, hint.as_ref())?;
+            let source = ConfigStep::new(router, &namespace.collection, &pipeline, hint.as_ref(), scope.shows_keys)?;
             let mut stream = Stream::starting_with(source);
             return stream.append(&pipeline.steps(), &scope).map(|()| stream);
         }

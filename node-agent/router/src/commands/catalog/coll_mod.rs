@@ -28,7 +28,9 @@ pub(crate) async fn run(mut request: Request<'_>) -> Result<RawDocumentBuf> {
             Some(_) if asked != Options::default() || index.is_some() => {
                 return Err(invalid("only viewOn and pipeline can be changed in a view"));
             }
-            Some(old) => views::define(catalog, &namespace, source.unwrap_or(old.0), stages.unwrap_or(old.1))?,
+            Some(old) => {
+                views::define(&request, catalog, &namespace, source.unwrap_or(old.0), stages.unwrap_or(old.1))?
+            }
             None if source.is_some() || stages.is_some() => return Err(invalid("only a view has viewOn and pipeline")),
             None => merged(Options::stored(collection)?, asked).encode(),
         };

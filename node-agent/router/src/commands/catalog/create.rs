@@ -29,7 +29,8 @@ pub(crate) async fn run(mut request: Request<'_>) -> Result<RawDocumentBuf> {
     }
     operator::finish(&mut request)?;
     let plan = |catalog: &Catalog| {
-        let view = source.map(|source| views::define(catalog, &namespace, source, stages.unwrap_or(options::empty())));
+        let view = source
+            .map(|source| views::define(&request, catalog, &namespace, source, stages.unwrap_or(options::empty())));
         let options = view.transpose()?.unwrap_or_else(|| options.clone());
         let change = match catalog.collection(&namespace) {
             None => Some(creation(

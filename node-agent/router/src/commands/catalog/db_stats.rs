@@ -7,6 +7,7 @@ use bson::{RawDocumentBuf, rawdoc};
 
 use super::names;
 use super::sizes::Totals;
+use crate::access::may_measure;
 use crate::config::host_of;
 use crate::reply::{self, count};
 use crate::request::Request;
@@ -24,7 +25,9 @@ pub(crate) async fn run(mut request: Request<'_>) -> Result<RawDocumentBuf> {
     request.read_options()?;
     request.finish()?;
     let catalog = request.router.host.catalog();
-    let (views, collections): (Vec<_>, Vec<_>) = catalog.collections_in(database).partition(|it| it.is_view());
+    let rights = request.rights(&catalog)?;
+    let counted = catalog.collections_in(database).filter(|it| may_measure(rights, &it.namespace));
+    let (views, collections): (Vec<_>, Vec<_>) = counted.partition(|it| it.is_view());
     let by_shard = request.router.totals(&collections).await?;
     let figures = |totals: Totals, views: usize| {
         let scaled = |bytes: u64| bytes as f64 / scale as f64;

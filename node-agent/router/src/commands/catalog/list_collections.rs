@@ -1,11 +1,13 @@
 //! `listCollections`.
 
+use ballast_control::access::Access;
 use ballast_query::index::IndexSpec;
 use ballast_query::{Filter, Result, Variables, find};
 use bson::raw::cstr;
 use bson::rawdoc;
 
 use super::{names, options};
+use crate::access::{Need, may_read};
 use crate::config;
 use crate::outgoing::Outgoing;
 use crate::request::Request;
@@ -15,7 +17,7 @@ pub(crate) async fn run(mut request: Request<'_>) -> Result<Outgoing> {
     let conditions = request.fields.document("filter")?.unwrap_or(options::empty());
     let (filter, batch_size) = (Filter::parse(conditions, &Variables::at_present())?, request.cursor_options()?);
     let name_only = request.fields.flag("nameOnly")?.unwrap_or(false);
-    // Every client may use every collection.
+    // The list always has just those.
     request.fields.flag("authorizedCollections")?;
     request.read_options()?;
     request.finish()?;
@@ -25,6 +27,13 @@ pub(crate) async fn run(mut request: Request<'_>) -> Result<Outgoing> {
         Some(name) => catalog.collection(&request.namespace_of(name)).into_iter().collect(),
         None => catalog.collections_in(request.database).collect(),
     };
+    let rights = request.rights(&catalog)?;
+    collections.retain(|collection| may_read(rights, &collection.namespace));
+    // So that a later batch names nothing that the user has lost by then.
+    request.require(|request| match Need::Database(Access::Read, request.database.into()) {
+        whole if whole.is_met(rights) => vec![whole],
+        _ => collections.iter().map(|it| Need::Collection(Access::Read, it.namespace.clone())).collect(),
+    })?;
     collections.sort_unstable_by_key(|collection| &collection.namespace.collection);
     let (id_index, mut entries) = (IndexSpec::id(), Vec::new());
     for table in config::TABLES.into_iter().filter(|_| request.database == config::DATABASE) {
@@ -56,5 +65,8 @@ pub(crate) async fn run(mut request: Request<'_>) -> Result<Outgoing> {
             entries.push(entry);
         }
     }
-    request.router.open_listing(request.namespace_of("$cmd.listCollections"), entries, batch_size).await
+    request
+        .router
+        .open_listing(request.namespace_of("$cmd.listCollections"), request.ticket(), entries, batch_size)
+        .await
 }

@@ -6,6 +6,7 @@ use ballast_query::{Filter, Result, Value, Variables, Writer, fields};
 use bson::{RawArrayBuf, RawDocumentBuf, rawdoc};
 
 use super::options;
+use crate::access::may_measure;
 use crate::request::Request;
 
 pub(crate) async fn run(mut request: Request<'_>) -> Result<RawDocumentBuf> {
@@ -14,12 +15,13 @@ pub(crate) async fn run(mut request: Request<'_>) -> Result<RawDocumentBuf> {
     let filter = Filter::parse(conditions, &Variables::at_present())?;
     let tests_only_names = fields(conditions).all(|condition| condition.name() == "name");
     let name_only = request.fields.flag("nameOnly")?.unwrap_or(false);
-    // Every client may use every database.
+    // The list always has just those.
     request.fields.flag("authorizedDatabases")?;
     request.finish()?;
     let catalog = request.router.host.catalog();
     let mut databases = BTreeMap::<_, Vec<_>>::new();
-    for collection in catalog.collections() {
+    let rights = request.rights(&catalog)?;
+    for collection in catalog.collections().filter(|it| may_measure(rights, &it.namespace)) {
         let members = databases.entry(collection.namespace.database.as_str()).or_default();
         members.extend(Some(collection).filter(|collection| !collection.is_view()));
     }

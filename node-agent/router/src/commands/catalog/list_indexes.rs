@@ -16,5 +16,5 @@ pub(crate) async fn run(mut request: Request<'_>) -> Result<Outgoing> {
     for index in &names::existing(&request.router.host.catalog(), &namespace)?.indexes {
         specs.push(document(&index.spec)?.to_owned());
     }
-    request.router.open_listing(namespace, specs, batch_size).await
+    request.router.open_listing(namespace, request.ticket(), specs, batch_size).await
 }

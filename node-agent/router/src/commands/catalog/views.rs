@@ -2,12 +2,15 @@
 
 use std::collections::BTreeSet;
 
+use ballast_control::access::Access;
 use ballast_control::catalog::{Catalog, Collection, Namespace};
 use ballast_query::pipeline::Pipeline;
 use ballast_query::{Code, Error, Result, Value, Variables, fields, find};
 use bson::RawDocument;
 
 use super::{names, options};
+use crate::access::{self, Need};
+use crate::request::Request;
 
 const MAX_DEPTH: usize = 20;
 
@@ -17,8 +20,14 @@ pub(crate) fn view_of(collection: &Collection) -> Option<(&str, &RawDocument)> {
     Some((find(options, "viewOn")?.value().as_str()?, find(options, "pipeline")?.array()?))
 }
 
-/// Checks a view, and returns its options.
-pub(super) fn define(catalog: &Catalog, view: &Namespace, source: &str, stages: &RawDocument) -> Result<Vec<u8>> {
+/// Checks a view, and returns its options. Its readers need no grant on what it reads, so its author must have them all.
+pub(super) fn define(
+    request: &Request<'_>,
+    catalog: &Catalog,
+    view: &Namespace,
+    source: &str,
+    stages: &RawDocument,
+) -> Result<Vec<u8>> {
     if source.is_empty() {
         return Err(Error::new(Code::BAD_VALUE, "viewOn cannot be empty"));
     }
@@ -26,6 +35,9 @@ pub(super) fn define(catalog: &Catalog, view: &Namespace, source: &str, stages: 
     if fields(stages).any(|stage| stage.document().is_none()) {
         return Err(Error::new(Code::TYPE_MISMATCH, "each stage of a pipeline must be a document"));
     }
+    let mut needs = Need::of_stages(&parse(stages)?, &view.database, Access::Write);
+    needs.push(Need::Collection(Access::Read, request.namespace_of(source)));
+    access::check(request.rights(catalog)?, &needs)?;
     let mut level = sources(source, stages)?;
     for _ in 1..MAX_DEPTH {
         if level.contains(&view.collection) {
@@ -47,9 +59,13 @@ pub(super) fn define(catalog: &Catalog, view: &Namespace, source: &str, stages: 
 
 /// The names that a view reads.
 fn sources(source: &str, stages: &RawDocument) -> Result<BTreeSet<String>> {
+    Ok(parse(stages)?.targets().into_iter().map(|target| target.collection).chain([source.to_owned()]).collect())
+}
+
+fn parse(stages: &RawDocument) -> Result<Pipeline> {
     let pipeline = Pipeline::parse(stages, &Variables::at_present())?;
     if pipeline.writes() {
         return Err(Error::new(Code::OPTION_NOT_SUPPORTED_ON_VIEW, "a view's pipeline cannot have $out or $merge"));
     }
-    Ok(pipeline.targets().into_iter().map(|target| target.collection).chain([source.to_owned()]).collect())
+    Ok(pipeline)
 }

@@ -1,5 +1,6 @@
 //! `aggregate`, on a collection or on a database.
 
+use ballast_control::access::Access;
 use ballast_control::catalog::Namespace;
 use ballast_query::number::Number;
 use ballast_query::pipeline::Pipeline;
@@ -8,7 +9,8 @@ use bson::RawDocument;
 use bytes::Bytes;
 
 use super::explain::{self, Verbosity};
-use super::{finish, subject};
+use super::{claim_keys, finish, subject};
+use crate::access::Need;
 use crate::concern::WriteConcern;
 use crate::fields::Fields;
 use crate::outgoing::Outgoing;
@@ -35,7 +37,8 @@ pub(crate) async fn run(mut request: Request<'_>) -> Result<Outgoing> {
     // Writes do not wait for a `getMore`.
     let count = command.batch_size.filter(|_| !command.query.pipeline.writes());
     let cursor = Cursor::new(request.router, command.namespace, command.query)?;
-    request.router.open_cursor(cursor, FirstBatch { count, is_single: false, deadline: request.deadline }).await
+    let first = FirstBatch { count, is_single: false, deadline: request.deadline };
+    request.router.open_cursor(cursor, request.ticket(), first).await
 }
 
 pub(super) async fn parse<'a>(request: &mut Request<'a>, is_dry_run: bool) -> Result<Command<'a>> {
@@ -58,9 +61,17 @@ pub(super) async fn parse<'a>(request: &mut Request<'a>, is_dry_run: bool) -> Re
         ..Options::default()
     };
     let (hint, bindings) = (fields.hint()?, fields.document("let")?);
-    let scope = finish(request, bindings, options)?;
+    let mut scope = finish(request, bindings, options)?;
     let copy = Bytes::copy_from_slice(stages.as_bytes());
     let pipeline = scope.compute(move |variables| Pipeline::parse(document(&copy)?, variables)).await?;
+    request.require(|request| {
+        let to_write = if options.bypasses_validation { Access::Admin } else { Access::Write };
+        let mut needs = Need::of_stages(&pipeline, request.database, to_write);
+        let input = collection.clone().filter(|_| !pipeline.reads_statistics());
+        needs.extend(input.map(|input| Need::Collection(Access::Read, input)));
+        needs
+    })?;
+    scope.shows_keys = claim_keys(request);
     let namespace = collection.clone().unwrap_or_else(|| request.namespace_of("$cmd.aggregate"));
     Ok(Command {
         namespace,

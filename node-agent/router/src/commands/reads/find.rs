@@ -26,7 +26,7 @@ pub(crate) async fn run(mut request: Request<'_>) -> Result<Outgoing> {
     let Command { namespace, query, first, never_times_out } = parse(&mut request).await?;
     let mut cursor = Cursor::new(request.router, namespace, query)?;
     cursor.never_times_out = never_times_out;
-    request.router.open_cursor(cursor, first).await
+    request.router.open_cursor(cursor, request.ticket(), first).await
 }
 
 pub(super) async fn parse(request: &mut Request<'_>) -> Result<Command> {

@@ -17,5 +17,6 @@ pub(crate) async fn run(mut request: Request<'_>) -> Result<Outgoing> {
     if collection.is_empty() {
         return Err(Error::new(Code::INVALID_NAMESPACE, "a collection's name must not be empty"));
     }
-    request.router.visit_cursor(id, Errand::More { namespace: request.namespace_of(collection), count }).await
+    let errand = Errand::More { namespace: request.namespace_of(collection), count };
+    request.router.visit_cursor(id, &request.visitor()?, errand).await
 }

@@ -11,12 +11,14 @@ pub(crate) async fn run(mut request: Request<'_>) -> Result<RawDocumentBuf> {
     let ids = request.fields.required("cursors", Fields::array)?;
     request.finish()?;
     let (mut killed, mut not_found) = (RawArrayBuf::new(), RawArrayBuf::new());
+    let visitor = request.visitor()?;
     for id in fields(ids) {
         let Value::Int64(id) = id.value() else {
             return Err(Error::new(Code::TYPE_MISMATCH, "a cursor id must be an int64"));
         };
-        match request.router.visit_cursor(id, Errand::Kill).await {
+        match request.router.visit_cursor(id, &visitor, Errand::Kill).await {
             Ok(_) => killed.push(id),
+            Err(error) if error.code == Code::UNAUTHORIZED => return Err(error),
             Err(_) => not_found.push(id),
         }
     }

@@ -13,6 +13,7 @@ use ballast_query::{Code, Error, Result, Variables};
 use bson::RawDocument;
 use bytes::Bytes;
 
+use crate::access::Need;
 use crate::reads::job::{Options, Scope};
 use crate::request::Request;
 
@@ -38,7 +39,16 @@ fn finish(request: &mut Request<'_>, bindings: Option<&RawDocument>, options: Op
         Some(bindings) => present.with_command_let(bindings)?,
         None => present,
     };
-    Ok(Scope::new(request.router, request.database, variables, options, request.body))
+    let mut scope = Scope::new(request.router, request.database, variables, options, request.body);
+    scope.shows_keys = claim_keys(request);
+    Ok(scope)
+}
+
+/// The bounds of chunks are values from documents, so `config` shows them only to a user who may read all of those.
+fn claim_keys(request: &mut Request<'_>) -> bool {
+    // Nothing is recorded for a user who may do everything.
+    (request.needs.is_empty() || request.needs.iter().any(Need::is_about_config))
+        && request.require(|_| vec![Need::all_data()]).is_ok()
 }
 
 /// A cursor would otherwise pin the connection's buffer. An empty document is none.

@@ -1,21 +1,18 @@
-//! Who is connected to this agent, and counts of what they have sent.
+//! Counts of what the clients of this agent have sent.
 
-use std::net::SocketAddr;
 use std::sync::atomic::AtomicI64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 use bson::{DateTime, RawDocumentBuf, rawdoc};
-use parking_lot::Mutex;
-use rustc_hash::FxHashMap;
 
+use crate::metrics::TOTALS;
+use crate::seats::Seats;
 use crate::wire::Contents;
 
 pub(crate) struct Clients {
     pub(super) started: Instant,
     pub(super) since: DateTime,
-    most_connections: usize,
-    addresses: Mutex<FxHashMap<i64, SocketAddr>>,
     counts: Counts,
 }
 
@@ -25,8 +22,6 @@ struct Counts {
     requests: AtomicI64,
     bytes_in: AtomicI64,
     bytes_out: AtomicI64,
-    physical_bytes_in: AtomicI64,
-    physical_bytes_out: AtomicI64,
     inserts: AtomicI64,
     queries: AtomicI64,
     updates: AtomicI64,
@@ -35,25 +30,13 @@ struct Counts {
     commands: AtomicI64,
 }
 
-/// A connection counts as open until this is dropped.
-pub(crate) struct Presence<'a>(&'a Clients, i64);
-
-impl Drop for Presence<'_> {
-    fn drop(&mut self) {
-        self.0.addresses.lock().remove(&self.1);
-    }
-}
-
 impl Clients {
-    pub(crate) fn new(most_connections: usize) -> Self {
-        let (started, since) = (Instant::now(), DateTime::now());
-        Self { started, since, most_connections, addresses: Mutex::default(), counts: Counts::default() }
+    pub(crate) fn new() -> Self {
+        Self { started: Instant::now(), since: DateTime::now(), counts: Counts::default() }
     }
 
-    pub(crate) fn enter(&self, connection: i64, address: SocketAddr) -> Presence<'_> {
-        self.addresses.lock().insert(connection, address);
+    pub(crate) fn count_connection(&self) {
         self.counts.connections.fetch_add(1, Relaxed);
-        Presence(self, connection)
     }
 
     /// As in MongoDB, a write counts once for each of its statements.
@@ -78,23 +61,19 @@ impl Clients {
     pub(crate) fn count_request(&self, bytes: usize, physical: usize) {
         self.counts.requests.fetch_add(1, Relaxed);
         self.counts.bytes_in.fetch_add(bytes as i64, Relaxed);
-        self.counts.physical_bytes_in.fetch_add(physical as i64, Relaxed);
+        TOTALS.received_bytes.inc_by(physical as u64);
     }
 
     pub(crate) fn count_reply(&self, bytes: usize, physical: usize) {
         self.counts.bytes_out.fetch_add(bytes as i64, Relaxed);
-        self.counts.physical_bytes_out.fetch_add(physical as i64, Relaxed);
+        TOTALS.sent_bytes.inc_by(physical as u64);
     }
 
-    pub(super) fn address(&self, connection: i64) -> String {
-        self.addresses.lock().get(&connection).map(SocketAddr::to_string).unwrap_or_default()
-    }
-
-    pub(super) fn connections(&self) -> RawDocumentBuf {
-        let current = self.addresses.lock().len();
+    pub(super) fn connections(&self, seats: &Seats) -> RawDocumentBuf {
+        let current = seats.count();
         rawdoc! {
             "current": current as i32,
-            "available": self.most_connections.saturating_sub(current) as i32,
+            "available": seats.capacity.saturating_sub(current) as i32,
             "totalCreated": crate::reply::count(self.counts.connections.load(Relaxed) as u64),
         }
     }
@@ -103,8 +82,8 @@ impl Clients {
         rawdoc! {
             "bytesIn": self.counts.bytes_in.load(Relaxed),
             "bytesOut": self.counts.bytes_out.load(Relaxed),
-            "physicalBytesIn": self.counts.physical_bytes_in.load(Relaxed),
-            "physicalBytesOut": self.counts.physical_bytes_out.load(Relaxed),
+            "physicalBytesIn": TOTALS.received_bytes.get() as i64,
+            "physicalBytesOut": TOTALS.sent_bytes.get() as i64,
             "numRequests": self.counts.requests.load(Relaxed),
         }
     }

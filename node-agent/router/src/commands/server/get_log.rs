@@ -5,13 +5,14 @@ use bson::{RawDocumentBuf, rawdoc};
 
 use crate::request::Request;
 
-const WARNING: &str = "Ballast has no access control: whoever reaches this port can read and change all data";
+const WARNING: &str = "This cluster has no access control: whoever reaches this port can read and change all data";
 
 pub(crate) fn run(request: &Request<'_>) -> Result<RawDocumentBuf> {
     request.require_admin()?;
     request.finish()?;
     match request.argument.as_str() {
         Some("*") => Ok(rawdoc! { "names": ["startupWarnings"] }),
+        Some("startupWarnings") if request.router.gate.needs_login => Ok(rawdoc! { "totalLinesWritten": 0, "log": [] }),
         Some("startupWarnings") => {
             let time = request.router.clients.since.try_to_rfc3339_string().unwrap_or_default();
             let line =

@@ -5,6 +5,7 @@ use ballast_shard::SESSION_MINUTES;
 use bson::raw::cstr;
 use bson::{RawDocumentBuf, rawbson};
 
+use crate::access::MECHANISM;
 use crate::fields::Fields;
 use crate::request::Request;
 
@@ -18,7 +19,7 @@ pub(crate) fn run(mut request: Request<'_>) -> Result<RawDocumentBuf> {
         options.finish()?;
     }
     let parameters = [
-        (cstr!("authenticationMechanisms"), rawbson!([])),
+        (cstr!("authenticationMechanisms"), rawbson!([MECHANISM.name()])),
         (cstr!("featureCompatibilityVersion"), rawbson!({ "version": "8.0" })),
         (cstr!("localLogicalSessionTimeoutMinutes"), rawbson!(SESSION_MINUTES as i32)),
     ];

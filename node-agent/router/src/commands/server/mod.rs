@@ -10,6 +10,8 @@ pub(super) mod get_parameter;
 pub(crate) mod hello;
 pub(super) mod host_info;
 pub(super) mod is_db_grid;
+pub(super) mod list_commands;
+pub(super) mod login;
 pub(super) mod ping;
 pub(super) mod refused;
 pub(super) mod server_status;

@@ -15,7 +15,6 @@ pub(crate) fn error(name: &str, request: &Request<'_>) -> Error {
         "validate" => "checking a collection's indexes against its documents",
         "commitTransaction" | "abortTransaction" => "a multi-document transaction",
         "mapReduce" | "mapreduce" | "eval" | "$eval" => "server-side JavaScript",
-        "authenticate" | "saslStart" | "saslContinue" => "logging in",
         "createUser"
         | "updateUser"
         | "dropUser"
@@ -25,7 +24,16 @@ pub(crate) fn error(name: &str, request: &Request<'_>) -> Error {
         | "createRole"
         | "updateRole"
         | "dropRole"
-        | "rolesInfo" => "managing users and roles",
+        | "rolesInfo"
+        | "dropAllUsersFromDatabase"
+        | "dropAllRolesFromDatabase"
+        | "grantRolesToRole"
+        | "revokeRolesFromRole"
+        | "grantPrivilegesToRole"
+        | "revokePrivilegesFromRole" => {
+            let message = format!("{name} is not supported: users and their grants are StorageUser resources");
+            return Error::new(Code::NOT_IMPLEMENTED, message);
+        }
         "createSearchIndexes" | "updateSearchIndex" | "dropSearchIndex" | "listSearchIndexes" => "text search",
         "geoNear" | "geoSearch" => "geo search",
         "reshardCollection" | "unshardCollection" => "resharding",

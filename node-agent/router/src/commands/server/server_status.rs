@@ -22,7 +22,7 @@ pub(crate) fn run(mut request: Request<'_>) -> Result<RawDocumentBuf> {
         "localTime": DateTime::now(),
     };
     let sections = [
-        (cstr!("connections"), clients.connections()),
+        (cstr!("connections"), clients.connections(&request.router.seats)),
         (cstr!("network"), clients.network()),
         (cstr!("opcounters"), clients.operations()),
         (cstr!("mem"), memory()),

@@ -11,12 +11,12 @@ use crate::commands::catalog::operator;
 use crate::config::balancer_mode;
 use crate::request::Request;
 
-pub(super) async fn start(mut request: Request<'_>) -> Result<RawDocumentBuf> {
+pub(crate) async fn start(mut request: Request<'_>) -> Result<RawDocumentBuf> {
     change(&mut request, BalancerChange::Start).await.map(|()| RawDocumentBuf::new())
 }
 
 /// Answers once the moves that the balancer has begun have ended.
-pub(super) async fn stop(mut request: Request<'_>) -> Result<RawDocumentBuf> {
+pub(crate) async fn stop(mut request: Request<'_>) -> Result<RawDocumentBuf> {
     change(&mut request, BalancerChange::Stop).await?;
     let is_still = |catalog: &Catalog| {
         !catalog.balancing().is_stopped
@@ -33,7 +33,7 @@ async fn change(request: &mut Request<'_>, change: BalancerChange) -> Result<()>
 }
 
 /// Rounds leave no trace unless they change something, so those that have are counted, while the changelog has them.
-pub(super) fn status(request: &Request<'_>) -> Result<RawDocumentBuf> {
+pub(crate) fn status(request: &Request<'_>) -> Result<RawDocumentBuf> {
     request.require_admin()?;
     request.finish()?;
     let catalog = request.router.host.catalog();

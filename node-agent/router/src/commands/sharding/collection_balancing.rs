@@ -18,7 +18,7 @@ const MAX_CHUNK_MEBIBYTES: i64 = 1024;
 /// MongoDB calls a collection balanced while its shards differ by fewer chunk sizes than this.
 const TOLERATED_CHUNKS: u64 = 3;
 
-pub(super) async fn configure(mut request: Request<'_>) -> Result<RawDocumentBuf> {
+pub(crate) async fn configure(mut request: Request<'_>) -> Result<RawDocumentBuf> {
     let (namespace, fields) = (subject(&request)?, &mut request.fields);
     let chunk_size = fields.integer("chunkSize")?.map(|size| if size == 0 { Ok(0) } else { chunk_bytes(size) });
     let (chunk_size, is_balanced) = (chunk_size.transpose()?, fields.flag("enableBalancing")?);
@@ -40,7 +40,7 @@ pub(super) fn chunk_bytes(mebibytes: i64) -> Result<u64> {
     }
 }
 
-pub(super) async fn status(request: Request<'_>) -> Result<RawDocumentBuf> {
+pub(crate) async fn status(request: Request<'_>) -> Result<RawDocumentBuf> {
     let namespace = subject(&request)?;
     request.finish()?;
     let catalog = request.router.host.catalog();

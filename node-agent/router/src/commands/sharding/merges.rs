@@ -11,7 +11,7 @@ use crate::commands::catalog::{names, operator};
 use crate::fields::Fields;
 use crate::request::Request;
 
-pub(super) async fn merge_chunks(mut request: Request<'_>) -> Result<RawDocumentBuf> {
+pub(crate) async fn merge_chunks(mut request: Request<'_>) -> Result<RawDocumentBuf> {
     let (namespace, pair) = (subject(&request)?, request.fields.required("bounds", Fields::array)?);
     operator::finish(&mut request)?;
     let plan = |catalog: &Catalog| {
@@ -21,7 +21,7 @@ pub(super) async fn merge_chunks(mut request: Request<'_>) -> Result<RawDocument
     request.router.change_chunks(Code::STALE_CONFIG, plan).await.map(|_| RawDocumentBuf::new())
 }
 
-pub(super) async fn merge_all(mut request: Request<'_>) -> Result<RawDocumentBuf> {
+pub(crate) async fn merge_all(mut request: Request<'_>) -> Result<RawDocumentBuf> {
     let (namespace, shard) = (subject(&request)?, request.fields.required("shard", Fields::string)?);
     operator::finish(&mut request)?;
     let plan = |catalog: &Catalog| {

@@ -16,7 +16,7 @@ use crate::commands::catalog::{names, operator};
 use crate::fields::Fields;
 use crate::request::Request;
 
-pub(super) async fn move_chunk(mut request: Request<'_>) -> Result<RawDocumentBuf> {
+pub(crate) async fn move_chunk(mut request: Request<'_>) -> Result<RawDocumentBuf> {
     let (began, namespace) = (Instant::now(), subject(&request)?);
     let (to, pointer) = (request.fields.required("to", Fields::string)?, Pointer::require(&mut request.fields)?);
     finish(&mut request)?;
@@ -30,7 +30,7 @@ pub(super) async fn move_chunk(mut request: Request<'_>) -> Result<RawDocumentBu
     Ok(rawdoc! { "millis": crate::reply::count(began.elapsed().as_millis() as u64) })
 }
 
-pub(super) async fn move_range(mut request: Request<'_>) -> Result<RawDocumentBuf> {
+pub(crate) async fn move_range(mut request: Request<'_>) -> Result<RawDocumentBuf> {
     let (namespace, to) = (subject(&request)?, request.fields.required("toShard", Fields::string)?);
     let (min, max) = (request.fields.document("min")?, request.fields.document("max")?);
     finish(&mut request)?;
@@ -42,7 +42,7 @@ pub(super) async fn move_range(mut request: Request<'_>) -> Result<RawDocumentBu
     request.router.carry_out_move(plan).await.map(|()| RawDocumentBuf::new())
 }
 
-pub(super) async fn move_collection(mut request: Request<'_>) -> Result<RawDocumentBuf> {
+pub(crate) async fn move_collection(mut request: Request<'_>) -> Result<RawDocumentBuf> {
     let (namespace, to) = (subject(&request)?, request.fields.required("toShard", Fields::string)?);
     operator::finish(&mut request)?;
     let plan = |catalog: &Catalog| {

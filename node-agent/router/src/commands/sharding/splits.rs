@@ -10,7 +10,7 @@ use super::change::{Plan, sharded, subject};
 use crate::commands::catalog::operator;
 use crate::request::Request;
 
-pub(super) async fn split(mut request: Request<'_>) -> Result<RawDocumentBuf> {
+pub(crate) async fn split(mut request: Request<'_>) -> Result<RawDocumentBuf> {
     let namespace = subject(&request)?;
     let (middle, pointer) = (request.fields.document("middle")?, Pointer::take(&mut request.fields)?);
     operator::finish(&mut request)?;
@@ -41,7 +41,7 @@ fn halve(catalog: &Catalog, namespace: &Namespace, pointer: Pointer<'_>) -> Resu
     Ok(Some((collection.id, ChunkChange::Halve(extent.chunk.min.clone()))))
 }
 
-pub(super) async fn clear_jumbo_flag(mut request: Request<'_>) -> Result<RawDocumentBuf> {
+pub(crate) async fn clear_jumbo_flag(mut request: Request<'_>) -> Result<RawDocumentBuf> {
     let (namespace, pointer) = (subject(&request)?, Pointer::require(&mut request.fields)?);
     operator::finish(&mut request)?;
     let codes = Codes { no_key: Code(51260), bad_bounds: Code::BAD_VALUE, no_chunk: Code(51261) };

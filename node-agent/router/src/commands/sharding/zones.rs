@@ -14,13 +14,13 @@ use crate::request::Request;
 
 const MAX_ZONE_BYTES: usize = 255;
 
-pub(super) async fn add_shard(mut request: Request<'_>) -> Result<RawDocumentBuf> {
+pub(crate) async fn add_shard(mut request: Request<'_>) -> Result<RawDocumentBuf> {
     let (shard, zone) = membership(&mut request)?;
     let change = BalancerChange::JoinZone { shard, zone };
     request.router.change_balancer(Code::ILLEGAL_OPERATION, change).await.map(|()| RawDocumentBuf::new())
 }
 
-pub(super) async fn remove_shard(mut request: Request<'_>) -> Result<RawDocumentBuf> {
+pub(crate) async fn remove_shard(mut request: Request<'_>) -> Result<RawDocumentBuf> {
     let (shard, zone) = membership(&mut request)?;
     let change = BalancerChange::LeaveZone { shard, zone };
     request.router.change_balancer(Code::ZONE_STILL_IN_USE, change).await.map(|()| RawDocumentBuf::new())
@@ -47,7 +47,7 @@ fn take_zone<'a>(fields: &mut Fields<'a>) -> Result<Option<&'a str>> {
     }
 }
 
-pub(super) async fn update_range(mut request: Request<'_>) -> Result<RawDocumentBuf> {
+pub(crate) async fn update_range(mut request: Request<'_>) -> Result<RawDocumentBuf> {
     let (namespace, fields) = (subject(&request)?, &mut request.fields);
     let (min, max) = (fields.required("min", Fields::document)?, fields.required("max", Fields::document)?);
     let zone = take_zone(fields)?;

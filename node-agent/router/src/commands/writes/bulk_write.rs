@@ -47,7 +47,10 @@ pub(crate) async fn run(mut request: Request<'_>) -> Result<RawDocumentBuf, Refu
 
     let listed = tally.effects().filter(|(_, effect)| !errors_only || effect.error.is_some());
     let results = listed.map(|(index, effect)| result(index, kinds[index as usize], effect)).collect();
-    let listing = request.router.open_listing(request.namespace_of("$cmd.bulkWrite"), results, batch_size).await?;
+    let listing = request
+        .router
+        .open_listing(request.namespace_of("$cmd.bulkWrite"), request.ticket(), results, batch_size)
+        .await?;
     let mut out = listing.into_document()?;
     let sum = |kind: Option<Kind>, count: fn(&Effect) -> u64| {
         let effects = tally.effects().filter(|(index, _)| kind.is_none_or(|kind| kinds[*index as usize] == kind));

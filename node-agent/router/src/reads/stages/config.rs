@@ -25,7 +25,13 @@ pub(crate) struct ConfigStep(Documents);
 
 impl ConfigStep {
     /// It gives at least what the pipeline's first filter matches.
-    pub(crate) fn new(router: &Router, table: &str, pipeline: &Pipeline, hint: Option<&Hint>) -> Result<Self> {
+    pub(crate) fn new(
+        router: &Router,
+        table: &str,
+        pipeline: &Pipeline,
+        hint: Option<&Hint>,
+        shows_keys: bool,
+    ) -> Result<Self> {
         let Source::Scan(scan) = pipeline.clone().plan().source else {
             return Err(Error::unsupported(format_args!("a stage that does not read the documents of config.{table}")));
         };
@@ -40,6 +46,7 @@ impl ConfigStep {
             Some(_) => config::newest_first(&catalog, table),
             None => None,
         };
+        let documents = documents.map(|all| if shows_keys { all } else { config::without_keys(table, all) });
         documents.map(Self).ok_or_else(|| Error::unsupported(format_args!("this hint on config.{table}")))
     }
 }

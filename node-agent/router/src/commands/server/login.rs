@@ -1,0 +1,33 @@
+//! `saslStart`, `saslContinue`, `authenticate` and `logout`.
+
+use ballast_query::{Error, Result};
+use bson::RawDocumentBuf;
+
+use crate::access::unavailable;
+use crate::request::Request;
+
+pub(crate) fn start(mut request: Request<'_>) -> Result<RawDocumentBuf> {
+    let challenge = request.client.begin_login(&mut request.fields, &request.router.host.catalog())?;
+    request.finish().map(|()| challenge)
+}
+
+pub(crate) fn proceed(mut request: Request<'_>) -> Result<RawDocumentBuf> {
+    let outcome = request.client.continue_login(&mut request.fields, &request.router.host.catalog());
+    // The user's name is left out, since it may be a password in the wrong place.
+    outcome.inspect_err(|error| {
+        let client = request.router.seats.address(request.client.connection);
+        tracing::info!(?client, %error, "refused a MongoDB login");
+    })
+}
+
+/// It serves only certificates and older mechanisms.
+pub(crate) fn authenticate(mut request: Request<'_>) -> Error {
+    let mechanism = request.fields.string("mechanism").ok().flatten();
+    unavailable(mechanism.unwrap_or("MONGODB-CR"))
+}
+
+pub(crate) fn log_out(request: Request<'_>) -> Result<RawDocumentBuf> {
+    request.finish()?;
+    request.client.log_out();
+    Ok(RawDocumentBuf::new())
+}
