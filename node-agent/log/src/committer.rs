@@ -40,10 +40,10 @@ impl Committer {
             let round = round::plan(work.drain(..), shared.options.direct_bytes);
             shared.files.sync_segments(&round.direct)?;
             shared.healthy()?;
-            self.journal.commit(&shared.files, &round.entries, &round.data)?;
+            self.journal.commit(shared, &round.entries, &round.data)?;
             // Worth a write only for what is rare and must never roll back unseen.
             if round.entries.iter().any(|(record, _)| !matches!(record.change, Change::Content(Edit::Extend(_)))) {
-                self.journal.vouch()?;
+                self.journal.vouch(shared)?;
             }
             shared.publish(ticket, bytes);
             self.absorb(shared, round)?;
@@ -86,7 +86,8 @@ impl Committer {
         }
         shared.files.sync_segments(&self.take_dirty())?;
         self.state.replicas.values_mut().for_each(|replica| replica.replicated = false);
-        table::store(&shared.files.root, &table::encode(Origin::fresh(), &self.state))?;
+        let table = table::encode(Origin::fresh(), &self.state);
+        shared.insist(|| table::store(&shared.files.root, &table))?;
         self.journal.clear()
     }
 }

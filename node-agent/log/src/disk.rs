@@ -16,8 +16,8 @@ use crate::files::{self, Files};
 use crate::housekeeper::{self, Chore};
 use crate::journal::{Journal, Origin};
 use crate::shared::Shared;
-use crate::state::{self, Change, Content, Record};
-use crate::{Log, Options, Ticket, recovery, table};
+use crate::state::{self, Change, Content, Record, State};
+use crate::{Log, Options, Space, Ticket, recovery, table};
 
 const QUEUED_CHORES: usize = 1024;
 
@@ -52,19 +52,15 @@ struct Running {
 
 impl Disk {
     /// Locks the folder, which is created if need be, and recovers it. All that it returns is durable.
+    /// If the disk has no room for that, it waits.
     pub fn open(dir: &Path, options: Options) -> Result<(Self, Vec<Recovered>)> {
-        let lock = lock(dir)?;
-        let files = Files::open(dir, options.open_files)?;
-        let state = recovery::recover(&files)?;
-        let origin = Origin::fresh();
-        let mut journal = Journal::open(dir, origin)?;
-        // The table must never be found without the journal's files.
-        sync_folder(dir)?;
-        table::store(dir, &table::encode(origin, &state))?;
-        journal.clear()?;
+        let space = Space::open(dir)?;
+        let lock = space.insist(|| true, || lock(dir))?;
+        let (files, state, journal) = space.insist(|| true, || recover(dir, &options))?;
+        let options = options.fitted_to(space.measure()?);
 
         let (chores, chore_queue) = mpsc::sync_channel(QUEUED_CHORES);
-        let shared = Arc::new(Shared::new(options, files, chores));
+        let shared = Arc::new(Shared::new(options, files, space, chores));
         let disk = Self { owner: Arc::new(Owner { shared: shared.clone(), running: Mutex::default() }), shared };
         let recovered = state.replicas.iter().map(|(&id, replica)| Recovered {
             replica: id,
@@ -94,6 +90,10 @@ impl Disk {
         let change = Change::Create { meta: Bytes::copy_from_slice(meta), next_segment };
         let ticket = self.shared.record(Record { replica, change }, Vec::new());
         (Log::new(self.clone(), replica, Content::new(next_segment)), ticket)
+    }
+
+    pub fn space(&self) -> &Space {
+        &self.shared.space
     }
 
     /// The highest durable ticket.
@@ -154,6 +154,18 @@ impl Drop for Owner {
             self.shared.fail(&error);
         }
     }
+}
+
+fn recover(dir: &Path, options: &Options) -> Result<(Files, State, Journal)> {
+    let files = Files::open(dir, options.open_files)?;
+    let state = recovery::recover(&files)?;
+    let origin = Origin::fresh();
+    let mut journal = Journal::open(dir, origin)?;
+    // The table must never be found without the journal's files.
+    sync_folder(dir)?;
+    table::store(dir, &table::encode(origin, &state))?;
+    journal.clear()?;
+    Ok((files, state, journal))
 }
 
 fn lock(dir: &Path) -> Result<File> {

@@ -34,7 +34,7 @@ fn serve(shared: &Shared, chores: &Receiver<Chore>) -> Result<()> {
                 shared.files.sync_segments(&dirty)?;
                 // A sync that failed on the other thread may have taken the error that this one should have seen.
                 shared.healthy()?;
-                table::store(&shared.files.root, &table)?;
+                shared.insist(|| table::store(&shared.files.root, &table))?;
                 // Nobody listens once the committer has failed.
                 let _ = done.send(());
             }

@@ -10,6 +10,7 @@ use crc_fast::{CrcAlgorithm, Digest};
 use serde::{Deserialize, Serialize};
 
 use crate::files::{self, Files};
+use crate::shared::Shared;
 use crate::state::Record;
 
 const VERSION: u16 = 1;
@@ -88,18 +89,18 @@ impl Journal {
         self.next
     }
 
-    pub(crate) fn commit(&mut self, files: &Files, entries: &[Entry], data: &[Bytes]) -> Result<()> {
+    pub(crate) fn commit(&mut self, shared: &Shared, entries: &[Entry], data: &[Bytes]) -> Result<()> {
         let entries = postcard::to_stdvec(entries).map_err(Error::other)?;
         let body: Vec<&[u8]> = [&entries[..]].into_iter().chain(data.iter().map(|bytes| &bytes[..])).collect();
-        self.position += self.write(&body)?;
+        self.position += shared.insist(|| self.write(&body))?;
         self.next.sequence += 1;
         let half = &self.halves[usize::from(self.next.second_file)];
-        files.sync(&half.file, &half.path)
+        shared.files.sync(&half.file, &half.path)
     }
 
     /// Leaves an empty frame, which the next one overwrites, as evidence that the last one was synced.
-    pub(crate) fn vouch(&mut self) -> Result<()> {
-        self.write(&[]).map(drop)
+    pub(crate) fn vouch(&mut self, shared: &Shared) -> Result<()> {
+        shared.insist(|| self.write(&[])).map(drop)
     }
 
     fn write(&mut self, body: &[&[u8]]) -> Result<u64> {

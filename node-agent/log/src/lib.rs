@@ -18,6 +18,8 @@ mod rewrite;
 mod round;
 mod segment;
 mod shared;
+mod sizes;
+mod space;
 mod state;
 mod table;
 #[cfg(test)]
@@ -32,6 +34,8 @@ pub use crate::disk::{Disk, Recovered};
 pub use crate::log::{Log, Span};
 pub use crate::rewrite::{Closed, Reader, Rewrite, Rewritten};
 pub use crate::segment::{Summary, Times};
+pub use crate::sizes::{Level, Usage};
+pub use crate::space::{Room, Space, is_out_of_room};
 pub use crate::state::Cleaned;
 pub use crate::walker::is_damage;
 
@@ -53,6 +57,15 @@ pub struct Options {
     pub unsynced_bytes: u64,
     /// How many segment files stay open.
     pub open_files: usize,
+}
+
+impl Options {
+    /// A log frees whole segments and the journal never shrinks, so both must be small beside their disk.
+    fn fitted_to(self, usage: Usage) -> Self {
+        let (segment_bytes, journal_bytes) =
+            (self.segment_bytes.min(usage.unit()), self.journal_bytes.min(usage.unit() / 2));
+        Self { segment_bytes, journal_bytes, ..self }
+    }
 }
 
 impl Default for Options {

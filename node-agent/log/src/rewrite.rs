@@ -164,6 +164,7 @@ impl Rewrite {
 
     fn write(&mut self, header: &Header, batch: &[u8]) -> Result<()> {
         let tip = self.draft.segment.tip.after(header).ok_or_else(|| misuse("batches out of order"))?;
+        self.draft.run[0].shared.space.take_above_floor(batch.len())?;
         self.draft.segment.advance(tip, COARSE_SPACING);
         self.file.write_all(batch).map_err(|error| self.draft.blame(error))
     }

@@ -18,7 +18,7 @@ use crate::housekeeper::Chore;
 use crate::round::{self, Work};
 use crate::segment::{COARSE_SPACING, Extent};
 use crate::state::Record;
-use crate::{Options, Ticket};
+use crate::{Options, Space, Ticket};
 
 /// Short of the silence after which peers give a node up.
 const LINGER_LIMIT: Duration = Duration::from_millis(500);
@@ -42,6 +42,7 @@ struct Queue {
 pub(crate) struct Shared {
     pub(crate) options: Options,
     pub(crate) files: Files,
+    pub(crate) space: Space,
     pub(crate) chores: SyncSender<Chore>,
     pub(crate) durable: watch::Sender<Ticket>,
     pub(crate) failure: watch::Sender<Option<(ErrorKind, String)>>,
@@ -58,10 +59,11 @@ fn stretches_of(replica: ReplicaId) -> RangeInclusive<Stretch> {
 }
 
 impl Shared {
-    pub(crate) fn new(options: Options, files: Files, chores: SyncSender<Chore>) -> Self {
+    pub(crate) fn new(options: Options, files: Files, space: Space, chores: SyncSender<Chore>) -> Self {
         Self {
             options,
             files,
+            space,
             chores,
             durable: watch::Sender::default(),
             failure: watch::Sender::default(),
@@ -82,6 +84,11 @@ impl Shared {
         while *self.durable.borrow() < ticket && began.elapsed() < LINGER_LIMIT {
             thread::sleep(Duration::from_millis(1));
         }
+    }
+
+    /// For the journal and the table. Until `write` finds room, nothing becomes durable, as on a slow disk.
+    pub(crate) fn insist<T>(&self, write: impl FnMut() -> Result<T>) -> Result<T> {
+        self.space.insist(|| !self.stopped.load(Ordering::SeqCst), write)
     }
 
     pub(crate) fn has_room(&self) -> bool {

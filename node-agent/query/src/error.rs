@@ -159,6 +159,7 @@ codes! {
     MERGE_STAGE_NO_MATCHING_DOCUMENT = 13113 "MergeStageNoMatchingDocument",
     DATABASE_DIFFER_CASE = 13297 "DatabaseDifferCase",
     STALE_CONFIG = 13388 "StaleConfig",
+    OUT_OF_DISK_SPACE = 14031 "OutOfDiskSpace",
     KEY_TOO_LONG = 17280 "KeyTooLong",
     IDL_FAILED_TO_PARSE = 40414 "IDLFailedToParse",
     IDL_UNKNOWN_FIELD = 40415 "IDLUnknownField",

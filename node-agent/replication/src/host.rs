@@ -12,7 +12,7 @@ use ballast_control::envelope::OpenError;
 use ballast_control::messages::{Caller, Hello};
 use ballast_control::transport::{Connection, Keyring};
 use ballast_control::{ClusterId, GroupId, NodeId, ReplicaId, ids};
-use ballast_log::{Disk, Recovered, Ticket};
+use ballast_log::{Disk, Level, Recovered, Ticket};
 use bytes::Bytes;
 use parking_lot::{Mutex, RwLock};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -30,6 +30,7 @@ use crate::node_files::{Allegiance, NodeFiles};
 use crate::operator::{self, Reports};
 use crate::peers::{Answer, CallError, Peers};
 use crate::protocol::Stored;
+use crate::room::{self, FullPeers};
 use crate::storage::{Description, decode_meta, encode_meta, or_exit};
 use crate::{Group, Machines, Throttle};
 
@@ -49,6 +50,7 @@ pub(crate) struct Services {
     pub(crate) node: NodeId,
     pub(crate) disk: Disk,
     pub(crate) peers: Peers,
+    pub(crate) full_peers: FullPeers,
     pub(crate) leaders: Leaders,
     pub(crate) reports: Reports,
     pub(crate) throttle: Throttle,
@@ -97,6 +99,7 @@ impl Host {
                 node,
                 disk,
                 peers,
+                full_peers: FullPeers::default(),
                 leaders,
                 reports,
                 throttle: Throttle::default(),
@@ -122,6 +125,7 @@ impl Host {
         tasks.spawn(chores::run(self.clone(), self.chores.lock().take().expect("a host runs once")));
         tasks.spawn(self.clone().accept(listener));
         tasks.spawn(self.clone().dial());
+        tasks.spawn(room::watch(self.clone()));
         tasks.spawn(self.clone().store_catalogs());
         tokio::select! {
             error = self.services.disk.failure() => io::Error::other(error),
@@ -227,6 +231,7 @@ impl Host {
     pub(crate) fn link_changed(&self, node: NodeId) {
         for group in self.groups() {
             group.drive(|replica, io| replica.link_changed(node, io));
+            group.ration(node);
         }
     }
 
@@ -272,6 +277,18 @@ impl Host {
             self.services.leaders.retain(|group| !deleted.contains(&group.owner));
         }
         self.catalog.send_replace(Arc::new(catalog));
+    }
+
+    /// Creates the replicas for which the disk had no room.
+    pub(crate) async fn place_missing(self: Arc<Self>) {
+        let placing = self.placing.clone().lock_owned().await;
+        let place = |host: &Self| {
+            let catalog = host.catalog();
+            let missing =
+                catalog.groups().filter(|record| record.kind == GroupKind::Shard && host.group(record.id).is_none());
+            missing.filter(|record| !catalog.is_deleted(record.id.owner)).for_each(|record| host.place(record));
+        };
+        self.place_aside(placing, place).await;
     }
 
     /// Erases a replica that has ended, and starts a new one if this node should still hold the group.
@@ -321,7 +338,9 @@ impl Host {
     }
 
     fn place(&self, record: &catalog::Group) {
-        let create = || record.replicas.contains(&self.node()).then(|| self.create(record));
+        // A shard's store needs files at once.
+        let has_room = record.kind == GroupKind::Partition || self.space().level() < Level::Spent;
+        let create = || (has_room && record.replicas.contains(&self.node())).then(|| self.create(record));
         if let Some(group) = self.group(record.id).or_else(create) {
             group.drive(|replica, io| replica.place_on(&record.replicas, io));
         }

@@ -14,13 +14,15 @@ mod node_files;
 mod operator;
 mod peers;
 pub mod protocol;
+mod room;
 mod snapshot;
 mod storage;
 mod throttle;
 mod waiters;
 
+pub use ballast_log::Usage;
 pub use departure::{LongWrite, Unfinished};
-pub use group::{Group, Locked};
+pub use group::{Group, Locked, Need};
 pub use host::{Callee, Host, HostOptions};
 pub use leaders::Leader;
 pub use machine::{Machine, Machines, SnapshotSink, SnapshotSource};

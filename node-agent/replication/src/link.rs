@@ -8,7 +8,7 @@ use ballast_control::messages::{Caller, Lane};
 use ballast_control::tls::WriteHalf;
 use ballast_control::transport::{self, Connection, FrameReader, HEARTBEAT_INTERVAL};
 use ballast_control::{GroupId, NodeId};
-use ballast_log::batch;
+use ballast_log::{Room, batch};
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
@@ -29,6 +29,7 @@ pub(crate) enum Beat {
     /// Also the answer that accepts a connection of any lane.
     Alive,
     Leads(GroupId, Option<Advert>),
+    Room(Room),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -106,6 +107,7 @@ async fn carry(host: &Arc<Host>, node: NodeId, connections: [Connection; 3], rep
     let link = Link { host: host.clone(), peer: peer.clone(), node };
     let mut tasks = JoinSet::new();
     tasks.spawn(link.clone().send_heartbeats());
+    tasks.spawn(link.clone().announce_room());
     tasks.spawn(link.clone().read_heartbeats(heartbeats.reader));
     tasks.spawn(link.clone().read_replication(replication.reader));
     tasks.spawn(link.clone().read_calls(calls.reader));
@@ -159,10 +161,23 @@ impl Link {
         }
     }
 
+    async fn announce_room(self) -> io::Result<()> {
+        let mut changes = self.host.space().changes();
+        loop {
+            let room = *changes.borrow_and_update();
+            self.peer.beat(&Beat::Room(room));
+            changes.changed().await.map_err(io::Error::other)?;
+        }
+    }
+
     async fn read_heartbeats(self, mut reader: FrameReader) -> io::Result<()> {
         loop {
-            if let Beat::Leads(group, advert) = reader.next_or_silence().await? {
-                self.host.services.leaders.hear(self.node, group, advert);
+            match reader.next_or_silence().await? {
+                Beat::Leads(group, advert) => self.host.services.leaders.hear(self.node, group, advert),
+                Beat::Room(room) if self.host.services.full_peers.hear(self.node, room) => {
+                    self.host.groups().iter().for_each(|group| group.ration(self.node));
+                }
+                Beat::Alive | Beat::Room(_) => {}
             }
         }
     }

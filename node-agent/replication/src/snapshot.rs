@@ -5,6 +5,7 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use ballast_control::{Epoch, GroupId, NodeId, Offset};
+use ballast_log::Level;
 use bytes::Bytes;
 use parking_lot::Mutex;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -19,6 +20,9 @@ use crate::{Group, Host, SnapshotSink};
 
 const TRANSFERS_PER_PEER: usize = 2;
 const RETRY_DELAY: Duration = Duration::from_secs(1);
+/// Each try fills the follower's disk for a moment, and its other groups feel that.
+const NO_ROOM_DELAY: Duration = Duration::from_secs(15);
+const NO_ROOM: &str = "the follower's disk has no room for it";
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub(crate) struct Step {
@@ -67,7 +71,7 @@ pub(crate) async fn offer(group: Weak<Group>, node: NodeId, epoch: Epoch) {
         Ok(at) => info!(group = %group.id(), %node, %at, "sent a snapshot"),
         Err(error) => {
             warn!(group = %group.id(), %node, "a snapshot was not delivered: {error}");
-            tokio::time::sleep(RETRY_DELAY).await;
+            tokio::time::sleep(if error.to_string() == NO_ROOM { NO_ROOM_DELAY } else { RETRY_DELAY }).await;
         }
     }
     peer.transfers.leaving.lock().remove(&group.id());
@@ -116,6 +120,11 @@ pub(crate) async fn receive(host: &Host, peer: Arc<Peer>, step: Step, part: Byte
     taken.await.map_err(io::Error::other).flatten().err().map(|error| error.to_string().into()).unwrap_or_default()
 }
 
+fn has_room(group: &Group) -> io::Result<bool> {
+    let space = group.services.disk.space();
+    space.measure().map(|_| space.level() == Level::Ample)
+}
+
 fn take(group: &Group, transfers: &Transfers, step: Step, part: Bytes) -> io::Result<()> {
     let begun = transfers.arriving.lock().remove(&step.group);
     if !group.drive(|replica, io| replica.wants_snapshot(step.epoch, step.at, io)) {
@@ -123,6 +132,9 @@ fn take(group: &Group, transfers: &Transfers, step: Step, part: Bytes) -> io::Re
     }
     let sink = match (step.stage, begun) {
         (Stage::Begin, _) => group.lock().any_machine_and_log().0.restore(step.at)?,
+        (Stage::Part, _) if !has_room(group)? => {
+            return Err(io::Error::other(NO_ROOM));
+        }
         (Stage::Part, Some(mut sink)) => sink.write(part).map(|()| sink)?,
         (Stage::End, Some(mut sink)) => {
             return sink.finish().map(|()| group.snapshot_arrived(step.epoch, step.at, sink));

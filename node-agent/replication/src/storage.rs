@@ -9,7 +9,7 @@ use ballast_log::{Log, Ticket, batch};
 use bytes::Bytes;
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
-use tracing::{error, info};
+use tracing::{debug, error, info};
 
 use crate::chores::Chore;
 use crate::group::{Copying, Permit};
@@ -51,9 +51,15 @@ pub(crate) struct Storage {
     /// A finished snapshot, for the moment in which the protocol decides on it.
     pub(crate) arrived: Option<Box<dyn SnapshotSink>>,
     pub(crate) copying: FxHashMap<NodeId, Copying>,
+    /// New data has been admitted, which commits without the followers whose disks are full.
+    pub(crate) passes_over_full: bool,
 }
 
 impl Storage {
+    pub(crate) fn new(log: Log, machine: Box<dyn Machine>) -> Self {
+        Self { log, machine, arrived: None, copying: FxHashMap::default(), passes_over_full: false }
+    }
+
     fn append(&mut self, entries: Bytes, durability: Durability) -> std::io::Result<Option<Ticket>> {
         let is_loose = durability == Durability::Replicated && !self.machine.must_sync(&entries);
         let ticket = self.log.append(entries.clone(), if is_loose { durability } else { Durability::Disk })?;
@@ -66,7 +72,7 @@ impl Storage {
         let applied = self.machine.applied();
         (applied > self.log.end()).then(|| {
             // Or a restart would find a gap between the machine's state and the log's start.
-            or_exit(self.machine.sync(), group, "sync the applied state");
+            or_exit(self.log.space().insist(|| true, || self.machine.sync()), group, "sync the applied state");
             let ticket = or_exit(self.log.reset(applied, None), group, "empty the log");
             self.reshaped(group);
             ticket
@@ -113,7 +119,10 @@ impl Io for Access<'_> {
 
     fn append(&mut self, entries: Bytes) -> Result<Option<Ticket>, AppendFailed> {
         self.storage.append(entries, self.group.description.durability).map_err(|error| {
-            error!(group = %self.group.id(), "an append failed: {error}");
+            match ballast_log::is_out_of_room(&error) {
+                true => debug!(group = %self.group.id(), "an append found no room: {error}"),
+                false => error!(group = %self.group.id(), "an append failed: {error}"),
+            }
             AppendFailed
         })
     }
@@ -171,6 +180,11 @@ impl Io for Access<'_> {
 
     fn has_room(&mut self, node: NodeId) -> bool {
         self.group.services.peers.has_room(node, self.group.id())
+    }
+
+    fn may_send(&mut self, node: NodeId, from: Offset) -> bool {
+        let room = self.group.services.full_peers.get().get(&node).copied();
+        room.is_none_or(|room| self.storage.may_send_to_full(room, from))
     }
 
     fn may_copy(&mut self, node: NodeId, backlog: Range<Offset>) -> bool {
@@ -260,7 +274,7 @@ mod tests {
         let disk = Disk::open(dir.path(), Options::default()).unwrap().0;
         let (log, _) = disk.create(ReplicaId(1), b"");
         let machine = Box::new(Buffered { applied: Offset(0), synced: Offset(0) });
-        let mut storage = Storage { log, machine, arrived: None, copying: FxHashMap::default() };
+        let mut storage = Storage::new(log, machine);
         let mut append = |epoch| {
             let filler = batch::filler(storage.log.end()..storage.log.end() + 1, epoch);
             storage.append(Bytes::copy_from_slice(&filler), Durability::Replicated).unwrap()
@@ -276,7 +290,7 @@ mod tests {
         let dir = tempfile::tempdir().unwrap();
         let (log, _) = Disk::open(dir.path(), Options::default()).unwrap().0.create(ReplicaId(1), b"");
         let machine = Box::new(Buffered { applied: Offset(7), synced: Offset(0) });
-        let mut storage = Storage { log, machine, arrived: None, copying: FxHashMap::default() };
+        let mut storage = Storage::new(log, machine);
         assert!(storage.skip_to_applied(GroupId { owner: OwnerId(1), index: 0 }).is_some());
         assert_eq!((storage.log.start(), storage.log.end()), (Offset(7), Offset(7)));
     }

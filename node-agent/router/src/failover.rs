@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use ballast_control::OwnerId;
 use ballast_query::{Code, Error, Result};
+use ballast_replication::Refusal;
 use ballast_shard::{Courier, Failure, Page, Read, Step, Stepped, Write, Written};
 use futures::FutureExt;
 use tokio::time::{Instant, sleep};
@@ -106,7 +107,8 @@ impl Router {
             if failure == Failure::NotOwned && planned_for.is_some_and(|planned| !self.is_current(planned)) {
                 return Err(stale());
             }
-            let is_final = matches!(failure, Failure::Error(_)) || (failure == Failure::Unknown && !is_repeatable);
+            let is_final = matches!(failure, Failure::Error(_) | Failure::Full(_))
+                || (failure == Failure::Unknown && !is_repeatable);
             if is_final || Instant::now() >= *deadline.get_or_insert_with(|| Instant::now() + LEADER_WAIT) {
                 return Err(self.explain_failure(shard, failure));
             }
@@ -134,6 +136,7 @@ impl Router {
     pub(crate) fn explain_failure(&self, shard: OwnerId, failure: Failure) -> Error {
         let reason = match failure {
             Failure::Error(error) => return error,
+            Failure::Full(node) => return Error::new(Code::OUT_OF_DISK_SPACE, Refusal::Full(node).to_string()),
             Failure::Unknown => "lost its leader or stalled, and a write may or may not have happened",
             Failure::Unavailable => "has no leader that can serve this request",
             Failure::Overloaded => "is overloaded: its disks do not keep up",

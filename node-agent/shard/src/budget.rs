@@ -13,17 +13,26 @@ pub(crate) struct Budget {
     pub(crate) cache: Arc<Cache>,
     /// Signalled when the memtables pass the size at which one should be flushed.
     pub(crate) pressure: Notify,
+    /// The most that one flush or merge should write on this disk.
+    pub(crate) unit_bytes: u64,
     memtable_limit: usize,
     memtable_bytes: AtomicUsize,
 }
 
 impl Budget {
+    #[cfg(test)]
     pub(crate) fn new(memory_bytes: usize) -> Arc<Self> {
+        Self::on_disk(memory_bytes, MAX_FLUSH_BYTES as u64)
+    }
+
+    /// Memtables must also fit in the disk's reserve, since they are flushed after it has begun to refuse writes.
+    pub(crate) fn on_disk(memory_bytes: usize, unit_bytes: u64) -> Arc<Self> {
         Arc::new(Self {
             cache: Cache::new(memory_bytes / 4),
             pressure: Notify::new(),
             // The rest is for an index build's run, and for the flushed memtables that readers still hold.
-            memtable_limit: memory_bytes / 3,
+            memtable_limit: (memory_bytes / 3).min(4 * unit_bytes as usize),
+            unit_bytes,
             memtable_bytes: AtomicUsize::new(0),
         })
     }
@@ -41,7 +50,7 @@ impl Budget {
 
     /// Flushing starts at half of the limit, so that writes go on meanwhile.
     pub(crate) fn flush_bytes(&self) -> usize {
-        MAX_FLUSH_BYTES.min(self.memtable_limit / 2)
+        MAX_FLUSH_BYTES.min(self.memtable_limit / 2).min(self.unit_bytes as usize)
     }
 
     pub(crate) fn wants_flush(&self) -> bool {

@@ -7,7 +7,7 @@ use std::time::Instant;
 use ballast_control::clock::wall_clock;
 use ballast_control::{Offset, OwnerId};
 use ballast_log::batch::{self, Header};
-use ballast_replication::Locked;
+use ballast_replication::{Locked, Need};
 use bytes::{Bytes, BytesMut};
 
 use crate::commit::Table;
@@ -59,6 +59,7 @@ pub(crate) fn append(
 
 /// Must run inside [`crate::gate::Gate::pass`], unless it drops the collection.
 pub(crate) fn hold(locked: &mut Locked<'_>, collection: OwnerId, holding: Holding) -> Result<(), Failure> {
+    locked.admit(if holding == Holding::Dropped { Need::Removal } else { Need::Upkeep })?;
     let log = |draft: &mut Draft<'_>| {
         if holding != Holding::Dropped {
             draft.replica.commits.admit_version(collection, draft.now)?;

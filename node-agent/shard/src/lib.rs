@@ -36,7 +36,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock, Weak};
 
 use ballast_control::{GroupId, ReplicaId};
-use ballast_log::Log;
+use ballast_log::{Log, Usage};
 use ballast_replication::{Callee, Group, Host, Machine, Machines};
 use parking_lot::Mutex;
 
@@ -68,7 +68,7 @@ impl Shards {
         File::open(dir.join(".."))?.sync_all()?;
         let lock = File::create(dir.join("lock"))?;
         lock.try_lock().map_err(|error| io::Error::other(format!("cannot lock {}: {error}", dir.display())))?;
-        let budget = Budget::new(memory_bytes);
+        let budget = Budget::on_disk(memory_bytes, Usage::of(&lock)?.unit());
         for entry in fs::read_dir(dir)? {
             Home { path: entry?.path(), budget: budget.clone() }.remove_if_erased()?;
         }
@@ -105,7 +105,7 @@ impl Shards {
 impl Machines for Shards {
     fn open(&self, id: GroupId, replica: ReplicaId, log: &mut Log, group: Weak<Group>) -> io::Result<Box<dyn Machine>> {
         let home = Home { path: self.dir.join(replica.to_string()), budget: self.budget.clone() };
-        let machine = Replica::open(home, self.signals.clone())?;
+        let machine = log.space().insist(|| true, || Replica::open(home.clone(), self.signals.clone()))?;
         if machine.applied() < log.start() {
             let (applied, start) = (machine.applied(), log.start());
             return Err(io::Error::other(format!(

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use ballast_control::clock::wall_clock;
 use ballast_control::{Offset, OwnerId};
+use ballast_log::{Level, Usage};
 use ballast_replication::{Group, Host};
 use bytes::Bytes;
 use tokio::sync::Notify;
@@ -30,9 +31,9 @@ const QUIET_TIME: Duration = Duration::from_secs(30);
 const QUIET_BYTES: usize = 1 << 20;
 /// The longest that a flush waits for compaction. The flushes of all other stores wait behind it.
 const MAX_STALL: Duration = Duration::from_secs(30);
-/// The log that is always kept, so that a follower that lags needs no snapshot, also from the next leader.
-const LOG_MARGIN_BYTES: u64 = 64 << 20;
-/// The most that is kept for a follower that is known to need it.
+/// The same on a full disk, where every memtable is flushed, so that logs are trimmed and deletes free their room.
+const FULL_DISK_TIME: Duration = Duration::from_secs(1);
+/// The most log that is kept for a follower that is known to need it.
 const MAX_LOG_BYTES: u64 = 4 << 30;
 const EXPIRY_INTERVAL: Duration = Duration::from_secs(300);
 const RETRY_PAUSE: Duration = Duration::from_millis(500);
@@ -75,8 +76,8 @@ impl Signals {
 
 pub(crate) fn start(shards: &Arc<Shards>, host: &Arc<Host>) {
     tokio::spawn(apply_late(shards.clone()));
-    tokio::spawn(flush(shards.clone()));
-    tokio::spawn(compact(shards.clone()));
+    tokio::spawn(flush(shards.clone(), host.clone()));
+    tokio::spawn(compact(shards.clone(), host.clone()));
     tokio::spawn(index::tend(shards.clone(), host.clone()));
     tokio::spawn(index::expire(shards.clone(), host.clone()));
     tokio::spawn(expire_receipts(shards.clone(), host.clone()));
@@ -129,15 +130,33 @@ async fn apply_late(shards: Arc<Shards>) {
     }
 }
 
-async fn flush(shards: Arc<Shards>) {
-    let budget = &shards.budget;
+fn is_full(host: &Host) -> bool {
+    host.space().level() > Level::Ample
+}
+
+async fn flush(shards: Arc<Shards>, host: Arc<Host>) {
+    let (budget, mut rooms) = (&shards.budget, host.space().changes());
     loop {
-        let quiet = timeout(QUIET_TIME, budget.pressure.notified()).await.is_err();
+        let was_full = is_full(&host);
+        let quiet = tokio::select! {
+            () = budget.pressure.notified() => false,
+            () = sleep(if was_full { FULL_DISK_TIME } else { QUIET_TIME }) => true,
+            _ = rooms.wait_for(|room| room.level > Level::Ample), if !was_full => true,
+        };
+        let is_squeezing = quiet && is_full(&host);
+        // A flush would only take the journal's last room.
+        if host.space().measure().is_ok_and(|usage| usage.free == 0) {
+            continue;
+        }
         let mut stores: Vec<_> = shards.groups().into_iter().map(|group| (store_of(&group), group)).collect();
         stores.sort_by_cached_key(|(store, _)| Reverse(store.unflushed_bytes()));
         for (store, group) in stores {
             let due = if quiet { store.unflushed_bytes() > QUIET_BYTES } else { budget.wants_flush() };
-            if !(due || store.is_read_mostly() || store.has_erasures()) || store.unflushed_bytes() == 0 {
+            if is_squeezing && let Err(error) = trim(&group) {
+                report(&group, "trim the log of", error, &budget.pressure).await;
+            }
+            if !(due || is_squeezing || store.is_read_mostly() || store.has_erasures()) || store.unflushed_bytes() == 0
+            {
                 continue;
             }
             shards.signals.compact_while(MAX_STALL, || store.awaits_compaction() && is_in_use(&store, &group)).await;
@@ -145,6 +164,9 @@ async fn flush(shards: Arc<Shards>) {
                 report(&group, "flush", error, &budget.pressure).await;
             }
             shards.signals.behind.notify_one();
+            shards.signals.compaction.notify_one();
+        }
+        if is_squeezing && !was_full {
             shards.signals.compaction.notify_one();
         }
     }
@@ -157,19 +179,29 @@ fn trim(group: &Group) -> io::Result<()> {
     if replica.erased {
         return Ok(());
     }
-    log.trim(trim_point(log.start()..log.end(), log.size(), needed, replica.store.flushed()))
+    let kept = kept_log(log.space().measure()?, log.space().level());
+    log.trim(trim_point(log.start()..log.end(), log.size(), kept, needed, replica.store.flushed()))
+}
+
+/// The bytes of log that are always kept, so that a follower that lags needs no snapshot, also from the next leader,
+/// and the most that are kept for one that is known to need them.
+fn kept_log(usage: Usage, level: Level) -> Range<u64> {
+    match level {
+        Level::Ample => usage.unit()..MAX_LOG_BYTES.min(usage.total / 4),
+        Level::Full | Level::Spent => usage.unit() / 4..usage.reserve() / 2,
+    }
 }
 
 /// Takes entries to be of equal size.
-fn trim_point(log: Range<Offset>, size: u64, needed: Offset, flushed: Offset) -> Offset {
+fn trim_point(log: Range<Offset>, size: u64, kept: Range<u64>, needed: Offset, flushed: Offset) -> Offset {
     let keeping = |bytes| {
         let excess = u128::from(size.saturating_sub(bytes));
         log.start + (u128::from(log.end - log.start) * excess / u128::from(size.max(1))) as u64
     };
-    needed.clamp(keeping(MAX_LOG_BYTES), keeping(LOG_MARGIN_BYTES)).min(flushed)
+    needed.clamp(keeping(kept.end), keeping(kept.start)).min(flushed)
 }
 
-async fn compact(shards: Arc<Shards>) {
+async fn compact(shards: Arc<Shards>, host: Arc<Host>) {
     let signals = &shards.signals;
     loop {
         signals.compaction.notified().await;
@@ -183,7 +215,9 @@ async fn compact(shards: Arc<Shards>) {
                 (replica.store.clone(), dropped, garbage)
             };
             // A purge that keeps failing must not stop the merges.
-            let work = move |store: &Store| purge(store, garbage).and(store.compact());
+            let is_full = is_full(&host);
+            let merge = move |store: &Store| Ok(store.compact()? || (is_full && store.reclaim()?));
+            let work = move |store: &Store| purge(store, garbage).and(merge(store));
             match on_thread(&store, work).await {
                 Ok(true) => signals.compaction.notify_one(),
                 Ok(false) => {}
@@ -314,8 +348,11 @@ mod tests {
 
     #[test]
     fn the_log_keeps_a_margin_and_all_that_is_not_flushed() {
-        let point =
-            |size, needed, flushed| trim_point(Offset(100)..Offset(500), size, Offset(needed), Offset(flushed)).0;
+        const LOG_MARGIN_BYTES: u64 = 64 << 20;
+        let kept = || kept_log(Usage { total: 1 << 40, free: 1 << 39 }, Level::Ample);
+        let point = |size, needed, flushed| {
+            trim_point(Offset(100)..Offset(500), size, kept(), Offset(needed), Offset(flushed)).0
+        };
         assert_eq!(point(0, 500, 500), 100);
         assert_eq!(point(LOG_MARGIN_BYTES, 500, 500), 100);
         assert_eq!(point(4 * LOG_MARGIN_BYTES, 500, 500), 400);

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use ballast_control::{Epoch, Offset, OwnerId};
 use ballast_query::{Code, Error};
-use ballast_replication::{Commit, Locked};
+use ballast_replication::{Commit, Locked, Need};
 use tokio::time::{Instant, timeout, timeout_at};
 
 use crate::commit::Stepping;
@@ -24,6 +24,11 @@ const MAX_STALL: Duration = Duration::from_secs(60);
 pub(crate) trait Job {
     /// After an error, the entries of the turn are discarded.
     fn turn(&mut self, draft: &mut Draft<'_>) -> Result<Turn, Failure>;
+
+    /// What its entries need of the disks, if it may log any for a client.
+    fn need(&self) -> Option<Need> {
+        None
+    }
 
     /// About the size of the next turn's batch.
     fn size_hint(&self) -> usize {
@@ -108,6 +113,7 @@ impl Gate<'_> {
             let purpose = if progress.appended { Purpose::Resume } else { Purpose::Write };
             let mut take_turn = |locked: &mut Locked<'_>, epoch| {
                 progress.enter(epoch)?;
+                job.need().map_or(Ok(()), |need| locked.admit(need))?;
                 let (mut turn, began) = (Turn::More, Instant::now());
                 let appended = draft::append(locked, job.size_hint(), |draft| job.turn(draft).map(|end| turn = end))?;
                 progress.appended |= appended;
@@ -134,6 +140,10 @@ impl Gate<'_> {
                 Ok((None, released)) => (Failure::Blocked, released),
                 Err(failure @ (Failure::Overloaded | Failure::Blocked)) if progress.appended => (failure, None),
                 Err(Failure::Error(error)) => return Err(error.into()),
+                Err(Failure::Full(node)) if progress.appended && job.need().is_some() => {
+                    let message = format!("the disk of node {node} is full, and a part of the write may have happened");
+                    return Err(Error::new(Code::OUT_OF_DISK_SPACE, message).into());
+                }
                 Err(failure) => return Err(if progress.appended { Failure::Unknown } else { failure }),
             };
             let stall = stalled_since.get_or_insert_with(Instant::now).elapsed();

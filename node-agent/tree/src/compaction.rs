@@ -30,7 +30,7 @@ struct Part {
 }
 
 /// How many of a stack's newest pieces to merge for the sake of reads and of space in the region.
-fn pieces_due(stack: &[Tally]) -> usize {
+pub(crate) fn pieces_due(stack: &[Tally]) -> usize {
     let (Some(oldest), total) = (stack.last(), stack.iter().copied().sum::<Tally>()) else { return 0 };
     let has_doubled = stack.len() >= WHOLE_MERGE_DEPTH && total.bytes >= 2 * oldest.bytes;
     if has_doubled || 4 * total.deleted >= total.items {
@@ -46,8 +46,14 @@ fn pieces_due(stack: &[Tally]) -> usize {
     (stack.len() + 1 - MAX_DEPTH..=stack.len()).max_by(|&a, &b| growth(a).total_cmp(&growth(b))).unwrap_or(0)
 }
 
+/// All of them if one key in 32 is a deletion.
+pub(crate) fn pieces_with_waste(stack: &[Tally]) -> usize {
+    let total: Tally = stack.iter().copied().sum();
+    if 32 * total.deleted >= total.items { stack.len() } else { 0 }
+}
+
 impl Job {
-    pub(crate) fn most_urgent(regions: &Regions, shape: &Shape) -> Option<Self> {
+    pub(crate) fn most_urgent(regions: &Regions, shape: &Shape, pieces_due: fn(&[Tally]) -> usize) -> Option<Self> {
         let mut used_bytes = FxHashMap::<u64, u64>::default();
         regions.pieces().for_each(|piece| *used_bytes.entry(piece.table.id).or_default() += piece.tally.bytes);
         let pins_waste = |Piece { table, .. }: &Piece| {
@@ -119,6 +125,15 @@ mod tests {
         assert_eq!(pieces_due(&sized(&[1, 1, 1, 9, 99])), 0);
         assert_eq!(pieces_due(&sized(&[1, 1, 1, 1, 9, 99])), 4);
         assert_eq!(pieces_due(&[Tally { bytes: 1, items: 33, deleted: 33 }, sized(&[99])[0]]), 2);
+    }
+
+    #[test]
+    fn a_full_disk_merges_for_fewer_deletions() {
+        let stack = |deleted| [Tally { bytes: 1, items: deleted, deleted }, sized(&[99])[0]];
+        assert_eq!(
+            [3, 4].map(|deleted| (pieces_due(&stack(deleted)), pieces_with_waste(&stack(deleted)))),
+            [(0, 0), (0, 2)]
+        );
     }
 
     #[test]

@@ -32,7 +32,7 @@ use crate::regions::Regions;
 pub use crate::sample::Sampled;
 use crate::snapshot::Layers;
 pub use crate::snapshot::{Pairs, Snapshot};
-use crate::table::{Table, Writer};
+use crate::table::{Table, Tally, Writer};
 
 /// The sizes that shape a tree. None is part of the format.
 #[derive(Clone, Copy, Debug)]
@@ -152,8 +152,17 @@ impl Tree {
 
     /// Runs one merge, and tells whether any was due. Blocks.
     pub fn compact(&self) -> io::Result<bool> {
+        self.merge(compaction::pieces_due)
+    }
+
+    /// The same for a merge that is worth its cost only on a full disk, since it frees little.
+    pub fn reclaim(&self) -> io::Result<bool> {
+        self.merge(compaction::pieces_with_waste)
+    }
+
+    fn merge(&self, pieces_due: fn(&[Tally]) -> usize) -> io::Result<bool> {
         let _alone = self.compacting.lock();
-        let Some(job) = Job::most_urgent(&self.regions(), &self.shape) else { return Ok(false) };
+        let Some(job) = Job::most_urgent(&self.regions(), &self.shape, pieces_due) else { return Ok(false) };
         let table = self.write_table(|writer| job.write(writer))?;
         self.commit(None, 0, |regions| job.install(regions, &table, &self.shape))?;
         Ok(true)

@@ -121,7 +121,7 @@ fn it_matches_a_model_through_overlapping_flushes_merges_erasures_and_crashes() 
                 flush.finish(durable.1.clone(), &erased).unwrap();
             }
             merge = match merge {
-                None => Job::most_urgent(&tree.regions(), &TINY),
+                None => Job::most_urgent(&tree.regions(), &TINY, crate::compaction::pieces_due),
                 Some(job) => {
                     let table = tree.write_table(|writer| job.write(writer)).unwrap();
                     tree.commit(None, 0, |regions| job.install(regions, &table, &TINY)).unwrap();

@@ -15,7 +15,7 @@ pub use self::read::Span;
 use crate::files::{self, SegmentKey};
 use crate::segment::{Extent, FINE_SPACING, FIRST_POSITION, Mark, Segment, Times};
 use crate::state::{Change, Content, Edit, Record};
-use crate::{Disk, Ticket, batch};
+use crate::{Disk, Space, Ticket, batch, is_out_of_room};
 
 /// How many of the last batch boundaries are remembered.
 const RECENT_MARKS: usize = 128;
@@ -76,6 +76,10 @@ impl Log {
         }
     }
 
+    pub fn space(&self) -> &Space {
+        self.disk.space()
+    }
+
     pub fn start(&self) -> Offset {
         self.content.start
     }
@@ -93,18 +97,20 @@ impl Log {
     ///
     /// Acknowledge them once the ticket is durable, or at once if there is none. The first `Replicated` appends get a
     /// ticket too: none may be acknowledged unsynced before a restart would know to report `lost_tail`.
+    /// If the disk has no room, it changes nothing.
     pub fn append(&mut self, batches: Bytes, durability: Durability) -> Result<Option<Ticket>> {
+        self.disk.shared.space.take(batches.len())?;
+        self.append_uncounted(batches, durability)
+    }
+
+    fn append_uncounted(&mut self, batches: Bytes, durability: Durability) -> Result<Option<Ticket>> {
         self.writable()?;
         let now = wall_clock();
         let mut extent = self.next_extent(&batches, now);
         self.check_batches(extent.tip, &batches)?;
         let key = SegmentKey::appended(self.replica, extent.segment);
-        let shared = &self.disk.shared;
         let fresh = extent.tip.position == FIRST_POSITION;
-        let file = if fresh { shared.files.create(key) } else { shared.files.get(key) }?;
-        file.write_all_at(&batches, extent.tip.position)
-            .map_err(|error| files::at(&shared.files.path(key), error))
-            .inspect_err(|error| shared.fail(error))?;
+        self.disk.shared.space.with_spare(|| self.write(key, extent.tip.position, &batches))?;
 
         if fresh || self.recent.is_empty() {
             self.recent.clear();
@@ -127,6 +133,21 @@ impl Log {
             return self.disk.shared.append_loose(key, extent, batches.len()).map(|()| None);
         }
         Ok(Some(self.disk.shared.append(key, extent, batches)))
+    }
+
+    fn write(&self, key: SegmentKey, position: u64, batches: &[u8]) -> Result<()> {
+        let shared = &self.disk.shared;
+        let file = if position == FIRST_POSITION { shared.files.create(key) } else { shared.files.get(key) }?;
+        let Err(error) = file.write_all_at(batches, position) else { return Ok(()) };
+        let path = shared.files.path(key);
+        // Recovery could take the part that was written for a Replicated append.
+        let is_undone =
+            is_out_of_room(&error) && file.set_len(position).is_ok() && shared.files.sync(&file, &path).is_ok();
+        let error = files::at(&path, error);
+        if !is_undone {
+            shared.fail(&error);
+        }
+        Err(error)
     }
 
     /// The segment that takes `batches`, as it is now.
@@ -191,7 +212,7 @@ impl Log {
         };
         let cut = self.cut(index, tip);
         let shorter = Bytes::copy_from_slice(&batch::filler(tip.offset..end, filler.leader_epoch));
-        Ok(self.append(shorter, Durability::Disk)?.unwrap_or(cut))
+        Ok(self.append_uncounted(shorter, Durability::Disk)?.unwrap_or(cut))
     }
 
     /// Like `truncate`, after a read from `from` met damage, and keeps the files in the folder `damaged`.

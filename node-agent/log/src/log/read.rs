@@ -11,7 +11,7 @@ use bytes::Bytes;
 use super::{Log, invalid};
 use crate::batch::{self, HEADER_BYTES, Header};
 use crate::files;
-use crate::segment::{FINE_SPACING, Mark};
+use crate::segment::{FINE_SPACING, FIRST_POSITION, Mark, Segment};
 use crate::state::Change;
 use crate::walker::{self, Walker};
 
@@ -66,6 +66,13 @@ impl Log {
         let Some(run) = self.find(from, to, max_bytes)? else { return Ok(None) };
         let (position, length, end) = (run.first.position, run.length(), run.last.offset);
         self.with_file(run.index, |file| Ok(Some(Span { file: file.clone(), position, length, end })))
+    }
+
+    /// The bytes in all batches from the one that holds `from`. `None` if the log cannot give them.
+    pub fn bytes_from(&mut self, from: Offset) -> Option<u64> {
+        let Some(index) = self.segment_holding(from).ok()? else { return Some(0) };
+        let skipped = self.boundary_at(index, from).ok()?.position - FIRST_POSITION;
+        Some(self.content.segments[index..].iter().map(Segment::size).sum::<u64>() - skipped)
     }
 
     /// The first batch that overlaps `range`, has a `max_timestamp` of at least `timestamp`, and is `wanted`.

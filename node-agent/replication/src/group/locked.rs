@@ -8,7 +8,7 @@ use ballast_control::{Epoch, Moment, Offset};
 use ballast_log::{Log, Ticket, batch};
 use bytes::BytesMut;
 
-use super::{Group, Inner};
+use super::{Group, Inner, Need};
 use crate::Machine;
 use crate::protocol::{History, Refusal, Replica, Term};
 use crate::storage::{Access, Storage};
@@ -108,6 +108,7 @@ impl Locked<'_> {
     /// Gives one sealed batch its offsets and epoch, writes it and sends it on. After an error nothing was appended.
     pub fn append(&mut self, mut sealed: BytesMut) -> Result<Range<Offset>, Refusal> {
         let (term, from) = (self.inner.replica.in_charge()?, self.log().end());
+        self.admit(Need::Upkeep)?;
         batch::stamp(&mut sealed, from, term.kafka_epoch);
         self.drive(|replica, io| replica.append(sealed.freeze(), io))?;
         Ok(from..self.log().end())

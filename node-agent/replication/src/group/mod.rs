@@ -3,6 +3,7 @@
 mod gauge;
 mod locked;
 mod published;
+mod rationing;
 mod readings;
 
 use std::io;
@@ -16,6 +17,7 @@ use ballast_log::{Log, Ticket};
 pub use locked::Locked;
 use parking_lot::{Mutex, MutexGuard};
 use published::Published;
+pub use rationing::Need;
 pub(crate) use readings::{Copying, Permit};
 use tokio::sync::Notify;
 
@@ -66,7 +68,7 @@ impl Group {
         });
         let mut guard = group.inner.lock();
         let machine = machines.open(description.group, replica, &mut log, group.weak.clone())?;
-        let mut storage = Storage { log, machine, arrived: None, copying: Default::default() };
+        let mut storage = Storage::new(log, machine);
         // The ticket needs no waiting for: after a crash the machine would ask for the same again.
         storage.skip_to_applied(description.group);
         let commit = storage.log.start().max(storage.machine.applied());

@@ -56,7 +56,10 @@ impl Published {
         let earlier = mem::replace(&mut self.charge, charge);
         match charge.0 == earlier.0 {
             true => waiters.release(replica),
-            false => waiters.depose(),
+            false => {
+                io.storage.passes_over_full = false;
+                waiters.depose();
+            }
         }
         let has_changed_role = mem::replace(&mut self.following, replica.following()) != self.following
             || charge != earlier

@@ -39,6 +39,10 @@ pub trait Io {
     fn reaches(&self, node: NodeId) -> bool;
     /// After `false`, [`super::Replica::room`] is called once there is room.
     fn has_room(&mut self, node: NodeId) -> bool;
+    /// Whether `node`'s disk can take the entries from `from` on. After `false`, `room` follows when it may.
+    fn may_send(&mut self, _node: NodeId, _from: Offset) -> bool {
+        true
+    }
     /// Whether the limit on moves lets the next read of `backlog` go to `node`. After `false`, `room` follows too.
     fn may_copy(&mut self, _node: NodeId, _backlog: Range<Offset>) -> bool {
         true

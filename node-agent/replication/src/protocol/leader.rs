@@ -256,12 +256,20 @@ impl Leader {
 
     /// Whether it is in touch with W voters. One that has not answered yet gets the benefit of the doubt.
     pub(super) fn has_quorum(&self, state: &State) -> bool {
+        self.has_quorum_among(state, |_, _| true)
+    }
+
+    /// The same with only the followers that `counts`, by their node and by how far they have been sent the log.
+    pub(super) fn has_quorum_among(&self, state: &State, counts: impl Fn(NodeId, Option<Offset>) -> bool) -> bool {
         let may_be = |follower: &Progress, replica: ReplicaId| follower.replica.is_none_or(|known| known == replica);
         !self.announced
             || self.quorum.reached(|voter| {
                 voter == state.me
                     || self.followers.iter().any(|follower| {
-                        follower.node == voter.node && follower.flow != Flow::Away && may_be(follower, voter.replica)
+                        follower.node == voter.node
+                            && follower.flow != Flow::Away
+                            && may_be(follower, voter.replica)
+                            && counts(follower.node, follower.sent_to())
                     })
             })
     }

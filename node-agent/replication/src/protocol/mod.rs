@@ -17,7 +17,7 @@ mod tests;
 
 use std::time::Duration;
 
-use ballast_control::Epoch;
+use ballast_control::{Epoch, NodeId};
 pub use ballast_log::Ticket;
 pub use history::{EpochStart, History};
 pub use io::{AppendFailed, Damaged, Io};
@@ -46,6 +46,8 @@ pub enum Refusal {
     NoQuorum,
     #[error("the leader's disk refused the write")]
     Storage,
+    #[error("the disk of node {0} is full")]
+    Full(NodeId),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

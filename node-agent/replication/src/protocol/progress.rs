@@ -74,6 +74,11 @@ impl Progress {
         matches!(self.flow, Flow::Streaming { .. })
     }
 
+    /// Where its log ends once it has all that was sent.
+    pub(super) fn sent_to(&self) -> Option<Offset> {
+        if let Flow::Streaming { next } = self.flow { Some(next) } else { None }
+    }
+
     pub(super) fn probe(&mut self, state: &State, io: &mut impl Io) {
         if io.reaches(self.node) {
             (self.flow, self.probed_at) = (Flow::Probing, io.now());
@@ -122,7 +127,7 @@ impl Progress {
         if self.matched == Some(from) {
             self.target = (io.end(), io.now());
         }
-        if self.flow == (Flow::Streaming { next: from }) && io.has_room(self.node) {
+        if self.flow == (Flow::Streaming { next: from }) && io.may_send(self.node, from) && io.has_room(self.node) {
             self.send_entries(from, io.end(), entries.clone(), state, io);
         }
     }
@@ -135,6 +140,7 @@ impl Progress {
     pub(super) fn catch_up(&mut self, is_throttled: bool, state: &State, io: &mut impl Io) -> Result<(), DamagedAt> {
         while let Flow::Streaming { next } = self.flow
             && next < io.end()
+            && io.may_send(self.node, next)
             && io.has_room(self.node)
         {
             if next < io.start() {

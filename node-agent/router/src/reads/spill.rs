@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use ballast_query::pipeline::SpillFile;
+use ballast_replication::Usage;
 
 pub(crate) struct SpillFolder {
     path: PathBuf,
@@ -31,7 +32,7 @@ impl SpillFolder {
     }
 }
 
-/// The files share their disk with the logs, so they take at most half of the space that would be free without them.
+/// The files share their disk with the logs, so they take at most half of what would be free beside the reserve.
 fn check_room(spilled: u64, more: u64, free: u64) -> io::Result<()> {
     if spilled + more <= free.saturating_sub(more) {
         return Ok(());
@@ -43,8 +44,8 @@ fn check_room(spilled: u64, more: u64, free: u64) -> io::Result<()> {
 
 impl SpillFile for TemporaryFile {
     fn append(&mut self, bytes: &[u8]) -> io::Result<()> {
-        let (disk, more) = (rustix::fs::fstatvfs(&self.file)?, bytes.len() as u64);
-        check_room(self.folder.bytes.load(Relaxed), more, disk.f_bavail.saturating_mul(disk.f_frsize))?;
+        let (disk, more) = (Usage::of(&self.file)?, bytes.len() as u64);
+        check_room(self.folder.bytes.load(Relaxed), more, disk.free.saturating_sub(disk.reserve()))?;
         self.file.write_all_at(bytes, self.length)?;
         self.length += more;
         self.folder.bytes.fetch_add(more, Relaxed);

@@ -77,7 +77,8 @@ impl Router {
                 }
                 code => {
                     return Err(Refusal {
-                        retryable_write: options.retry.is_some() && code == Code::HOST_UNREACHABLE,
+                        retryable_write: options.retry.is_some()
+                            && matches!(code, Code::HOST_UNREACHABLE | Code::OUT_OF_DISK_SPACE),
                         error,
                     });
                 }

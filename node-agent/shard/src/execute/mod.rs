@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use ballast_control::key::{KeyRange, RangeSet};
 use ballast_query::{Code, Error, document};
+use ballast_replication::Need;
 use bytes::Bytes;
 
 use self::change::Running;
@@ -40,6 +41,7 @@ const MAX_ERROR_BYTES: usize = 1 << 20;
 /// A write in progress. It needs as many turns as its work is long.
 pub(crate) struct Execution<'a> {
     write: &'a Write,
+    need: Need,
     deadline: Option<Instant>,
     effort: usize,
     written: Written,
@@ -86,6 +88,10 @@ impl Job for Execution<'_> {
         }
     }
 
+    fn need(&self) -> Option<Need> {
+        Some(self.need)
+    }
+
     fn size_hint(&self) -> usize {
         let mut bytes = 0;
         for (_, statement) in &self.write.statements[self.written.outcomes.len()..] {
@@ -123,8 +129,20 @@ impl Job for Execution<'_> {
 impl<'a> Execution<'a> {
     pub(crate) fn new(write: &'a Write) -> Self {
         let inserts = matches!(write.statements.first(), Some((_, Statement::Insert(_))));
+        let grows = |(_, statement): &(u32, Statement)| match statement {
+            Statement::Insert(_) => true,
+            Statement::Change(change) => change.update.is_some(),
+            Statement::Probe(_) | Statement::Choose(_) | Statement::Depart(_) => false,
+        };
+        let deletes = |(_, statement): &(u32, Statement)| matches!(statement, Statement::Change(_));
+        let need = match &write.statements {
+            all if all.iter().any(grows) => Need::Growth,
+            all if all.iter().any(deletes) => Need::Removal,
+            _ => Need::Upkeep,
+        };
         Self {
             write,
+            need,
             effort: if inserts { TURN_EFFORT } else { FIRST_EFFORT },
             deadline: write.time_limit.and_then(|limit| Instant::now().checked_add(limit)),
             written: Written { outcomes: Vec::with_capacity(write.statements.len()), ..Written::default() },

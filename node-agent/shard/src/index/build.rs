@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use ballast_control::{Epoch, OwnerId};
 use ballast_query::{Code, Error};
-use ballast_replication::Locked;
+use ballast_replication::{Locked, Need};
 use tokio::task::{spawn_blocking, yield_now};
 use tokio::time::{sleep, timeout};
 
@@ -46,6 +46,9 @@ impl Gate<'_> {
         loop {
             let (epoch, holding) = self.at_head(collection, |_, epoch, holding| Ok((epoch, holding))).await?;
             let Some(index) = holding.ownership()?.next_build()?.cloned() else { return Ok(()) };
+            if index.stage == Stage::Filling {
+                self.group.lock().admit(Need::Growth)?;
+            }
             let (group, name) = (self.group.id(), index.spec.name());
             tracing::info!(%group, %collection, index = name, stage = ?index.stage, "building an index");
             let build = Build { gate: self, collection, epoch, index };
@@ -121,6 +124,7 @@ impl Build<'_> {
             let mut run = self.on_thread(view, collect).await?;
             let is_logged = loop {
                 let chunk = self.turn(|locked, _| {
+                    locked.admit(Need::Growth)?;
                     let replica = locked.machine::<Replica>();
                     let chunk = run.next_chunk(&Head { overlay: &replica.overlay, store: &replica.store }, &watch)?;
                     chunk.map(|chunk| self.log(locked, chunk)).transpose()

@@ -7,7 +7,8 @@ use std::time::Duration;
 use ballast_control::catalog::{Catalog, Migration, Phase};
 use ballast_control::messages::{Change, ChunkChange};
 use ballast_control::{Epoch, OwnerId};
-use ballast_replication::{Group, Host};
+use ballast_query::{Code, Error};
+use ballast_replication::{Group, Host, Need, Refusal};
 use rustc_hash::FxHashSet;
 use tokio::task::{JoinSet, spawn_blocking};
 use tokio::time::{Instant, sleep, timeout};
@@ -121,6 +122,12 @@ impl Post for Leader<'_> {
         // A shard is deleted only when all its migrations have ended.
         if self.gate.host.catalog().is_deleted(passage.donor) {
             return Ok(Reply::Over("the donor was deleted".into()));
+        }
+        // The error makes the recipient decline, and delete what it has copied.
+        if matches!(ask, Ask::Copy { .. } | Ask::Pull { .. })
+            && let Err(full @ Refusal::Full(_)) = self.gate.group.lock().admit(Need::Growth)
+        {
+            return Err(Error::new(Code::OUT_OF_DISK_SPACE, full.to_string()).into());
         }
         self.shards.migrate(self.gate.host, passage.donor, (passage.clone(), ask)).await
     }

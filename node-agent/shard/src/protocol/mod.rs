@@ -7,8 +7,8 @@ mod write;
 
 use std::io;
 
-use ballast_control::OwnerId;
 use ballast_control::key::KeyRange;
+use ballast_control::{NodeId, OwnerId};
 use ballast_query::{Code, Error};
 use ballast_replication::Refusal;
 use serde::{Deserialize, Serialize};
@@ -24,6 +24,8 @@ pub enum Failure {
     Unavailable,
     /// Nothing was done: the shard's disks are too far behind.
     Overloaded,
+    /// Nothing was done: this node's disk has no room for it.
+    Full(NodeId),
     /// Nothing was done: the shard does not own all that was asked for.
     NotOwned,
     /// Nothing was done: the shard has handed some of those ranges over. Each comes with the shard that it went to,
@@ -47,8 +49,8 @@ impl From<Error> for Failure {
 }
 
 impl From<Refusal> for Failure {
-    fn from(_: Refusal) -> Self {
-        Self::Unavailable
+    fn from(refusal: Refusal) -> Self {
+        if let Refusal::Full(node) = refusal { Self::Full(node) } else { Self::Unavailable }
     }
 }
 

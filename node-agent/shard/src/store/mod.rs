@@ -111,7 +111,8 @@ pub(crate) struct Batch<'a> {
 impl Store {
     /// Opens or creates a store. Its folder is removed with it unless [`Store::keep`] says otherwise.
     pub(crate) fn open(path: &Path, budget: Arc<Budget>) -> io::Result<Self> {
-        let tree = Tree::open(path, budget.cache.clone(), SHAPE)?;
+        let shape = Shape { region_bytes: SHAPE.region_bytes.min(budget.unit_bytes), ..SHAPE };
+        let tree = Tree::open(path, budget.cache.clone(), shape)?;
         let position: Position = match tree.note() {
             none if none.is_empty() => Position::default(),
             sealed => envelope::open(FORMAT_VERSION, &sealed)
@@ -207,6 +208,11 @@ impl Store {
         let outcome = self.tree.compact();
         self.compaction_fails.store(outcome.is_err(), Relaxed);
         outcome
+    }
+
+    /// Runs one merge that is due only while the disk is full, and tells whether any was. Blocks.
+    pub(crate) fn reclaim(&self) -> io::Result<bool> {
+        self.tree.reclaim()
     }
 
     /// Whether a flush should wait. Not for a compaction that fails, since the node's other stores would wait too.

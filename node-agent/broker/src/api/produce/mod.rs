@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use ballast_control::{GroupId, Offset};
 use ballast_log::batch::Header;
-use ballast_replication::{Commit, Refusal};
+use ballast_replication::{Commit, Need, Refusal};
 use bytes::BytesMut;
 use kafka_protocol::ResponseError::{self, NotLeaderOrFollower};
 use kafka_protocol::messages::ProduceResponse;
@@ -151,7 +151,10 @@ impl Appender<'_> {
         locked.count_load(batch.len());
         let (offsets, max_timestamp) = match verdict {
             Verdict::Repeat(original) => (original.base..original.end(), original.max_timestamp),
-            _ => (locked.append(batch).map_err(|refusal| self.explain(refusal))?, header.max_timestamp),
+            _ => {
+                let appended = locked.admit(Need::Growth).and_then(|()| locked.append(batch));
+                (appended.map_err(|refusal| self.explain(refusal))?, header.max_timestamp)
+            }
         };
         Ok(Appended {
             base: offsets.start,
@@ -164,7 +167,7 @@ impl Appender<'_> {
     fn explain(&self, refusal: Refusal) -> Failure {
         match refusal {
             Refusal::NotLeader => NotLeaderOrFollower.into(),
-            Refusal::Storage => Failure::new(ResponseError::KafkaStorageError, refusal.to_string()),
+            Refusal::Storage | Refusal::Full(_) => Failure::new(ResponseError::KafkaStorageError, refusal.to_string()),
             // The others may have a new leader, and only this code makes clients look for one.
             Refusal::NoQuorum if self.broker.leaders.is_isolated(&self.topics.catalog) => {
                 Failure::new(NotLeaderOrFollower, "this node is cut off from most others")

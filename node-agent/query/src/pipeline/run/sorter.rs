@@ -127,7 +127,8 @@ impl Disk {
 }
 
 fn failed(error: io::Error) -> Error {
-    let code = if error.kind() == io::ErrorKind::StorageFull { Code(14031) } else { Code::OPERATION_FAILED };
+    let code =
+        if error.kind() == io::ErrorKind::StorageFull { Code::OUT_OF_DISK_SPACE } else { Code::OPERATION_FAILED };
     Error::new(code, format!("cannot spill to a temporary file: {error}"))
 }
 

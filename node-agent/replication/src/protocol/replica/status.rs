@@ -49,6 +49,11 @@ impl Replica {
         self.leader().is_some_and(|leader| leader.has_quorum(&self.state)).then_some(term).ok_or(Refusal::NoQuorum)
     }
 
+    /// Whether a leader could commit with only the followers that `counts`, which hears how far each has been sent.
+    pub fn has_quorum_among(&self, counts: impl Fn(NodeId, Option<Offset>) -> bool) -> bool {
+        self.leader().is_some_and(|leader| leader.has_quorum_among(&self.state, counts))
+    }
+
     /// Appends wait while a hand-over is under way.
     pub fn is_paused(&self) -> bool {
         self.leader().is_some_and(Leader::is_paused)
