@@ -198,7 +198,7 @@ impl Steward {
 
     fn hand_over(&mut self, leader: Leader, view: &GroupView, desk: &mut Desk) -> Result<(), Blocker> {
         let fitness = view.fitness(leader.member.node);
-        let is_urgent = view.group.is_moving() || fitness == Fitness::Shunned;
+        let is_urgent = view.group.is_moving() || matches!(fitness, Fitness::Full | Fitness::Shunned);
         self.offered.take_if(|_| !is_urgent);
         let is_steady = leader.leadership.change.is_none() || fitness == Fitness::Stopping;
         let heirs =

@@ -23,7 +23,7 @@ impl Coordinator {
 
     pub(super) fn hear_vitals(&mut self, node: NodeId, vitals: Vitals) {
         let Some(agent) = self.nodes.get_mut(&node).and_then(Contact::agent) else { return };
-        if agent.vitals.is_stopping != vitals.is_stopping {
+        if (agent.vitals.is_stopping, agent.vitals.is_full) != (vitals.is_stopping, vitals.is_full) {
             let held = self.groups.iter().filter(|(_, tracked)| tracked.reports.contains_key(&node));
             self.changed.extend(held.map(|(id, _)| id));
         }

@@ -35,6 +35,8 @@ pub(super) struct Agent {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Fitness {
     Stopping,
+    /// Its disk takes no new data.
+    Full,
     Shunned,
     Fit,
 }
@@ -90,6 +92,7 @@ impl GroupView<'_> {
     pub(super) fn fitness(&self, node: NodeId) -> Fitness {
         match self.nodes.get(&node) {
             Some(Contact::Up(agent)) if agent.vitals.is_stopping => Fitness::Stopping,
+            Some(Contact::Up(agent)) if agent.vitals.is_full => Fitness::Full,
             _ if self.shunned.contains(&node) => Fitness::Shunned,
             _ => Fitness::Fit,
         }

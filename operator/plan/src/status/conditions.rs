@@ -1,5 +1,7 @@
 //! Judges each resource. Messages hold nothing that changes by itself, such as lag or time.
 
+mod disks;
+
 use ballast_control::GroupId;
 use ballast_control::catalog::{Replication, Shard, Topic};
 use ballast_crds::{DEFAULT_POOL, Kind, ResourceKey};
@@ -113,6 +115,7 @@ impl<'a> Judge<'a> {
             "Balanced",
             "every replica is a caught-up voter, and no move is due",
         ));
+        report.conditions.extend(disks::notice(self.declared, self.observation));
         report.nodes = catalog.nodes().filter(|node| node.pool == DEFAULT_POOL).count().try_into().ok();
         report
     }

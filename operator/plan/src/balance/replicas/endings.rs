@@ -27,6 +27,7 @@ fn has_arrived(scene: &Scene, draft: &Draft, piece: &Piece) -> bool {
         && scene.observation.catalog.group(group.id).is_some_and(is_stored)
         && (piece.health.leader == Some(group.replicas[0])
             || !draft.sites[piece.sites[0]].is_up
+            || scene.observation.nodes.get(&group.replicas[0]).is_some_and(|health| health.vitals.is_full)
             || scene.declared.shunned.contains(&group.replicas[0]))
 }
 

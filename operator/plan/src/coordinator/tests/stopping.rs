@@ -78,3 +78,14 @@ fn a_stopping_or_shunned_node_wins_only_if_no_better_one_can() {
         assert_eq!(winner.unwrap().member, member(expected), "{stopping:?} stop, {shunned:?} are shunned, {heir:?}");
     }
 }
+
+#[test]
+fn a_leader_leaves_a_full_disk_at_once_but_not_for_another() {
+    for (full, expected) in [(&[0][..], Some(1)), (&[0, 1], Some(2)), (&[0, 1, 2], None), (&[1], None)] {
+        let mut scene = Scene::new(&[leading(&[0, 1, 2]), following(), following()]);
+        for node in full {
+            scene.nodes.get_mut(&NodeId(*node)).and_then(Contact::agent).unwrap().vitals.is_full = true;
+        }
+        assert_eq!(scene.first_heir(&mut BTreeMap::new()), expected, "{full:?} are full");
+    }
+}
