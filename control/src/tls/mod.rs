@@ -23,7 +23,7 @@ pub const PEER_TRUST_FILE: &str = "peers.crt";
 pub const CLIENTS_FILE: &str = "clients.pem";
 
 /// AES-128 comes first, since it is the cheapest where the processor has AES.
-static PROVIDER: LazyLock<Arc<CryptoProvider>> = LazyLock::new(|| {
+pub static PROVIDER: LazyLock<Arc<CryptoProvider>> = LazyLock::new(|| {
     #[expect(deprecated, reason = "it lacks post-quantum key exchange, but the Kubernetes client already builds it")]
     let mut provider = ring::default_provider();
     provider.cipher_suites.sort_by_key(|&suite| suite != ring::cipher_suite::TLS13_AES_128_GCM_SHA256);

@@ -3,9 +3,12 @@
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
+use kube::api::ObjectMeta;
 use kube::{Client, Config};
 use tracing::instrument::WithSubscriber;
 use tracing::subscriber::NoSubscriber;
+
+use super::objects::CLUSTER_LABEL;
 
 /// The operator's name in field ownership, events and labels.
 pub(super) const MANAGER: &str = "ballast-operator";
@@ -73,6 +76,19 @@ impl Refused {
     /// Whether the object was changed, made or deleted meanwhile, which its watch is about to show.
     pub(super) fn is_race(error: &anyhow::Error) -> bool {
         matches!(error.downcast_ref(), Some(Self { code: 404 | 409, .. }))
+    }
+}
+
+/// An object of the wanted name is somebody else's.
+#[derive(Debug, thiserror::Error)]
+#[error("it exists, and has no label {CLUSTER_LABEL} that names this cluster")]
+pub(super) struct Taken;
+
+impl Taken {
+    /// A name proves nothing: a StatefulSet `demo` leaves claims named `data-demo-0` behind, with its own data on them.
+    pub(super) fn check(object: &ObjectMeta, cluster: &str) -> Result<(), Self> {
+        let label = object.labels.as_ref().and_then(|labels| labels.get(CLUSTER_LABEL));
+        if label.is_some_and(|label| label == cluster) { Ok(()) } else { Err(Self) }
     }
 }
 

@@ -10,12 +10,14 @@ use kube::ResourceExt;
 use serde_json::{Value, json};
 
 use super::objects::{self, Installation, ZONE_LABEL};
-use super::snapshot::{AgentPod, Life, Snapshot};
+use super::snapshot::{AgentPod, Life, Machine, Snapshot};
 
 pub(super) fn installation() -> Installation {
     Installation {
         image: "localhost/ballast:dev".into(),
         pull_policy: "IfNotPresent".into(),
+        namespace: "ballast".into(),
+        pull_secrets: Vec::new(),
         listen: Ipv4Addr::UNSPECIFIED.into(),
         service_domain: "svc.cluster.local".into(),
     }
@@ -42,13 +44,14 @@ pub(super) fn running(nodes: u32) -> Snapshot {
     for id in 0..nodes {
         let built = AgentPod::of(objects::pod(&cluster, &slot(id), &installation(), None)).unwrap();
         let (machine, ip) = (format!("machine-{id}"), Some(format!("10.0.0.{id}")));
-        snapshot.machines.insert(machine.clone(), Arc::new([(ZONE_LABEL.to_owned(), format!("zone-{id}"))].into()));
+        let labels = [(ZONE_LABEL.to_owned(), format!("zone-{id}"))].into();
+        snapshot.machines.insert(machine.clone(), Arc::new(Machine { labels, ..Machine::default() }));
         snapshot.pods.insert(
             format!("demo-{id}"),
             Arc::new(AgentPod { machine: Some(machine), ip, life: Life::Ready, ..built }),
         );
     }
-    snapshot.services.extend(objects::services(&cluster).iter().map(ResourceExt::name_any));
+    snapshot.services.extend(objects::services(&cluster).iter().map(|service| (service.name_any(), Arc::default())));
     snapshot.resources.push(Arc::new(Resource::StorageCluster(cluster)));
     snapshot
 }

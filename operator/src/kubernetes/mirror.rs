@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use futures::StreamExt;
 use kube::runtime::watcher::{self, Event, watcher};
-use kube::{Api, Client, Resource, ResourceExt};
+use kube::{Api, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
 use tokio::sync::watch;
 
@@ -19,16 +19,16 @@ pub(super) type Objects<T> = BTreeMap<Key, Arc<T>>;
 /// `None` until the first list is complete.
 pub(super) type Mirror<T> = watch::Receiver<Option<Objects<T>>>;
 
-/// Watches all namespaces for as long as the process runs. An empty selector matches everything.
+/// Watches for as long as the process runs. An empty selector matches everything.
 /// An object that `digest` cannot read keeps its last readable form.
-pub(super) fn mirror<K, T>(client: &Client, selector: &str, digest: fn(K) -> Option<T>) -> Mirror<T>
+pub(super) fn mirror<K, T>(api: Api<K>, selector: &str, digest: fn(K) -> Option<T>) -> Mirror<T>
 where
     K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + 'static,
     T: PartialEq + Send + Sync + 'static,
 {
     let (objects, mirror) = watch::channel(None);
     let config = watcher::Config::default().labels(selector).timeout(WATCH_SECONDS);
-    let events = watcher(Api::<K>::all(client.clone()), config);
+    let events = watcher(api, config);
     tokio::spawn(async move {
         let (mut events, mut listing, mut trouble) = (pin!(events), Objects::new(), Trouble::default());
         let work = format!("watch {}", K::plural(&()));

@@ -8,6 +8,7 @@
 mod api;
 mod cluster;
 mod events;
+mod external;
 #[cfg(test)]
 mod fixtures;
 mod http;
@@ -54,6 +55,12 @@ pub struct Options {
     /// The imagePullPolicy of the agents' Pods
     #[arg(long, value_name = "POLICY", default_value = "IfNotPresent", value_parser = ["Always", "IfNotPresent", "Never"])]
     agent_pull_policy: String,
+    /// A Secret, in each cluster's namespace, with which the agents' image is pulled
+    #[arg(long = "agent-pull-secret", value_name = "NAME")]
+    agent_pull_secrets: Vec<String>,
+    /// A namespace to serve [default: all]
+    #[arg(long = "watch-namespace", value_name = "NAME")]
+    namespaces: Vec<String>,
     /// This Pod's name, which it holds the Lease under
     #[arg(long, env = "POD_NAME")]
     pod_name: String,
@@ -71,7 +78,7 @@ type Keepers = watch::Sender<BTreeMap<Key, Keeper>>;
 /// Runs until SIGTERM or SIGINT.
 pub async fn run(options: Options) -> anyhow::Result<()> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let Options { agent_image, agent_pull_policy, pod_name, pod_namespace, pod_ip } = options;
+    let Options { agent_image, agent_pull_policy, agent_pull_secrets, namespaces, pod_name, pod_namespace, pod_ip } = options;
     let client = api::connect().await?;
     let listener = TcpListener::bind((pod_ip, HTTP_PORT)).await;
     let listener = listener.with_context(|| format!("cannot listen on port {HTTP_PORT} of {pod_ip}"))?;
@@ -80,10 +87,12 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     let installation = Installation {
         image: agent_image,
         pull_policy: agent_pull_policy,
+        pull_secrets: agent_pull_secrets,
+        namespace: pod_namespace.clone(),
         listen: if pod_ip.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() },
         service_domain: service_domain(&std::fs::read_to_string("/etc/resolv.conf").unwrap_or_default()),
     };
-    let (watches, keepers, (tenure, tenures)) = (Watches::start(&client), Keepers::default(), watch::channel(None));
+    let (watches, keepers, (tenure, tenures)) = (Watches::start(&client, &namespaces), Keepers::default(), watch::channel(None));
     let events = Events::start(client.clone(), pod_name.clone());
     let context = Arc::new(Context { client, events, installation, tenure: tenures });
 

@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
-use ballast_crds::StorageCluster;
+use ballast_control::catalog::Endpoint;
+use ballast_crds::{PodOverrides, Security, StorageCluster};
 use ballast_plan::Slot;
 use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod, Service};
 use kube::api::ObjectMeta;
@@ -13,10 +14,14 @@ use serde_json::{Value, json};
 
 use super::api::MANAGER;
 use super::spread::Spread;
+use crate::credentials::{self, nodes_secret};
 
 pub(super) const KAFKA_PORT: u16 = 9092;
+/// Clients that come in here are told the external addresses.
+pub(super) const EXTERNAL_KAFKA_PORT: u16 = 9094;
 pub(super) const MONGO_PORT: u16 = 27017;
 pub(super) const PEER_PORT: u16 = 7400;
+const METRICS_PORT: u16 = 7402;
 pub(super) const CLUSTER_LABEL: &str = "ballast.dev/cluster";
 pub(super) const NODE_LABEL: &str = "ballast.dev/node";
 pub(super) const TEMPLATE_LABEL: &str = "ballast.dev/template";
@@ -24,9 +29,16 @@ pub(super) const ZONE_LABEL: &str = "topology.kubernetes.io/zone";
 pub(super) const HOST_LABEL: &str = "kubernetes.io/hostname";
 /// What makes a spread constraint a rule.
 pub(super) const REQUIRED: &str = "DoNotSchedule";
-const COMPONENT_LABEL: &str = "app.kubernetes.io/component";
+pub(super) const COMPONENT_LABEL: &str = "app.kubernetes.io/component";
+pub(super) const CATALOG: &str = "catalog";
+/// The keys of [`status_secret`].
+pub(super) const TOKEN_KEY: &str = "token";
+pub(super) const OPERATOR_NAMESPACE_KEY: &str = "operator-namespace";
 const AGENT: &str = "agent";
 const DATA_DIR: &str = "/data";
+const KEYS_DIR: &str = "/keys";
+/// For leaders to leave and running requests to end.
+const GRACE_SECONDS: u32 = 60;
 /// The image's user and group.
 const USER: u32 = 65532;
 
@@ -36,6 +48,9 @@ pub(super) type Labels = BTreeMap<String, String>;
 pub(super) struct Installation {
     pub image: String,
     pub pull_policy: String,
+    pub pull_secrets: Vec<String>,
+    /// The operator's own.
+    pub namespace: String,
     /// The unspecified address of the Pod network's family. A Pod's own address would shut out port forwarding.
     pub listen: IpAddr,
     /// What follows a Service's namespace in its DNS name, such as `svc.cluster.local`.
@@ -75,6 +90,20 @@ pub(super) fn peer_name(namespace: &str, cluster: &str) -> String {
     format!("{namespace}/{cluster}")
 }
 
+/// What `ballast status` needs to ask the operator. It gives no access to data.
+pub(super) fn status_secret(cluster: &str) -> String {
+    format!("{cluster}.status")
+}
+
+pub(super) fn security(cluster: &StorageCluster) -> Security {
+    cluster.spec.security.as_deref().cloned().unwrap_or_default()
+}
+
+/// The labels that select the cluster's Pods.
+pub(super) fn agents(cluster: &StorageCluster) -> Labels {
+    identity(&cluster.name_any(), AGENT)
+}
+
 fn headless_name(cluster: &StorageCluster) -> String {
     format!("{}-nodes", cluster.name_any())
 }
@@ -83,13 +112,23 @@ fn claim_name(cluster: &StorageCluster, slot: &Slot) -> String {
     format!("data-{}", slot.name(&cluster.name_any()))
 }
 
-/// The Pod's name in DNS.
-pub(super) fn client_host(cluster: &StorageCluster, slot: &Slot, installation: &Installation) -> String {
+/// By the Pod's name in DNS.
+pub(super) fn endpoint(cluster: &StorageCluster, slot: &Slot, installation: &Installation) -> Endpoint {
     let (pod, namespace) = (slot.name(&cluster.name_any()), cluster.namespace().unwrap_or_default());
-    format!("{pod}.{}.{namespace}.{}", headless_name(cluster), installation.service_domain)
+    let host = format!("{pod}.{}.{namespace}.{}", headless_name(cluster), installation.service_domain);
+    Endpoint { host, kafka_port: KAFKA_PORT, mongo_port: MONGO_PORT }
 }
 
-fn metadata(cluster: &StorageCluster, name: String, slot: Option<&Slot>) -> ObjectMeta {
+/// The Service and any Pod, in each form that DNS completes, and the near end of `kubectl port-forward`.
+pub(super) fn client_names(cluster: &StorageCluster, installation: &Installation) -> Vec<String> {
+    let (namespace, domain) = (cluster.namespace().unwrap_or_default(), &installation.service_domain);
+    let endings = [String::new(), format!(".{namespace}"), format!(".{namespace}.svc"), format!(".{namespace}.{domain}")];
+    let starts = [cluster.name_any(), format!("*.{}", headless_name(cluster))];
+    let names = starts.iter().flat_map(|start| endings.iter().map(move |ending| format!("{start}{ending}")));
+    names.chain(["localhost", "127.0.0.1"].map(String::from)).collect()
+}
+
+pub(super) fn metadata(cluster: &StorageCluster, name: String, slot: Option<&Slot>) -> ObjectMeta {
     let mut labels = labels(&cluster.name_any(), AGENT);
     if let Some(slot) = slot {
         labels.extend(slot.labels());
@@ -98,14 +137,14 @@ fn metadata(cluster: &StorageCluster, name: String, slot: Option<&Slot>) -> Obje
     ObjectMeta { name: Some(name), namespace: cluster.namespace(), labels: Some(labels), ..ObjectMeta::default() }
 }
 
-fn owned(cluster: &StorageCluster, metadata: ObjectMeta) -> ObjectMeta {
+pub(super) fn owned(cluster: &StorageCluster, metadata: ObjectMeta) -> ObjectMeta {
     let mut owner = cluster.controller_owner_ref(&());
     // Some API servers ask for a further permission to set this, and nothing here needs it.
     owner.iter_mut().for_each(|owner| owner.block_owner_deletion = None);
     ObjectMeta { owner_references: owner.map(|owner| vec![owner]), ..metadata }
 }
 
-fn typed<K: DeserializeOwned>(object: Value) -> K {
+pub(super) fn typed<K: DeserializeOwned>(object: Value) -> K {
     serde_json::from_value(object).expect("the builders follow the schema")
 }
 
@@ -118,7 +157,7 @@ pub(super) fn services(cluster: &StorageCluster) -> [Service; 2] {
                 "clusterIP": is_headless.then_some("None"),
                 // Clients learn a node's name before its probe has passed, and would cache a failed lookup.
                 "publishNotReadyAddresses": is_headless,
-                "selector": identity(&cluster.name_any(), AGENT),
+                "selector": agents(cluster),
                 "ports": [{"name": "kafka", "port": KAFKA_PORT}, {"name": "mongodb", "port": MONGO_PORT}],
             },
         }))
@@ -141,9 +180,15 @@ pub(super) fn claim(cluster: &StorageCluster, slot: &Slot) -> PersistentVolumeCl
 pub(super) fn pod(cluster: &StorageCluster, slot: &Slot, installation: &Installation, rule: Option<Spread>) -> Pod {
     let name = slot.name(&cluster.name_any());
     let mut metadata = owned(cluster, metadata(cluster, name.clone(), Some(slot)));
-    metadata.labels.get_or_insert_default().insert(TEMPLATE_LABEL.to_owned(), template(cluster, slot, installation));
-    let siblings = json!({"matchLabels": identity(&cluster.name_any(), AGENT)});
-    let mut pool = identity(&cluster.name_any(), AGENT);
+    let overrides = overrides(cluster, slot, installation);
+    let template = (TEMPLATE_LABEL.to_owned(), template(cluster, slot, installation));
+    metadata.labels.get_or_insert_default().extend(overrides.labels.into_iter().chain([template]));
+    metadata.annotations = Some(overrides.annotations);
+    let mut affinity = overrides.affinity.unwrap_or_default();
+    let apart = json!({"topologyKey": HOST_LABEL, "labelSelector": {"matchLabels": agents(cluster)}});
+    let apart = json!({"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 100, "podAffinityTerm": apart}]});
+    affinity.pod_anti_affinity.get_or_insert_with(|| typed(apart));
+    let mut pool = agents(cluster);
     pool.insert(ballast_plan::POOL_LABEL.to_owned(), slot.pool.clone());
     let pool = json!({"matchLabels": pool});
     // By default a tainted machine counts as a place to go, so a rule waits for one that is not ready.
@@ -166,19 +211,35 @@ pub(super) fn pod(cluster: &StorageCluster, slot: &Slot, installation: &Installa
                 "seccompProfile": {"type": "RuntimeDefault"},
             },
             "topologySpreadConstraints": constraints,
-            "affinity": {"podAntiAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [{
-                "weight": 100,
-                "podAffinityTerm": {"topologyKey": HOST_LABEL, "labelSelector": siblings},
-            }]}},
+            "affinity": affinity,
+            "nodeSelector": overrides.node_selector,
+            "tolerations": overrides.tolerations,
+            "imagePullSecrets": overrides.image_pull_secrets,
+            "priorityClassName": overrides.priority_class_name,
+            "terminationGracePeriodSeconds": GRACE_SECONDS,
             "containers": [container(cluster, slot, installation)],
-            "volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": claim_name(cluster, slot)}}],
+            "volumes": [
+                {"name": "data", "persistentVolumeClaim": {"claimName": claim_name(cluster, slot)}},
+                {"name": "keys", "secret": {"secretName": nodes_secret(&cluster.name_any()), "defaultMode": 0o440}},
+            ],
         },
     }))
 }
 
-/// A checksum of the container as built. The stored one cannot be compared, since admission may have changed it.
+fn overrides(cluster: &StorageCluster, slot: &Slot, installation: &Installation) -> PodOverrides {
+    let mut overrides = cluster.spec.pod_of(&slot.pool).cloned().unwrap_or_default();
+    overrides.image_pull_secrets.extend(installation.pull_secrets.iter().map(|name| typed(json!({"name": name}))));
+    overrides
+}
+
+/// A checksum of what the Pod is built from. The stored one cannot be compared, since admission may have changed it.
 pub(super) fn template(cluster: &StorageCluster, slot: &Slot, installation: &Installation) -> String {
-    format!("{:08x}", crc_fast::crc32_iscsi(container(cluster, slot, installation).to_string().as_bytes()))
+    checksum(&json!([container(cluster, slot, installation), overrides(cluster, slot, installation)]))
+}
+
+/// Fit for a label.
+pub(super) fn checksum(value: &Value) -> String {
+    format!("{:08x}", crc_fast::crc32_iscsi(value.to_string().as_bytes()))
 }
 
 fn container(cluster: &StorageCluster, slot: &Slot, installation: &Installation) -> Value {
@@ -192,19 +253,25 @@ fn container(cluster: &StorageCluster, slot: &Slot, installation: &Installation)
         format!("--kafka-port={KAFKA_PORT}"),
         format!("--mongo-port={MONGO_PORT}"),
         format!("--peer-port={PEER_PORT}"),
+        format!("--external-kafka-port={EXTERNAL_KAFKA_PORT}"),
+        format!("--metrics-port={METRICS_PORT}"),
+        format!("--keys={KEYS_DIR}"),
     ];
+    args.extend(credentials::agent_flags(&security(cluster)).map(String::from));
     args.extend(resources.and_then(|resources| resources.memory_limit()).map(|bytes| format!("--memory={bytes}")));
     // A Pod that requests nothing is the first to be evicted.
     let modest = json!({"requests": {"cpu": "100m", "memory": "256Mi"}});
     json!({
         "name": AGENT,
-        "image": installation.image,
+        "image": cluster.spec.image.as_ref().unwrap_or(&installation.image),
         "imagePullPolicy": installation.pull_policy,
         "args": args,
         "ports": [
             {"name": "kafka", "containerPort": KAFKA_PORT},
             {"name": "mongodb", "containerPort": MONGO_PORT},
             {"name": "peer", "containerPort": PEER_PORT},
+            {"name": "kafka-external", "containerPort": EXTERNAL_KAFKA_PORT},
+            {"name": "metrics", "containerPort": METRICS_PORT},
         ],
         // An agent opens this port once it has a catalog. No probe restarts it: elections deal with one that hangs.
         "readinessProbe": {"tcpSocket": {"port": KAFKA_PORT}, "periodSeconds": 1, "timeoutSeconds": 2},
@@ -215,7 +282,7 @@ fn container(cluster: &StorageCluster, slot: &Slot, installation: &Installation)
             "capabilities": {"drop": ["ALL"]},
         },
         "terminationMessagePolicy": "FallbackToLogsOnError",
-        "volumeMounts": [{"name": "data", "mountPath": DATA_DIR}],
+        "volumeMounts": [{"name": "data", "mountPath": DATA_DIR}, {"name": "keys", "mountPath": KEYS_DIR, "readOnly": true}],
     })
 }
 
@@ -259,7 +326,7 @@ mod tests {
         assert!(args.contains(&json!("--cluster=shop/demo")), "{args:?}");
         assert_eq!(claim["spec"]["resources"]["requests"]["storage"], "5Gi");
         assert_eq!(spec["volumes"][0]["persistentVolumeClaim"]["claimName"], claim["metadata"]["name"]);
-        assert_eq!(client_host(&cluster, &slot, &installation()), "demo-eu-0.demo-nodes.shop.svc.cluster.local");
+        assert_eq!(endpoint(&cluster, &slot, &installation()).host, "demo-eu-0.demo-nodes.shop.svc.cluster.local");
         assert_eq!(
             (&spec["hostname"], &spec["subdomain"]),
             (&json!("demo-eu-0"), &json!(services(&cluster)[1].name_any()))

@@ -1,17 +1,20 @@
 //! What Kubernetes holds, sorted by the cluster that it belongs to.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use ballast_control::NodeId;
+use ballast_control::catalog::Endpoint;
 use ballast_crds::{Resource, StorageCluster};
 use ballast_plan::{GENERATION_LABEL, ORDINAL_LABEL, POOL_LABEL, Slot};
 use futures::future::select_all;
-use k8s_openapi::api::core::v1::{Node, Pod, Service};
+use k8s_openapi::NamespaceResourceScope;
+use k8s_openapi::api::core::v1::{Node, Pod};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ManagedFieldsEntry, ObjectMeta};
-use kube::core::{DeserializeGuard, PartialObjectMeta};
-use kube::{Client, ResourceExt};
+use kube::core::DeserializeGuard;
+use kube::{Api, Client, ResourceExt};
 
+use super::external::SeenService;
 use super::mirror::{Key, Mirror, mirror};
 use super::objects::{CLUSTER_LABEL, Labels, NODE_LABEL, REQUIRED, TEMPLATE_LABEL};
 use super::spread::Spread;
@@ -23,9 +26,9 @@ pub(super) struct Snapshot {
     pub resources: Vec<Arc<Resource>>,
     /// By name.
     pub pods: BTreeMap<String, Arc<AgentPod>>,
-    pub services: BTreeSet<String>,
-    /// The labels of the Kubernetes nodes that the Pods are on.
-    pub machines: BTreeMap<String, Arc<Labels>>,
+    pub services: BTreeMap<String, Arc<SeenService>>,
+    /// The Kubernetes nodes that the Pods are on.
+    pub machines: BTreeMap<String, Arc<Machine>>,
     pub spread: Spread,
 }
 
@@ -40,6 +43,29 @@ impl Snapshot {
     /// The StorageCluster, unless it is being deleted.
     pub(super) fn staying_cluster(&self) -> Option<&StorageCluster> {
         self.cluster().filter(|cluster| cluster.metadata.deletion_timestamp.is_none())
+    }
+
+    /// Where clients outside Kubernetes reach the Pod of this name.
+    pub(super) fn external_endpoint(&self, pod: &str) -> Option<Endpoint> {
+        let machine = self.pods.get(pod).and_then(|pod| self.machines.get(pod.machine.as_ref()?));
+        let external = self.cluster()?.spec.external.as_ref()?;
+        self.services.get(pod)?.endpoint(external, pod, machine.and_then(|machine| machine.address.as_deref()))
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(super) struct Machine {
+    pub labels: Labels,
+    /// The one most likely to be reachable from outside.
+    pub address: Option<String>,
+}
+
+impl Machine {
+    fn of(node: Node) -> Option<Self> {
+        let addresses = node.status.and_then(|status| status.addresses).unwrap_or_default();
+        let of_type = |type_| addresses.iter().find(|it| it.type_ == type_).map(|it| it.address.clone());
+        let address = ["ExternalDNS", "ExternalIP", "InternalIP"].into_iter().find_map(of_type);
+        Some(Self { labels: node.metadata.labels.unwrap_or_default(), address })
     }
 }
 
@@ -98,51 +124,88 @@ impl AgentPod {
 /// All watches. The standby keeps them too, so that it has nothing to list when it takes over.
 #[derive(Clone)]
 pub(super) struct Watches {
-    resources: [Mirror<Resource>; 5],
-    pods: Mirror<AgentPod>,
-    /// The cluster that each Service is for.
-    services: Mirror<String>,
-    machines: Mirror<Labels>,
+    scopes: Vec<Scope>,
+    machines: Mirror<Machine>,
 }
 
 impl Watches {
-    pub(super) fn start(client: &Client) -> Self {
+    /// With no `namespaces`, it watches all.
+    pub(super) fn start(client: &Client, namespaces: &[String]) -> Self {
+        let namespaces = namespaces.iter().map(|name| Some(name.as_str())).chain(namespaces.is_empty().then_some(None));
         Self {
-            resources: [
-                mirror(client, "", |object| readable(object, Resource::StorageCluster)),
-                mirror(client, "", |object| readable(object, Resource::Topic)),
-                mirror(client, "", |object| readable(object, Resource::Collection)),
-                mirror(client, "", |object| readable(object, Resource::ShardZone)),
-                mirror(client, "", |object| readable(object, Resource::StorageUser)),
-            ],
-            pods: mirror(client, CLUSTER_LABEL, AgentPod::of),
-            services: mirror(client, CLUSTER_LABEL, |it: PartialObjectMeta<Service>| {
-                it.metadata.labels?.remove(CLUSTER_LABEL)
-            }),
-            machines: mirror(client, "", |node: PartialObjectMeta<Node>| {
-                Some(node.metadata.labels.unwrap_or_default())
-            }),
+            scopes: namespaces.map(|namespace| Scope::start(client, namespace)).collect(),
+            machines: mirror(Api::all(client.clone()), "", Machine::of),
         }
     }
 
     pub(super) fn are_listed(&self) -> bool {
-        let others =
-            self.pods.borrow().is_some() && self.services.borrow().is_some() && self.machines.borrow().is_some();
-        others && self.resources.iter().all(|mirror| mirror.borrow().is_some())
+        self.machines.borrow().is_some() && self.scopes.iter().all(Scope::is_listed)
     }
 
     pub(super) async fn changed(&mut self) {
-        let resources = select_all(self.resources.iter_mut().map(|mirror| Box::pin(mirror.changed())));
         tokio::select! {
-            _ = resources => {}
-            _ = self.pods.changed() => {}
-            _ = self.services.changed() => {}
+            _ = select_all(self.scopes.iter_mut().map(|scope| Box::pin(scope.changed()))) => {}
             _ = self.machines.changed() => {}
         }
     }
 
     /// By namespace and cluster name, for each cluster that a resource is or names.
     pub(super) fn snapshots(&mut self) -> BTreeMap<Key, Snapshot> {
+        let mut snapshots: BTreeMap<_, _> = self.scopes.iter_mut().flat_map(Scope::snapshots).collect();
+        let machines = self.machines.borrow_and_update();
+        let spread = Spread::among(machines.iter().flatten().map(|(_, machine)| &machine.labels));
+        for snapshot in snapshots.values_mut() {
+            let find = |name: String| Some((name.clone(), machines.as_ref()?.get(&(String::new(), name))?.clone()));
+            snapshot.machines = snapshot.pods.values().filter_map(|pod| find(pod.machine.clone()?)).collect();
+            snapshot.spread = spread;
+        }
+        snapshots
+    }
+}
+
+/// The watches of one namespace, or of all.
+#[derive(Clone)]
+struct Scope {
+    resources: [Mirror<Resource>; 5],
+    pods: Mirror<AgentPod>,
+    services: Mirror<SeenService>,
+}
+
+impl Scope {
+    fn start(client: &Client, namespace: Option<&str>) -> Self {
+        fn api<K>(client: &Client, namespace: Option<&str>) -> Api<K>
+        where
+            K: kube::Resource<DynamicType = (), Scope = NamespaceResourceScope>,
+        {
+            namespace.map_or_else(|| Api::all(client.clone()), |name| Api::namespaced(client.clone(), name))
+        }
+        Self {
+            resources: [
+                mirror(api(client, namespace), "", |object| readable(object, Resource::StorageCluster)),
+                mirror(api(client, namespace), "", |object| readable(object, Resource::Topic)),
+                mirror(api(client, namespace), "", |object| readable(object, Resource::Collection)),
+                mirror(api(client, namespace), "", |object| readable(object, Resource::ShardZone)),
+                mirror(api(client, namespace), "", |object| readable(object, Resource::StorageUser)),
+            ],
+            pods: mirror(api(client, namespace), CLUSTER_LABEL, AgentPod::of),
+            services: mirror(api(client, namespace), CLUSTER_LABEL, SeenService::of),
+        }
+    }
+
+    fn is_listed(&self) -> bool {
+        let others = self.pods.borrow().is_some() && self.services.borrow().is_some();
+        others && self.resources.iter().all(|mirror| mirror.borrow().is_some())
+    }
+
+    async fn changed(&mut self) {
+        tokio::select! {
+            _ = select_all(self.resources.iter_mut().map(|mirror| Box::pin(mirror.changed()))) => {}
+            _ = self.pods.changed() => {}
+            _ = self.services.changed() => {}
+        }
+    }
+
+    fn snapshots(&mut self) -> BTreeMap<Key, Snapshot> {
         let mut snapshots = BTreeMap::<Key, Snapshot>::new();
         for mirror in &mut self.resources {
             for ((namespace, _), resource) in mirror.borrow_and_update().iter().flatten() {
@@ -150,19 +213,14 @@ impl Watches {
                 snapshots.entry(key).or_default().resources.push(resource.clone());
             }
         }
-        let machines = self.machines.borrow_and_update();
-        let spread = Spread::among(machines.iter().flatten().map(|(_, labels)| &**labels));
-        snapshots.values_mut().for_each(|snapshot| snapshot.spread = spread);
         for ((namespace, name), pod) in self.pods.borrow_and_update().iter().flatten() {
-            let Some(snapshot) = snapshots.get_mut(&(namespace.clone(), pod.cluster.clone())) else { continue };
-            snapshot.pods.insert(name.clone(), pod.clone());
-            let labels =
-                pod.machine.clone().and_then(|machine| machines.as_ref()?.get(&(String::new(), machine)).cloned());
-            snapshot.machines.extend(pod.machine.clone().zip(labels));
+            if let Some(snapshot) = snapshots.get_mut(&(namespace.clone(), pod.cluster.clone())) {
+                snapshot.pods.insert(name.clone(), pod.clone());
+            }
         }
-        for ((namespace, name), cluster) in self.services.borrow_and_update().iter().flatten() {
-            if let Some(snapshot) = snapshots.get_mut(&(namespace.clone(), cluster.to_string())) {
-                snapshot.services.insert(name.clone());
+        for ((namespace, name), service) in self.services.borrow_and_update().iter().flatten() {
+            if let Some(snapshot) = snapshots.get_mut(&(namespace.clone(), service.cluster.clone())) {
+                snapshot.services.insert(name.clone(), service.clone());
             }
         }
         snapshots

@@ -1,12 +1,14 @@
 //! What runs on this machine, kept in line with what has been applied.
 
 use std::collections::BTreeSet;
+use std::ffi::OsString;
 use std::fs;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context, ensure};
-use ballast_control::NodeId;
+use ballast_control::{ClusterId, NodeId};
+use ballast_control::access::ADMIN;
 use ballast_control::catalog::{Catalog, Edit, Node};
 use ballast_control::clock::wall_clock;
 use ballast_plan::coordinator::Observation;
@@ -20,7 +22,9 @@ use super::applied::Applied;
 use super::folder::Folder;
 use super::pages::FilePages;
 use super::process::{Launch, Process};
+use super::secrets::{Vault, security};
 use crate::conductor::Conductor;
+use crate::credentials::{agent_flags, nodes_secret, user_secret};
 
 /// Each node is a process with caches of its own.
 const MAX_NODES: u32 = 100;
@@ -31,6 +35,7 @@ pub(super) struct Cluster {
     /// Found at the start, since the answer changes once the file is replaced.
     program: PathBuf,
     pages: FilePages,
+    vault: Vault,
     applied: Applied,
     /// None while there is no StorageCluster.
     operator: Option<(Conductor, Arc<Declared>)>,
@@ -43,6 +48,7 @@ impl Cluster {
         Ok(Self {
             program: std::env::current_exe().context("cannot find this program, to start nodes with it")?,
             pages: FilePages::open(folder.catalog())?,
+            vault: Vault::new(folder.secrets()),
             applied: Applied::load(&folder.manifests())?,
             operator: None,
             processes: Vec::new(),
@@ -64,11 +70,25 @@ impl Cluster {
     pub(super) fn adopt(&mut self, next: Applied) -> anyhow::Result<Vec<String>> {
         let declared = self.declared_by(&next)?;
         let lock = Arc::new(self.folder.nodes_lock()?);
-        self.store(next)?;
-
         let name = declared.cluster_name().to_owned();
+        let earlier = self.applied.declared().map(|earlier| earlier.users).unwrap_or_default();
+        self.store(next)?;
+        for user in earlier.iter().filter_map(|user| user.metadata.name.as_deref()) {
+            if declared.users.iter().all(|kept| kept.metadata.name.as_deref() != Some(user)) {
+                self.vault.forget(&name, user)?;
+            }
+        }
+        self.vault.renew(&declared, self.catalog_id())?;
+        let declared = Declared { verifiers: Some(self.vault.verifiers.clone()), ..declared };
+        let flags = self.flags(&declared);
+        // Nodes with and without TLS cannot talk to each other, so all start again together.
+        if self.operator.as_ref().is_some_and(|(_, running)| self.flags(running) != flags) {
+            Handle::current().block_on(self.stop());
+        }
+
         let running = self.operator.take().map(|(conductor, _)| conductor);
-        let conductor = running.unwrap_or_else(|| Conductor::start(name.clone(), self.pages.clone(), None));
+        let keyring = (!flags.is_empty()).then(|| self.vault.locksmith.keys());
+        let conductor = running.unwrap_or_else(|| Conductor::start(name.clone(), self.pages.clone(), keyring));
         let mut notes = Vec::new();
         for node in &declared.nodes {
             let memory = declared.cluster.spec.resources_of(&node.pool).and_then(|resources| resources.memory_limit());
@@ -77,7 +97,7 @@ impl Cluster {
                 notes.extend(process.set_memory(memory).then(note));
             } else {
                 let (program, dir) = (self.program.clone(), self.folder.node(node.id));
-                let launch = Launch { program, cluster: name.clone(), node: node.clone(), dir, lock: lock.clone() };
+                let launch = Launch { program, cluster: name.clone(), node: node.clone(), dir, lock: lock.clone(), flags: flags.clone() };
                 self.processes.push(Process::start(launch, memory, conductor.observations()));
             }
         }
@@ -85,6 +105,30 @@ impl Cluster {
         conductor.declare(declared.clone());
         self.operator = Some((conductor, declared));
         Ok(notes)
+    }
+
+    fn flags(&self, declared: &Declared) -> Vec<OsString> {
+        let mut flags: Vec<_> = agent_flags(&security(declared)).map(OsString::from).collect();
+        if !flags.is_empty() {
+            flags.extend(["--keys".into(), self.vault.folder(&nodes_secret(declared.cluster_name())).into()]);
+        }
+        flags
+    }
+
+    fn catalog_id(&self) -> Option<ClusterId> {
+        self.observations()?.borrow().catalog.cluster()
+    }
+
+    /// Renews certificates, and follows passwords.
+    pub(super) fn keep_secrets(&mut self) -> anyhow::Result<()> {
+        let id = self.catalog_id();
+        let Some((conductor, declared)) = &mut self.operator else { return Ok(()) };
+        self.vault.renew(declared, id)?;
+        if declared.verifiers.as_ref() != Some(&self.vault.verifiers) {
+            Arc::make_mut(declared).verifiers = Some(self.vault.verifiers.clone());
+            conductor.declare(declared.clone());
+        }
+        Ok(())
     }
 
     /// Stops the nodes that are neither declared nor in the catalog. This waits for them, so a node that is declared again
@@ -150,8 +194,10 @@ impl Cluster {
         // Taken first, so that a node which it no longer lists has stopped by the time it is shown.
         let observation = self.observation()?;
         self.reflect()?;
+        self.keep_secrets()?;
         let (_, declared) = self.operator.as_ref().with_context(|| self.absence())?;
         let mut status = ballast_plan::assess(declared, &observation, wall_clock());
+        self.vault.remarks.iter().for_each(|(key, finding)| status.note(key, finding));
         for node in &mut status.nodes {
             node.pid = self.process(node.id).and_then(Process::pid);
             node.data_dir = Some(self.folder.node(node.id).display().to_string());
@@ -161,6 +207,12 @@ impl Cluster {
             self.adopt(self.applied.without(&erased))?;
         }
         Ok(status)
+    }
+
+    /// The folder of admin's Secret, if clients need it.
+    pub(super) fn admin_secret(&self) -> Option<PathBuf> {
+        let (_, declared) = self.operator.as_ref().filter(|(_, declared)| !self.flags(declared).is_empty())?;
+        Some(self.vault.folder(&user_secret(declared.cluster_name(), ADMIN)))
     }
 
     pub(super) fn starting_nodes(&self) -> Vec<NodeId> {

@@ -2,6 +2,7 @@
 
 use std::fs::{self, File, TryLockError};
 use std::io;
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -47,6 +48,10 @@ impl Folder {
         self.path.join("catalog")
     }
 
+    pub(super) fn secrets(&self) -> PathBuf {
+        self.path.join("secrets")
+    }
+
     pub(super) fn manifests(&self) -> PathBuf {
         self.path.join("manifests")
     }
@@ -69,10 +74,10 @@ fn try_lock(file: &File) -> io::Result<bool> {
     }
 }
 
-/// Creates a folder and its missing parents so that they survive a power cut.
+/// Creates a folder and its missing parents so that they survive a power cut. Other users cannot enter them.
 pub(super) fn create_durably(path: &Path) -> io::Result<()> {
     let missing: Vec<_> = path.ancestors().take_while(|folder| !folder.exists()).collect();
-    fs::create_dir_all(path)?;
+    fs::DirBuilder::new().recursive(true).mode(0o700).create(path)?;
     missing.into_iter().try_for_each(|created| File::open(created.join(".."))?.sync_all())
 }
 

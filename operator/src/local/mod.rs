@@ -7,6 +7,7 @@ mod folder;
 mod pages;
 mod process;
 mod progress;
+mod secrets;
 mod service;
 mod socket;
 
@@ -59,6 +60,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         failure = socket::serve(listener, &service) => failure,
         failure = announce(&service) => failure,
         () = service.follow_catalog() => Ok(()),
+        () = service.keep_secrets() => Ok(()),
         _ = interrupt.recv() => Ok(()),
         _ = terminate.recv() => Ok(()),
     };
@@ -79,16 +81,18 @@ async fn announce(service: &Service) -> anyhow::Result<()> {
         }
         reported = obstacles;
     }
+    let greeting = greeting(&service.status().await?, service.admin_secret().await);
     // The cluster is of use even if nobody reads its output.
-    _ = std::io::stdout().write_all(greeting(&service.status().await?).as_bytes());
+    _ = std::io::stdout().write_all(greeting.as_bytes());
     std::future::pending().await
 }
 
-fn greeting(status: &Status) -> String {
+fn greeting(status: &Status, secret: Option<PathBuf>) -> String {
     let kafka: Vec<_> = status.nodes.iter().map(|node| node.kafka.as_str()).collect();
     let mongo: Vec<_> = status.nodes.iter().map(|node| node.mongo.as_str()).collect();
     let (kafka, mongo, cluster) = (kafka.join(","), mongo.join(","), &status.cluster);
-    format!("Kafka    {kafka}\nMongoDB  mongodb://{mongo}\nReady: cluster {cluster} is serving. Ctrl-C stops it.\n")
+    let secret = secret.map(|folder| format!("Secret   {}\n", folder.display())).unwrap_or_default();
+    format!("Kafka    {kafka}\nMongoDB  mongodb://{mongo}\n{secret}Ready: cluster {cluster} is serving. Ctrl-C stops it.\n")
 }
 
 /// What `apply` or `delete` did.

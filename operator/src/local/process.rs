@@ -1,5 +1,6 @@
 //! Keeps one node's agent running as a child process.
 
+use std::ffi::OsString;
 use std::fs::File;
 use std::io;
 use std::path::PathBuf;
@@ -36,6 +37,8 @@ pub(super) struct Launch {
     pub(super) node: Node,
     pub(super) dir: PathBuf,
     pub(super) lock: Arc<File>,
+    /// For TLS and login.
+    pub(super) flags: Vec<OsString>,
 }
 
 impl Launch {
@@ -51,6 +54,7 @@ impl Launch {
             .args(["--listen", &HOST.to_string(), "--dir"])
             .arg(&self.dir)
             .args(ports.into_iter().filter_map(|(option, port)| Some(format!("{option}={}", port?))))
+            .args(&self.flags)
             .args(memory.map(|bytes| format!("--memory={bytes}")))
             .env(LOG_VARIABLE, LevelFilter::current().to_string())
             // The pipe closes however this process ends.

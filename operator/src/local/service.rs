@@ -1,6 +1,7 @@
 //! Carries out the commands that reach a running `dev`.
 
 use std::collections::BTreeSet;
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use crate::preview::preview;
@@ -16,6 +17,7 @@ use super::applied::holds_data;
 use super::cluster::Cluster;
 use super::folder::Folder;
 use super::progress::Goal;
+use super::secrets::CHECK_INTERVAL;
 use crate::manifest::Manifest;
 
 pub(super) const WAIT_LIMIT: Duration = Duration::from_secs(30);
@@ -59,6 +61,20 @@ impl Service {
                 _ = observations.changed().await;
             }
         }
+    }
+
+    /// Never returns.
+    pub(super) async fn keep_secrets(&self) {
+        loop {
+            tokio::time::sleep(CHECK_INTERVAL).await;
+            if let Err(error) = self.locked(Cluster::keep_secrets).await {
+                tracing::warn!("{error:#}");
+            }
+        }
+    }
+
+    pub(super) async fn admin_secret(&self) -> Option<PathBuf> {
+        self.cluster.lock().await.admin_secret()
     }
 
     pub(super) async fn status(&self) -> anyhow::Result<Status> {

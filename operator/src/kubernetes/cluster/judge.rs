@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use ballast_control::Moment;
-use ballast_control::catalog::Node;
+use ballast_control::catalog::{Endpoint, Node};
 use ballast_control::clock::wall_clock;
 use ballast_crds::{Kind, Resource, ResourceKey, StorageCluster};
 use ballast_plan::coordinator::Observation;
@@ -16,7 +16,7 @@ use kube::ResourceExt;
 use super::finalizers::is_released;
 use super::uid;
 use crate::kubernetes::lease::Reach;
-use crate::kubernetes::objects::{self, Installation, KAFKA_PORT, MONGO_PORT, PEER_PORT, ZONE_LABEL};
+use crate::kubernetes::objects::{self, Installation, PEER_PORT, ZONE_LABEL};
 use crate::kubernetes::snapshot::{AgentPod, Life, Snapshot};
 
 /// How long a new Collection waits for the ShardZones of the same `kubectl apply`.
@@ -51,8 +51,10 @@ impl Facts<'_> {
 
     /// `None` while its Pod has no address, which leaves its record in the catalog as it is.
     fn node(&self, slot: &Slot) -> Option<Node> {
-        let pod = self.snapshot.pods.get(&slot.name(&self.cluster.name_any())).filter(|pod| pod.slot == *slot)?;
-        let mut labels = objects::Labels::clone(self.snapshot.machines.get(pod.machine.as_ref()?)?);
+        let name = slot.name(&self.cluster.name_any());
+        let Endpoint { host, kafka_port, mongo_port } = objects::endpoint(self.cluster, slot, self.installation);
+        let pod = self.snapshot.pods.get(&name).filter(|pod| pod.slot == *slot)?;
+        let mut labels = self.snapshot.machines.get(pod.machine.as_ref()?)?.labels.clone();
         labels.extend(slot.labels());
         Some(Node {
             id: slot.id,
@@ -60,10 +62,10 @@ impl Facts<'_> {
             zone: labels.get(ZONE_LABEL).cloned().unwrap_or_default(),
             labels,
             peer_address: SocketAddr::new(pod.ip.as_ref()?.parse().ok()?, PEER_PORT).to_string(),
-            client_host: objects::client_host(self.cluster, slot, self.installation),
-            kafka_port: KAFKA_PORT,
-            mongo_port: MONGO_PORT,
-            external: None,
+client_host: host,
+kafka_port,
+mongo_port,
+external: self.snapshot.external_endpoint(&name),
         })
     }
 

@@ -1,13 +1,15 @@
 //! Looks after one cluster while this operator is active.
 //!
-//! One loop, which never waits for the API server, feeds the conductor and judges what it observes. Five others
+//! One loop, which never waits for the API server, feeds the conductor and judges what it observes. The others
 //! carry that judgement out, each at its own pace, so that a slow status write never delays a Pod.
 
+mod exposure;
 mod finalizers;
 mod judge;
 mod mirrors;
 mod notices;
 mod retirement;
+mod secrets;
 mod spare_claims;
 mod statuses;
 mod workload;
@@ -16,6 +18,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use ballast_control::transport::Keyring;
 use ballast_control::{Moment, NodeId};
 use ballast_crds::{Collection, Kind, Resource, ShardZone, StorageCluster, StorageUser, Topic};
 use ballast_plan::coordinator::Observation;
@@ -30,14 +33,16 @@ use tracing::Instrument;
 
 use self::judge::{Facts, Freshness};
 use self::notices::Notices;
+use self::secrets::Credentials;
 use super::api::RETRY;
 use super::events::Events;
 use super::lease::{Reach, Tenure};
 use super::mirror::Key;
 use super::objects::{Installation, peer_name};
-use super::pages::ConfigMapPages;
+use super::pages::KubernetesPages;
 use super::snapshot::Snapshot;
 use crate::conductor::Conductor;
+use crate::credentials::{Locksmith, Remarks};
 
 const JUDGE_INTERVAL: Duration = Duration::from_millis(100);
 /// A takeover leaves statuses as they are. If the catalog is still not open after this long, they say so.
@@ -54,6 +59,7 @@ pub(super) struct Context {
 pub(super) struct Summary {
     pub status: Status,
     pub reach: Reach,
+    pub credentials: Credentials,
     /// What the status was made from.
     pub declared: Arc<Declared>,
     pub observation: Arc<Observation>,
@@ -140,6 +146,16 @@ struct Board {
     doomed: watch::Sender<BTreeSet<String>>,
     /// Why a Pod, claim or Service cannot be made.
     obstacle: watch::Sender<Option<String>>,
+    credentials: watch::Sender<Credentials>,
+    /// By the loop that made them.
+    remarks: watch::Sender<BTreeMap<&'static str, Remarks>>,
+}
+
+impl Board {
+    /// Replaces what `source` has to say in the resources' conditions.
+    fn remark(&self, source: &'static str, remarks: Remarks) {
+        self.remarks.send_if_modified(|all| all.insert(source, remarks.clone()).unwrap_or_default() != remarks);
+    }
 }
 
 /// Hands a loop the latest judgement.
@@ -178,10 +194,13 @@ struct Work {
 impl Work {
     async fn run(self) {
         loop {
-            let board = Board::default();
+            let (board, locksmith) = (Board::default(), Locksmith::default());
+            let keyring = Some(locksmith.keys());
             let exists = self.snapshots.borrow().cluster().is_some();
             tokio::select! {
-                () = self.conduct(&board), if exists => {}
+                () = self.conduct(&board, keyring), if exists => {}
+                () = secrets::keep(&self, &board, locksmith), if exists => {}
+                () = exposure::keep(&self, &board) => {}
                 () = self.report_missing(&board), if !exists => {}
                 () = workload::keep(&self, &board) => {}
                 () = retirement::keep(&self, &board) => {}
@@ -200,9 +219,9 @@ impl Work {
     }
 
     /// Returns when the conductor is superseded.
-    async fn conduct(&self, board: &Board) {
-        let pages = ConfigMapPages::new(self.context.client.clone(), &self.namespace, self.name.clone());
-        let conductor = Conductor::start(peer_name(&self.namespace, &self.name), pages, None);
+    async fn conduct(&self, board: &Board, keyring: Keyring) {
+        let pages = KubernetesPages::new(self.context.client.clone(), &self.namespace, self.name.clone());
+        let conductor = Conductor::start(peer_name(&self.namespace, &self.name), pages, keyring);
         tokio::select! {
             () = conductor.superseded() => {}
             () = self.judge(&conductor, board) => {}
@@ -212,6 +231,7 @@ impl Work {
     async fn judge(&self, conductor: &Conductor, board: &Board) {
         let (mut snapshots, mut observations) = (self.snapshots.clone(), conductor.observations());
         let (mut doomed, mut obstacle) = (board.doomed.subscribe(), board.obstacle.subscribe());
+        let (mut credentials, mut remarks) = (board.credentials.subscribe(), board.remarks.subscribe());
         let (mut freshness, mut notices) = (Freshness::default(), Notices::default());
         let _ = timeout(OPENING_LIMIT, observations.changed()).await;
         loop {
@@ -227,10 +247,12 @@ impl Work {
             };
             let slots = facts.slots();
             let declared = facts.declared(&slots, &doomed.borrow_and_update(), freshness.fresh(&snapshot, now));
-            let declared = Arc::new(declared);
+            let known = credentials.borrow_and_update().clone();
+            let declared = Arc::new(Declared { verifiers: Some(known.verifiers.clone()), ..declared });
             conductor.declare(declared.clone());
             let cause = obstacle.borrow_and_update().clone();
-            let status = block_in_place(|| facts.status(&declared, cause.as_deref()));
+            let mut status = block_in_place(|| facts.status(&declared, cause.as_deref()));
+            remarks.borrow_and_update().values().flatten().for_each(|(key, finding)| status.note(key, finding));
             let is_balanced = status.balanced;
             for notice in notices.observe(&self.name, &observation, now) {
                 self.context.events.publish(reference(&snapshot.resources[0]), notice);
@@ -251,6 +273,7 @@ impl Work {
             let summary = Summary {
                 status,
                 reach: facts.reach(),
+                credentials: known,
                 declared,
                 observation: observation.clone(),
                 json: OnceCell::new(),
@@ -263,6 +286,8 @@ impl Work {
                 Ok(()) = observations.changed() => {}
                 Ok(()) = doomed.changed() => {}
                 Ok(()) = obstacle.changed() => {}
+                Ok(()) = credentials.changed() => {}
+                Ok(()) = remarks.changed() => {}
                 () = async {}, if is_timed => {}
                 // Some of the balancer's waits end by the clock alone.
                 () = sleep(RETRY), if !is_balanced => {}

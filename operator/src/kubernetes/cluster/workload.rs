@@ -10,14 +10,14 @@ use ballast_plan::Slot;
 use futures::StreamExt;
 use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::api::core::v1::{Pod, Service};
-use kube::api::{DeleteParams, ObjectMeta, PostParams, Preconditions};
+use kube::api::{DeleteParams, PostParams, Preconditions};
 use kube::{Api, Resource, ResourceExt};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::{Board, Turns, Work, set, spare_claims};
-use crate::kubernetes::api::{CALLS_AT_ONCE, Refused, Trouble, call};
-use crate::kubernetes::objects::{self, CLUSTER_LABEL, NODE_LABEL};
+use crate::kubernetes::api::{CALLS_AT_ONCE, Refused, Taken, Trouble, call};
+use crate::kubernetes::objects::{self, NODE_LABEL};
 use crate::kubernetes::snapshot::{Life, Snapshot};
 use crate::kubernetes::spread::{Spread, Waits};
 
@@ -36,7 +36,7 @@ enum Chore {
 
 fn chores(cluster: &StorageCluster, snapshot: &Snapshot, slots: &[Slot], overdue: &BTreeSet<NodeId>) -> Vec<Chore> {
     let services =
-        objects::services(cluster).into_iter().filter(|service| !snapshot.services.contains(&service.name_any()));
+        objects::services(cluster).into_iter().filter(|service| !snapshot.services.contains_key(&service.name_any()));
     let pods = slots.iter().filter_map(|slot| {
         let name = slot.name(&cluster.name_any());
         let is_overdue = overdue.contains(&slot.id);
@@ -52,11 +52,6 @@ fn chores(cluster: &StorageCluster, snapshot: &Snapshot, slots: &[Slot], overdue
     });
     services.map(|service| Chore::MakeService(service.into())).chain(pods).collect()
 }
-
-/// An object of the wanted name is somebody else's.
-#[derive(Debug, thiserror::Error)]
-#[error("it exists, and has no label {CLUSTER_LABEL} that names this cluster")]
-struct Taken;
 
 pub(super) async fn keep(work: &Work, board: &Board) {
     let (mut turns, mut trouble, mut waits) = (Turns::of(board), Trouble::default(), Waits::default());
@@ -119,12 +114,8 @@ where
         tracing::info!("made {}", describe());
         return Ok(made);
     };
-    if belongs_to(existing.meta(), &work.name) { Ok(existing) } else { Err(Taken).with_context(describe) }
-}
-
-/// A name proves nothing: a StatefulSet `demo` leaves claims named `data-demo-0` behind, with its own data on them.
-fn belongs_to(object: &ObjectMeta, cluster: &str) -> bool {
-    object.labels.as_ref().and_then(|labels| labels.get(CLUSTER_LABEL)).is_some_and(|label| label == cluster)
+    Taken::check(existing.meta(), &work.name).with_context(describe)?;
+    Ok(existing)
 }
 
 #[cfg(test)]
@@ -175,9 +166,9 @@ mod tests {
     #[test]
     fn a_claim_is_used_only_if_its_label_names_the_cluster() {
         let own = objects::claim(running(1).cluster().unwrap(), &slot(0)).metadata;
-        assert!(belongs_to(&own, "demo") && !belongs_to(&own, "demo-eu"));
+        assert!(Taken::check(&own, "demo").is_ok() && Taken::check(&own, "demo-eu").is_err());
         for labels in [None, Some([("app".to_owned(), "demo".to_owned())].into())] {
-            assert!(!belongs_to(&ObjectMeta { labels, ..own.clone() }, "demo"));
+            assert!(Taken::check(&kube::api::ObjectMeta { labels, ..own.clone() }, "demo").is_err());
         }
     }
 }
