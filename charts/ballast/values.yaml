@@ -4,6 +4,15 @@ image:
   repository: localhost/ballast
   tag: dev
   pullPolicy: IfNotPresent
+  # Names of Secrets. They must be in this namespace, and in that of each cluster.
+  pullSecrets: []
+
+# The namespaces to serve. With none, it serves all.
+watchNamespaces: []
+
+crds:
+  # Turn it off in all releases but one.
+  install: true
 
 operator:
   # One is active and the others stand by. With 1, no leader is elected while that Pod is away.
@@ -12,3 +21,10 @@ operator:
     requests:
       cpu: 100m
       memory: 64Mi
+  # As in a Pod. A StorageCluster's spec.pod has the same for its agents.
+  affinity: {}
+  nodeSelector: {}
+  tolerations: []
+  priorityClassName: ""
+  podLabels: {}
+  podAnnotations: {}

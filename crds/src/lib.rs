@@ -22,6 +22,8 @@ mod user;
 mod zone;
 
 #[cfg(test)]
+mod reference;
+#[cfg(test)]
 mod tests;
 
 pub use cluster::{

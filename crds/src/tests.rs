@@ -25,17 +25,46 @@ fn the_chart_holds_the_generated_crds() {
     for kind in Kind::ALL {
         let mut definition = kind.definition();
         definition.metadata.annotations = Some([("helm.sh/resource-policy".to_owned(), "keep".to_owned())].into());
-        let command = "UPDATE_CRDS=1 cargo test -p ballast-crds";
         let yaml = serde_saphyr::to_string(&definition).unwrap();
         assert_eq!(serde_saphyr::from_str::<serde_json::Value>(&yaml).unwrap(), json!(definition));
         assert!(!yaml.contains("{{"), "Helm would take this for a template action");
-        let generated = format!("# Generated from crds/src by `{command}`. Do not edit.\n{yaml}");
-        let file = format!("../charts/ballast/templates/crd-{}.yaml", definition.spec.names.plural);
-        let path = Path::new(env!("CARGO_MANIFEST_DIR")).join(&file);
-        if env::var_os("UPDATE_CRDS").is_some() {
-            fs::write(&path, &generated).unwrap();
-        }
-        assert!(fs::read_to_string(&path).is_ok_and(|stored| stored == generated), "{file} is stale: run `{command}`");
+        let heading = format!("# Generated from crds/src by `{UPDATE_COMMAND}`. Do not edit.\n");
+        let generated = ["{{ if .Values.crds.install -}}\n", &heading, &yaml, "{{- end }}\n"].concat();
+        assert_generated(&format!("charts/ballast/templates/crd-{}.yaml", definition.spec.names.plural), &generated);
+    }
+}
+
+pub(crate) const UPDATE_COMMAND: &str = "UPDATE_CRDS=1 cargo test -p ballast-crds";
+
+pub(crate) fn assert_generated(file: &str, generated: &str) {
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(file);
+    if env::var_os("UPDATE_CRDS").is_some() {
+        fs::write(&path, generated).unwrap();
+    }
+    assert!(
+        fs::read_to_string(&path).is_ok_and(|stored| stored == generated),
+        "{file} is stale: run `{UPDATE_COMMAND}`"
+    );
+}
+
+#[test]
+fn a_grant_names_one_thing() {
+    let cases = [
+        ("{topic: 'Order_*', access: Write}, {collection: '*', access: Read}, {cluster: true, access: Admin}", ""),
+        ("{group: g, access: Read}, {transactionalId: t, access: Write}, {collection: shop.a.b, access: Read}", ""),
+        ("{access: Read}", "exactly one of"),
+        ("{cluster: false, access: Read}", "exactly one of"),
+        ("{topic: a, group: a, access: Read}", "exactly one of"),
+        ("{topic: a}", "access: required"),
+        ("{topic: a, access: read}", "must be Read or Write or Admin"),
+        ("{collection: orders, access: Read}", "as database.collection"),
+    ];
+    for (grants, expected) in cases {
+        assert_outcome(
+            &apply("StorageUser", "me", &format!("cluster: demo, grants: [{grants}]"), None),
+            expected,
+            grants,
+        );
     }
 }
 
@@ -59,6 +88,15 @@ fn a_new_cluster_is_checked() {
         ("nodes: 3, balancer: {bandwidth: 0}", "spec.balancer.bandwidth"),
         ("nodes: 3, replaceLostNodeAfter: 5 minutes", "spec.replaceLostNodeAfter"),
         ("nodes: 3, replaceLostNodeAfter: ''", "spec.replaceLostNodeAfter"),
+        ("nodes: 3, security: {}, paused: true, keepDeletedFor: 0s, external: {type: NodePort, host: '{pod}.a'}", ""),
+        ("nodes: 3, security: {authoritySecret: ca, certificateSecret: a.b, certificateLifetime: 1h30m}", ""),
+        ("nodes: 3, security: {certificateLifetime: 9s}", "at least 10s"),
+        ("nodes: 3, security: {authoritySecret: ../ca}", "spec.security.authoritySecret"),
+        ("nodes: 3, security: {tls: false, certificateSecret: mine}", "no use with tls: false"),
+        ("nodes: 3, pod: {labels: {team: a}, tolerations: [{key: k}], imagePullSecrets: [{name: s}]}", ""),
+        ("nodes: 3, pod: {labels: {ballast.dev/node: '1'}}", "the operator sets the labels"),
+        ("nodes: 3, pod: {affinity: {nodeAfinity: {}}}", "spec.pod.affinity.nodeAfinity: unknown field"),
+        ("nodes: 3, external: {type: NodePort, sourceRanges: [10.0.0.0/8]}", "needs type: LoadBalancer"),
         ("nodes: 3, storage: {size: 10GB}", r#"spec.storage.size: "10GB" is not valid"#),
         ("nodes: 3, resources: {limits: {memory: 512m}}", "spec.resources.limits.memory"),
         ("nodes: 3, replication: {replicas: 2, minInSync: 3}", "minInSync cannot be above replicas"),
@@ -147,7 +185,9 @@ fn names_must_fit_what_they_name() {
         ("Collection", "a".repeat(250), "cluster: demo, database: shop", ""),
         ("Collection", "a".repeat(251), "cluster: demo, database: shop", "at most 255"),
         ("ShardZone", "shard".to_owned(), "cluster: demo", "names the zone's shards"),
-        ("StorageUser", "me".to_owned(), "cluster: demo", "StorageUser me is invalid: kind: must be one of"),
+        ("StorageUser", "admin".to_owned(), "cluster: demo", "already has the user admin"),
+        ("StorageUser", "a.b".to_owned(), "cluster: demo", "is the login"),
+        ("Bucket", "mine".to_owned(), "cluster: demo", "Bucket mine is invalid: kind: must be one of"),
     ];
     for (kind, name, spec, expected) in cases {
         assert_outcome(&apply(kind, &name, spec, None), expected, &name);

@@ -14,12 +14,14 @@ from confluent_kafka.admin import (  # type: ignore[attr-defined]
     ResourceType,
 )
 
+from harness.clients import Servers, reaching
+
 
 class Admin:
     """A refusal raises KafkaException."""
 
-    def __init__(self, bootstrap: str) -> None:
-        self.client = AdminClient({"bootstrap.servers": bootstrap, "log_level": 2})
+    def __init__(self, servers: Servers) -> None:
+        self.client = AdminClient({**reaching(servers), "log_level": 2})
 
     def __enter__(self) -> Self:
         return self

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from harness.clients import Addresses, partition_leaders
+from harness.manifests import CLUSTER
 from harness.processes import CommandError, free_ports, run
 from harness.tools import REPOSITORY
 from harness.waiting import wait_for
@@ -122,7 +123,12 @@ class DevCluster:
 
     @property
     def addresses(self) -> Addresses:
-        return Addresses(self.bootstrap, self.mongo_uri)
+        """Those of admin, with TLS and login if the manifest asks for them."""
+        return Addresses.of(self.secret())
+
+    def secret(self, user: str = "admin") -> Path:
+        """The folder with the user's keys."""
+        return self.data / "secrets" / f"{CLUSTER}-{user}"
 
     def connect_to_leader(self, topic: str) -> KafkaConnection:
         """A plain connection to the leader of the topic's first partition."""

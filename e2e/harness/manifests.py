@@ -32,6 +32,10 @@ def shard_zone(name: str, pool: str, ranges: list[dict[str, Any]], **spec: Any) 
     return resource("ShardZone", name, {"cluster": CLUSTER, **placement, **spec})
 
 
+def user(name: str, *grants: dict[str, Any]) -> str:
+    return resource("StorageUser", name, {"cluster": CLUSTER, "grants": grants})
+
+
 def quickstart(**spec: Any) -> str:
     """What `ballast dev` runs by default, with `spec` added to the StorageCluster's."""
     return storage_cluster(**spec) + topic("orders", 12) + collection("customers", {"_id": "hashed"})

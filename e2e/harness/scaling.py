@@ -112,13 +112,13 @@ class ScalingWorkload(Workload):
 
     def __init__(self, addresses: Addresses) -> None:
         super().__init__(addresses)
-        self._bootstrap = addresses.bootstrap
+        self._servers = addresses.kafka
         self._accounts = Accounts(addresses.mongo_uri)
 
     def __enter__(self) -> Self:
         self._accounts.load()
         records = ({"value": _record(number), "partition": number % PARTITIONS} for number in range(RECORDS))
-        produce(self._bootstrap, "archive", records, enable_idempotence=True)
+        produce(self._servers, "archive", records, enable_idempotence=True)
         return super().__enter__()
 
     def _clients(self) -> list[Callable[[Steps], None]]:
@@ -132,7 +132,7 @@ class ScalingWorkload(Workload):
 
     def violations(self) -> list[str]:
         found = super().violations() + self._accounts.wrong[:10] + self._accounts.final_faults()
-        archive = consume(self._bootstrap, "archive", range(PARTITIONS), socket_connection_setup_timeout_ms=1000)
+        archive = consume(self._servers, "archive", range(PARTITIONS), socket_connection_setup_timeout_ms=1000)
         for partition, messages in archive.items():
             if [it.value() for it in messages] != list(map(_record, range(partition, RECORDS, PARTITIONS))):
                 found.append(f"partition {partition} of the archive has changed")

@@ -26,7 +26,7 @@ class Witness:
 
     def __init__(self, addresses: Addresses, partitions: list[int]) -> None:
         self._partitions = partitions
-        settings = {"bootstrap.servers": addresses.bootstrap, "acks": "all", "retries": 0, "message.timeout.ms": 2000}
+        settings = {**addresses.kafka, "acks": "all", "retries": 0, "message.timeout.ms": 2000}
         self._producer = Producer({**settings, "log_level": 0})
         self._client = mongo_client(addresses.mongo_uri, w="majority", retryWrites=False, socketTimeoutMS=2000)
         self._documents = self._client[DATABASE].customers

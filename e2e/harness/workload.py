@@ -10,7 +10,16 @@ from typing import Self
 from confluent_kafka import KafkaError, Message, Producer
 from pymongo.errors import ConnectionFailure, DuplicateKeyError, OperationFailure
 
-from harness.clients import IMPATIENT_KAFKA, IMPATIENT_MONGO, Addresses, consume, mongo_client, partition_leaders
+from harness.clients import (
+    IMPATIENT_KAFKA,
+    IMPATIENT_MONGO,
+    Addresses,
+    Servers,
+    consume,
+    mongo_client,
+    partition_leaders,
+    reaching,
+)
 from harness.history import History, longest_gap
 from harness.manifests import DATABASE
 from harness.waiting import wait_for
@@ -26,15 +35,15 @@ Steps = Callable[[float], Iterator[None]]
 class TopicWriter:
     """An idempotent acks=all producer that numbers the records of every partition."""
 
-    def __init__(self, bootstrap: str, topic: str) -> None:
-        self.bootstrap, self.topic = bootstrap, topic
-        self.histories = {partition: History() for partition in partition_leaders(bootstrap, topic)}
+    def __init__(self, servers: Servers, topic: str) -> None:
+        self.servers, self.topic = servers, topic
+        self.histories = {partition: History() for partition in partition_leaders(servers, topic)}
         self.key = f"workload-{time.time_ns()}".encode()
         self._offsets: dict[tuple[int, int], int | None] = {}
         self._failures: list[str] = []
 
     def write(self, steps: Steps) -> None:
-        settings = {"bootstrap.servers": self.bootstrap, "enable.idempotence": True, "acks": "all"}
+        settings = {**reaching(self.servers), "enable.idempotence": True, "acks": "all"}
         producer = Producer({**settings, **IMPATIENT_KAFKA})
         for _ in steps(0.02):
             for partition, history in self.histories.items():
@@ -55,7 +64,7 @@ class TopicWriter:
     def violations(self) -> list[str]:
         found = self._failures[:10]
         # A Service sends connections to a dead machine until Kubernetes misses it, and each would hang for 30 s.
-        records = consume(self.bootstrap, self.topic, self.histories, socket_connection_setup_timeout_ms=1000)
+        records = consume(self.servers, self.topic, self.histories, socket_connection_setup_timeout_ms=1000)
         for partition, messages in records.items():
             if [message.offset() for message in messages] != list(range(len(messages))):
                 found.append(f"partition {partition}: offsets are not consecutive")
@@ -123,7 +132,7 @@ class Workload:
     """Writes to a topic and a hashed collection while its context is open, or until `violations` is called."""
 
     def __init__(self, addresses: Addresses, topic: str = "orders", collection: str = "customers") -> None:
-        self._topic = TopicWriter(addresses.bootstrap, topic)
+        self._topic = TopicWriter(addresses.kafka, topic)
         names = (f"writer{index}-{time.time_ns()}" for index in range(MONGO_WRITERS))
         self._collections = [CollectionWriter(addresses.mongo_uri, collection, name) for name in names]
         self._partitions = list(self._topic.histories.values())
@@ -145,7 +154,7 @@ class Workload:
 
     def leaders(self) -> dict[int, int]:
         """The node that leads each partition."""
-        return partition_leaders(self._topic.bootstrap, self._topic.topic)
+        return partition_leaders(self._topic.servers, self._topic.topic)
 
     def wait_for_progress(self, seconds: float = 60) -> None:
         """Returns once every partition, and all but certainly every shard, has acknowledged new writes."""

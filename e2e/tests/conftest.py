@@ -22,6 +22,7 @@ LOGS = REPOSITORY / "target/e2e-logs"
 def pytest_addoption(parser):
     parser.addoption("--full", action="store_true", help="also run the slow tests")
     parser.addoption("--provider", choices=sorted(PROVIDERS), default=DEFAULT_PROVIDER, help="where Kubernetes runs")
+    parser.addoption("--cluster-name", default="ballast-e2e", help="runs with different names can share a machine")
 
 
 def pytest_configure():

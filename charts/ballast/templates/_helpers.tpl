@@ -1,4 +1,4 @@
-{{/* Names are fixed: one operator serves the whole Kubernetes cluster, so there is one release. */}}
+{{/* Names are fixed: a namespace has one release. */}}
 {{- define "ballast.selector" -}}
 app.kubernetes.io/name: ballast
 app.kubernetes.io/component: operator

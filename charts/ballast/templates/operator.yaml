@@ -16,7 +16,24 @@ spec:
     metadata:
       labels:
         {{- include "ballast.labels" . | nindent 8 }}
+        {{- with .Values.operator.podLabels }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
+      {{- with .Values.operator.podAnnotations }}
+      annotations: {{ toJson . }}
+      {{- end }}
     spec:
+      {{- range $field := list "affinity" "nodeSelector" "priorityClassName" }}
+      {{- with get $.Values.operator $field }}
+      {{ $field }}: {{ toJson . }}
+      {{- end }}
+      {{- end }}
+      {{- with .Values.image.pullSecrets }}
+      imagePullSecrets:
+        {{- range . }}
+        - name: {{ quote . }}
+        {{- end }}
+      {{- end }}
       serviceAccountName: ballast-operator
       enableServiceLinks: false
       terminationGracePeriodSeconds: 10
@@ -45,6 +62,9 @@ spec:
       tolerations:
         - {key: node.kubernetes.io/not-ready, operator: Exists, effect: NoExecute, tolerationSeconds: 30}
         - {key: node.kubernetes.io/unreachable, operator: Exists, effect: NoExecute, tolerationSeconds: 30}
+        {{- range .Values.operator.tolerations }}
+        - {{ toJson . }}
+        {{- end }}
       containers:
         - name: operator
           image: {{ include "ballast.image" . | quote }}
@@ -53,6 +73,12 @@ spec:
             - operator
             - {{ printf "--agent-image=%s" (include "ballast.image" .) | quote }}
             - {{ printf "--agent-pull-policy=%s" .Values.image.pullPolicy | quote }}
+            {{- range .Values.image.pullSecrets }}
+            - {{ printf "--agent-pull-secret=%s" . | quote }}
+            {{- end }}
+            {{- range .Values.watchNamespaces }}
+            - {{ printf "--watch-namespace=%s" . | quote }}
+            {{- end }}
           env:
             - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
             - {name: POD_NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}

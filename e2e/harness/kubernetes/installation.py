@@ -1,6 +1,8 @@
 """Ballast's chart and clusters, on either provider."""
 
+import base64
 import json
+import os
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
@@ -52,20 +54,42 @@ class Namespace:
         return str(self.get("pod", pod)["spec"]["nodeName"])
 
 
+def install_chart(namespace: Namespace, *options: str) -> None:
+    """Installs it as users get it: from the archive that `helm package` makes."""
+    provider, packages = namespace.provider, namespace.provider.folder / "packages"
+    provider.helm("package", CHART, "--destination", packages)
+    (package,) = packages.iterdir()
+    image = ("--set", "image.repository=localhost/ballast", "--set", "image.tag=e2e")
+    provider.helm(
+        "install", "ballast", package, "--namespace", namespace.name, *image, *options, "--wait", "--timeout", "3m"
+    )
+
+
 class Operator(Namespace):
-    """The chart, installed from an image that is built from this checkout with a cargo `profile`."""
+    """The chart, installed from an image that is built from this checkout with a cargo `profile`.
+
+    $BALLAST_IMAGE names an archive of localhost/ballast:e2e to take instead.
+    """
 
     def __init__(self, provider: Provider, profile: str = "dev") -> None:
         super().__init__(provider, "ballast-system")
-        archive = provider.folder / "ballast.tar"
-        run(REPOSITORY / "image/build", "--profile", profile, "--name", "localhost/ballast:e2e", archive, seconds=3600)
+        archive = Path(os.environ.get("BALLAST_IMAGE") or provider.folder / "ballast.tar")
+        if not archive.exists():
+            run(
+                REPOSITORY / "image/build",
+                "--profile",
+                profile,
+                "--name",
+                "localhost/ballast:e2e",
+                archive,
+                seconds=3600,
+            )
         provider.load_image(archive)
         wait_for_machines(provider)
         self.install()
 
     def install(self) -> None:
-        image = ("--set", "image.repository=localhost/ballast", "--set", "image.tag=e2e")
-        self.helm("install", "ballast", CHART, *image, "--wait", "--timeout", "3m")
+        install_chart(self)
 
     def helm(self, *arguments: str | Path) -> str:
         return self.provider.helm("--namespace", self.name, *arguments)
@@ -95,10 +119,16 @@ class Cluster(Namespace):
 
     @property
     def addresses(self) -> Addresses:
-        """The Service for Kafka's bootstrap, and every Pod by name for MongoDB."""
-        nodes = range(self.get("storagecluster", CLUSTER)["spec"]["nodes"])
-        routers = ",".join(f"{self.pod_host(node)}:27017" for node in nodes)
-        return Addresses(f"{self.service_host}:9092", f"mongodb://{routers}")
+        """Those of admin, as its Secret gives them now."""
+        return Addresses.of(self.secret())
+
+    def secret(self, user: str = "admin") -> Path:
+        """Copies the user's Secret into a folder of files."""
+        folder = self.provider.folder / "secrets" / self.name / user
+        folder.mkdir(parents=True, exist_ok=True)
+        for key, content in self.get("secret", f"{CLUSTER}-{user}")["data"].items():
+            (folder / key).write_bytes(base64.b64decode(content or ""))
+        return folder
 
     @property
     def service_host(self) -> str:

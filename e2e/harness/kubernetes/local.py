@@ -1,5 +1,6 @@
 """Kubernetes in namespaces of this machine, with no Docker engine; `local.sh` does the work."""
 
+import itertools
 import os
 import shutil
 import sys
@@ -54,6 +55,27 @@ class Local(Provider):
 
     def start_api_server(self) -> None:
         self._script("api-start")
+
+    def freeze_api_server(self) -> None:
+        """It still accepts connections, and answers none."""
+        self._script("api-signal", "STOP")
+
+    def thaw_api_server(self) -> None:
+        self._script("api-signal", "CONT")
+
+    def add_machine(self) -> str:
+        """Boots the lowest absent one of node1 to node6, with empty disks. Node N is in zone (N - 1) mod 3 + 1."""
+        number = next(number for number in itertools.count(1) if not (self.folder / f"node{number}").exists())
+        self._script("add", str(number))
+        return f"node{number}"
+
+    def remove_machine(self, node: str) -> None:
+        """It goes with its disks and its Node. The volumes that were in use stay, tied to it."""
+        self._script("remove", node.removeprefix("node"))
+
+    def grow_volume(self, namespace: str, claim: str) -> None:
+        """Does a storage driver's part for a claim of the class `small`: gives it the size that it asks for."""
+        self._script("grow", namespace, claim)
 
     def save_logs(self, folder: Path) -> None:
         shutil.copytree(self.folder / "log", folder / "cluster", dirs_exist_ok=True)

@@ -5,14 +5,25 @@ from datetime import datetime
 import pytest
 
 from harness.kubernetes.installation import PROVIDERS, QUICKSTART, Operator, cluster
+from harness.kubernetes.local import Local
 from harness.processes import CommandError
 from harness.waiting import wait_for
 
 
 @pytest.fixture(scope="session")
 def provider(pytestconfig):
-    with PROVIDERS[pytestconfig.getoption("--provider")]("ballast-e2e").running() as provider:
+    with PROVIDERS[pytestconfig.getoption("--provider")](
+        pytestconfig.getoption("--cluster-name")
+    ).running() as provider:
         yield provider
+
+
+@pytest.fixture(scope="session")
+def local(provider):
+    """For tests that add machines or need the classes `roaming` and `small`."""
+    if not isinstance(provider, Local):
+        pytest.skip("only the local provider can do this")
+    return provider
 
 
 @pytest.fixture(scope="session")

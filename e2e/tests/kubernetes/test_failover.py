@@ -5,7 +5,6 @@ from functools import partial
 
 import pytest
 
-from harness.clients import Addresses
 from harness.kubernetes.scenarios import api_server_down, leader_and_operator_gap, node_cut, node_dead
 from harness.waiting import wait_for
 from harness.witness import KEYS, Acknowledged, Witness
@@ -37,7 +36,7 @@ def cut_off_a_leader(operator, cluster, workload):
     leader = leader_of_both(cluster, workload)
     node, host = cluster.node_of(f"demo-{leader}"), cluster.get("pod", f"demo-{leader}")["status"]["podIP"]
     partitions = [partition for partition, led_by in workload.leaders().items() if led_by == leader]
-    beside_it = partial(Witness, Addresses(f"{host}:9092", f"mongodb://{host}:27017"), partitions)
+    beside_it = partial(Witness, cluster.addresses.at(host, checks_name=False), partitions)
     with cluster.client(beside_it, on_node=node) as witness:
         wait_for("the witness to write", lambda: witness.write() == Acknowledged(len(partitions), KEYS))
         assert witness.read() == KEYS

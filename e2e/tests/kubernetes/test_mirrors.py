@@ -17,7 +17,7 @@ pytestmark = pytest.mark.timeout(900)
 
 @pytest.fixture
 def admin(quickstart):
-    with quickstart.client(partial(Admin, quickstart.addresses.bootstrap)) as admin:
+    with quickstart.client(partial(Admin, quickstart.addresses.kafka)) as admin:
         yield admin
 
 

@@ -8,14 +8,13 @@ from functools import partial
 import pytest
 
 from harness import manifests
-from harness.clients import Addresses
 from harness.kubernetes.installation import CHART, Cluster, cluster, wait_for_machines
 from harness.processes import CommandError
 from harness.waiting import wait_for
 from harness.workload import Workload
 
 pytestmark = pytest.mark.timeout(900)
-KINDS = ["collections", "shardzones", "storageclusters", "topics"]
+KINDS = ["collections", "shardzones", "storageclusters", "storageusers", "topics"]
 
 
 def conditions(resource):
@@ -84,7 +83,7 @@ def test_a_cluster_starts_without_a_zone_that_stays_away_and_its_pods_follow_the
 
 
 def test_both_clients_work_through_the_service(quickstart):
-    service = Addresses(f"{quickstart.service_host}:9092", f"mongodb://{quickstart.service_host}:27017")
+    service = quickstart.addresses.at(quickstart.service_host)
     with quickstart.client(partial(Workload, service)) as workload:
         workload.wait_for_progress()
         assert workload.violations() == []
@@ -158,7 +157,8 @@ def test_a_topic_explains_a_problem_then_becomes_ready_grows_and_is_deleted(quic
 def test_the_operator_may_not_do_more_than_it_needs(operator):
     account = "--as=system:serviceaccount:ballast-system:ballast-operator"
     for action in (
-        "get secrets",
+        "delete secrets",
+        "create serviceaccounts --subresource=token",
         "deletecollection persistentvolumeclaims",
         "delete persistentvolumes",
         "delete configmaps",

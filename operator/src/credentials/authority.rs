@@ -63,7 +63,12 @@ impl Authority {
     }
 
     /// A new key, followed by its chain.
-    pub(super) fn issue(&self, names: &[String], is_peer: bool, validity: [OffsetDateTime; 2]) -> anyhow::Result<String> {
+    pub(super) fn issue(
+        &self,
+        names: &[String],
+        is_peer: bool,
+        validity: [OffsetDateTime; 2],
+    ) -> anyhow::Result<String> {
         let mut params = described(CertificateParams::new(names)?, "Ballast", validity);
         params.use_authority_key_identifier_extension = true;
         params.key_usages = vec![KeyUsagePurpose::DigitalSignature];

@@ -36,7 +36,12 @@ impl Locksmith {
     }
 
     /// By user. There are none before the catalog has its id.
-    pub(crate) fn verifiers(&mut self, needs: &Needs, id: Option<ClusterId>, stored: &Secrets) -> BTreeMap<String, Verifier> {
+    pub(crate) fn verifiers(
+        &mut self,
+        needs: &Needs,
+        id: Option<ClusterId>,
+        stored: &Secrets,
+    ) -> BTreeMap<String, Verifier> {
         let mut earlier = std::mem::take(&mut self.verifiers);
         for name in &needs.users {
             let password = stored.get(&user_secret(&needs.cluster, name)).and_then(|files| user::password(files)?.ok());

@@ -121,7 +121,8 @@ pub(crate) fn due(needs: &Needs, stored: &Secrets, now: OffsetDateTime) -> Due {
     let issued = issue(needs, stored, &mut operator, &mut nodes, now);
     let shown = needs.security.certificate_secret.as_ref().map_or(Ok(()), |name| {
         // Until the named one is usable, clients keep seeing and trusting what they did.
-        nodes.extend([CLIENTS_FILE, CA_FILE].iter().filter_map(|&it| Some((it.to_owned(), old_nodes.get(it)?.clone()))));
+        nodes
+            .extend([CLIENTS_FILE, CA_FILE].iter().filter_map(|&it| Some((it.to_owned(), old_nodes.get(it)?.clone()))));
         show(needs, stored.get(name), &mut nodes, now).with_context(|| format!("Secret {name}"))
     });
     if let Err(error) = issued.and(shown) {
@@ -145,7 +146,13 @@ pub(crate) fn due(needs: &Needs, stored: &Secrets, now: OffsetDateTime) -> Due {
     due
 }
 
-fn issue(needs: &Needs, stored: &Secrets, operator: &mut Files, nodes: &mut Files, now: OffsetDateTime) -> anyhow::Result<()> {
+fn issue(
+    needs: &Needs,
+    stored: &Secrets,
+    operator: &mut Files,
+    nodes: &mut Files,
+    now: OffsetDateTime,
+) -> anyhow::Result<()> {
     let (authority, own) = match &needs.security.authority_secret {
         Some(name) => {
             let open = |(chain, key, root)| Authority::open(chain, key, root, now);

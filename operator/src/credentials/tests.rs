@@ -125,7 +125,8 @@ fn a_named_secret_that_is_of_no_use_is_explained_and_replaces_nothing() {
     let now = OffsetDateTime::now_utc();
     let mut running = Secrets::new();
     settle(&needs("demo", Security::default()), &mut running, now);
-    let (leaf, ca) = (running["demo.nodes"][CLIENTS_FILE].clone(), running["demo.authority"][OWN_AUTHORITY_FILE].clone());
+    let (leaf, ca) =
+        (running["demo.nodes"][CLIENTS_FILE].clone(), running["demo.authority"][OWN_AUTHORITY_FILE].clone());
     let mismatched = Files::from([("tls.crt".to_owned(), ca), ("tls.key".to_owned(), leaf.clone())]);
     let expired = authority::own("old", None, now - 4000 * DAY).unwrap();
     let cases = [
@@ -156,11 +157,16 @@ fn a_users_own_password_is_kept_and_escaped_or_refused_without_being_quoted() {
     let with = |password: &str| Secrets::from([("demo-ada".into(), [("password".into(), password.into())].into())]);
     let mut stored = with("p@ss/w:rd%");
     assert_eq!(settle(&needs, &mut stored, now).1, "");
-    assert!(stored["demo-ada"]["mongodb-uri"].starts_with("mongodb://ada:p%40ss%2Fw%3Ard%25@demo-0.nodes.shop.svc:27017/?"));
+    assert!(
+        stored["demo-ada"]["mongodb-uri"].starts_with("mongodb://ada:p%40ss%2Fw%3Ard%25@demo-0.nodes.shop.svc:27017/?")
+    );
     for password in ["", "short", "line-end\n", "a \"quote\"", "pässwörter"] {
         let mut stored = with(password);
         let remarks = settle(&needs, &mut stored, now).1;
-        assert!(remarks.starts_with("StorageUser ada Ready: Secret demo-ada: its password must have 8 to"), "{remarks}");
+        assert!(
+            remarks.starts_with("StorageUser ada Ready: Secret demo-ada: its password must have 8 to"),
+            "{remarks}"
+        );
         let verifiers = Locksmith::default().verifiers(&needs, Some(ClusterId(1)), &stored);
         assert_eq!(verifiers.keys().collect::<Vec<_>>(), [ADMIN]);
     }

@@ -84,7 +84,11 @@ mod tests {
         let balanced = json!({"loadBalancer": {"ingress": [{"ip": "192.0.2.7"}]}});
         let cases = [
             (json!({"type": "NodePort"}), json!({}), Some("10.0.0.1 30000 30001")),
-            (json!({"type": "NodePort", "host": "{pod}.example.com"}), json!({}), Some("demo-2.example.com 30000 30001")),
+            (
+                json!({"type": "NodePort", "host": "{pod}.example.com"}),
+                json!({}),
+                Some("demo-2.example.com 30000 30001"),
+            ),
             (json!({"type": "LoadBalancer", "host": "{pod}.example.com"}), json!({}), None),
             (json!({"type": "LoadBalancer"}), balanced, Some("192.0.2.7 9092 27017")),
         ];

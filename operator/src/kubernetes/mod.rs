@@ -78,7 +78,8 @@ type Keepers = watch::Sender<BTreeMap<Key, Keeper>>;
 /// Runs until SIGTERM or SIGINT.
 pub async fn run(options: Options) -> anyhow::Result<()> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let Options { agent_image, agent_pull_policy, agent_pull_secrets, namespaces, pod_name, pod_namespace, pod_ip } = options;
+    let Options { agent_image, agent_pull_policy, agent_pull_secrets, namespaces, pod_name, pod_namespace, pod_ip } =
+        options;
     let client = api::connect().await?;
     let listener = TcpListener::bind((pod_ip, HTTP_PORT)).await;
     let listener = listener.with_context(|| format!("cannot listen on port {HTTP_PORT} of {pod_ip}"))?;
@@ -92,7 +93,8 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         listen: if pod_ip.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() },
         service_domain: service_domain(&std::fs::read_to_string("/etc/resolv.conf").unwrap_or_default()),
     };
-    let (watches, keepers, (tenure, tenures)) = (Watches::start(&client, &namespaces), Keepers::default(), watch::channel(None));
+    let (watches, keepers, (tenure, tenures)) =
+        (Watches::start(&client, &namespaces), Keepers::default(), watch::channel(None));
     let events = Events::start(client.clone(), pod_name.clone());
     let context = Arc::new(Context { client, events, installation, tenure: tenures });
 

@@ -122,7 +122,8 @@ pub(super) fn endpoint(cluster: &StorageCluster, slot: &Slot, installation: &Ins
 /// The Service and any Pod, in each form that DNS completes, and the near end of `kubectl port-forward`.
 pub(super) fn client_names(cluster: &StorageCluster, installation: &Installation) -> Vec<String> {
     let (namespace, domain) = (cluster.namespace().unwrap_or_default(), &installation.service_domain);
-    let endings = [String::new(), format!(".{namespace}"), format!(".{namespace}.svc"), format!(".{namespace}.{domain}")];
+    let endings =
+        [String::new(), format!(".{namespace}"), format!(".{namespace}.svc"), format!(".{namespace}.{domain}")];
     let starts = [cluster.name_any(), format!("*.{}", headless_name(cluster))];
     let names = starts.iter().flat_map(|start| endings.iter().map(move |ending| format!("{start}{ending}")));
     names.chain(["localhost", "127.0.0.1"].map(String::from)).collect()

@@ -26,7 +26,9 @@ const LISTED_AT_ONCE: u32 = 32;
 type Data = Option<std::collections::BTreeMap<String, ByteString>>;
 
 /// A kind of object that holds a page.
-trait Holder: Resource<DynamicType = (), Scope = NamespaceResourceScope> + Clone + Debug + Default + Serialize + DeserializeOwned {
+trait Holder:
+    Resource<DynamicType = (), Scope = NamespaceResourceScope> + Clone + Debug + Default + Serialize + DeserializeOwned
+{
     /// What parts its name. A Secret with a dash could be that of a user.
     const SEPARATOR: char;
 

@@ -7,10 +7,10 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context, ensure};
-use ballast_control::{ClusterId, NodeId};
 use ballast_control::access::ADMIN;
 use ballast_control::catalog::{Catalog, Edit, Node};
 use ballast_control::clock::wall_clock;
+use ballast_control::{ClusterId, NodeId};
 use ballast_plan::coordinator::Observation;
 use ballast_plan::{Declared, Numbering, Slot, Status, mirror_steps, node_slots};
 use futures::future::join_all;
@@ -97,7 +97,14 @@ impl Cluster {
                 notes.extend(process.set_memory(memory).then(note));
             } else {
                 let (program, dir) = (self.program.clone(), self.folder.node(node.id));
-                let launch = Launch { program, cluster: name.clone(), node: node.clone(), dir, lock: lock.clone(), flags: flags.clone() };
+                let launch = Launch {
+                    program,
+                    cluster: name.clone(),
+                    node: node.clone(),
+                    dir,
+                    lock: lock.clone(),
+                    flags: flags.clone(),
+                };
                 self.processes.push(Process::start(launch, memory, conductor.observations()));
             }
         }

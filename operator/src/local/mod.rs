@@ -92,7 +92,9 @@ fn greeting(status: &Status, secret: Option<PathBuf>) -> String {
     let mongo: Vec<_> = status.nodes.iter().map(|node| node.mongo.as_str()).collect();
     let (kafka, mongo, cluster) = (kafka.join(","), mongo.join(","), &status.cluster);
     let secret = secret.map(|folder| format!("Secret   {}\n", folder.display())).unwrap_or_default();
-    format!("Kafka    {kafka}\nMongoDB  mongodb://{mongo}\n{secret}Ready: cluster {cluster} is serving. Ctrl-C stops it.\n")
+    format!(
+        "Kafka    {kafka}\nMongoDB  mongodb://{mongo}\n{secret}Ready: cluster {cluster} is serving. Ctrl-C stops it.\n"
+    )
 }
 
 /// What `apply` or `delete` did.

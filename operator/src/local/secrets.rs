@@ -46,10 +46,15 @@ impl Vault {
     /// Writes what is due. It does nothing if it has just done so for the same wishes.
     pub(super) fn renew(&mut self, declared: &Declared, id: Option<ClusterId>) -> anyhow::Result<()> {
         let needs = needs(declared);
-        if self.checked.as_ref().is_some_and(|(at, old, of)| at.elapsed() < CHECK_INTERVAL && (old, *of) == (&needs, id)) {
+        if self
+            .checked
+            .as_ref()
+            .is_some_and(|(at, old, of)| at.elapsed() < CHECK_INTERVAL && (old, *of) == (&needs, id))
+        {
             return Ok(());
         }
-        let stored = self.settle(&needs).with_context(|| format!("cannot keep the Secrets in {}", self.dir.display()))?;
+        let stored =
+            self.settle(&needs).with_context(|| format!("cannot keep the Secrets in {}", self.dir.display()))?;
         self.locksmith.load_keys(&needs.cluster, &stored);
         self.verifiers = self.locksmith.verifiers(&needs, id, &stored);
         self.checked = Some((Instant::now(), needs, id));

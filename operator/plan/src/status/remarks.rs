@@ -5,13 +5,25 @@ use std::collections::BTreeMap;
 use ballast_crds::{Kind, ResourceKey};
 
 use super::report::REPLICAS_BEHIND;
-use super::{APPLIED, BALANCED, Finding, ResourceReport, Status};
+use super::{APPLIED, BALANCED, Finding, READY, ResourceReport, Status};
 use crate::balance::{Remark, Round, Weight};
 
 /// The most remarks of one reason that a condition spells out.
 const SHOWN: usize = 3;
 
 impl Status {
+    /// Adds what only a shell knows: a notice, or a reason for one of the usual conditions to be false.
+    pub fn note(&mut self, key: &ResourceKey, finding: &Finding) {
+        let Some(report) = self.resources.iter_mut().find(|report| report.key == *key) else { return };
+        if report.condition(&finding.type_).is_some() {
+            report.overrule(finding.clone());
+        } else {
+            report.conditions.push(finding.clone());
+        }
+        self.ready &= finding.type_ != READY;
+        self.balanced &= finding.type_ != BALANCED;
+    }
+
     pub(crate) fn heed(&mut self, round: &Round) {
         let mut concerns = BTreeMap::<&ResourceKey, Vec<&Remark>>::new();
         for remark in &round.remarks {

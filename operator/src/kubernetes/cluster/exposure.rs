@@ -42,9 +42,11 @@ fn awaited(cluster: &StorageCluster, judgement: &Judgement) -> Option<Finding> {
 
 async fn settle(work: &Work, cluster: &StorageCluster, judgement: &Judgement) -> anyhow::Result<()> {
     let api = Api::<Service>::namespaced(work.context.client.clone(), &work.namespace);
-    let services = cluster.spec.external.iter().flat_map(|external| {
-        judgement.slots.iter().map(|slot| external::service(cluster, external, slot))
-    });
+    let services = cluster
+        .spec
+        .external
+        .iter()
+        .flat_map(|external| judgement.slots.iter().map(|slot| external::service(cluster, external, slot)));
     let wanted: BTreeMap<_, _> = services.map(|service| (service.name_any(), service)).collect();
     let seen = &judgement.snapshot.services;
     for (name, _) in seen.iter().filter(|&(name, service)| service.template.is_some() && !wanted.contains_key(name)) {

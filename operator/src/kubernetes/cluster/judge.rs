@@ -62,10 +62,10 @@ impl Facts<'_> {
             zone: labels.get(ZONE_LABEL).cloned().unwrap_or_default(),
             labels,
             peer_address: SocketAddr::new(pod.ip.as_ref()?.parse().ok()?, PEER_PORT).to_string(),
-client_host: host,
-kafka_port,
-mongo_port,
-external: self.snapshot.external_endpoint(&name),
+            client_host: host,
+            kafka_port,
+            mongo_port,
+            external: self.snapshot.external_endpoint(&name),
         })
     }
 

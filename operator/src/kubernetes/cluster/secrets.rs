@@ -53,7 +53,9 @@ pub(super) async fn keep(work: &Work, board: &Board, mut locksmith: Locksmith) {
     loop {
         let judgement = turns.next().await;
         turns.again = true;
-        let Some((cluster, summary)) = judgement.snapshot.cluster().zip(work.summary.borrow().clone()) else { continue };
+        let Some((cluster, summary)) = judgement.snapshot.cluster().zip(work.summary.borrow().clone()) else {
+            continue;
+        };
         let users = Needs::users_of(&summary.declared);
         let owners = owners(work, &judgement);
         let catalog = &summary.observation.catalog;
@@ -85,13 +87,7 @@ fn owners(work: &Work, judgement: &Judgement) -> Owners {
     judgement.snapshot.resources.iter().filter_map(|resource| owner(resource)).collect()
 }
 
-fn needs(
-    work: &Work,
-    cluster: &StorageCluster,
-    judgement: &Judgement,
-    users: Vec<String>,
-    catalog: &Catalog,
-) -> Needs {
+fn needs(work: &Work, cluster: &StorageCluster, judgement: &Judgement, users: Vec<String>, catalog: &Catalog) -> Needs {
     let installation = &work.context.installation;
     let staying = || judgement.slots.iter().filter(|slot| slot.is_declared(&cluster.spec));
     Needs {
@@ -133,11 +129,16 @@ async fn settle(
     if judgement.snapshot.staying_cluster().is_some() && id.is_some() {
         let mut due = block_in_place(|| credentials::due(needs, &stored, OffsetDateTime::now_utc()));
         due.secrets.extend(status_files(work, &stored));
-        let has_new_keys = due.secrets.iter().any(|(name, _)| *name == credentials::nodes_secret(&work.name) && own.contains_key(name));
+        let has_new_keys = due
+            .secrets
+            .iter()
+            .any(|(name, _)| *name == credentials::nodes_secret(&work.name) && own.contains_key(name));
         for (name, files) in due.secrets {
             match write(work, &name, &files, own.remove(&name), owners.get(&name)).await {
                 Ok(()) => drop(stored.insert(name, files)),
-                Err(error) if Refused::lasts(&error) || error.is::<Taken>() => refuse(needs, &name, &error, &mut due.remarks),
+                Err(error) if Refused::lasts(&error) || error.is::<Taken>() => {
+                    refuse(needs, &name, &error, &mut due.remarks)
+                }
                 Err(error) => return Err(error.context(format!("Secret {name}"))),
             }
         }
@@ -191,7 +192,13 @@ fn files(secret: &Secret) -> Files {
     secret.data.iter().flatten().map(|(key, bytes)| (key.clone(), String::from_utf8_lossy(&bytes.0).into())).collect()
 }
 
-async fn write(work: &Work, name: &str, files: &Files, old: Option<Secret>, owner: Option<&OwnerReference>) -> anyhow::Result<()> {
+async fn write(
+    work: &Work,
+    name: &str,
+    files: &Files,
+    old: Option<Secret>,
+    owner: Option<&OwnerReference>,
+) -> anyhow::Result<()> {
     let metadata = ObjectMeta { name: Some(name.to_owned()), ..ObjectMeta::default() };
     let mut secret = old.unwrap_or(Secret { metadata, ..Secret::default() });
     secret.labels_mut().extend(objects::labels(&work.name, COMPONENT));
@@ -211,8 +218,10 @@ async fn refresh_mounts(work: &Work, judgement: &Judgement) -> anyhow::Result<()
     sleep(SPREADING_TIME).await;
     let pods = Api::<Pod>::namespaced(work.context.client.clone(), &work.namespace);
     let now = k8s_openapi::jiff::Timestamp::now().to_string();
-    let (params, patch) = (PatchParams::default(), Patch::Merge(json!({"metadata": {"annotations": {RENEWED_ANNOTATION: now}}})));
-    let patches: Vec<_> = judgement.snapshot.pods.keys().map(|name| call(pods.patch_metadata(name, &params, &patch))).collect();
+    let (params, patch) =
+        (PatchParams::default(), Patch::Merge(json!({"metadata": {"annotations": {RENEWED_ANNOTATION: now}}})));
+    let patches: Vec<_> =
+        judgement.snapshot.pods.keys().map(|name| call(pods.patch_metadata(name, &params, &patch))).collect();
     let outcomes: Vec<_> = futures::stream::iter(patches).buffer_unordered(CALLS_AT_ONCE).collect().await;
     outcomes.into_iter().try_for_each(|outcome| outcome.map(drop)).context("cannot tell the Pods of new certificates")
 }

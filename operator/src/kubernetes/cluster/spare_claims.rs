@@ -17,7 +17,7 @@ use serde_json::json;
 use crate::conductor::PageStore;
 use crate::kubernetes::api::call;
 use crate::kubernetes::objects::{self, CLUSTER_LABEL, NODE_LABEL};
-use crate::kubernetes::pages::ConfigMapPages;
+use crate::kubernetes::pages::KubernetesPages;
 
 const RESERVATION: &str = "ballast.dev/reservation";
 
@@ -42,7 +42,7 @@ pub(super) async fn remove(client: &Client, cluster: &StorageCluster, slot: &Slo
 async fn is_spare(client: &Client, namespace: &str, cluster: String, slot: &Slot) -> anyhow::Result<bool> {
     let declared = call(Api::<StorageCluster>::namespaced(client.clone(), namespace).get(&cluster)).await?;
     let pod = call(Api::<Pod>::namespaced(client.clone(), namespace).get_opt(&slot.name(&cluster))).await?;
-    let root = ConfigMapPages::new(client.clone(), namespace, cluster).read(PageId::Root).await?;
+    let root = KubernetesPages::new(client.clone(), namespace, cluster).read(PageId::Root).await?;
     let root = root.map(|(_, bytes)| Page::decode(&bytes)).transpose()?;
     Ok(!slot.is_declared(&declared.spec) && pod.is_none() && root.is_some_and(|root| root.emptied.contains(&slot.id)))
 }
