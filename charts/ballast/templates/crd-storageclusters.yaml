@@ -1,3 +1,4 @@
+{{ if .Values.crds.install -}}
 # Generated from crds/src by `UPDATE_CRDS=1 cargo test -p ballast-crds`. Do not edit.
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
@@ -1385,3 +1386,4 @@ spec:
         specReplicasPath: .spec.nodes
         statusReplicasPath: .status.nodes
       status: {}
+{{- end }}

@@ -1,3 +1,4 @@
+{{ if .Values.crds.install -}}
 # Generated from crds/src by `UPDATE_CRDS=1 cargo test -p ballast-crds`. Do not edit.
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
@@ -191,3 +192,4 @@ spec:
     storage: true
     subresources:
       status: {}
+{{- end }}
