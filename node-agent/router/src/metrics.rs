@@ -64,3 +64,25 @@ pub(crate) fn count(command: Command, took: Option<Duration>, has_failed: bool) 
         meters.seconds.observe(took.as_secs_f64());
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use bson::rawdoc;
+
+    use super::*;
+
+    #[test]
+    fn a_label_is_never_a_clients_own_text() {
+        count(Command::of(&rawdoc! { "findandmodify": "a" }), Some(Duration::from_millis(1)), false);
+        count(Command::of(&rawdoc! { "madeUp": 1 }), None, true);
+        let page = ballast_control::metrics::text();
+        for line in [
+            r#"ballast_mongodb_requests_total{command="findAndModify"} 1"#,
+            r#"ballast_mongodb_request_seconds_count{command="findAndModify"} 1"#,
+            r#"ballast_mongodb_errors_total{command="findAndModify"} 0"#,
+            r#"ballast_mongodb_errors_total{command="other"} 1"#,
+        ] {
+            assert!(page.contains(line), "{line} is not in {page}");
+        }
+    }
+}

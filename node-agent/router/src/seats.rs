@@ -44,7 +44,10 @@ impl Seats {
         principal: Principal,
     ) -> Option<(Seat, oneshot::Receiver<()>)> {
         let mut taken = self.taken.lock();
-        if taken.len() >= self.capacity {
+        // Under TLS, a stranger can fill buffers of several times a usual connection's size.
+        let most_strangers = self.capacity.div_ceil(2);
+        let is_crowded = taken.len() >= most_strangers && strangers(&taken).count() >= most_strangers;
+        if is_crowded || taken.len() >= self.capacity {
             let stranger = least_wanted(&taken)?;
             taken.remove(&stranger);
         }
@@ -63,12 +66,15 @@ impl Seats {
     }
 }
 
+fn strangers(taken: &FxHashMap<i64, Occupant>) -> impl Iterator<Item = (&i64, &Occupant)> {
+    taken.iter().filter(|(_, occupant)| occupant.principal == Principal::Stranger)
+}
+
 /// A flood from one address displaces itself, and not the monitors and logins of others.
 fn least_wanted(taken: &FxHashMap<i64, Occupant>) -> Option<i64> {
-    let strangers = || taken.iter().filter(|(_, occupant)| occupant.principal == Principal::Stranger);
     let mut crowds = FxHashMap::<IpAddr, usize>::default();
-    strangers().for_each(|(_, occupant)| *crowds.entry(occupant.address.ip()).or_default() += 1);
-    let last = strangers().max_by_key(|(id, it)| (crowds[&it.address.ip()], !it.has_spoken, Reverse(**id)));
+    strangers(taken).for_each(|(_, occupant)| *crowds.entry(occupant.address.ip()).or_default() += 1);
+    let last = strangers(taken).max_by_key(|(id, it)| (crowds[&it.address.ip()], !it.has_spoken, Reverse(**id)));
     last.map(|(id, _)| *id)
 }
 
@@ -106,20 +112,29 @@ mod tests {
 
     use super::*;
 
+    fn take(seats: &Arc<Seats>, id: i64, host: u8) -> Option<(Seat, oneshot::Receiver<()>)> {
+        seats.take(id, ([127, 0, 0, host], 1).into(), Principal::Stranger)
+    }
+
     #[test]
     fn a_crowd_of_strangers_displaces_only_itself() {
-        let seats = Seats::new(5);
-        let take = |id, host| seats.take(id, ([127, 0, 0, host], 1).into(), Principal::Stranger);
-        let mut first: Vec<_> =
-            [(0, 1), (1, 1), (2, 2), (3, 2), (4, 2)].map(|(id, host)| take(id, host).unwrap()).into();
+        let seats = Seats::new(10);
+        let mut first = [(0, 2), (1, 1), (2, 2), (3, 2)].map(|(id, host)| take(&seats, id, host).unwrap());
         first[0].0.note(&Principal::Anyone);
         first[2].0.note(&Principal::Stranger);
-        let flood: Vec<_> = (5..50).map(|id| take(id, 2).unwrap()).collect();
-        let stays: Vec<_> = first.iter_mut().map(|(_, end)| end.try_recv() == Err(TryRecvError::Empty)).collect();
-        assert_eq!((stays, seats.count()), (vec![true, true, true, false, false], 5));
-        first.iter().chain(&flood).for_each(|(seat, _)| seat.note(&Principal::Anyone));
-        assert!(take(50, 3).is_none());
-        first.clear();
-        assert!(take(51, 3).is_some());
+        let _flood: Vec<_> = (4..50).map(|id| take(&seats, id, 2).unwrap()).collect();
+        let stays = first.each_mut().map(|(_, end)| end.try_recv() == Err(TryRecvError::Empty));
+        assert_eq!((stays, seats.count()), ([true, true, true, false], 6));
+    }
+
+    #[test]
+    fn the_last_seat_goes_to_a_newcomer_unless_a_user_has_it() {
+        let seats = Seats::new(3);
+        let admit = |id| take(&seats, id, 1).inspect(|(seat, _)| seat.note(&Principal::Anyone));
+        let (users, _stranger) = ([admit(0), admit(1)], take(&seats, 2, 1));
+        let third = admit(3);
+        assert!(third.is_some() && admit(4).is_none());
+        drop(users);
+        assert!(admit(5).is_some());
     }
 }

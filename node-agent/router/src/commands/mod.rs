@@ -139,7 +139,7 @@ async fn dispatch(command: Command, name: &str, mut request: Request<'_>) -> Res
         Command::ListCommands => server::list_commands::run(&request)?,
         Command::Logout => server::login::log_out(request)?,
         Command::Ping => server::ping::run(&request)?,
-        Command::SaslContinue => server::login::proceed(request)?,
+        Command::SaslContinue => boxed(server::login::proceed, request).await?,
         Command::SaslStart => server::login::start(request)?,
         Command::ServerStatus => server::server_status::run(request)?,
         Command::StartSession => server::sessions::start(&request)?,
