@@ -38,6 +38,14 @@ def java() -> Command:
     return [tools.program("java", "default-jdk-headless"), *apps.QUICK_JVM, "-cp", classpath, "Library"]
 
 
+def java_trusting(authority: Path, folder: Path) -> Command:
+    """Java's driver takes no `tlsCAFile`, but the trust store of its virtual machine."""
+    (program, *arguments), store = java(), folder / "trust.p12"
+    keytool = Path(program).resolve().with_name("keytool")
+    run(keytool, "-importcert", "-noprompt", "-file", authority, "-keystore", store, "-storepass", "public")
+    return [program, f"-Djavax.net.ssl.trustStore={store}", "-Djavax.net.ssl.trustStorePassword=public", *arguments]
+
+
 @cache
 def rust() -> Command:
     run(*cargo("build"), seconds=1800)
