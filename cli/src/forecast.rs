@@ -5,7 +5,6 @@ use std::cmp::Reverse;
 use ballast_plan::forecast::{Flow, Forecast, Share, Shift};
 use ballast_plan::status::MoveKind;
 
-use crate::status::kind_name;
 use crate::table::{bar, printable, sections, size, table, time};
 
 const FLOWS_SHOWN: usize = 30;
@@ -53,7 +52,7 @@ fn shifts(name: &str, counted: &str, shifts: &[Shift]) -> String {
 }
 
 fn flow_row(flow: &Flow) -> [String; 5] {
-    let (what, from) = (format!("{}s of {}", kind_name(flow.kind), flow.name), flow.from.clone().unwrap_or_default());
+    let (what, from) = (format!("{}s of {}", flow.kind.name(), flow.name), flow.from.clone().unwrap_or_default());
     [what, from, flow.to.clone(), flow.amount.count.to_string(), size(flow.amount.bytes)]
 }
 

@@ -17,8 +17,10 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, ensure};
 use ballast_operator::{kubernetes, local};
 use clap::{Args, Parser, ValueEnum};
+use tracing::Level;
 use tracing::level_filters::LevelFilter;
 
+use crate::logging::{Speaker, Style};
 use crate::target::{Place, Target};
 
 const WATCH_INTERVAL: Duration = Duration::from_millis(500);
@@ -91,21 +93,36 @@ enum Format {
 }
 
 fn main() -> ExitCode {
-    match run(Command::parse()) {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            _ = writeln!(io::stderr(), "error: {error:#}");
-            ExitCode::FAILURE
+    let (command, mut style) = (Command::parse(), Style::Text);
+    let outcome = start_logging(&command).and_then(|chosen| {
+        style = chosen;
+        run(command)
+    });
+    let Err(error) = outcome else { return ExitCode::SUCCESS };
+    match style {
+        Style::Json if tracing::enabled!(Level::ERROR) => tracing::error!("{error:#}"),
+        _ => _ = writeln!(io::stderr(), "error: {error:#}"),
+    }
+    ExitCode::FAILURE
+}
+
+fn start_logging(command: &Command) -> anyhow::Result<Style> {
+    match command {
+        Command::Agent(options) => {
+            // Only `dev` ties an agent to its input, and its nodes share a terminal.
+            let style = if options.exit_with_stdin { Style::Text } else { Style::Json };
+            logging::start(
+                LevelFilter::INFO,
+                style,
+                Some(Speaker { cluster: options.cluster.clone(), node: options.node }),
+            )
         }
+        Command::Operator(_) => logging::start(LevelFilter::INFO, Style::Json, None),
+        _ => logging::start(LevelFilter::WARN, Style::Text, None),
     }
 }
 
 fn run(command: Command) -> anyhow::Result<()> {
-    match &command {
-        Command::Agent(options) => logging::start(LevelFilter::INFO, format!(" node {}", options.node))?,
-        Command::Operator(_) => logging::start(LevelFilter::INFO, String::new())?,
-        _ => logging::start(LevelFilter::WARN, String::new())?,
-    }
     match command {
         Command::Dev(options) => block_on(local::run(options)),
         Command::Apply(change) => report(block_on(local::apply(&change.dir, &change.files))?),

@@ -1,39 +1,34 @@
 //! The status document as tables for people.
 
-use std::collections::BTreeMap;
-
 use ballast_plan::Status;
 use ballast_plan::status::{
-    CollectionStatus, GroupStatus, MoveKind, MovePhase, MoveStatus, NodeStatus, ShardStatus, TopicStatus,
+    CollectionStatus, ConsumerGroupStatus, DiskStatus, GroupStatus, MovePhase, MoveStatus, NodeStatus, ShardStatus,
+    TopicStatus,
 };
 
 use crate::table::{bar, percent, printable, sections, size, table, time};
 
 const MOVES_SHOWN: usize = 30;
+const GROUPS_SHOWN: usize = 30;
 const BOUND_CHARS: usize = 40;
 
 pub(crate) fn render(status: &Status) -> String {
-    let partitions = status.topics.iter().flat_map(|topic| &topic.partitions).map(|partition| &partition.group);
-    let mut led = BTreeMap::new();
-    for leader in status.shards.iter().map(|shard| &shard.group).chain(partitions).filter_map(|group| group.leader) {
-        *led.entry(leader).or_insert(0) += 1;
-    }
     let bytes = || status.nodes.iter().map(|node| node.bytes);
     let (most, total) = (bytes().max().unwrap_or(0), bytes().sum());
     let nodes = status.nodes.iter().map(|node| {
         let share = format!("{} {}", bar(node.bytes, most), percent(node.bytes, total));
-        node_row(node, led.get(&node.id).copied().unwrap_or(0), share)
+        node_row(node, share)
     });
-    let unshown = status.moves.len().checked_sub(MOVES_SHOWN).filter(|&count| count > 0);
+    let groups = status.consumer_groups.iter().take(GROUPS_SHOWN).map(consumer_row);
     let moves = status.moves.iter().take(MOVES_SHOWN).map(move_row);
     sections([
         summary(status),
         table(
-            ["NODE", "NAME", "POOL", "ZONE", "STATE", "LEADS", "REPLICAS", "SIZE", "SHARE", "KAFKA", "MONGODB"],
+            ["NODE", "NAME", "POOL", "ZONE", "STATE", "LEADS", "REPLICAS", "SIZE", "SHARE", "DISK", "KAFKA", "MONGODB"],
             nodes,
         ),
         table(["MOVING", "FROM", "TO", "PHASE", "PROGRESS", "SIZE", "LEFT"], moves)
-            + &unshown.map(|count| format!("\nand {count} more")).unwrap_or_default(),
+            + &rest(status.moves.len(), MOVES_SHOWN),
         table(
             ["SHARD", "ZONE", "LEADER", "REPLICAS", "IN SYNC", "LAG", "CHUNKS", "SIZE"],
             status.shards.iter().map(shard_row),
@@ -42,6 +37,8 @@ pub(crate) fn render(status: &Status) -> String {
             ["TOPIC", "PARTITIONS", "WITH LEADER", "FULLY IN SYNC", "MAX LAG", "SIZE", "RESOURCE"],
             status.topics.iter().map(topic_row),
         ),
+        table(["CONSUMER GROUP", "MEMBERS", "LAG", "MOST BEHIND ON"], groups)
+            + &rest(status.consumer_group_count, GROUPS_SHOWN),
         table(
             ["COLLECTION", "SHARD KEY", "CHUNKS", "SHARDS", "SIZE", "RESOURCE"],
             status.collections.iter().map(collection_row),
@@ -50,29 +47,30 @@ pub(crate) fn render(status: &Status) -> String {
     ])
 }
 
+fn rest(count: usize, shown: usize) -> String {
+    if count > shown { format!("\nand {} more", count - shown) } else { String::new() }
+}
+
 fn summary(status: &Status) -> String {
     let not = |holds| if holds { "" } else { "not " };
     let operator = status.operator.as_ref().map(|pod| format!("\nActive operator: {pod}")).unwrap_or_default();
     format!("Cluster {}: {}ready, {}balanced{operator}", status.cluster, not(status.ready), not(status.balanced))
 }
 
-fn node_row(node: &NodeStatus, leads: usize, share: String) -> [String; 11] {
+fn node_row(node: &NodeStatus, share: String) -> [String; 12] {
     let state = match (node.up, node.leaving) {
         (false, _) => "down",
         (true, true) => "leaving",
         (true, false) => "up",
     };
     let (id, leads, replicas, size) =
-        (node.id.to_string(), leads.to_string(), node.replicas.to_string(), size(node.bytes));
-    [&id, &node.name, &node.pool, &node.zone, state, &leads, &replicas, &size, &share, &node.kafka, &node.mongo]
+        (node.id.to_string(), node.leaders.to_string(), node.replicas.to_string(), size(node.bytes));
+    let used = |disk: DiskStatus| {
+        percent(disk.bytes.saturating_sub(disk.free), disk.bytes) + if disk.full { " (full)" } else { "" }
+    };
+    let disk = node.disk.map(used).unwrap_or_default();
+    [&id, &node.name, &node.pool, &node.zone, state, &leads, &replicas, &size, &share, &disk, &node.kafka, &node.mongo]
         .map(str::to_owned)
-}
-
-pub(crate) fn kind_name(kind: MoveKind) -> &'static str {
-    match kind {
-        MoveKind::Chunk => "chunk",
-        MoveKind::Replica => "replica",
-    }
 }
 
 fn move_row(running: &MoveStatus) -> [String; 7] {
@@ -81,7 +79,7 @@ fn move_row(running: &MoveStatus) -> [String; 7] {
     let is_copied = !matches!(running.phase, MovePhase::Clone | MovePhase::Copy);
     let (done, total) = if is_copied { (1, 1) } else { (running.bytes_done, running.bytes) };
     [
-        format!("{} {}{}", kind_name(running.kind), running.name, partition.or(bound).unwrap_or_default()),
+        format!("{} {}{}", running.kind.name(), running.name, partition.or(bound).unwrap_or_default()),
         running.from.clone().unwrap_or_default(),
         running.to.clone().unwrap_or_default(),
         format!("{:?}", running.phase).to_uppercase(),
@@ -121,6 +119,11 @@ fn topic_row(topic: &TopicStatus) -> [String; 7] {
         size(groups().map(|group| group.bytes).sum()),
         topic.resource.clone().unwrap_or_default(),
     ]
+}
+
+fn consumer_row(group: &ConsumerGroupStatus) -> [String; 4] {
+    let topic = group.topics.first().filter(|topic| topic.lag > 0).map(|topic| topic.name.clone());
+    [group.name.clone(), group.members.to_string(), group.lag.to_string(), topic.unwrap_or_default()]
 }
 
 fn collection_row(collection: &CollectionStatus) -> [String; 6] {
@@ -164,6 +167,7 @@ mod tests {
             json!({
                 "id": id, "name": format!("demo-{id}"), "pool": "p", "zone": "z", "up": true, "current": true,
                 "leaving": leaving, "replicas": 1, "bytes": bytes, "kafka": "k", "mongo": "m",
+                "leaders": 1 - id, "disk": {"bytes": 4096, "free": 4096 - bytes, "full": id == 0},
             })
         };
         let status = json!({
@@ -173,6 +177,7 @@ mod tests {
                 "name": "shard-0", "zone": null, "chunks": 2, "leader": 0, "replicas": [0, 1, 2], "inSync": [0, 2],
                 "lag": 7, "bytes": 10,
             }],
+            "consumerGroups": [{"name": "a\tb", "members": 2, "lag": 5, "topics": [{"name": "t", "lag": 5}]}],
             "collections": [{
                 "name": "shop.a\nb", "shardKey": [{"field": "_id", "hashed": true}], "bytes": 0, "shardCount": 1,
                 "chunkCount": 2, "jumboCount": 1, "chunks": [],
@@ -186,15 +191,18 @@ mod tests {
         let expected = "\
 Cluster demo: ready, not balanced
 
-NODE  NAME    POOL  ZONE  STATE    LEADS  REPLICAS  SIZE     SHARE                 KAFKA  MONGODB
-0     demo-0  p     z     up       1      1         3.0 KiB  ████████████████ 75%  k      m
-1     demo-1  p     z     leaving  0      1         1.0 KiB  █████░░░░░░░░░░░ 25%  k      m
+NODE  NAME    POOL  ZONE  STATE    LEADS  REPLICAS  SIZE     SHARE                 DISK        KAFKA  MONGODB
+0     demo-0  p     z     up       1      1         3.0 KiB  ████████████████ 75%  75% (full)  k      m
+1     demo-1  p     z     leaving  0      1         1.0 KiB  █████░░░░░░░░░░░ 25%  25%         k      m
 
 MOVING       FROM    TO      PHASE  PROGRESS              SIZE     LEFT
 replica t/3  demo-1  demo-0  COPY   ████████░░░░░░░░ 50%  2.0 KiB  1m15s
 
 SHARD    ZONE  LEADER  REPLICAS  IN SYNC  LAG  CHUNKS  SIZE
 shard-0  -     0       0,1,2     0,2      7    2       10 B
+
+CONSUMER GROUP  MEMBERS  LAG  MOST BEHIND ON
+a\u{fffd}b             2        5    t
 
 COLLECTION  SHARD KEY     CHUNKS       SHARDS  SIZE  RESOURCE
 shop.a\u{fffd}b    _id (hashed)  2 (1 jumbo)  1       0 B   -

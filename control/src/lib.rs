@@ -4,6 +4,7 @@ pub mod access;
 pub mod catalog;
 pub mod clock;
 pub mod envelope;
+pub mod http;
 pub mod ids;
 pub mod key;
 pub mod membership;

@@ -1,6 +1,7 @@
 //! The agent process: it opens a node's data, and wires replication, the broker and the router to their ports.
 
 mod keys;
+mod metrics;
 mod stop;
 
 use std::io;
@@ -131,7 +132,7 @@ async fn serve(options: &Options, disk: Disk, recovered: Vec<ballast_log::Recove
         let broker = tokio::spawn(ballast_broker::serve(kafka, external, gate.clone(), host.clone(), broker_bytes));
         let router =
             tokio::spawn(ballast_router::serve(listen(options.mongo_port)?, gate, host.clone(), shards, router_bytes));
-        info!(node = options.node, "serving clients");
+        info!("serving clients");
         tokio::select! {
             ended = broker => ended?.context("the Kafka listener failed"),
             ended = router => ended?.context("the MongoDB listener failed"),
@@ -140,6 +141,7 @@ async fn serve(options: &Options, disk: Disk, recovered: Vec<ballast_log::Recove
     tokio::select! {
         error = host.clone().run(listen(options.peer_port)?) => Err(error).context("replication failed"),
         ended = clients => ended,
+        () = metrics::serve(options.metrics_port.map(listen).transpose()?, &host, options.memory) => Ok(()),
         () = stop.obey(&host) => Ok(()),
     }
 }

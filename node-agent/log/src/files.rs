@@ -11,6 +11,7 @@ use ballast_control::ReplicaId;
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
+use crate::metrics::timed_sync;
 use crate::segment::PREAMBLE;
 
 /// From this many files on, one sync of the file system is quicker than a sync of each.
@@ -195,7 +196,7 @@ impl Files {
     pub(crate) fn sync(&self, file: &File, path: &Path) -> Result<()> {
         #[cfg(test)]
         self.platter.record(path)?;
-        file.sync_data().map_err(|error| at(path, error))
+        timed_sync(|| file.sync_data()).map_err(|error| at(path, error))
     }
 
     /// Makes the bytes and the names of these segments durable.

@@ -13,6 +13,7 @@ mod files;
 mod housekeeper;
 mod journal;
 mod log;
+mod metrics;
 mod recovery;
 mod rewrite;
 mod round;

@@ -72,6 +72,19 @@ pub enum Motive {
     Hand,
 }
 
+impl Motive {
+    /// As the changelog gives it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Size => "size",
+            Self::Heat => "load",
+            Self::Zone => "zone",
+            Self::Drain => "drain",
+            Self::Hand => "command",
+        }
+    }
+}
+
 /// Keys that belong on the shards of one zone.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Tag {

@@ -99,6 +99,11 @@ impl ChunkEdit {
         }
     }
 
+    /// The phase that it takes a move to.
+    pub fn move_phase(&self) -> Option<Phase> {
+        if let What::Move { phase, .. } = self.happening.as_ref()?.what { Some(phase) } else { None }
+    }
+
     pub(crate) fn page(&self) -> PageId {
         match &self.home {
             Home::Record(namespace) => PageId::of_collection(namespace),

@@ -43,7 +43,15 @@ impl Group {
 
     /// For an operator that has heard nothing yet.
     pub(crate) fn forget_sent_reading(&self) {
-        self.lock().inner.published.gauge.sent = None;
+        let is_listed = {
+            let published = &mut self.lock().inner.published;
+            published.gauge.sent = None;
+            std::mem::replace(&mut published.positions, true)
+        };
+        // Or it would never learn where an idle log ends.
+        if !is_listed {
+            self.services.reports.positions_moved(self.weak.clone());
+        }
         self.served.store(0, Relaxed);
         self.stir();
     }

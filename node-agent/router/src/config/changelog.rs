@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ballast_control::catalog::{Catalog, Happening, Motive, Phase, What};
+use ballast_control::catalog::{Catalog, Happening, Phase, What};
 use ballast_control::envelope;
 use bson::raw::cstr;
 use bson::{DateTime, RawDocumentBuf, rawdoc};
@@ -36,7 +36,7 @@ fn entries(catalog: &Catalog, happening: &Happening) -> Vec<RawDocumentBuf> {
     let (time, id) =
         (DateTime::from_millis(happening.deed.at), object_id(happening.collection.0, &envelope::seal(0, happening)));
     let entry = |(number, (what, mut details)): (usize, (&str, RawDocumentBuf))| {
-        details.append(cstr!("reason"), reason(happening.deed.motive));
+        details.append(cstr!("reason"), happening.deed.motive.name());
         rawdoc! {
             "_id": format!("operator-{}-{id}-{number}", happening.deed.at),
             "server": "operator",
@@ -99,15 +99,5 @@ fn move_events(phase: Phase, failure: &str) -> Vec<(&'static str, RawDocumentBuf
             ("moveChunk.error", rawdoc! { "errmsg": failure }),
             ("moveChunk.from", rawdoc! { "note": "aborted", "errmsg": failure, "phase": "FAIL" }),
         ],
-    }
-}
-
-fn reason(motive: Motive) -> &'static str {
-    match motive {
-        Motive::Size => "size",
-        Motive::Heat => "load",
-        Motive::Zone => "zone",
-        Motive::Drain => "drain",
-        Motive::Hand => "command",
     }
 }

@@ -10,6 +10,7 @@ mod membership;
 mod observation;
 mod steward;
 mod stops;
+mod tally;
 #[cfg(test)]
 mod tests;
 mod view;
@@ -27,6 +28,7 @@ use ledger::Ledger;
 pub use ledger::{Stop, StoreReply, StoreRequest, Token};
 pub use observation::{Blocker, GroupHealth, NodeHealth, Observation};
 use steward::{Desk, Steward};
+pub use tally::Tally;
 use view::{Agent, Contact, GroupView};
 
 /// How often [`Coordinator::step`] is due when nothing else happens.
@@ -64,6 +66,7 @@ pub struct Coordinator {
     nodes: BTreeMap<NodeId, Contact>,
     groups: BTreeMap<GroupId, Tracked>,
     gauges: Gauges,
+    tally: Tally,
     shunned: BTreeSet<NodeId>,
     bequests: stops::Bequests,
     /// The groups that something happened to, and those whose stewards wait on the clock.
@@ -96,6 +99,7 @@ impl Coordinator {
             nodes: BTreeMap::new(),
             groups: BTreeMap::new(),
             gauges: Gauges::default(),
+            tally: Tally::default(),
             shunned: BTreeSet::new(),
             bequests: BTreeMap::new(),
             changed: BTreeSet::new(),
@@ -137,6 +141,7 @@ impl Coordinator {
                     self.epoch
                 });
             }
+            self.tally.count(&edit, self.ledger.intended());
             self.ledger.edit(edit);
         }
     }
@@ -254,6 +259,7 @@ impl Coordinator {
             nodes: self.nodes.iter().map(|(&node, contact)| (node, contact.health(catalog, now))).collect(),
             groups: catalog.groups().map(|group| (group.id, health(group))).collect(),
             gauges: self.gauges.clone(),
+            tally: self.tally,
             halted: self.stop().map(|stop| stop.to_string()),
         }
     }
@@ -311,6 +317,7 @@ impl Coordinator {
         let intended = self.ledger.intended().group(id).and_then(|group| group.membership.as_ref());
         let tracked = self.groups.entry(id).or_default();
         self.epoch.generation = generation;
+        let earlier = self.epoch.counter;
         let mut desk = Desk::new(&mut self.epoch, &mut self.bequests, self.patience);
         let outcome = match &group.membership {
             _ if tracked.reports.values().any(|report| report.promised.generation > generation) => {
@@ -336,6 +343,8 @@ impl Coordinator {
             }),
         };
         tracked.waiting = outcome.err();
+        // Each election takes an epoch.
+        self.tally.elections += u64::from(desk.epoch.counter != earlier);
         let leader = view::leader(&tracked.reports).map(|leader| leader.member.node);
         tracked.reign = leader.map(|node| tracked.reign.filter(|reign| reign.0 == node).unwrap_or((node, now)));
         if tracked.steward.is_busy() {

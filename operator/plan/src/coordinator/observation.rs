@@ -8,7 +8,7 @@ use ballast_control::catalog::Catalog;
 use ballast_control::messages::{Commits, Vitals};
 use ballast_control::{GroupId, NodeId, Offset};
 
-use super::Gauges;
+use super::{Gauges, Tally};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Observation {
@@ -17,6 +17,7 @@ pub struct Observation {
     pub nodes: BTreeMap<NodeId, NodeHealth>,
     pub groups: BTreeMap<GroupId, GroupHealth>,
     pub gauges: Gauges,
+    pub tally: Tally,
     /// Why the operator refuses to act at all.
     pub halted: Option<String>,
 }

@@ -13,6 +13,7 @@ use crate::coordinator::Observation;
 /// The most chunks that are listed: of one collection, and of all.
 const LISTED_EACH: usize = 1000;
 const LISTED_IN_ALL: usize = 10_000;
+const SAMPLED: usize = 240;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -30,6 +31,9 @@ pub struct CollectionStatus {
     pub jumbo_count: usize,
     /// The first few.
     pub chunks: Vec<ChunkStatus>,
+    /// If those are not all: the shards of some chunks, at even steps through the whole key range.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub sample: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -61,14 +65,19 @@ pub(super) fn survey(
             ..CollectionStatus::default()
         };
         let mut shards = BTreeSet::new();
-        for (extent, reading) in observation.gauges.walk(collection.id, catalog.chunks(collection)) {
+        let (map, listed) = (catalog.chunks(collection), LISTED_EACH.min(room));
+        let step = (map.count() > listed).then(|| map.count().div_ceil(SAMPLED));
+        for (extent, reading) in observation.gauges.walk(collection.id, map) {
             let (chunk, bytes) = (extent.chunk, reading.map(|reading| reading.bytes));
+            if step.is_some_and(|step| status.chunk_count.is_multiple_of(step)) {
+                status.sample.push(shard_name(chunk.shard, catalog));
+            }
             shards.insert(chunk.shard);
             *chunk_counts.entry(chunk.shard).or_default() += 1;
             status.bytes += bytes.unwrap_or(0);
             status.chunk_count += 1;
             status.jumbo_count += usize::from(chunk.is_jumbo);
-            if status.chunks.len() < LISTED_EACH.min(room) {
+            if status.chunks.len() < listed {
                 let shard = shard_name(chunk.shard, catalog);
                 status.chunks.push(ChunkStatus { min: lower_bound(chunk), shard, bytes, jumbo: chunk.is_jumbo });
             }
@@ -80,7 +89,11 @@ pub(super) fn survey(
 }
 
 pub(super) fn lower_bound(chunk: &Chunk) -> serde_json::Value {
-    Document::from_reader(&chunk.min_document[..]).map_or(Bson::Null, Bson::Document).into_relaxed_extjson()
+    bound(&chunk.min_document)
+}
+
+pub(super) fn bound(document: &[u8]) -> serde_json::Value {
+    Document::from_reader(document).map_or(Bson::Null, Bson::Document).into_relaxed_extjson()
 }
 
 pub(super) fn shard_name(id: OwnerId, catalog: &Catalog) -> String {

@@ -1,27 +1,33 @@
 //! What users are told about a cluster: the document of `ballast status`, conditions and events.
 
+mod changelog;
 mod collections;
 mod conditions;
+mod consumers;
+mod metrics;
 mod moves;
 mod remarks;
 mod report;
 
 use std::collections::BTreeMap;
 
-use ballast_control::catalog::{self, Shard};
+use ballast_control::catalog::{self, Group, Shard};
 use ballast_control::settings::INTERNAL_TOPICS;
 use ballast_control::{GroupId, NodeId};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::{Deserialize, Serialize};
 
+pub use changelog::ChangeStatus;
 pub use collections::{ChunkStatus, CollectionStatus};
+pub use consumers::{ConsumerGroupStatus, TopicLag};
+pub use metrics::measure;
 pub(crate) use moves::moves;
 pub use moves::{MoveKind, MovePhase, MoveStatus};
 pub use report::{APPLIED, BALANCED, Event, Finding, POSSIBLE_LOSS, READY, ResourceReport, events};
 pub(crate) use report::{BUILDING_INDEXES, CREATING, DELETING, SHARDING, UPDATING};
 
 use crate::balance::{self, Scene};
-use crate::coordinator::Observation;
+use crate::coordinator::{GroupHealth, Observation};
 use crate::layout::{namespace_of, precedence};
 use crate::{Declared, Slot};
 
@@ -43,7 +49,15 @@ pub struct Status {
     /// The internal ones last.
     pub topics: Vec<TopicStatus>,
     pub collections: Vec<CollectionStatus>,
+    /// Those that are furthest behind.
+    #[serde(default)]
+    pub consumer_groups: Vec<ConsumerGroupStatus>,
+    #[serde(default)]
+    pub consumer_group_count: usize,
     pub moves: Vec<MoveStatus>,
+    /// The latest changes of chunks, the newest first.
+    #[serde(default)]
+    pub changelog: Vec<ChangeStatus>,
     /// The StorageCluster first.
     pub resources: Vec<ResourceReport>,
 }
@@ -65,6 +79,12 @@ pub struct NodeStatus {
     /// The groups that it votes in, and their bytes.
     pub replicas: u64,
     pub bytes: u64,
+    /// The groups that it leads.
+    #[serde(default)]
+    pub leaders: u64,
+    /// `None` while it is down.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub disk: Option<DiskStatus>,
     /// `host:port` for Kafka clients.
     pub kafka: String,
     /// `host:port` for MongoDB drivers.
@@ -79,6 +99,15 @@ pub struct NodeStatus {
     pub data_dir: Option<String>,
 }
 
+/// The file system that holds a node's data.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct DiskStatus {
+    pub bytes: u64,
+    pub free: u64,
+    /// The node refuses writes for lack of room.
+    pub full: bool,
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct GroupStatus {
@@ -86,6 +115,8 @@ pub struct GroupStatus {
     /// The preferred leader first.
     pub replicas: Vec<NodeId>,
     pub in_sync: Vec<NodeId>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub under_replicated: bool,
     /// How many entries the furthest follower lacks.
     pub lag: u64,
     /// Of one copy.
@@ -139,6 +170,7 @@ pub(crate) fn status(declared: &Declared, observation: &Observation) -> Status {
     let names = resource_names(declared.topics.iter().map(|topic| (topic.topic_name(), &topic.metadata)));
     let collection_names = resource_names(declared.collections.iter().map(|it| (namespace_of(it), &it.metadata)));
     let (collections, chunk_counts) = collections::survey(&collection_names, observation);
+    let (consumer_groups, consumer_group_count) = consumers::survey(observation);
     let shares = shares(observation);
     let node = |node: &catalog::Node| {
         node_status(declared, node, shares.get(&node.id).copied().unwrap_or_default(), observation)
@@ -156,7 +188,10 @@ pub(crate) fn status(declared: &Declared, observation: &Observation) -> Status {
             .map(|topic| topic_status(topic, names.get(topic.name.as_str()).copied(), observation))
             .collect(),
         collections,
+        consumer_groups,
+        consumer_group_count,
         moves: moves(&cluster, observation),
+        changelog: changelog::latest(catalog),
         cluster,
         resources,
     };
@@ -172,15 +207,25 @@ fn resource_names<'a, Name: Ord>(claims: impl Iterator<Item = (Name, &'a ObjectM
     claims.into_iter().rev().filter_map(|(name, metadata)| Some((name, metadata.name.as_deref()?))).collect()
 }
 
-/// The number of replicas on each node, and their bytes. A copy counts from when it votes.
-fn shares(observation: &Observation) -> BTreeMap<NodeId, (u64, u64)> {
-    let mut shares = BTreeMap::<_, (u64, u64)>::new();
+#[derive(Clone, Copy, Default)]
+struct Share {
+    replicas: u64,
+    bytes: u64,
+    leaders: u64,
+}
+
+/// What each node holds and leads. A copy counts from when it votes.
+fn shares(observation: &Observation) -> BTreeMap<NodeId, Share> {
+    let mut shares = BTreeMap::<_, Share>::new();
     for group in observation.catalog.groups() {
         let bytes = bytes_of(group.id, observation);
         for voter in group.voters() {
             let share = shares.entry(voter).or_default();
-            *share = (share.0 + 1, share.1 + bytes);
+            (share.replicas, share.bytes) = (share.replicas + 1, share.bytes + bytes);
         }
+    }
+    for leader in observation.groups.values().filter_map(|health| health.leader) {
+        shares.entry(leader).or_default().leaders += 1;
     }
     shares
 }
@@ -192,11 +237,13 @@ fn bytes_of(group: GroupId, observation: &Observation) -> u64 {
 fn node_status(
     declared: &Declared,
     node: &catalog::Node,
-    (replicas, bytes): (u64, u64),
+    Share { replicas, bytes, leaders }: Share,
     observation: &Observation,
 ) -> NodeStatus {
     let slot = Slot::of(node);
     let health = observation.nodes.get(&node.id).cloned().unwrap_or_default();
+    let vitals = &health.vitals;
+    let disk = DiskStatus { bytes: vitals.disk_bytes, free: vitals.free_bytes, full: vitals.is_full };
     NodeStatus {
         id: node.id,
         name: slot.name(declared.cluster_name()),
@@ -207,6 +254,8 @@ fn node_status(
         leaving: !slot.is_declared(&declared.cluster.spec),
         replicas,
         bytes,
+        leaders,
+        disk: (disk.bytes > 0).then_some(disk),
         kafka: format!("{}:{}", node.client_host, node.kafka_port),
         mongo: format!("{}:{}", node.client_host, node.mongo_port),
         problem: health.problem,
@@ -215,11 +264,18 @@ fn node_status(
     }
 }
 
+/// A move adds a replica that is behind, or takes one away, and neither is a loss of safety.
+fn is_under_replicated(group: &Group, health: &GroupHealth) -> bool {
+    health.in_sync.len() < group.replicas.len().min(group.settled_replicas().len())
+}
+
 fn group_status(id: GroupId, observation: &Observation) -> GroupStatus {
     let health = observation.groups.get(&id).cloned().unwrap_or_default();
+    let group = observation.catalog.group(id);
     GroupStatus {
         leader: health.leader,
-        replicas: observation.catalog.group(id).map(|group| group.replicas.clone()).unwrap_or_default(),
+        under_replicated: group.is_some_and(|group| is_under_replicated(group, &health)),
+        replicas: group.map(|group| group.replicas.clone()).unwrap_or_default(),
         in_sync: health.in_sync,
         lag: health.lag,
         bytes: bytes_of(id, observation),

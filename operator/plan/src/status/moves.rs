@@ -38,6 +38,15 @@ pub enum MoveKind {
     Replica,
 }
 
+impl MoveKind {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Chunk => "chunk",
+            Self::Replica => "replica",
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "UPPERCASE")]
 pub enum MovePhase {

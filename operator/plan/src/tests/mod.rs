@@ -13,6 +13,7 @@ mod placing;
 mod reception;
 mod replicas;
 mod slots;
+mod watching;
 mod zones;
 
 use std::collections::BTreeSet;
