@@ -27,6 +27,8 @@ pub struct Declared {
     pub fresh: BTreeSet<ResourceKey>,
     /// Whether `storage.size` bounds what a node can hold. It does not for a folder on the user's own disk.
     pub has_volumes: bool,
+    /// [`Self::heed_pause`] has set aside other numbers of nodes or shards.
+    pub is_scaling_held: bool,
     /// The nodes to keep leaders off, as far as others can lead.
     pub shunned: BTreeSet<NodeId>,
 }
@@ -44,6 +46,7 @@ impl Declared {
             deletions: BTreeSet::new(),
             fresh: BTreeSet::new(),
             has_volumes: true,
+            is_scaling_held: false,
             shunned: BTreeSet::new(),
         }
     }

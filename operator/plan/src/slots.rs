@@ -37,6 +37,11 @@ impl Slot {
         }
     }
 
+    /// False once its pool has been removed, and with it the settings that it followed.
+    pub fn has_pool(&self, spec: &StorageClusterSpec) -> bool {
+        spec.pool_sizes().any(|(pool, _)| pool == self.pool)
+    }
+
     /// False for a node that a smaller spec has left over.
     pub fn is_declared(&self, spec: &StorageClusterSpec) -> bool {
         spec.pool_sizes().any(|(pool, nodes)| pool == self.pool && self.ordinal < nodes)

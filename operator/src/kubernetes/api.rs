@@ -73,6 +73,11 @@ impl Refused {
         matches!(error.downcast_ref(), Some(Self { code: 400 | 403 | 422, .. }))
     }
 
+    /// Whether it says to come back later, as a disruption budget does.
+    pub(super) fn is_early(error: &anyhow::Error) -> bool {
+        matches!(error.downcast_ref(), Some(Self { code: 429, .. }))
+    }
+
     /// Whether the object was changed, made or deleted meanwhile, which its watch is about to show.
     pub(super) fn is_race(error: &anyhow::Error) -> bool {
         matches!(error.downcast_ref(), Some(Self { code: 404 | 409, .. }))

@@ -9,8 +9,10 @@ use ballast_plan::Slot;
 use kube::ResourceExt;
 use serde_json::{Value, json};
 
+use super::claims::Claim;
+use super::machines::Machine;
 use super::objects::{self, Installation, ZONE_LABEL};
-use super::snapshot::{AgentPod, Life, Machine, Snapshot};
+use super::snapshot::{AgentPod, Life, Snapshot};
 
 pub(super) fn installation() -> Installation {
     Installation {
@@ -45,10 +47,13 @@ pub(super) fn running(nodes: u32) -> Snapshot {
         let built = AgentPod::of(objects::pod(&cluster, &slot(id), &installation(), None)).unwrap();
         let (machine, ip) = (format!("machine-{id}"), Some(format!("10.0.0.{id}")));
         let labels = [(ZONE_LABEL.to_owned(), format!("zone-{id}"))].into();
-        snapshot.machines.insert(machine.clone(), Arc::new(Machine { labels, ..Machine::default() }));
+        let claim = Claim { volume: Some(format!("volume-{id}")), ..Claim::default() };
+        snapshot.claims.insert(format!("data-demo-{id}"), Arc::new(claim));
+        Arc::make_mut(&mut snapshot.machines)
+            .insert(machine.clone(), Arc::new(Machine { labels, is_ready: true, ..Machine::default() }));
         snapshot.pods.insert(
             format!("demo-{id}"),
-            Arc::new(AgentPod { machine: Some(machine), ip, life: Life::Ready, ..built }),
+            Arc::new(AgentPod { machine: Some(machine), ip, life: Life::Ready, is_running: true, ..built }),
         );
     }
     snapshot.services.extend(objects::services(&cluster).iter().map(|service| (service.name_any(), Arc::default())));
@@ -58,4 +63,12 @@ pub(super) fn running(nodes: u32) -> Snapshot {
 
 pub(super) fn pod_mut<'a>(snapshot: &'a mut Snapshot, name: &str) -> &'a mut AgentPod {
     Arc::make_mut(snapshot.pods.get_mut(name).unwrap())
+}
+
+pub(super) fn claim_mut<'a>(snapshot: &'a mut Snapshot, name: &str) -> &'a mut Claim {
+    Arc::make_mut(snapshot.claims.get_mut(name).unwrap())
+}
+
+pub(super) fn machine_mut<'a>(snapshot: &'a mut Snapshot, name: &str) -> &'a mut Machine {
+    Arc::make_mut(Arc::make_mut(&mut snapshot.machines).get_mut(name).unwrap())
 }

@@ -6,14 +6,17 @@
 //! ```
 
 mod api;
+mod claims;
 mod cluster;
 mod events;
 mod external;
+mod faults;
 #[cfg(test)]
 mod fixtures;
 mod http;
 mod inquiry;
 mod lease;
+mod machines;
 mod mirror;
 mod objects;
 mod pages;

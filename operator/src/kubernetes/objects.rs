@@ -7,6 +7,7 @@ use ballast_control::catalog::Endpoint;
 use ballast_crds::{PodOverrides, Security, StorageCluster};
 use ballast_plan::Slot;
 use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod, Service};
+use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use kube::api::ObjectMeta;
 use kube::{Resource, ResourceExt};
 use serde::de::DeserializeOwned;
@@ -25,6 +26,8 @@ const METRICS_PORT: u16 = 7402;
 pub(super) const CLUSTER_LABEL: &str = "ballast.dev/cluster";
 pub(super) const NODE_LABEL: &str = "ballast.dev/node";
 pub(super) const TEMPLATE_LABEL: &str = "ballast.dev/template";
+/// On the Pods that the disruption budget selects.
+pub(super) const GUARD_LABEL: &str = "ballast.dev/guarded";
 pub(super) const ZONE_LABEL: &str = "topology.kubernetes.io/zone";
 pub(super) const HOST_LABEL: &str = "kubernetes.io/hostname";
 /// What makes a spread constraint a rule.
@@ -45,6 +48,7 @@ const USER: u32 = 65532;
 pub(super) type Labels = BTreeMap<String, String>;
 
 /// What all agents of this operator have in common.
+#[derive(Clone)]
 pub(super) struct Installation {
     pub image: String,
     pub pull_policy: String,
@@ -104,18 +108,19 @@ pub(super) fn agents(cluster: &StorageCluster) -> Labels {
     identity(&cluster.name_any(), AGENT)
 }
 
-fn headless_name(cluster: &StorageCluster) -> String {
-    format!("{}-nodes", cluster.name_any())
+/// Of the headless Service and the disruption budget.
+pub(super) fn nodes_name(cluster: &str) -> String {
+    format!("{cluster}-nodes")
 }
 
-fn claim_name(cluster: &StorageCluster, slot: &Slot) -> String {
+pub(super) fn claim_name(cluster: &StorageCluster, slot: &Slot) -> String {
     format!("data-{}", slot.name(&cluster.name_any()))
 }
 
 /// By the Pod's name in DNS.
 pub(super) fn endpoint(cluster: &StorageCluster, slot: &Slot, installation: &Installation) -> Endpoint {
     let (pod, namespace) = (slot.name(&cluster.name_any()), cluster.namespace().unwrap_or_default());
-    let host = format!("{pod}.{}.{namespace}.{}", headless_name(cluster), installation.service_domain);
+    let host = format!("{pod}.{}.{namespace}.{}", nodes_name(&cluster.name_any()), installation.service_domain);
     Endpoint { host, kafka_port: KAFKA_PORT, mongo_port: MONGO_PORT }
 }
 
@@ -124,7 +129,7 @@ pub(super) fn client_names(cluster: &StorageCluster, installation: &Installation
     let (namespace, domain) = (cluster.namespace().unwrap_or_default(), &installation.service_domain);
     let endings =
         [String::new(), format!(".{namespace}"), format!(".{namespace}.svc"), format!(".{namespace}.{domain}")];
-    let starts = [cluster.name_any(), format!("*.{}", headless_name(cluster))];
+    let starts = [cluster.name_any(), format!("*.{}", nodes_name(&cluster.name_any()))];
     let names = starts.iter().flat_map(|start| endings.iter().map(move |ending| format!("{start}{ending}")));
     names.chain(["localhost", "127.0.0.1"].map(String::from)).collect()
 }
@@ -151,7 +156,7 @@ pub(super) fn typed<K: DeserializeOwned>(object: Value) -> K {
 
 /// The Service that clients start from, and the headless one that gives each Pod its name.
 pub(super) fn services(cluster: &StorageCluster) -> [Service; 2] {
-    [(cluster.name_any(), false), (headless_name(cluster), true)].map(|(name, is_headless)| {
+    [(cluster.name_any(), false), (nodes_name(&cluster.name_any()), true)].map(|(name, is_headless)| {
         typed(json!({
             "metadata": owned(cluster, metadata(cluster, name, None)),
             "spec": {
@@ -163,6 +168,15 @@ pub(super) fn services(cluster: &StorageCluster) -> [Service; 2] {
             },
         }))
     })
+}
+
+pub(super) fn budget(cluster: &StorageCluster, minimum: usize) -> PodDisruptionBudget {
+    let mut guarded = agents(cluster);
+    guarded.insert(GUARD_LABEL.to_owned(), "true".to_owned());
+    typed(json!({
+        "metadata": owned(cluster, metadata(cluster, nodes_name(&cluster.name_any()), None)),
+        "spec": {"minAvailable": minimum, "selector": {"matchLabels": guarded}, "unhealthyPodEvictionPolicy": "AlwaysAllow"},
+    }))
 }
 
 /// It has no owner, so it outlives the StorageCluster.
@@ -200,7 +214,7 @@ pub(super) fn pod(cluster: &StorageCluster, slot: &Slot, installation: &Installa
         "metadata": metadata,
         "spec": {
             "hostname": name,
-            "subdomain": headless_name(cluster),
+            "subdomain": nodes_name(&cluster.name_any()),
             "automountServiceAccountToken": false,
             "enableServiceLinks": false,
             "securityContext": {

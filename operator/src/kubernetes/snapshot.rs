@@ -9,14 +9,20 @@ use ballast_crds::{Resource, StorageCluster};
 use ballast_plan::{GENERATION_LABEL, ORDINAL_LABEL, POOL_LABEL, Slot};
 use futures::future::select_all;
 use k8s_openapi::NamespaceResourceScope;
-use k8s_openapi::api::core::v1::{Node, Pod};
+use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ManagedFieldsEntry, ObjectMeta};
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+use k8s_openapi::jiff::Timestamp;
 use kube::core::DeserializeGuard;
 use kube::{Api, Client, ResourceExt};
 
+use super::claims::Claim;
 use super::external::SeenService;
+use super::faults::fault;
+use super::machines::Machine;
 use super::mirror::{Key, Mirror, mirror};
-use super::objects::{CLUSTER_LABEL, Labels, NODE_LABEL, REQUIRED, TEMPLATE_LABEL};
+use super::objects::{CLUSTER_LABEL, GUARD_LABEL, NODE_LABEL, REQUIRED, TEMPLATE_LABEL, nodes_name};
 use super::spread::Spread;
 
 /// One cluster's objects. The StorageCluster may be missing while others name it.
@@ -27,8 +33,11 @@ pub(super) struct Snapshot {
     /// By name.
     pub pods: BTreeMap<String, Arc<AgentPod>>,
     pub services: BTreeMap<String, Arc<SeenService>>,
-    /// The Kubernetes nodes that the Pods are on.
-    pub machines: BTreeMap<String, Arc<Machine>>,
+    pub claims: BTreeMap<String, Arc<Claim>>,
+    /// Of the disruption budget.
+    pub min_available: Option<usize>,
+    /// All Kubernetes nodes.
+    pub machines: Arc<BTreeMap<String, Arc<Machine>>>,
     pub spread: Spread,
 }
 
@@ -53,22 +62,6 @@ impl Snapshot {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(super) struct Machine {
-    pub labels: Labels,
-    /// The one most likely to be reachable from outside.
-    pub address: Option<String>,
-}
-
-impl Machine {
-    fn of(node: Node) -> Option<Self> {
-        let addresses = node.status.and_then(|status| status.addresses).unwrap_or_default();
-        let of_type = |type_| addresses.iter().find(|it| it.type_ == type_).map(|it| it.address.clone());
-        let address = ["ExternalDNS", "ExternalIP", "InternalIP"].into_iter().find_map(of_type);
-        Some(Self { labels: node.metadata.labels.unwrap_or_default(), address })
-    }
-}
-
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct AgentPod {
     pub cluster: String,
@@ -81,6 +74,11 @@ pub(super) struct AgentPod {
     pub held_back_at: Option<String>,
     pub ip: Option<String>,
     pub life: Life,
+    pub created_at: Option<Timestamp>,
+    /// Its containers run, whether or not they are ready.
+    pub is_running: bool,
+    pub is_guarded: bool,
+    pub fault: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -99,7 +97,12 @@ impl AgentPod {
         let spec = pod.spec?;
         let has_rule = spec.topology_spread_constraints.iter().flatten().any(|it| it.when_unsatisfiable == REQUIRED);
         let fits_nowhere = status.conditions.iter().flatten().any(|it| it.reason.as_deref() == Some("Unschedulable"));
+        let mut states = status.container_statuses.iter().flatten().filter_map(|it| it.state.as_ref());
         Some(Self {
+            created_at: pod.metadata.creation_timestamp.map(|time| time.0),
+            is_running: status.phase.as_deref() == Some("Running") && states.all(|state| state.running.is_some()),
+            is_guarded: labels.contains_key(GUARD_LABEL),
+            fault: fault(&status),
             cluster: labels.remove(CLUSTER_LABEL)?,
             slot: Slot {
                 id: NodeId(labels.get(NODE_LABEL)?.parse().ok()?),
@@ -134,7 +137,7 @@ impl Watches {
         let namespaces = namespaces.iter().map(|name| Some(name.as_str())).chain(namespaces.is_empty().then_some(None));
         Self {
             scopes: namespaces.map(|namespace| Scope::start(client, namespace)).collect(),
-            machines: mirror(Api::all(client.clone()), "", Machine::of),
+            machines: mirror(Api::all(client.clone()), "", |node| Some(Machine::of(node))),
         }
     }
 
@@ -154,11 +157,9 @@ impl Watches {
         let mut snapshots: BTreeMap<_, _> = self.scopes.iter_mut().flat_map(Scope::snapshots).collect();
         let machines = self.machines.borrow_and_update();
         let spread = Spread::among(machines.iter().flatten().map(|(_, machine)| &machine.labels));
-        for snapshot in snapshots.values_mut() {
-            let find = |name: String| Some((name.clone(), machines.as_ref()?.get(&(String::new(), name))?.clone()));
-            snapshot.machines = snapshot.pods.values().filter_map(|pod| find(pod.machine.clone()?)).collect();
-            snapshot.spread = spread;
-        }
+        let by_name = machines.iter().flatten().map(|((_, name), machine)| (name.clone(), machine.clone()));
+        let machines = Arc::new(by_name.collect::<BTreeMap<_, _>>());
+        snapshots.values_mut().for_each(|snapshot| (snapshot.machines, snapshot.spread) = (machines.clone(), spread));
         snapshots
     }
 }
@@ -169,6 +170,9 @@ struct Scope {
     resources: [Mirror<Resource>; 5],
     pods: Mirror<AgentPod>,
     services: Mirror<SeenService>,
+    claims: Mirror<Claim>,
+    /// The cluster that each is for, and its minimum.
+    budgets: Mirror<(String, usize)>,
 }
 
 impl Scope {
@@ -189,11 +193,22 @@ impl Scope {
             ],
             pods: mirror(api(client, namespace), CLUSTER_LABEL, AgentPod::of),
             services: mirror(api(client, namespace), CLUSTER_LABEL, SeenService::of),
+            claims: mirror(api(client, namespace), CLUSTER_LABEL, Claim::of),
+            budgets: mirror(api(client, namespace), CLUSTER_LABEL, |budget: PodDisruptionBudget| {
+                let minimum = match budget.spec?.min_available {
+                    Some(IntOrString::Int(minimum)) => minimum as usize,
+                    _ => usize::MAX,
+                };
+                Some((budget.metadata.labels?.remove(CLUSTER_LABEL)?, minimum))
+            }),
         }
     }
 
     fn is_listed(&self) -> bool {
-        let others = self.pods.borrow().is_some() && self.services.borrow().is_some();
+        let others = self.pods.borrow().is_some()
+            && self.services.borrow().is_some()
+            && self.claims.borrow().is_some()
+            && self.budgets.borrow().is_some();
         others && self.resources.iter().all(|mirror| mirror.borrow().is_some())
     }
 
@@ -202,6 +217,8 @@ impl Scope {
             _ = select_all(self.resources.iter_mut().map(|mirror| Box::pin(mirror.changed()))) => {}
             _ = self.pods.changed() => {}
             _ = self.services.changed() => {}
+            _ = self.claims.changed() => {}
+            _ = self.budgets.changed() => {}
         }
     }
 
@@ -216,6 +233,17 @@ impl Scope {
         for ((namespace, name), pod) in self.pods.borrow_and_update().iter().flatten() {
             if let Some(snapshot) = snapshots.get_mut(&(namespace.clone(), pod.cluster.clone())) {
                 snapshot.pods.insert(name.clone(), pod.clone());
+            }
+        }
+        for ((namespace, name), claim) in self.claims.borrow_and_update().iter().flatten() {
+            if let Some(snapshot) = snapshots.get_mut(&(namespace.clone(), claim.cluster.clone())) {
+                snapshot.claims.insert(name.clone(), claim.clone());
+            }
+        }
+        for ((namespace, name), budget) in self.budgets.borrow_and_update().iter().flatten() {
+            let is_own = *name == nodes_name(&budget.0);
+            if let Some(snapshot) = snapshots.get_mut(&(namespace.clone(), budget.0.clone())).filter(|_| is_own) {
+                snapshot.min_available = Some(budget.1);
             }
         }
         for ((namespace, name), service) in self.services.borrow_and_update().iter().flatten() {

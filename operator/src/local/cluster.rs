@@ -62,8 +62,12 @@ impl Cluster {
     }
 
     pub(super) fn declared_by(&self, applied: &Applied) -> anyhow::Result<Declared> {
-        let declared = applied.declared().with_context(|| self.absence())?;
-        Ok(Declared { nodes: self.nodes_of(&declared)?, ..declared })
+        let mut declared = applied.declared().with_context(|| self.absence())?;
+        let (root, mut catalog) = (self.pages.root()?, Catalog::default());
+        let nodes = root.nodes.into_values().map(Edit::PutNode);
+        nodes.chain(root.shards.into_values().map(Edit::PutShard)).for_each(|edit| catalog.apply(edit));
+        declared.heed_pause(&catalog);
+        Ok(Declared { nodes: self.nodes_of(&declared, &catalog)?, ..declared })
     }
 
     /// Stores `next` and runs it. An error changes nothing. Returns notes for the user.
@@ -238,15 +242,13 @@ impl Cluster {
         Ok(())
     }
 
-    fn nodes_of(&self, declared: &Declared) -> anyhow::Result<Vec<Node>> {
+    fn nodes_of(&self, declared: &Declared, catalog: &Catalog) -> anyhow::Result<Vec<Node>> {
         let spec = &declared.cluster.spec;
         let count: u32 = spec.pool_sizes().map(|(_, nodes)| nodes).sum();
         ensure!(count <= MAX_NODES, "the StorageCluster has {count} nodes, and `ballast dev` runs at most {MAX_NODES}");
-        let stored: Vec<_> = self.pages.root()?.nodes.into_values().collect();
+        let stored: Vec<_> = catalog.nodes().cloned().collect();
         let running: Vec<_> = self.processes.iter().map(|process| process.node.clone()).collect();
-        let mut catalog = Catalog::default();
-        stored.iter().cloned().for_each(|node| catalog.apply(Edit::PutNode(node)));
-        let slots = node_slots(spec, &catalog, &running.iter().map(Slot::of).collect::<Vec<_>>(), Numbering::Dense);
+        let slots = node_slots(spec, catalog, &running.iter().map(Slot::of).collect::<Vec<_>>(), Numbering::Dense);
         addresses::assign(&slots, self.ports, &running, &stored, addresses::try_port)
     }
 

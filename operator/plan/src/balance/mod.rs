@@ -2,11 +2,13 @@
 
 pub mod chunks;
 mod farewells;
+mod pause;
 pub mod replicas;
 
 use ballast_control::catalog::{Catalog, Edit};
 use ballast_crds::ResourceKey;
 
+pub use self::pause::PAUSED;
 use crate::Declared;
 use crate::coordinator::Observation;
 
@@ -38,6 +40,9 @@ pub fn round(scene: &Scene) -> Round {
     round.edits.extend(of_chunks.edits);
     round.remarks.extend(of_chunks.remarks);
     farewells::delay(scene, &mut round);
+    if scene.declared.cluster.spec.paused {
+        pause::restrain(scene, &mut round);
+    }
     round
 }
 
@@ -61,3 +66,7 @@ pub enum Weight {
     /// A jumbo chunk or a hot spot. It changes no condition but its own.
     Advice,
 }
+#[path = "../disruption.rs"]
+pub mod disruption;
+#[path = "../rollout.rs"]
+pub mod rollout;

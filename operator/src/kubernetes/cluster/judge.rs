@@ -4,13 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use ballast_control::Moment;
 use ballast_control::catalog::{Endpoint, Node};
 use ballast_control::clock::wall_clock;
+use ballast_control::{Moment, NodeId};
 use ballast_crds::{Kind, Resource, ResourceKey, StorageCluster};
 use ballast_plan::coordinator::Observation;
 use ballast_plan::status::{APPLIED, Finding, READY};
-use ballast_plan::{Declared, Numbering, ResourceReport, Slot, Status, listed, node_slots};
+use ballast_plan::{Declared, Numbering, ResourceReport, Slot, Status, node_slots};
 use kube::ResourceExt;
 
 use super::finalizers::is_released;
@@ -36,17 +36,48 @@ impl Facts<'_> {
             return Vec::new();
         }
         let started: Vec<_> = self.snapshot.pods.values().map(|pod| pod.slot.clone()).collect();
-        node_slots(&self.cluster.spec, &self.observation.catalog, &started, Numbering::Apart)
+        node_slots(&self.in_effect().cluster.spec, &self.observation.catalog, &started, Numbering::Apart)
     }
 
     pub(super) fn declared(&self, slots: &[Slot], doomed: &BTreeSet<String>, fresh: BTreeSet<ResourceKey>) -> Declared {
-        let mut declared = Declared { fresh, ..Declared::new(self.cluster.clone()) };
+        let mut declared = Declared { fresh, ..self.in_effect() };
+        declared.shunned = self.shunned(slots);
         declared.nodes = slots.iter().filter_map(|slot| self.node(slot)).collect();
         for resource in self.snapshot.resources.iter().filter(|resource| !is_released(resource)) {
             declared.deletions.extend(doomed.contains(uid(resource)).then(|| resource.key()));
-            declared.add(Resource::clone(resource));
+            if resource.kind() != Kind::StorageCluster {
+                declared.add(Resource::clone(resource));
+            }
         }
         declared
+    }
+
+    fn in_effect(&self) -> Declared {
+        let mut declared = Declared::new(self.cluster.clone());
+        declared.heed_pause(&self.observation.catalog);
+        declared
+    }
+
+    /// The nodes that are about to go, or that clients may not reach.
+    fn shunned(&self, slots: &[Slot]) -> BTreeSet<NodeId> {
+        // A new cluster's leaders would all go to the Pod that happens to be ready first.
+        let has_started = self.snapshot.claims.values().any(|claim| claim.proven.is_some());
+        let is_shunned = |slot: &&Slot| {
+            let name = slot.name(&self.cluster.name_any());
+            let pod = self.snapshot.pods.get(&name);
+            let machine = pod.and_then(|pod| self.snapshot.machines.get(pod.machine.as_ref()?));
+            let is_reachable = pod.is_some_and(|pod| pod.life == Life::Ready)
+                && (self.cluster.spec.external.is_none() || self.snapshot.external_endpoint(&name).is_some());
+            machine.is_some_and(|machine| machine.is_cordoned) || (has_started && !is_reachable)
+        };
+        slots.iter().filter(is_shunned).map(|slot| slot.id).collect()
+    }
+
+    /// The nodes that do not answer. An operator that reaches none of the ready Pods cannot tell.
+    pub(super) fn missed(&self, slots: &[Slot]) -> BTreeSet<NodeId> {
+        let Reach { ready, reached } = self.reach();
+        let is_missed = |id: &NodeId| self.observation.nodes.get(id).is_none_or(|health| !health.up);
+        slots.iter().map(|slot| slot.id).filter(|id| is_missed(id) && (ready == 0 || reached > 0)).collect()
     }
 
     /// `None` while its Pod has no address, which leaves its record in the catalog as it is.
@@ -83,12 +114,6 @@ impl Facts<'_> {
             if !cluster.is(READY) {
                 deny(cluster, READY, "CannotCreate", obstacle);
             }
-        } else if let Some(outdated) = listed(self.outdated_pods()).filter(|_| cluster.is(APPLIED)) {
-            let message = format!(
-                "these Pods keep their old image or resources until they are deleted; \
-                 delete one at a time, each once the cluster is Balanced: {outdated}"
-            );
-            deny(cluster, APPLIED, "PodsOutdated", &message);
         }
         status
     }
@@ -102,12 +127,6 @@ impl Facts<'_> {
 
     fn ready_pods(&self) -> impl Iterator<Item = &AgentPod> {
         self.snapshot.pods.values().map(|pod| &**pod).filter(|pod| pod.life == Life::Ready)
-    }
-
-    fn outdated_pods(&self) -> impl Iterator<Item = &String> {
-        let is_outdated =
-            |pod: &AgentPod| pod.template != objects::template(self.cluster, &pod.slot, self.installation);
-        self.snapshot.pods.iter().filter(move |(_, pod)| is_outdated(pod)).map(|(name, _)| name)
     }
 }
 
@@ -142,9 +161,9 @@ impl Freshness {
 }
 
 #[cfg(test)]
-mod tests {
+pub(super) mod tests {
+    use ballast_control::ClusterId;
     use ballast_control::catalog::Edit;
-    use ballast_control::{ClusterId, NodeId};
     use ballast_plan::catalog_edits;
     use ballast_plan::coordinator::{GroupHealth, NodeHealth};
     use serde_json::json;
@@ -153,7 +172,7 @@ mod tests {
     use crate::kubernetes::cluster::finalizers::FINALIZER;
     use crate::kubernetes::fixtures::{installation, pod_mut, running, topic};
 
-    fn with_facts<T>(
+    pub(crate) fn with_facts<T>(
         snapshot: &Snapshot,
         observation: &Observation,
         read: impl FnOnce(&Facts<'_>, Declared) -> T,
@@ -164,7 +183,7 @@ mod tests {
     }
 
     /// What the conductor observes once all of `snapshot` is in effect.
-    fn settled(snapshot: &Snapshot) -> Observation {
+    pub(crate) fn settled(snapshot: &Snapshot) -> Observation {
         let mut observation = Observation::default();
         observation.catalog.apply(Edit::Identify(ClusterId(1)));
         let declared = with_facts(snapshot, &observation, |_, declared| declared);
@@ -220,17 +239,14 @@ mod tests {
     #[test]
     fn conditions_name_what_only_kubernetes_knows() {
         let cases = [
-            (Life::Ready, false, None, ["Serving", "Applied"]),
-            (Life::NotReady, false, None, ["WaitingForNodes", "Applied"]),
-            (Life::Ready, true, None, ["Serving", "PodsOutdated"]),
-            (Life::Ready, true, Some("over quota"), ["Serving", "CannotCreate"]),
-            (Life::Ended, false, Some("over quota"), ["CannotCreate", "CannotCreate"]),
+            (Life::Ready, None, ["Serving", "Applied"]),
+            (Life::NotReady, None, ["WaitingForNodes", "Applied"]),
+            (Life::Ready, Some("over quota"), ["Serving", "CannotCreate"]),
+            (Life::Ended, Some("over quota"), ["CannotCreate", "CannotCreate"]),
         ];
-        for (life, is_outdated, obstacle, expected) in cases {
+        for (life, obstacle, expected) in cases {
             let mut snapshot = running(1);
-            let pod = pod_mut(&mut snapshot, "demo-0");
-            pod.life = life;
-            pod.template.extend(is_outdated.then_some('!'));
+            pod_mut(&mut snapshot, "demo-0").life = life;
             let status =
                 with_facts(&snapshot, &settled(&snapshot), |facts, declared| facts.status(&declared, obstacle));
             assert_eq!([READY, APPLIED].map(|type_| &*status.resources[0].condition(type_).unwrap().reason), expected);

@@ -3,15 +3,24 @@
 //! One loop, which never waits for the API server, feeds the conductor and judges what it observes. The others
 //! carry that judgement out, each at its own pace, so that a slow status write never delays a Pod.
 
+mod budget;
 mod exposure;
 mod finalizers;
+mod growth;
 mod judge;
 mod mirrors;
 mod notices;
+mod recipes;
+mod replacement;
 mod retirement;
+mod rollouts;
+mod runners;
 mod secrets;
 mod spare_claims;
 mod statuses;
+#[cfg(test)]
+mod tests;
+mod work;
 mod workload;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -21,9 +30,11 @@ use std::time::Duration;
 use ballast_control::transport::Keyring;
 use ballast_control::{Moment, NodeId};
 use ballast_crds::{Collection, Kind, Resource, ShardZone, StorageCluster, StorageUser, Topic};
+use ballast_plan::balance::disruption::{Presence, Standing, standings};
 use ballast_plan::coordinator::Observation;
 use ballast_plan::{Declared, MirrorStep, ResourceReport, Slot, Status, mirror_steps, mirrored};
 use k8s_openapi::api::core::v1::ObjectReference;
+use k8s_openapi::jiff::Timestamp;
 use kube::api::{ApiResource, DynamicObject};
 use kube::{Api, Client};
 use tokio::sync::{OnceCell, watch};
@@ -33,7 +44,9 @@ use tracing::Instrument;
 
 use self::judge::{Facts, Freshness};
 use self::notices::Notices;
+use self::runners::Spells;
 use self::secrets::Credentials;
+use self::work::warning;
 use super::api::RETRY;
 use super::events::Events;
 use super::lease::{Reach, Tenure};
@@ -113,11 +126,14 @@ impl Drop for Keeper {
 }
 
 /// What is due. It holds no offset or lag, so it stays the same while clients write.
-#[derive(PartialEq)]
+#[derive(Default, PartialEq)]
 struct Judgement {
     snapshot: Arc<Snapshot>,
     /// The nodes that should have a Pod.
     slots: Vec<Slot>,
+    standings: Vec<Standing>,
+    /// The nodes that this operator knows not to answer.
+    missed: BTreeSet<NodeId>,
     /// The forgotten nodes that said themselves that they held nothing. `None` while the catalog cannot be trusted.
     emptied: Option<BTreeSet<NodeId>>,
     /// By kind and name.
@@ -126,15 +142,10 @@ struct Judgement {
 }
 
 impl Judgement {
-    fn new(
-        snapshot: Arc<Snapshot>,
-        slots: Vec<Slot>,
-        emptied: Option<BTreeSet<NodeId>>,
-        reports: Vec<ResourceReport>,
-        mirrors: Vec<MirrorStep>,
-    ) -> Option<Arc<Self>> {
+    /// With nothing to say of nodes.
+    fn new(snapshot: Arc<Snapshot>, reports: Vec<ResourceReport>, mirrors: Vec<MirrorStep>) -> Self {
         let reports = reports.into_iter().map(|it| (it.key.clone(), it)).collect();
-        Some(Arc::new(Self { snapshot, slots, emptied, reports, mirrors }))
+        Self { snapshot, reports, mirrors, ..Self::default() }
     }
 }
 
@@ -203,6 +214,11 @@ impl Work {
                 () = exposure::keep(&self, &board) => {}
                 () = self.report_missing(&board), if !exists => {}
                 () = workload::keep(&self, &board) => {}
+                () = rollouts::keep(&self, &board) => {}
+                () = budget::keep(&self, &board) => {}
+                () = recipes::keep(&self, &board) => {}
+                () = growth::keep(&self, &board) => {}
+                () = replacement::keep(&self, &board) => {}
                 () = retirement::keep(&self, &board) => {}
                 () = finalizers::keep(&self, &board) => {}
                 () = mirrors::keep(&self, &board) => {}
@@ -232,7 +248,7 @@ impl Work {
         let (mut snapshots, mut observations) = (self.snapshots.clone(), conductor.observations());
         let (mut doomed, mut obstacle) = (board.doomed.subscribe(), board.obstacle.subscribe());
         let (mut credentials, mut remarks) = (board.credentials.subscribe(), board.remarks.subscribe());
-        let (mut freshness, mut notices) = (Freshness::default(), Notices::default());
+        let (mut freshness, mut notices, mut spells) = (Freshness::default(), Notices::default(), Spells::default());
         let _ = timeout(OPENING_LIMIT, observations.changed()).await;
         loop {
             let (snapshot, observation) =
@@ -253,23 +269,30 @@ impl Work {
             let cause = obstacle.borrow_and_update().clone();
             let mut status = block_in_place(|| facts.status(&declared, cause.as_deref()));
             remarks.borrow_and_update().values().flatten().for_each(|(key, finding)| status.note(key, finding));
-            let is_balanced = status.balanced;
+            let standings = standings(spells.runners(&facts, &slots, now, Timestamp::now()), &observation);
+            let findings = rollouts::findings(cluster, &standings, &observation);
+            for finding in findings.into_iter().chain(growth::finding(cluster, &snapshot, &slots)) {
+                status.note(&Kind::StorageCluster.named(&self.name), &finding);
+            }
+            let is_settling =
+                standings.iter().any(|node| (Presence::Arriving..Presence::Rested).contains(&node.runner.presence));
+            let is_growing = snapshot.claims.values().any(|claim| claim.grown_at.is_some());
+            let is_at_rest =
+                status.balanced && !is_growing && standings.iter().all(|it| it.runner.presence == Presence::Rested);
             for notice in notices.observe(&self.name, &observation, now) {
                 self.context.events.publish(reference(&snapshot.resources[0]), notice);
             }
             let is_timed = !declared.fresh.is_empty() || notices.are_pending();
             let stays = snapshot.staying_cluster().is_some();
             let mirrors = if stays { mirror_steps(&declared, &observation) } else { Vec::new() };
-            set(
-                &board.judgement,
-                Judgement::new(
-                    snapshot.clone(),
-                    slots,
-                    observation.is_trusted().then(|| observation.catalog.emptied_nodes()),
-                    status.resources.clone(),
-                    mirrors,
-                ),
-            );
+            let judgement = Judgement {
+                missed: facts.missed(&slots),
+                slots,
+                standings,
+                emptied: observation.is_trusted().then(|| observation.catalog.emptied_nodes()),
+                ..Judgement::new(snapshot.clone(), status.resources.clone(), mirrors)
+            };
+            set(&board.judgement, Some(Arc::new(judgement)));
             let summary = Summary {
                 status,
                 reach: facts.reach(),
@@ -289,8 +312,8 @@ impl Work {
                 Ok(()) = credentials.changed() => {}
                 Ok(()) = remarks.changed() => {}
                 () = async {}, if is_timed => {}
-                // Some of the balancer's waits end by the clock alone.
-                () = sleep(RETRY), if !is_balanced => {}
+                // Some waits end by the clock alone.
+                () = sleep(if is_settling { JUDGE_INTERVAL } else { RETRY }), if !is_at_rest => {}
                 else => return,
             }
         }
@@ -308,7 +331,7 @@ impl Work {
                 mirrored(resource.metadata()).is_some() && resource.metadata().deletion_timestamp.is_none()
             });
             let removals = mirrors.map(|mirror| MirrorStep::Remove(Resource::clone(mirror))).collect();
-            set(&board.judgement, Judgement::new(snapshot, Vec::new(), None, reports, removals));
+            set(&board.judgement, Some(Arc::new(Judgement::new(snapshot, reports, removals))));
             if snapshots.changed().await.is_err() {
                 return std::future::pending().await;
             }

@@ -4,15 +4,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use anyhow::Context;
 use ballast_control::NodeId;
 use ballast_plan::Slot;
-use k8s_openapi::api::core::v1::Pod;
-use kube::Api;
-use kube::api::{DeleteParams, Preconditions};
 
 use super::{Board, Turns, Work, spare_claims};
-use crate::kubernetes::api::{Trouble, call};
+use crate::kubernetes::api::Trouble;
 use crate::kubernetes::snapshot::{Life, Snapshot};
 
 #[derive(Debug, PartialEq)]
@@ -45,7 +41,9 @@ pub(super) async fn keep(work: &Work, board: &Board) {
     let (mut turns, mut trouble, mut witnessed) = (Turns::of(board), Trouble::default(), Witnessed::default());
     loop {
         let judgement = turns.next().await;
-        let Some((cluster, emptied)) = judgement.snapshot.staying_cluster().zip(judgement.emptied.as_ref()) else {
+        let Some((cluster, emptied)) =
+            judgement.snapshot.staying_cluster().filter(|it| !it.spec.paused).zip(judgement.emptied.as_ref())
+        else {
             continue;
         };
         // Each rests on the latest judgement, since the node may be declared again at any moment.
@@ -55,7 +53,7 @@ pub(super) async fn keep(work: &Work, board: &Board) {
                 break;
             }
             let outcome = match &chore {
-                Chore::RemovePod { name, uid } => remove_pod(work, name, uid).await,
+                Chore::RemovePod { name, uid } => work.delete_pod(name, uid, None).await,
                 Chore::RemoveClaim(slot) => spare_claims::remove(&work.context.client, cluster, slot).await,
             };
             if let (Some(()), Chore::RemoveClaim(slot)) = (trouble.check("remove a node", outcome), chore) {
@@ -63,15 +61,6 @@ pub(super) async fn keep(work: &Work, board: &Board) {
             }
         }
     }
-}
-
-async fn remove_pod(work: &Work, name: &str, uid: &str) -> anyhow::Result<()> {
-    let pods = Api::<Pod>::namespaced(work.context.client.clone(), &work.namespace);
-    let only_that_pod = Preconditions { uid: Some(uid.to_owned()), resource_version: None };
-    let params = DeleteParams::default().preconditions(only_that_pod);
-    call(pods.delete(name, &params)).await.with_context(|| format!("Pod {name}"))?;
-    tracing::info!("deleted Pod {name}");
-    Ok(())
 }
 
 #[cfg(test)]

@@ -7,6 +7,7 @@ use anyhow::Context;
 use ballast_control::{Moment, NodeId};
 use ballast_crds::StorageCluster;
 use ballast_plan::Slot;
+use ballast_plan::balance::rollout::is_template_suspect;
 use futures::StreamExt;
 use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::api::core::v1::{Pod, Service};
@@ -15,7 +16,7 @@ use kube::{Api, Resource, ResourceExt};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::{Board, Turns, Work, set, spare_claims};
+use super::{Board, Judgement, Turns, Work, recipes, set, spare_claims};
 use crate::kubernetes::api::{CALLS_AT_ONCE, Refused, Taken, Trouble, call};
 use crate::kubernetes::objects::{self, NODE_LABEL};
 use crate::kubernetes::snapshot::{Life, Snapshot};
@@ -62,21 +63,20 @@ pub(super) async fn keep(work: &Work, board: &Board) {
         let chores = chores(cluster, &judgement.snapshot, &judgement.slots, &overdue);
         turns.again = !chores.is_empty();
         let outcomes = futures::stream::iter(chores)
-            .map(|chore| carry_out(work, cluster, judgement.emptied.as_ref(), chore))
+            .map(|chore| carry_out(work, cluster, &judgement, chore))
             .buffered(CALLS_AT_ONCE);
         let errors: Vec<_> = outcomes.filter_map(|outcome| std::future::ready(outcome.err())).collect().await;
-        let lasting = errors.iter().find(|error| Refused::lasts(error) || error.is::<Taken>());
+        let lasting = errors.iter().find(|error| lasts(error));
         set(&board.obstacle, lasting.map(|error| format!("{error:#}")));
         trouble.check("make the cluster's objects", errors.into_iter().next().map_or(Ok(()), Err));
     }
 }
 
-async fn carry_out(
-    work: &Work,
-    cluster: &StorageCluster,
-    emptied: Option<&BTreeSet<NodeId>>,
-    chore: Chore,
-) -> anyhow::Result<()> {
+pub(super) fn lasts(error: &anyhow::Error) -> bool {
+    Refused::lasts(error) || error.is::<Taken>()
+}
+
+async fn carry_out(work: &Work, cluster: &StorageCluster, judgement: &Judgement, chore: Chore) -> anyhow::Result<()> {
     match chore {
         Chore::MakeService(service) => ensure(work, *service).await.map(drop),
         Chore::MakeClaim(slot) => ensure(work, objects::claim(cluster, &slot)).await.map(drop),
@@ -84,12 +84,18 @@ async fn carry_out(
             let mut claim = ensure(work, objects::claim(cluster, &slot)).await?;
             // In a pool, a place may come back under another id than the one that its claim was made for.
             let made_for = claim.labels().get(NODE_LABEL).and_then(|id| id.parse().ok()).map(NodeId);
-            if emptied.zip(made_for).is_some_and(|(emptied, id)| emptied.contains(&id)) {
+            if judgement.emptied.as_ref().zip(made_for).is_some_and(|(emptied, id)| emptied.contains(&id)) {
                 claim = spare_claims::reserve(&work.context.client, &claim).await?;
             }
             if claim.metadata.deletion_timestamp.is_none() {
                 let rule = rule.and_then(|rule| rule.unless_bound(&claim));
-                ensure(work, objects::pod(cluster, &slot, &work.context.installation, rule)).await?;
+                let installation = &work.context.installation;
+                let is_spared = cluster.spec.paused
+                    || !slot.has_pool(&cluster.spec)
+                    || is_template_suspect(&judgement.standings, &slot.pool);
+                let proven =
+                    is_spared.then(|| recipes::proven_pod(&claim, cluster, &slot, installation, rule)).flatten();
+                ensure(work, proven.unwrap_or_else(|| objects::pod(cluster, &slot, installation, rule))).await?;
             }
             Ok(())
         }
@@ -103,7 +109,7 @@ async fn carry_out(
 }
 
 /// Creates the object unless it exists. Names can collide: `demo-eu-0` fits pool `eu` of `demo`, and cluster `demo-eu`.
-async fn ensure<K>(work: &Work, object: K) -> anyhow::Result<K>
+pub(super) async fn ensure<K>(work: &Work, object: K) -> anyhow::Result<K>
 where
     K: Resource<DynamicType = (), Scope = NamespaceResourceScope> + Clone + Debug + Serialize + DeserializeOwned,
 {

@@ -23,9 +23,7 @@ use pieces::Piece;
 const MAX_MAP_EDITS: usize = 256;
 
 pub fn plan(scene: &Scene) -> Round {
-    let mut notes = Notes::default();
-    let census = Census::take(scene, &mut notes);
-    let mut planner = Planner { scene: *scene, census, notes, edits: Vec::new(), map_edits: 0, has_recut: false };
+    let mut planner = Planner::new(scene);
     planner.recall_moves();
     planner.retire_shards();
     planner.evict_strays();
@@ -37,6 +35,13 @@ pub fn plan(scene: &Scene) -> Round {
         planner.merge_neighbours(zone);
     }
     Round { edits: planner.edits, remarks: planner.notes.into_remarks(scene) }
+}
+
+/// Those of a round's edits that call off a move which cannot end.
+pub(crate) fn recalls(scene: &Scene) -> Vec<Edit> {
+    let mut planner = Planner::new(scene);
+    planner.recall_moves();
+    planner.edits
 }
 
 struct Planner<'a> {
@@ -51,6 +56,12 @@ struct Planner<'a> {
 }
 
 impl<'a> Planner<'a> {
+    fn new(scene: &Scene<'a>) -> Self {
+        let mut notes = Notes::default();
+        let census = Census::take(scene, &mut notes);
+        Self { scene: *scene, census, notes, edits: Vec::new(), map_edits: 0, has_recut: false }
+    }
+
     fn begin_move(&mut self, piece: Piece<'a>, donor: usize, recipient: usize, motive: Motive) {
         let (map, to) = (self.census.map(&piece), self.census.sites[recipient].shard.id);
         // What refuses a move passes, and a later round plans it again.
