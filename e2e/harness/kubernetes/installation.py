@@ -138,10 +138,10 @@ class Cluster(Namespace):
         return f"{CLUSTER}-{node}.{CLUSTER}-nodes.{self.name}.svc.cluster.local"
 
     def client(
-        self, create: Callable[[], AbstractContextManager[T]], on_node: str | None = None
+        self, create: Callable[[], AbstractContextManager[T]], on_node: str | None = None, has_names: bool = True
     ) -> AbstractContextManager[T]:
         """Enters `create()` where Pods can be reached, and gives a stand-in for it."""
-        return remote(self.provider.client_prefix(on_node), create)
+        return remote(self.provider.client_prefix(on_node, has_names), create)
 
     def status(self) -> dict[str, Any]:
         printed = self.provider.run(ballast_binary(), "status", "--namespace", self.name, "-o", "json")

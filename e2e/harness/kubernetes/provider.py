@@ -86,10 +86,14 @@ class Provider(ABC):
             finally:
                 self.down()
 
-    def client_prefix(self, node: str | None = None) -> list[str]:
-        """Runs a command where it reaches Pods and Services, also by name: on a node, or on the control plane."""
-        resolver = self.folder / "resolv.conf"
-        resolver.write_text(f"nameserver {self._name_server()}\noptions timeout:1\n")
+    def client_prefix(self, node: str | None = None, has_names: bool = True) -> list[str]:
+        """Runs a command where it reaches Pods and Services, also by name: on a node, or on the control plane.
+
+        Without names, it is like a client outside Kubernetes.
+        """
+        server = self._name_server() if has_names else "127.0.0.2"
+        resolver = self.folder / f"resolv-{server}.conf"
+        resolver.write_text(f"nameserver {server}\noptions timeout:1\n")
         root = [] if os.geteuid() == 0 else ["sudo", "--non-interactive"]
         with_resolver = ["sh", "-c", 'mount --bind "$0" /etc/resolv.conf && exec "$@"', str(resolver)]
         return [*root, "nsenter", f"--net={self._network(node)}", "unshare", "--mount", *with_resolver]
