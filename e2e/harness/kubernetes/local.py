@@ -63,6 +63,10 @@ class Local(Provider):
     def thaw_api_server(self) -> None:
         self._script("api-signal", "CONT")
 
+    def kill_container(self, node: str, container_id: str) -> None:
+        """It needs no API server."""
+        self._script("kill-container", node.removeprefix("node"), container_id.removeprefix("containerd://"))
+
     def add_machine(self) -> str:
         """Boots the lowest absent one of node1 to node6, with empty disks. Node N is in zone (N - 1) mod 3 + 1."""
         number = next(number for number in itertools.count(1) if not (self.folder / f"node{number}").exists())

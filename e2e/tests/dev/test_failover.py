@@ -2,7 +2,7 @@
 
 import signal
 import time
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import pytest
 
@@ -35,6 +35,28 @@ def test_a_killed_leader(own):
 
 def test_a_frozen_leader_is_replaced_and_then_thawed(own):
     with steady_writes(own) as workload, own.frozen(leader_of_both(own, workload)):
+        workload.wait_for_progress()
+
+
+@pytest.mark.slow
+def test_a_stale_copy_never_leads_and_service_resumes_with_one_fresh_copy(own):
+    def waits():
+        status = own.status()
+        groups = status["shards"] + [partition for topic in status["topics"] for partition in topic["partitions"]]
+        assert 0 not in [group["leader"] for group in groups]
+        return {group.get("waiting") for group in groups}
+
+    with steady_writes(own) as workload, ExitStack() as last, ExitStack() as second:
+        with own.frozen(0):
+            workload.wait_for_progress()
+            wait_for("the others to lead all", lambda: waits() == {None}, ignore=(AssertionError,))
+            second.enter_context(own.frozen(1))
+            last.enter_context(own.frozen(2))
+        quorum = {"an election needs 2 of its voters, and the operator reaches 1"}
+        wait_for("the status to name the missing quorum", lambda: waits() == quorum)
+        time.sleep(2)
+        assert waits() == quorum
+        second.close()
         workload.wait_for_progress()
 
 

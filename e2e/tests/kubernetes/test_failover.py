@@ -1,10 +1,12 @@
 """Real clients write through each fault, and every acknowledged write is read back once and in order."""
 
 import time
+from contextlib import contextmanager
 from functools import partial
 
 import pytest
 
+from harness.kubernetes.installation import wait_for_machines
 from harness.kubernetes.scenarios import api_server_down, leader_and_operator_gap, node_cut, node_dead
 from harness.waiting import wait_for
 from harness.witness import KEYS, Acknowledged, Witness
@@ -82,6 +84,43 @@ def test_four_faults_in_turn(provider, operator, quickstart):
             workload.wait_for_progress()
         assert workload.violations() == []
     operator.wait_for_standby()
+
+
+@contextmanager
+def api_server_hung(local):
+    local.freeze_api_server()
+    try:
+        yield
+    finally:
+        local.thaw_api_server()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("trouble", [api_server_hung, api_server_down])
+def test_api_server_trouble_restarts_nothing_and_its_end_elects_nobody(local, operator, quickstart, trouble):
+    def containers():
+        return {it["metadata"]["name"]: it["status"]["containerStatuses"][0] for it in quickstart.get("pods")["items"]}
+
+    def restarts():
+        return {pod: container["restartCount"] - before[pod]["restartCount"] for pod, container in containers().items()}
+
+    operator.wait_for_standby()
+    quickstart.wait_until_balanced()
+    before, machine = containers(), quickstart.node_of("demo-1")
+    with quickstart.client(partial(Workload, quickstart.addresses)) as workload:
+        with trouble(local):
+            local.kill_container(machine, before["demo-1"]["containerID"])
+            workload.wait_for_progress()
+            # Only a node that has come back from its disk and caught up is given leaders again.
+            wait_for("the node to lead again", lambda: list(workload.leaders().values()).count(1) == 4, 150, interval=1)
+            leaders = workload.leaders()
+        for _ in range(10):
+            assert workload.leaders() == leaders
+            time.sleep(1)
+        quickstart.wait_until_balanced()
+        assert workload.violations() == []
+    wait_for("one restart", lambda: restarts() == {"demo-0": 0, "demo-1": 1, "demo-2": 0}, 90, interval=1)
+    wait_for_machines(local)
 
 
 def test_a_leader_and_the_active_operator_die_together(provider, operator, capsys):

@@ -1,6 +1,7 @@
 """Pods and claims as nodes come and go, and `ballast plan`."""
 
 import json
+from functools import partial
 
 import pytest
 
@@ -8,7 +9,9 @@ from harness import manifests
 from harness.dev import ballast_binary
 from harness.kubernetes.installation import cluster
 from harness.manifests import CLUSTER
+from harness.processes import CommandError
 from harness.waiting import wait_for
+from harness.workload import Workload
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 
@@ -41,3 +44,56 @@ def test_a_node_leaves_with_its_claim_and_comes_back_and_an_impossible_size_harm
         assert scale(4, "Balanced")["nodes"] == 4
         assert names("persistentvolumeclaims") == claims
         assert demo.status()["nodes"][3]["replicas"] > 0
+
+
+def test_slow_copies_outlast_restarts_on_the_way_to_six_nodes_and_back(provider, operator):
+    def apply(nodes, bandwidth):
+        demo.apply(manifests.storage_cluster(nodes, shards=3, balancer={"bandwidth": bandwidth}))
+
+    def interrupt_a_copy(*pods):
+        def copying():
+            status = demo.status()
+            return any(move["kind"] == "replica" for move in status["moves"]) and status
+
+        status = wait_for("a replica to move", copying, 120, interval=0.2, ignore=(CommandError,))
+        operator.kubectl("delete", "pod", status["operator"], "--force", "--grace-period=0")
+        for pod in pods:
+            demo.kubectl("delete", "pod", pod, "--force", "--grace-period=0")
+
+    def settled(nodes):
+        def status():
+            found = demo.status()
+            return found["balanced"] and len(found["nodes"]) == nodes and found
+
+        return wait_for(f"{nodes} balanced nodes", status, 240, interval=0.5, ignore=(CommandError,))
+
+    operator.wait_for_standby()
+    with (
+        cluster(provider, "slow-copies", manifests.quickstart(shards=3)) as demo,
+        demo.client(partial(Workload, demo.addresses)) as workload,
+    ):
+        workload.wait_for_progress()
+        apply(6, "32Ki")
+        interrupt_a_copy("demo-4")
+        apply(6, "200Mi")
+        assert all(node["replicas"] > 0 for node in settled(6)["nodes"])
+
+        operator.wait_for_standby()
+        apply(3, "32Ki")
+        demo.apply(manifests.topic("late", 6))
+        demo.kubectl("wait", "topic/late", "--for", "condition=Ready", "--timeout", "2m")
+        late = next(topic for topic in demo.status()["topics"] if topic["name"] == "late")
+        assert {node for partition in late["partitions"] for node in partition["replicas"]} == {0, 1, 2}
+        interrupt_a_copy()
+        apply(3, "200Mi")
+        settled(3)
+
+        apply(2, "200Mi")
+        demo.kubectl("wait", "storagecluster", CLUSTER, "--for", "condition=Applied=False", "--timeout", "1m")
+        demo.kubectl("delete", "pod", "demo-0", "--force", "--grace-period=0")
+        workload.wait_for_progress()
+        refused = demo.get("storagecluster", CLUSTER)
+        assert (refused["spec"]["nodes"], refused["status"]["nodes"]) == (2, 3)
+        assert "NotEnoughNodes" in json.dumps(refused["status"])
+        assert workload.violations() == []
+    operator.wait_for_standby()
