@@ -36,7 +36,7 @@ enum Command {
     Dev(local::Options),
     /// Create or change resources in a running `dev` cluster, and wait until they are usable
     Apply(Change),
-    /// Delete resources from a running `dev` cluster. A Topic's or Collection's data is erased
+    /// Delete resources from a running `dev` cluster. A Topic's or Collection's data is kept for a day, for `undelete`
     Delete(Change),
     /// Show what applying manifests would move. It changes nothing
     Plan(PlanOptions),

@@ -5,7 +5,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Catalog, Chunk, Chunks, Tag};
+use super::{Catalog, Chunk, Chunks, Deletion, Tag};
 use crate::OwnerId;
 
 /// Besides `_id_`.
@@ -66,6 +66,8 @@ pub struct Collection {
     /// The latest proposals that a shard has refused, for the clients that wait for them.
     pub refusals: BTreeMap<u64, Fault>,
     pub declaration: Declaration,
+    /// Set while it is in the bin, where `namespace` is a hidden one.
+    pub deletion: Option<Deletion>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -134,11 +136,16 @@ impl Collection {
             sharding: None,
             refusals: BTreeMap::new(),
             declaration: Declaration::default(),
+            deletion: None,
         }
     }
 
     pub fn is_view(&self) -> bool {
         self.chunks.is_empty()
+    }
+
+    pub fn is_binned(&self) -> bool {
+        self.deletion.is_some()
     }
 
     pub fn index(&self, name: &str) -> Option<&Index> {

@@ -1,5 +1,6 @@
 //! The truth about what exists in a cluster and where it lives. Only the operator writes it.
 
+mod bin;
 mod chunks;
 mod collection;
 mod page;
@@ -10,6 +11,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::str::FromStr;
 use std::sync::Arc;
 
+pub use bin::{Binned, BinnedData, BinnedTopic, Deletion};
 pub use chunks::{
     Balancing, Chunk, ChunkEdit, ChunkError, ChunkMap, Chunks, Cut, Deed, Extent, Happening, Migration, Motive, Phase,
     RECORD_PAGE_BYTES, Segment, SegmentId, Tag, What,
@@ -88,12 +90,22 @@ impl Catalog {
     }
 
     pub fn collection(&self, namespace: &Namespace) -> Option<&Collection> {
+        self.record(namespace).filter(|it| !it.is_binned())
+    }
+
+    /// Like [`Self::collection`], but it also knows the hidden names of those in the bin.
+    pub fn record(&self, namespace: &Namespace) -> Option<&Collection> {
         self.pages.get(&PageId::of_collection(namespace))?.collections.get(namespace)
     }
 
     /// Looks at every collection.
     pub fn collection_with_id(&self, id: OwnerId) -> Option<&Collection> {
-        self.collections().filter(|collection| collection.id == id).max_by_key(|collection| collection.version)
+        self.record_with_id(id).filter(|it| !it.is_binned())
+    }
+
+    /// The same, also of one in the bin.
+    pub fn record_with_id(&self, id: OwnerId) -> Option<&Collection> {
+        self.records().filter(|collection| collection.id == id).max_by_key(|collection| collection.version)
     }
 
     pub fn database(&self, name: &str) -> Option<&Database> {
@@ -131,6 +143,11 @@ impl Catalog {
 
     /// Midway through a rename, a collection also comes under its old name, with a lower version.
     pub fn collections(&self) -> impl Iterator<Item = &Collection> {
+        self.records().filter(|it| !it.is_binned())
+    }
+
+    /// The same, with those in the bin: all that shards hold.
+    pub fn records(&self) -> impl Iterator<Item = &Collection> {
         self.record_pages().flat_map(|page| page.collections.values())
     }
 
@@ -138,7 +155,7 @@ impl Catalog {
         let first = Namespace { database: database.to_owned(), collection: String::new() };
         self.record_pages().flat_map(move |page| {
             let from_first = page.collections.range(&first..).map(|(_, collection)| collection);
-            from_first.take_while(move |collection| collection.namespace.database == database)
+            from_first.take_while(move |it| it.namespace.database == database && !it.is_binned())
         })
     }
 

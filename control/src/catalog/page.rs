@@ -8,8 +8,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Balancing, Collection, Database, Edit, Group, Happening, Migration, Namespace, Node, Segment, SegmentId, Shard,
-    Topic,
+    Balancing, BinnedTopic, Collection, Database, Edit, Group, Happening, Migration, Namespace, Node, Segment,
+    SegmentId, Shard, Topic,
 };
 use crate::access::User;
 use crate::envelope::{self, OpenError};
@@ -46,7 +46,7 @@ impl PageId {
 
     pub fn of_collection(namespace: &Namespace) -> Self {
         Self::Collections(
-            bucket(&namespace.collection, COLLECTION_PAGES) ^ bucket(&namespace.database, COLLECTION_PAGES),
+            bucket(&namespace.collection, COLLECTION_PAGES) ^ bucket(namespace.shown_database(), COLLECTION_PAGES),
         )
     }
 
@@ -72,10 +72,15 @@ impl PageId {
             | Edit::SetLeaving(..)
             | Edit::ForgetNode(_)
             | Edit::ForgetEmptyNode(_)
+            | Edit::NoteRelief(_)
             | Edit::DeleteShard(_)
             | Edit::PutShard(_) => Self::Root,
-            Edit::PutTopic(Topic { name, .. }) | Edit::DeleteTopic(name, _) => Self::of_topic(name),
+            Edit::PutTopic(Topic { name, .. })
+            | Edit::BinTopic(name, ..)
+            | Edit::ForgetBinnedTopic(name, _)
+            | Edit::DeleteTopic(name, _) => Self::of_topic(name),
             Edit::PutCollection(Collection { namespace, .. })
+            | Edit::BinCollection(namespace, ..)
             | Edit::DeleteCollection(namespace, _)
             | Edit::BeginRename(_, Collection { namespace, .. })
             | Edit::ForgetName(namespace)
@@ -144,7 +149,10 @@ pub struct Page {
     /// The nodes that held nothing when they were forgotten, and have not joined again.
     pub emptied: BTreeSet<NodeId>,
     pub shards: BTreeMap<OwnerId, Shard>,
+    pub relieved_at: Option<i64>,
     pub topics: BTreeMap<String, Topic>,
+    pub binned_topics: BTreeMap<OwnerId, BinnedTopic>,
+    /// With those in the bin.
     pub collections: BTreeMap<Namespace, Collection>,
     pub segments: BTreeMap<SegmentId, Arc<Segment>>,
     /// Of the chunks on this page.
@@ -194,7 +202,14 @@ impl Page {
             }
             Edit::Chunks(edit) => edit.apply(self),
             Edit::PutShard(shard) => drop(self.shards.insert(shard.id, shard)),
-            Edit::PutTopic(topic) => drop(self.topics.insert(topic.name.clone(), topic)),
+            Edit::PutTopic(topic) => {
+                self.binned_topics.remove(&topic.id);
+                self.topics.insert(topic.name.clone(), topic);
+            }
+            Edit::BinTopic(name, id, deletion) => self.bin_topic(&name, id, deletion),
+            Edit::BinCollection(namespace, id, deletion) => self.bin_collection(&namespace, id, deletion),
+            Edit::ForgetBinnedTopic(_, id) => drop(self.binned_topics.remove(&id)),
+            Edit::NoteRelief(at) => self.relieved_at = Some(at),
             Edit::PutCollection(collection) => drop(self.collections.insert(collection.namespace.clone(), collection)),
             Edit::PutGroup(group) => {
                 let membership = self.groups.remove(&group.id).and_then(|old| old.membership);
@@ -205,6 +220,7 @@ impl Page {
             }
             Edit::DeleteTopic(name, id) => {
                 self.topics.retain(|_, topic| topic.id != id || topic.name != name);
+                self.binned_topics.remove(&id);
                 self.tombstones.insert(id);
             }
             Edit::DeleteCollection(namespace, id) => {

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Balancing, ChunkEdit, Collection, Database, Namespace};
+use super::{Balancing, ChunkEdit, Collection, Database, Deletion, Namespace};
 use crate::access::User;
 use crate::settings::{Config, INTERNAL_TOPICS};
 use crate::{ClusterId, Durability, GroupId, Membership, NodeId, OwnerId};
@@ -243,7 +243,15 @@ pub enum Edit {
     /// Adds a group, or changes everything about one but its membership.
     PutGroup(Group),
     SetMembership(GroupId, Membership),
-    /// Replaces the topic with a tombstone, which orders agents to erase its partitions.
+    /// Frees the topic's name, and keeps its record and partitions in the bin.
+    BinTopic(String, OwnerId, Deletion),
+    /// Likewise for a collection.
+    BinCollection(Namespace, OwnerId, Deletion),
+    /// Takes a topic's record out of the bin, once a later one is stored on another page.
+    ForgetBinnedTopic(String, OwnerId),
+    /// The wall clock's time at which something left the bin to make room on a disk.
+    NoteRelief(i64),
+    /// Replaces the topic, in the bin or not, with a tombstone, which orders agents to erase its partitions.
     DeleteTopic(String, OwnerId),
     /// Replaces the collection with a tombstone, which orders shards to erase its documents.
     DeleteCollection(Namespace, OwnerId),

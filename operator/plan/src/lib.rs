@@ -18,7 +18,7 @@ mod wording;
 mod tests;
 
 pub use declared::Declared;
-pub use layout::catalog_edits;
+pub use layout::{bin, catalog_edits};
 pub use mirrors::{GENERATION_LABEL, MirrorStep, mirror_steps, mirrored};
 pub use reception::{Outlook, Reception, Turn};
 pub use slots::{Numbering, ORDINAL_LABEL, POOL_LABEL, Slot, node_slots};

@@ -243,12 +243,8 @@ fn answer(node: NodeId, number: u64, answer: &Answer) -> (NodeId, ToAgent) {
 
 fn is_stored(request: &Request, stored: &Catalog, intended: &Catalog) -> bool {
     let renamed = || stored.renames().chain(intended.renames()).flat_map(|(old, new)| [old, new]);
-    let is_settled =
-        |name| stored.collection(name) == intended.collection(name) && renamed().all(|other| other != name);
-    // A drop frees the shards of a migration, and so must not overtake the write that began it.
-    let is_droppable = |collection: &Collection| {
-        intended.chunks(collection).migrations().all(|new| stored.migrations().any(|old| old.id == new.id))
-    };
+    let is_settled = |name| stored.record(name) == intended.record(name) && renamed().all(|other| other != name);
+    let is_droppable = |collection: &Collection| has_stored_migrations(collection, stored, intended);
     let may_go = |name| is_settled(name) && intended.collection(name).is_none_or(is_droppable);
     request.changes.iter().all(|change| match change {
         Change::Topic(name, _) => stored.topic(name) == intended.topic(name),
@@ -258,8 +254,8 @@ fn is_stored(request: &Request, stored: &Catalog, intended: &Catalog) -> bool {
         Change::Collection(old, CollectionChange::Rename { to, .. }) => may_go(old) && may_go(to),
         Change::Collection(name, CollectionChange::Drop(_)) => may_go(name),
         Change::Collection(name, _) => is_settled(name),
-        Change::Chunks(id, change) => match (stored.collection_with_id(*id), intended.collection_with_id(*id)) {
-            (Some(old), Some(new)) => match change {
+        Change::Chunks(id, change) => match (stored.record_with_id(*id), intended.record_with_id(*id)) {
+            (Some(old), Some(new)) if old.deletion == new.deletion => match change {
                 ChunkChange::Tag { .. } | ChunkChange::Configure { .. } => is_settled(&new.namespace),
                 // The balancer may never pause long enough for a whole map to be stored.
                 _ => renamed().all(|other| *other != old.namespace),
@@ -277,14 +273,19 @@ fn is_stored(request: &Request, stored: &Catalog, intended: &Catalog) -> bool {
     })
 }
 
+/// A drop frees the shards of a migration, and so must not overtake the write that began it.
+pub(crate) fn has_stored_migrations(collection: &Collection, stored: &Catalog, intended: &Catalog) -> bool {
+    intended.chunks(collection).migrations().all(|new| stored.migrations().any(|old| old.id == new.id))
+}
+
 /// A rename's two names may be on two pages, so each step waits until the one before is stored. If both were written at
 /// once, a crash could leave the collection with no name.
-fn rename_steps(stored: &Catalog, intended: &Catalog) -> Vec<Edit> {
+pub(crate) fn rename_steps(stored: &Catalog, intended: &Catalog) -> Vec<Edit> {
     let begun = stored.renames().filter(|&rename| intended.renames().any(|other| other == rename));
     let step = |(old, new): (&Namespace, &Namespace)| {
         // A resource may have taken the old name, in a write that outlived the one which ended the rename.
         let is_moved = |id| intended.collection(new).is_some_and(|it| it.id == id) || intended.is_deleted(id);
-        let lingers = |catalog: &Catalog| catalog.collection(old).is_some_and(|it| is_moved(it.id));
+        let lingers = |catalog: &Catalog| catalog.record(old).is_some_and(|it| is_moved(it.id));
         match (lingers(intended), lingers(stored)) {
             (true, _) => Some(Edit::ForgetName(old.clone())),
             (false, true) => None,

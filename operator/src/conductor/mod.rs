@@ -244,7 +244,7 @@ impl<S: PageStore> Shell<S> {
             && let edits = catalog_edits(declared, catalog)
             && !edits.is_empty()
         {
-            self.coordinator.edit(edits);
+            self.coordinator.edit(edits.into_iter().map(|edit| edit.dated(ballast_control::clock::wall_clock())));
         }
     }
 

@@ -6,9 +6,9 @@ use std::time::Duration;
 use ballast_control::Moment;
 use ballast_control::catalog::Edit;
 use ballast_control::clock::wall_clock;
-use ballast_plan::Declared;
-use ballast_plan::balance::{self, Scene};
+use ballast_plan::balance::Scene;
 use ballast_plan::coordinator::Coordinator;
+use ballast_plan::{Declared, bin};
 use tokio::task::spawn_blocking;
 
 /// How long a new operator waits for nodes that it has not heard from.
@@ -56,7 +56,7 @@ impl Rounds {
         (self.running_since, self.has_news) = (Some(now), false);
         let round = spawn_blocking(move || {
             let scene = Scene { declared: &declared, catalog: &catalog, observation: &observation, now: wall_clock() };
-            balance::round(&scene).edits
+            bin::round(&scene)
         });
         Some(async { round.await.unwrap_or_default() })
     }

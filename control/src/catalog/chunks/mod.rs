@@ -61,7 +61,7 @@ impl Catalog {
 
     /// No order of writes leaves one, so it has been deleted or restored.
     pub fn page_that_lacks_a_segment(&self) -> Option<PageId> {
-        self.collections().find_map(|collection| {
+        self.records().find_map(|collection| {
             let is_missing = |entry: &&Entry| self.chunks(collection).segment(entry).is_none();
             collection.chunks.directory.iter().find(is_missing).map(|entry| PageId::Chunks(entry.page))
         })

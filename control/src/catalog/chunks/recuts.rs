@@ -36,7 +36,7 @@ impl Catalog {
         let mut upkeep = Upkeep { stored, intended: self, loads, frozen_bytes: 0, edits: Vec::new() };
         let renamed: HashSet<_> = self.renames().chain(stored.renames()).flat_map(|(old, new)| [old, new]).collect();
         let mut parts: BTreeMap<PageId, Vec<Part>> = BTreeMap::new();
-        for collection in self.collections().filter(|it| !renamed.contains(&it.namespace)) {
+        for collection in self.records().filter(|it| !renamed.contains(&it.namespace)) {
             let map = self.chunks(collection);
             collection.chunks.recuts.iter().for_each(|recut| _ = upkeep.advance(map, recut));
             parts_of(map).for_each(|(page, part)| parts.entry(page).or_default().push(part));
@@ -121,7 +121,7 @@ impl Upkeep<'_> {
     fn advance(&mut self, map: ChunkMap, recut: &Recut) -> Option<()> {
         let Collection { id, namespace, .. } = map.collection;
         let Recut { number, range, merge, is_switched } = recut;
-        let record = self.stored.collection(namespace).filter(|it| it.id == *id && it.chunks.recuts.contains(recut))?;
+        let record = self.stored.record(namespace).filter(|it| it.id == *id && it.chunks.recuts.contains(recut))?;
         let (stored, home) = (self.stored.chunks(record), Home::Record(namespace.clone()));
         if *is_switched {
             self.edits.push(home.edit(Step::Thaw(*number), None));
@@ -187,7 +187,7 @@ impl Upkeep<'_> {
                 return;
             }
             let (mut named, mut open) = (HashSet::<(PageId, SegmentId)>::new(), HashSet::new());
-            for Collection { id, chunks, .. } in catalog.collections() {
+            for Collection { id, chunks, .. } in catalog.records() {
                 named.extend(chunks.directory.iter().map(|entry| entry.place(*id)));
                 open.extend(chunks.recuts.iter().map(|recut| (*id, recut.number)));
             }

@@ -102,15 +102,21 @@ impl Offsets {
     ) -> Result<Option<&Committed>, ResponseError> {
         match self.slot(topic, partition) {
             Some(slot) if require_stable && !slot.pending.is_empty() => Err(UnstableOffsetCommit),
-            slot => Ok(slot.and_then(|slot| slot.committed.as_ref()).filter(|found| !world.is_deleted(found.topic))),
+            slot => {
+                Ok(slot.and_then(|slot| slot.committed.as_ref()).filter(|found| !world.has_left(found.topic, topic)))
+            }
         }
     }
 
     /// The topics and partitions that have a committed offset.
     pub(crate) fn listing(&self, world: &World) -> impl Iterator<Item = (&str, Vec<i32>)> {
-        let is_live = |slot: &Slot| slot.committed.as_ref().is_some_and(|found| !world.is_deleted(found.topic));
+        let is_live =
+            |topic: &str, slot: &Slot| slot.committed.as_ref().is_some_and(|found| !world.has_left(found.topic, topic));
         let topics = self.topics.iter().map(move |(topic, slots)| {
-            (&**topic, slots.iter().filter(|(_, slot)| is_live(slot)).map(|(&index, _)| index).collect::<Vec<_>>())
+            (
+                &**topic,
+                slots.iter().filter(|(_, slot)| is_live(topic, slot)).map(|(&index, _)| index).collect::<Vec<_>>(),
+            )
         });
         topics.filter(|(_, partitions)| !partitions.is_empty())
     }

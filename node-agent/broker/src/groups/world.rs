@@ -21,6 +21,7 @@ pub(crate) struct World {
     /// Changes when a topic comes, goes or grows, and with the grants.
     pub(super) shape: u64,
     pub(super) deleted: FxHashSet<OwnerId>,
+    binned: FxHashSet<OwnerId>,
 }
 
 /// The broker settings that concern groups.
@@ -42,6 +43,7 @@ impl World {
             rules: Rules::of(&topics.catalog),
             shape: FxBuildHasher.hash_one((shapes, grants)),
             deleted: topics.catalog.tombstones().collect(),
+            binned: topics.catalog.binned_topics().iter().map(|it| it.topic.id).collect(),
             topics,
         }
     }
@@ -58,6 +60,14 @@ impl World {
     /// Mere absence does not count, since this node's catalog may lag.
     pub(super) fn is_deleted(&self, topic: Uuid) -> bool {
         self.deleted.contains(&owner(topic))
+    }
+
+    /// Whether `topic` no longer has this name. Its offsets are kept while it is in the bin, and return with it.
+    pub(super) fn has_left(&self, topic: Uuid, name: &str) -> bool {
+        match self.topics.of_owner(owner(topic)) {
+            Some(current) => current.name.as_str() != name,
+            None => self.is_deleted(topic) || self.binned.contains(&owner(topic)),
+        }
     }
 }
 

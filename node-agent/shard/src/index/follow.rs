@@ -27,7 +27,7 @@ impl Gate<'_> {
     /// Logs this node's version of a collection, which must be `version` at least. No other may be in flight.
     pub(crate) fn follow(&self, locked: &mut Locked<'_>, id: OwnerId, version: u64) -> Result<(), Failure> {
         let catalog = self.host.catalog();
-        let holding: Holding = match catalog.collection_with_id(id).filter(|collection| collection.version >= version) {
+        let holding: Holding = match catalog.record_with_id(id).filter(|collection| collection.version >= version) {
             Some(collection) => {
                 let replica = locked.machine::<Replica>();
                 let held = replica.holdings.get(&id).map(|holding| holding.ownership()).transpose()?;
@@ -96,7 +96,9 @@ pub(super) fn followed(
     if collection.shard_key.is_empty() && !ownership.layout().is_empty() {
         // The catalog has yet to hear that the chunks have spread, so this version routes wrongly too.
         ownership.oldest_version = collection.version + 1;
-    } else if held.is_some_and(|held| held.oldest_version > held.version || held.namespace != ownership.namespace) {
+    } else if collection.is_binned()
+        || held.is_some_and(|held| held.oldest_version > held.version || held.namespace != ownership.namespace)
+    {
         ownership.oldest_version = collection.version;
     }
     Ok(ownership)

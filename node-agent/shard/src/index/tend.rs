@@ -85,7 +85,7 @@ impl Chores {
         chores.is_unsettled = replica.is_behind() || replica.overlay.contains_any(layout::HOLDINGS);
         let is_held = |id: &OwnerId| replica.holdings.get(id).is_some_and(|holding| **holding != Holding::Dropped);
         chores.drops = catalog.tombstones().filter(is_held).collect();
-        for collection in catalog.collections() {
+        for collection in catalog.records() {
             match replica.holdings.get(&collection.id).map(|holding| &**holding) {
                 Some(Holding::Owns(ownership)) => chores.add(collection, ownership, shard),
                 // Otherwise its first request is soon enough.

@@ -80,7 +80,7 @@ impl Surveyor {
             return Redrawn::new();
         }
         let mut latest = FxHashMap::<OwnerId, &Collection>::default();
-        for collection in catalog.collections() {
+        for collection in catalog.records() {
             let known = latest.entry(collection.id).or_insert(collection);
             *known = std::cmp::max_by_key(*known, collection, |it| it.version);
         }
@@ -88,7 +88,7 @@ impl Surveyor {
         let mut redrawn: Redrawn = gone.map(|&id| (id, Arc::default())).collect();
         for (&id, collection) in &latest {
             let map = catalog.chunks(collection);
-            let before = self.catalog.collection(&collection.namespace).filter(|it| it.version == collection.version);
+            let before = self.catalog.record(&collection.namespace).filter(|it| it.version == collection.version);
             let before = before.filter(|it| it.id == id && it.shard_key == collection.shard_key);
             if before.is_some_and(|before| map.is_same_for(self.shard, self.catalog.chunks(before))) {
                 continue;

@@ -71,7 +71,7 @@ impl Gauges {
         let gone: Vec<_> = self.groups.keys().copied().filter(|&id| catalog.group(id).is_none()).collect();
         gone.iter().for_each(|id| drop(self.groups.remove(id)));
 
-        let mut listed: Vec<_> = catalog.collections().map(|it| (it.id, catalog.chunks(it))).collect();
+        let mut listed: Vec<_> = catalog.records().map(|it| (it.id, catalog.chunks(it))).collect();
         listed.sort_by_key(|(id, _)| *id);
         for (id, slots) in &self.chunks.clone() {
             let Ok(place) = listed.binary_search_by_key(id, |(id, _)| *id) else {

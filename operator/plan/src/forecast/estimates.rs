@@ -20,13 +20,13 @@ pub(super) fn remeasure(before: &Catalog, observation: &Observation) -> Readings
         let holding = holdings.entry(shard).or_default();
         *holding = (holding.0 + bytes, holding.1 + 1);
     };
-    for collection in before.collections() {
+    for collection in before.records() {
         for (extent, reading) in gauges.walk(collection.id, before.chunks(collection)) {
             add(&mut held, extent.chunk.shard, reading.map_or(0, |reading| reading.bytes));
         }
     }
-    for collection in catalog.collections() {
-        let (new, old) = (catalog.chunks(collection), before.collection(&collection.namespace));
+    for collection in catalog.records() {
+        let (new, old) = (catalog.chunks(collection), before.record(&collection.namespace));
         for (extent, reading) in gauges.walk(collection.id, new) {
             let shard = extent.chunk.shard;
             let bytes = reading.map(|reading| reading.bytes).unwrap_or_else(|| {

@@ -40,7 +40,7 @@ impl<'a> Rehearsal<'a> {
     pub(super) fn finish(&mut self) -> bool {
         let catalog = &self.observation.catalog;
         let migrations = catalog.migrations().filter_map(|migration| {
-            let chunks = catalog.chunks(catalog.collection_with_id(migration.collection)?);
+            let chunks = catalog.chunks(catalog.record_with_id(migration.collection)?);
             Some(chunks.advance(migration, Phase::Done, None, self.now))
         });
         let edits = migrations.chain(memberships(catalog)).collect();

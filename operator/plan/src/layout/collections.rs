@@ -3,7 +3,9 @@
 use std::collections::BTreeSet;
 
 use ballast_control::OwnerId;
-use ballast_control::catalog::{Catalog, Collection, Declaration, Edit, KeyField, Namespace, PageId, Sharding};
+use ballast_control::catalog::{
+    Catalog, Collection, Declaration, Deletion, Edit, KeyField, Namespace, PageId, Sharding,
+};
 use ballast_crds::{Kind, ResourceKey};
 
 use super::declarations::{Wish, awaited_verdict};
@@ -42,7 +44,7 @@ impl<'a> Layout<'a> {
                     || made_for(&resource.metadata) == Some(it.id)
             };
             if let Some(current) = current.filter(is_own) {
-                self.edit(key, Edit::DeleteCollection(namespace, current.id));
+                self.delete_collection(key, current);
             } else if let Some(current) = current.filter(|it| it.declaration.resource == key.name) {
                 // A later resource of the same name starts afresh.
                 self.edit(
@@ -88,6 +90,14 @@ impl<'a> Layout<'a> {
         Ok(())
     }
 
+    /// It waits for the end of a rename, which tells by the new name whether the record under the old one may go.
+    fn delete_collection(&mut self, key: &ResourceKey, collection: &Collection) {
+        self.changing.insert(key.clone());
+        if !self.catalog.is_renaming(&collection.namespace) {
+            self.edits.push(self.collection_deletion(collection, Deletion::UNDATED));
+        }
+    }
+
     /// The old name of a collection that is being renamed is neither taken nor free.
     fn settled_collection(&mut self, key: &ResourceKey, name: &Namespace) -> Result<Option<&'a Collection>, Hold> {
         if self.catalog.renames().any(|(old, _)| old == name) {
@@ -128,7 +138,7 @@ impl<'a> Layout<'a> {
             return;
         };
         if self.declared.deletions.contains(&key) {
-            return self.edit(&key, Edit::DeleteCollection(namespace, current.id));
+            return self.delete_collection(&key, current);
         }
         let names = mirror.spec.indexes.iter().map(indexes::name_of);
         let indexes: BTreeSet<_> = names.filter(|name| current.index(name).is_some()).collect();

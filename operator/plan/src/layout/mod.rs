@@ -6,6 +6,7 @@
 
 mod assignments;
 mod balancer;
+pub mod bin;
 mod brokers;
 mod changes;
 mod chunks;
@@ -85,6 +86,8 @@ pub(crate) struct Layout<'a> {
     cluster: ClusterId,
     /// Those of topics and shards. Collections have many more, and no groups.
     tombstones: BTreeSet<OwnerId>,
+    /// Of topics, also those in the bin. One may have got its id under another name.
+    topic_ids: BTreeSet<OwnerId>,
     shards: BTreeMap<&'a str, &'a Shard>,
     /// The resource that a user applied for each topic name.
     claims: BTreeMap<&'a str, &'a ballast_crds::Topic>,
@@ -111,6 +114,11 @@ impl<'a> Layout<'a> {
             catalog,
             cluster: catalog.cluster()?,
             tombstones: owner_pages.flat_map(|(_, page)| page.tombstones.iter().copied()).collect(),
+            topic_ids: catalog
+                .topics()
+                .chain(catalog.binned_topic_records().map(|it| &it.topic))
+                .map(|it| it.id)
+                .collect(),
             shards: catalog.shards().map(|shard| (shard.name.as_str(), shard)).collect(),
             claims: BTreeMap::new(),
             collection_claims: BTreeMap::new(),
@@ -131,6 +139,7 @@ impl<'a> Layout<'a> {
         layout.configure(declared.cluster.spec.mongodb.settings(), catalog.mongo_config(), Edit::ConfigureMongo);
         layout.plan_collections();
         layout.plan_users();
+        layout.edits.append(&mut layout.room.purges);
         Some(layout)
     }
 
@@ -187,7 +196,7 @@ impl<'a> Layout<'a> {
             let digest: [u8; 16] = Md5::digest(format!("{} {kind} {attempt} {name}", self.cluster)).into();
             OwnerId(u128::from_le_bytes(digest) as u64)
         });
-        ids.find(|id| !self.tombstones.contains(id)).expect("there are fewer tombstones than ids")
+        ids.find(|id| !self.tombstones.contains(id) && !self.topic_ids.contains(id)).expect("few ids are taken")
     }
 
     /// The resources that own their data name. Each of the others gets a hold that names the owner.

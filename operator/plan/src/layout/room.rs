@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use ballast_control::catalog::{Catalog, Collection, Database, Page, PageId, RECORD_PAGE_BYTES};
+use ballast_control::catalog::{BinnedData, Catalog, Collection, Database, Edit, Page, PageId, RECORD_PAGE_BYTES};
 use ballast_control::envelope;
 use ballast_crds::StorageClusterSpec;
 
@@ -17,6 +17,7 @@ const MAX_PAGE_BYTES: usize = 900 << 10;
 /// What a page of collections has for their records. The rest is for small chunk maps and their changelog.
 const MAX_RECORDS_BYTES: usize = 640 << 10;
 
+/// What is in the bin does not count, since it gives way.
 #[derive(Clone)]
 pub(super) struct Room {
     partitions: u64,
@@ -26,6 +27,8 @@ pub(super) struct Room {
     collections: usize,
     /// At least the size of each page that has been looked at.
     page_bytes: BTreeMap<PageId, usize>,
+    /// Of what must leave the bin, in the same write as the growth that it makes room for.
+    pub(super) purges: Vec<Edit>,
 }
 
 impl Room {
@@ -39,8 +42,9 @@ impl Room {
             replicas: counts().map(|(partitions, replicas)| partitions * u64::from(replicas)).sum(),
             nodes: spec.pool_sizes().map(|(_, nodes)| u64::from(nodes)).sum(),
             replicas_per_node: memories.min().unwrap_or_default() / MEMORY_PER_REPLICA,
-            collections: catalog.pages.values().map(|page| page.collections.len()).sum(),
+            collections: catalog.collections().count(),
             page_bytes: BTreeMap::new(),
+            purges: Vec::new(),
         }
     }
 
@@ -73,11 +77,15 @@ impl Room {
         if old.is_none() && self.collections >= MAX_COLLECTIONS {
             return Err(format!("the cluster has {MAX_COLLECTIONS} collections and views, which is the limit"));
         }
-        let size = |collection: &Collection| envelope::seal(0, &(&collection.namespace, collection)).len();
-        let growth = size(new).saturating_sub(old.map_or(0, size));
+        let growth = record_size(new).saturating_sub(old.map_or(0, record_size));
         self.grow(catalog, PageId::of_collection(&new.namespace), growth, "collections, indexes or options")?;
         self.collections += usize::from(old.is_none());
         Ok(())
+    }
+
+    /// Counts a record again that [`Self::fit`] has taken for replaced.
+    pub(super) fn keep(&mut self, catalog: &Catalog, old: &Collection) -> Result<(), String> {
+        self.grow(catalog, PageId::of_collection(&old.namespace), record_size(old), "collections")
     }
 
     pub(super) fn fit_database(&mut self, catalog: &Catalog, new: &Database) -> Result<(), String> {
@@ -91,11 +99,36 @@ impl Room {
         let size = |page: &Page| page.encode().len().saturating_sub(page.chunk_bytes().min(RECORD_PAGE_BYTES));
         let stored = || catalog.pages.get(&page).map_or(0, |page| size(page));
         let limit = if matches!(page, PageId::Collections(_)) { MAX_RECORDS_BYTES } else { MAX_PAGE_BYTES };
-        let bytes = self.page_bytes.entry(page).or_insert_with(stored);
-        if *bytes + growth > limit {
-            return Err(format!("catalog page {page} has no room for more {what}"));
+        let mut bytes = *self.page_bytes.entry(page).or_insert_with(stored) + growth;
+        if bytes > limit {
+            let freed = self.reclaim(catalog, page, bytes - limit);
+            bytes =
+                bytes.saturating_sub(freed.ok_or_else(|| format!("catalog page {page} has no room for more {what}"))?);
         }
-        *bytes += growth;
+        self.page_bytes.insert(page, bytes);
         Ok(())
     }
+
+    /// Purges the oldest of a page's bin and returns their bytes, but only if they are enough.
+    fn reclaim(&mut self, catalog: &Catalog, page: PageId, needed: usize) -> Option<usize> {
+        let (mut purges, mut freed) = (Vec::new(), 0);
+        for binned in catalog.bin() {
+            let purge = binned.purge();
+            let is_moving =
+                matches!(binned.data, BinnedData::Collection(it) if catalog.chunks(it).migrations().next().is_some());
+            if PageId::of_edit(&purge) == page && !is_moving && !self.purges.contains(&purge) {
+                freed += binned.record_bytes();
+                purges.push(purge);
+            }
+            if freed >= needed {
+                self.purges.append(&mut purges);
+                return Some(freed);
+            }
+        }
+        None
+    }
+}
+
+fn record_size(collection: &Collection) -> usize {
+    envelope::seal(0, &(&collection.namespace, collection)).len()
 }

@@ -15,7 +15,9 @@ impl<'a> Layout<'a> {
         let named = self.resources_with_ranges();
         // A second record in one round would undo the first.
         let edited = self.edits.iter().filter_map(|edit| match edit {
-            Edit::PutCollection(Collection { namespace, .. }) | Edit::DeleteCollection(namespace, _) => Some(namespace),
+            Edit::PutCollection(Collection { namespace, .. })
+            | Edit::BinCollection(namespace, ..)
+            | Edit::DeleteCollection(namespace, _) => Some(namespace),
             _ => None,
         });
         let unsettled: BTreeSet<_> = edited.chain(catalog.renames().map(|(old, _)| old)).cloned().collect();

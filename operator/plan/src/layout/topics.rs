@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ballast_control::catalog::{Edit, Origin, Placer, Replication, Topic};
+use ballast_control::catalog::{Deletion, Edit, Origin, Placer, Replication, Topic};
 use ballast_control::settings::{self, Config, MIN_IN_SYNC};
 use ballast_crds::{Kind, ReplicationSpec, ResourceKey};
 
@@ -24,7 +24,7 @@ impl Layout<'_> {
                 let is_own =
                     |it: &&Topic| it.origin.resource == key.name || made_for(&resource.metadata) == Some(it.id);
                 if let Some(current) = current.filter(is_own) {
-                    self.edit(&key, Edit::DeleteTopic(current.name.clone(), current.id));
+                    self.edit(&key, self.topic_deletion(current, Deletion::UNDATED));
                 }
                 continue;
             }
@@ -50,7 +50,7 @@ impl Layout<'_> {
         if let Some(key) = mirror.map(|mirror| Kind::Topic.key(&mirror.metadata))
             && self.declared.deletions.contains(&key)
         {
-            return self.edit(&key, Edit::DeleteTopic(current.name.clone(), current.id));
+            return self.edit(&key, self.topic_deletion(current, Deletion::UNDATED));
         }
         let replicas = self.assigned_replicas(current).unwrap_or(current.replication.replicas);
         let replication = self.configured(Replication { replicas, ..current.replication }, &current.config);

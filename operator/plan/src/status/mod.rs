@@ -4,6 +4,7 @@ mod changelog;
 mod collections;
 mod conditions;
 mod consumers;
+mod deleted;
 mod metrics;
 mod moves;
 mod remarks;
@@ -20,6 +21,7 @@ use serde::{Deserialize, Serialize};
 pub use changelog::ChangeStatus;
 pub use collections::{ChunkStatus, CollectionStatus};
 pub use consumers::{ConsumerGroupStatus, TopicLag};
+pub use deleted::DeletedStatus;
 pub use metrics::measure;
 pub(crate) use moves::moves;
 pub use moves::{MoveKind, MovePhase, MoveStatus};
@@ -58,6 +60,8 @@ pub struct Status {
     /// The latest changes of chunks, the newest first.
     #[serde(default)]
     pub changelog: Vec<ChangeStatus>,
+    /// The latest first.
+    pub deleted: Vec<DeletedStatus>,
     /// The StorageCluster first.
     pub resources: Vec<ResourceReport>,
 }
@@ -192,6 +196,7 @@ pub(crate) fn status(declared: &Declared, observation: &Observation) -> Status {
         consumer_group_count,
         moves: moves(&cluster, observation),
         changelog: changelog::latest(catalog),
+        deleted: deleted::list(declared, observation),
         cluster,
         resources,
     };

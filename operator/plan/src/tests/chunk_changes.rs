@@ -157,7 +157,7 @@ fn an_index_that_is_being_built_waits_for_whoever_ends_up_with_the_chunk() {
 }
 
 #[test]
-fn a_rename_carries_a_migration_along_and_a_drop_ends_it() {
+fn a_rename_carries_a_migration_along_also_into_the_bin_and_a_purge_ends_it() {
     let (mut world, [_, other, _]) = world();
     world.shift("m", None, other).unwrap();
     let before: Vec<Migration> = world.catalog.migrations().cloned().collect();
@@ -168,6 +168,13 @@ fn a_rename_carries_a_migration_along_and_a_drop_ends_it() {
     assert!(world.catalog.migrations().eq(&before) && world.chunk_map().migrations().eq(&before));
 
     world.ask("d", CollectionChange::Drop(None)).unwrap();
+    let mut kept = world.clone();
+    let done = ChunkChange::Migrated { id: before[0].id, phase: Phase::Done, failure: None };
+    kept.submit(Change::Chunks(before[0].collection, done)).unwrap();
+    let binned = kept.catalog.chunks(kept.catalog.record_with_id(before[0].collection).unwrap());
+    assert_eq!(binned.containing(&before[0].range.min).chunk.shard, other);
+
+    world.catalog.apply(world.catalog.bin()[0].purge());
     assert_eq!(world.catalog.migrations().count(), 0);
     let late = ChunkChange::Migrated { id: before[0].id, phase: Phase::Done, failure: None };
     assert_eq!(world.submit(Change::Chunks(before[0].collection, late)), Ok(()));

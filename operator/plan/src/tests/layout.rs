@@ -1,3 +1,5 @@
+mod bin;
+
 use std::collections::BTreeSet;
 
 use ballast_control::catalog::{PageId, Shard};
@@ -185,6 +187,7 @@ fn a_fresh_collection_waits_for_a_zone_that_arrives_after_it() {
 #[test]
 fn only_an_explicit_deletion_erases_and_the_name_comes_back_as_new() {
     let mut world = World::settled(&EVERY_KIND);
+    world.declared.cluster.spec.keep_deleted_for = Some("0s".to_owned());
     let ids = |world: &World| [world.catalog.topic("orders").unwrap().id, world.collection("accounts").unwrap().id];
     let old = ids(&world);
     let bare = Declared { zones: world.declared.zones.clone(), ..Declared::new(world.declared.cluster.clone()) };

@@ -150,7 +150,8 @@ fn a_rename_keeps_the_collection_whichever_pages_are_stored_before_a_crash() {
             operator.store();
         }
         let ids = ["from", "to"].map(|name| operator.world.collection(name).map(|collection| collection.id));
-        let deleted: Vec<_> = operator.stored.tombstones().collect();
+        let deleted: Vec<_> = operator.stored.bin().iter().map(|it| it.id()).collect();
+        assert_eq!(operator.stored.tombstones().count(), 0, "seed {seed}");
         let is_done = (ids, &deleted[..]) == ([None, Some(source.id)], &[target.id]);
         assert!(is_done || (ids, &deleted[..]) == ([Some(source.id), Some(target.id)], &[]), "seed {seed}");
         assert_eq!(operator.stored.renames().count(), 0, "seed {seed}");

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use ballast_control::OwnerId;
-use ballast_control::catalog::{ChunkMap, Migration, Motive, Shard};
+use ballast_control::catalog::{ChunkMap, Collection, Migration, Motive, Shard};
 
 use super::history::{History, Past};
 use super::notes::{Note, Notes};
@@ -77,7 +77,14 @@ impl<'a> Census<'a> {
             }
         }
         let (balancing, renames): (_, Vec<_>) = (catalog.balancing(), catalog.renames().collect());
-        for collection in catalog.collections().filter(|it| !it.is_view()) {
+        // What is in the bin moves only off a shard that drains.
+        let draining: Vec<_> = catalog.shards().filter(|shard| shard.is_draining).map(|shard| shard.id).collect();
+        let must_move = |it: &&Collection| {
+            migrations.contains_key(&it.id)
+                || (!draining.is_empty() && catalog.chunks(it).iter().any(|it| draining.contains(&it.chunk.shard)))
+        };
+        let binned: Vec<_> = catalog.binned_collections().filter(must_move).collect();
+        for collection in catalog.collections().filter(|it| !it.is_view()).chain(binned) {
             let (map, name) = (catalog.chunks(collection), &collection.namespace);
             if renames.iter().any(|(old, _)| *old == name) {
                 continue;
@@ -89,7 +96,9 @@ impl<'a> Census<'a> {
                 is_balanced: balancing.is_enabled
                     && !balancing.is_stopped
                     && collection.is_balanced
-                    && !name.is_temporary(),
+                    && !name.is_temporary()
+                    && !collection.is_binned(),
+                is_binned: collection.is_binned(),
                 is_pinned: collection.tags.iter().any(|tag| tag.is_declared),
                 is_in_flux: collection.sharding.is_some() || renames.iter().any(|(_, new)| *new == name),
             };

@@ -58,6 +58,7 @@ impl Planner<'_> {
         // A client's move was allowed when it began, and the client waits for it.
         let is_unwanted = recipient.is_draining || (migration.began.motive != Motive::Hand && !admits(recipient, tag));
         is_unwanted
+            || (map.collection().is_binned() && migration.began.motive != Motive::Drain)
             || !(has_leader(&self.scene, recipient.id) || is_within(migration.began.at, self.scene.now, PATIENCE_MS))
     }
 
@@ -84,7 +85,7 @@ impl Planner<'_> {
 }
 
 fn used_shards(catalog: &Catalog) -> impl Iterator<Item = OwnerId> {
-    let holders = catalog.collections().flat_map(|collection| {
+    let holders = catalog.records().flat_map(|collection| {
         let coming = collection.sharding.iter().flat_map(|sharding| &sharding.chunks_if_empty).map(|chunk| chunk.shard);
         let builders = collection.indexes.iter().flat_map(|index| index.unbuilt.iter().copied());
         catalog.chunks(collection).shards().into_iter().chain(coming).chain(builders)

@@ -75,6 +75,7 @@ pub(super) struct Terms {
     pub chunk_size: u64,
     pub is_sharded: bool,
     pub is_balanced: bool,
+    pub is_binned: bool,
     /// A ShardZone has some of its keys.
     pub is_pinned: bool,
     /// Its record is about to be replaced, by a rename or by a shard key.
@@ -84,7 +85,7 @@ pub(super) struct Terms {
 impl Terms {
     pub(super) fn need(&self, piece: &Piece, straddles: bool, shard: &Shard) -> Need {
         let must_obey = self.is_balanced || shard.is_draining || piece.tag.is_none_or(|tag| tag.is_declared);
-        if self.is_in_flux {
+        if self.is_in_flux || (self.is_binned && !shard.is_draining) {
             return Need::Nothing;
         }
         // A ShardZone's range may lie in the same chunk, behind a client's.

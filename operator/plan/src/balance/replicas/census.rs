@@ -2,14 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ballast_control::catalog::{Group, Placer, Replication, Shard};
+use ballast_control::catalog::{BinnedTopic, Group, Placer, Replication, Shard};
 use ballast_control::{GroupId, NodeId};
 use ballast_crds::{Kind, ShardZone};
 
 use super::draft::{Class, Draft, Family, Piece, Selection, Site, Size};
 use crate::Slot;
 use crate::balance::Scene;
-use crate::coordinator::GroupHealth;
+use crate::coordinator::{Blocker, GroupHealth};
 use crate::layout::{declared_node_count, selects, zone_name};
 
 /// A group below this size counts as empty, so that it is spread by number.
@@ -64,7 +64,28 @@ pub(super) fn take<'a>(scene: &Scene<'a>, chunks_move: bool) -> Draft<'a> {
         };
         add_family(scene, &mut draft, topic.groups().map(|id| (id, owner)));
     }
+    add_binned_topics(scene, &mut draft);
     draft
+}
+
+/// They make do with the nodes that are declared, and one that has lost its quorum troubles nobody.
+fn add_binned_topics<'a>(scene: &Scene<'a>, draft: &mut Draft<'a>) {
+    let nodes = declared_node_count(&scene.declared.cluster.spec).try_into().unwrap_or(u8::MAX);
+    let has_quorum = |id: &GroupId| {
+        scene.observation.groups.get(id).is_none_or(|it| !matches!(it.waiting, Some(Blocker::NoElectionQuorum { .. })))
+    };
+    for BinnedTopic { topic, .. } in scene.catalog.binned_topics() {
+        let owner = Owner {
+            name: &topic.name,
+            resource: "",
+            class: Class::Binned,
+            selection: 0,
+            replication: Replication { replicas: topic.replication.replicas.min(nodes), ..topic.replication },
+            is_unclaimed: false,
+            expected_bytes: None,
+        };
+        add_family(scene, draft, topic.groups().filter(has_quorum).map(|id| (id, owner)));
+    }
 }
 
 fn sites(scene: &Scene) -> (Vec<Site>, usize) {
@@ -82,8 +103,8 @@ fn sites(scene: &Scene) -> (Vec<Site>, usize) {
             capacity: volume.map_or(u64::MAX, |bytes| bytes / 10 * 9),
             size: Size::default(),
             load: 0,
-            replicas: [0; 4],
-            leaders: [0; 4],
+            replicas: [0; 5],
+            leaders: [0; 5],
             effort: 0,
         }
     });
@@ -159,7 +180,7 @@ fn piece<'a>(scene: &Scene<'a>, draft: &Draft, group: &'a Group, owner: Owner<'a
     let wanted = if is_by_hand && owner.is_unclaimed { sites.len() } else { owner.replication.replicas.into() };
     let allows = &draft.selections[owner.selection].allows;
     let is_sound = !is_by_hand
-        && owner.class != Class::Draining
+        && !matches!(owner.class, Class::Draining | Class::Binned)
         && health.leader.is_some()
         && sites.len() == wanted
         && sites.iter().all(|&site| allows[site] && draft.sites[site].is_up)

@@ -36,8 +36,8 @@ pub(super) struct Site {
     /// Of the groups that it leads.
     pub(super) load: u64,
     /// By [`Class`].
-    pub(super) replicas: [usize; 4],
-    pub(super) leaders: [usize; 4],
+    pub(super) replicas: [usize; 5],
+    pub(super) leaders: [usize; 5],
     pub(super) effort: u64,
 }
 
@@ -57,6 +57,8 @@ pub(super) enum Class {
     Shard,
     /// A shard that is about to be deleted.
     Draining,
+    /// A partition of a topic in the bin. It is repaired, but not balanced.
+    Binned,
 }
 
 /// The declared nodes that a ShardZone selects, or all of them.

@@ -21,7 +21,9 @@ impl Clerk<'_> {
     /// A change may take several edits, each on top of the last.
     pub(super) fn change_chunks(&mut self, id: OwnerId, change: &ChunkChange) -> Result<(), Denial> {
         let catalog = self.catalog.clone();
-        let Some(collection) = catalog.collection_with_id(id).filter(|it| !it.is_view()) else {
+        let is_report = matches!(change, ChunkChange::Migrated { .. });
+        let Some(collection) = catalog.record_with_id(id).filter(|it| !it.is_view() && (is_report || !it.is_binned()))
+        else {
             return match change {
                 ChunkChange::Migrated { .. } => Ok(()),
                 _ => Err(Ground::Missing.because("the collection does not exist")),
@@ -162,7 +164,7 @@ impl Clerk<'_> {
 }
 
 fn map_of(catalog: &Catalog, id: OwnerId) -> ChunkMap<'_> {
-    catalog.chunks(catalog.collection_with_id(id).expect("no change to chunks removes their collection"))
+    catalog.chunks(catalog.record_with_id(id).expect("no change to chunks removes their collection"))
 }
 
 fn check_recipient(collection: &Collection, range: &KeyRange, recipient: &Shard) -> Result<(), Denial> {

@@ -1,6 +1,6 @@
 //! Decides changes to collections and databases. MongoDB's rules are the router's; these are versions, resources and room.
 
-use ballast_control::catalog::{Collection, Database, Declaration, Edit, Namespace};
+use ballast_control::catalog::{Collection, Database, Declaration, Deletion, Edit, Namespace};
 use ballast_control::messages::{Blueprint, CollectionChange, DatabaseChange, Denial, Ground, Revision, Seen};
 use ballast_crds::{Kind, ResourceKey};
 
@@ -28,7 +28,10 @@ impl Clerk<'_> {
         namespace: &Namespace,
         change: &CollectionChange,
     ) -> Result<(Collection, Vec<Edit>), Denial> {
-        let current = self.catalog.collection(namespace).cloned();
+        // Shards go on reporting about a collection in the bin, under its hidden name.
+        let is_report =
+            matches!(change, CollectionChange::IndexBuilt { .. } | CollectionChange::ShardingDecided { .. });
+        let current = self.catalog.record(namespace).filter(|it| is_report || !it.is_binned()).cloned();
         let with_id = |id| {
             let missing = || Ground::Missing.because(format!("the collection {namespace} does not exist"));
             current.clone().filter(|current| current.id == id).ok_or_else(missing)
@@ -48,7 +51,8 @@ impl Clerk<'_> {
                 let carried = self.catalog.chunks(&source).carry_to(to);
                 let renamed = self.renamed(source, to, *replaces)?;
                 let begin = Edit::BeginRename(namespace.clone(), renamed.clone());
-                return Ok((renamed, [begin].into_iter().chain(carried).collect()));
+                let replaced = self.replacement(to);
+                return Ok((renamed, replaced.into_iter().chain([begin]).chain(carried).collect()));
             }
             CollectionChange::IndexBuilt { id, index, shard, failure } => {
                 return Ok(
@@ -152,12 +156,19 @@ impl Clerk<'_> {
         Ok(renamed)
     }
 
+    /// Puts the target of a rename in the bin, if its page has room for both. Otherwise the rename erases it.
+    fn replacement(&mut self, name: &Namespace) -> Option<Edit> {
+        let target = self.catalog.collection(name).filter(|it| self.layout.keeps(it))?;
+        self.layout.room.keep(&self.catalog, target).ok()?;
+        Some(self.layout.collection_deletion(target, Deletion { is_replacement: true, ..self.deleted_now() }))
+    }
+
     /// No resource is a view's, which may be in its way.
     fn deletion(&self, collection: &Collection) -> Result<Edit, Denial> {
         if !collection.is_view() {
             self.unclaimed_collection(&collection.namespace, "delete that resource instead")?;
         }
-        Ok(Edit::DeleteCollection(collection.namespace.clone(), collection.id))
+        Ok(self.layout.collection_deletion(collection, self.deleted_now()))
     }
 
     fn check_against_resource(&self, before: &Collection, after: &Collection) -> Result<(), Denial> {
@@ -174,6 +185,9 @@ impl Clerk<'_> {
     }
 
     pub(super) fn unclaimed_collection(&self, namespace: &Namespace, advice: &str) -> Result<(), Denial> {
+        if namespace.is_hidden() {
+            return Err(Ground::Forbidden.because(format!("the name {namespace} is reserved")));
+        }
         let refusal =
             |key| Err(Ground::Forbidden.because(format!("the resource {key} declares {namespace}; {advice}")));
         self.claimant(namespace).map_or(Ok(()), refusal)

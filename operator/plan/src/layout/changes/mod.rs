@@ -5,12 +5,13 @@ mod chunks;
 mod collections;
 mod partitions;
 mod reports;
+mod restoration;
 mod topics;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use ballast_control::catalog::{Catalog, Edit};
+use ballast_control::catalog::{Catalog, Deletion, Edit};
 use ballast_control::messages::{Change, CollectionChange, Denial, Outcome, Record, Request, TopicChange};
 use ballast_control::{NodeId, OwnerId};
 
@@ -48,7 +49,9 @@ impl<'a> Clerk<'a> {
     pub(crate) fn new(declared: &'a Declared, catalog: &'a Catalog, down: BTreeSet<NodeId>) -> Option<Self> {
         let layout = Layout { down, ..Layout::plan(declared, catalog)? };
         let mut holdings = Holdings::new();
-        catalog.groups().flat_map(|group| &group.replicas).for_each(|&node| *holdings.entry(node).or_default() += 1);
+        let binned: BTreeSet<_> = catalog.binned_topics().iter().map(|it| it.topic.id).collect();
+        let groups = catalog.groups().filter(|group| !binned.contains(&group.id.owner));
+        groups.flat_map(|group| &group.replicas).for_each(|&node| *holdings.entry(node).or_default() += 1);
         let names = catalog.topics().map(|topic| (metric_name(&topic.name), topic.name.clone())).collect();
         Some(Self {
             layout,
@@ -69,6 +72,7 @@ impl<'a> Clerk<'a> {
 
     /// With the groups of new partitions.
     pub(crate) fn into_edits(mut self) -> Vec<Edit> {
+        std::mem::take(&mut self.layout.room.purges).into_iter().for_each(|purge| self.edit(purge));
         if self.edits.iter().any(|edit| matches!(edit, Edit::PutTopic(_) | Edit::DeleteTopic(..))) {
             self.edits.extend(edits_around(self.layout.down, self.layout.declared, &self.catalog));
         }
@@ -117,6 +121,10 @@ impl<'a> Clerk<'a> {
         };
         edits.into_iter().filter(|_| !is_trial).for_each(|edit| self.edit(edit));
         Ok(record)
+    }
+
+    fn deleted_now(&self) -> Deletion {
+        Deletion { at: self.backdrop.wall_clock, is_replacement: false }
     }
 
     /// A denial whose cause is likely to pass.

@@ -14,9 +14,9 @@ const RESERVED_NAMES: [&str; 2] = ["__cluster_metadata", "__share_group_state"];
 impl Clerk<'_> {
     pub(super) fn record(&mut self, change: &TopicChange, topic: &Topic) -> Result<(), Denial> {
         let edit = if let TopicChange::Delete(_) = change {
-            self.layout.tombstones.insert(topic.id);
+            self.layout.topic_ids.insert(topic.id);
             self.names.remove(&metric_name(&topic.name));
-            Edit::DeleteTopic(topic.name.clone(), topic.id)
+            self.layout.topic_deletion(topic, self.deleted_now())
         } else if self.catalog.topic(&topic.name) == Some(topic) {
             return Ok(());
         } else {
@@ -35,7 +35,7 @@ impl Clerk<'_> {
         Ok(())
     }
 
-    fn fit_into_page(&mut self, topic: &Topic) -> Result<(), Denial> {
+    pub(super) fn fit_into_page(&mut self, topic: &Topic) -> Result<(), Denial> {
         // The record has its name and its settings' names twice, and its mirror's name once.
         let size = |topic: &Topic| {
             let settings = topic.config.iter().map(|(name, value)| 2 * name.len() + value.len() + 3);
@@ -98,7 +98,7 @@ impl Clerk<'_> {
         Ok(topic)
     }
 
-    fn check_name(&self, name: &str) -> Result<(), Denial> {
+    pub(super) fn check_name(&self, name: &str) -> Result<(), Denial> {
         let problem = if !is_valid_topic_name(name) {
             "a topic's name has 1 to 249 ASCII letters, digits, '.', '_' and '-', and is neither '.' nor '..'"
                 .to_owned()

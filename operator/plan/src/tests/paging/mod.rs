@@ -227,13 +227,13 @@ fn every_state_between_writes_is_valid_and_all_work_ends() {
         let store = model.store.clone();
         assert_eq!((store.migrations().count(), store.renames().count()), (0, 0));
         assert_eq!(store.segment_edits(&store), []);
-        for map in store.collections().map(|it| store.chunks(it)) {
+        for map in store.records().map(|it| store.chunks(it)) {
             assert!(map.iter().all(|extent| map.mark_jumbo(&extent.chunk.min, true).is_ok()), "a chunk stays frozen");
         }
         segment_pages += store.pages.range(PageId::Chunks(0)..).count();
         moves += model.truth.moves();
 
-        let drops = store.collections().map(|it| Edit::DeleteCollection(it.namespace.clone(), it.id));
+        let drops = store.records().map(|it| Edit::DeleteCollection(it.namespace.clone(), it.id));
         model.operators[0].coordinator.edit(drops);
         (0..20).for_each(|_| model.step(false));
         assert!(model.store.pages.values().all(|page| page.segments.is_empty()));

@@ -75,9 +75,7 @@ impl Truth {
     /// After every write to the store.
     pub(super) fn check(&mut self, store: &Catalog) {
         assert_whole(store);
-        for collection in
-            store.collections().filter(|it| store.collection_with_id(it.id).unwrap().version == it.version)
-        {
+        for collection in store.records().filter(|it| store.record_with_id(it.id).unwrap().version == it.version) {
             let (id, map) = (collection.id, store.chunks(collection));
             for extent in map.iter() {
                 let owners = &self.owners[&id][places(&extent.chunk.min, extent.max())];
@@ -93,7 +91,7 @@ impl Truth {
             }
             *before = after;
         }
-        let live = store.migrations().filter(|it| store.collection_with_id(it.collection).is_some());
+        let live = store.migrations().filter(|it| store.record_with_id(it.collection).is_some());
         let mut busy = BTreeMap::new();
         for (shard, id) in live.flat_map(|it| [(it.donor, it.id), (it.recipient, it.id)]) {
             assert_eq!(*busy.entry(shard).or_insert(id), id, "a shard is in two migrations");
@@ -108,7 +106,7 @@ pub(super) fn assert_whole(catalog: &Catalog) {
         assert!(page.chunk_bytes() <= limit, "page {id} is too large");
     }
     assert_eq!(catalog.page_that_lacks_a_segment(), None);
-    for map in catalog.collections().map(|it| catalog.chunks(it)) {
+    for map in catalog.records().map(|it| catalog.chunks(it)) {
         assert!(map.containing(&[]).chunk.min.is_empty());
         assert!(map.iter().all(|extent| extent.max().is_none_or(|max| *extent.chunk.min < *max)));
         for migration in map.migrations() {

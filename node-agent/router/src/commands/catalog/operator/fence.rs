@@ -1,7 +1,7 @@
 //! An agent with an old catalog still routes by a name that was renamed or dropped. Only the collection's shards can
 //! stop it, so such a change is not answered before they have logged it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use ballast_control::OwnerId;
 use ballast_control::catalog::{Catalog, Collection};
@@ -42,8 +42,13 @@ impl Router {
             _ => return Ok(()),
         };
         let after = self.host.catalog();
-        let dropped =
-            doomed.into_iter().filter(|it| after.is_deleted(it.id)).flat_map(|it| fences(before, it, DROPPED));
+        // One that is in the bin has a hidden name, and is fenced as after a rename.
+        let binned: BTreeMap<_, _> = after.binned_collections().map(|it| (it.id, it)).collect();
+        let dropped = doomed.into_iter().flat_map(|it| match binned.get(&it.id) {
+            Some(binned) => fences(&after, binned, binned.version),
+            None if after.is_deleted(it.id) => fences(before, it, DROPPED),
+            None => Vec::new(),
+        });
         let all = renamed.into_iter().flat_map(|it| fences(&after, it, it.version)).chain(dropped).collect();
         // Not a code on which a client would send the command again.
         self.await_fences(all).await.map_err(|Error { message, .. }| {
@@ -77,7 +82,7 @@ impl Router {
 /// may serve its range before the map says so.
 fn fences(catalog: &Catalog, collection: &Collection, version: u64) -> Vec<Fence> {
     let mut shards = BTreeSet::new();
-    let known = catalog.collection(&collection.namespace).filter(|known| known.id == collection.id);
+    let known = catalog.record(&collection.namespace).filter(|known| known.id == collection.id);
     for chunks in known.into_iter().chain([collection]).map(|record| catalog.chunks(record)) {
         shards.extend(chunks.shards().into_iter().chain(chunks.migrations().map(|migration| migration.recipient)));
     }
