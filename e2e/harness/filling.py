@@ -1,0 +1,111 @@
+"""Writers that go on until a full disk refuses them, and remember what was acknowledged."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import count
+from pathlib import Path
+
+import pytest
+from confluent_kafka import KafkaError, Message, Producer
+from pymongo.collection import Collection
+from pymongo.errors import OperationFailure
+
+from harness.clients import Document, consume
+from harness.processes import CommandError, run
+
+MIB = 1 << 20
+OUT_OF_DISK_SPACE = 14031
+PIECE_BYTES = 128 << 10
+BURST = 32
+
+
+class Volume:
+    """A tmpfs, which is as small as a test wants and can grow."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._clutter = path / "clutter"
+
+    def resize(self, mebibytes: int) -> None:
+        run("mount", "-o", f"remount,size={mebibytes}m", self.path)
+
+    def free(self) -> int:
+        found = os.statvfs(self.path)
+        return found.f_bavail * found.f_frsize
+
+    def clutter(self, leaving: int = 0) -> None:
+        """Takes the room, as another program would."""
+        with self._clutter.open("ab", buffering=0) as file:
+            while (excess := self.free() - leaving) > 0:
+                file.write(bytes(min(excess, MIB)))
+
+    def tidy(self) -> None:
+        self._clutter.unlink()
+
+
+@contextmanager
+def volume(path: Path, mebibytes: int) -> Iterator[Volume]:
+    path.mkdir(parents=True)
+    try:
+        run("mount", "-t", "tmpfs", "-o", f"size={mebibytes}m", "ballast-test", path)
+    except CommandError as error:
+        pytest.skip(f"cannot mount a small disk; run the test as root, or under `unshare -rm`: {error}")
+    try:
+        yield Volume(path)
+    finally:
+        run("umount", "--lazy", path)
+
+
+class TopicFiller:
+    """Writes to partition 0."""
+
+    def __init__(self, bootstrap: str, topic: str) -> None:
+        self.bootstrap, self.topic = bootstrap, topic
+        self.acknowledged: dict[int | None, bytes | None] = {}
+        self._producer = Producer({"bootstrap.servers": bootstrap, "acks": "all", "retries": 0, "log_level": 2})
+
+    def write(self, pieces: int = 1) -> set[int]:
+        """Returns the error codes."""
+        errors: set[int] = set()
+
+        def note(error: KafkaError | None, message: Message) -> None:
+            if error:
+                errors.add(error.code())
+            else:
+                self.acknowledged[message.offset()] = message.value()
+
+        for _ in range(pieces):
+            self._producer.produce(self.topic, os.urandom(PIECE_BYTES), partition=0, on_delivery=note)
+        assert self._producer.flush(30) == 0, "a write hangs"
+        return errors
+
+    def is_refused(self) -> bool:
+        return KafkaError.KAFKA_STORAGE_ERROR in self.write(BURST)
+
+    def lost(self) -> list[int | None]:
+        found = {message.offset(): message.value() for message in consume(self.bootstrap, self.topic, [0])[0]}
+        return [offset for offset, value in self.acknowledged.items() if found.get(offset) != value]
+
+
+class CollectionFiller:
+    def __init__(self, collection: Collection[Document]) -> None:
+        self.collection = collection
+        self.acknowledged: dict[int, bytes] = {}
+        self._ids = count()
+
+    def write(self, pieces: int = 1) -> OperationFailure | None:
+        """Returns the refusal of a full disk."""
+        documents = {next(self._ids): os.urandom(PIECE_BYTES) for _ in range(pieces)}
+        try:
+            self.collection.insert_many([{"_id": key, "data": data} for key, data in documents.items()])
+        except OperationFailure as error:
+            if error.code != OUT_OF_DISK_SPACE:
+                raise
+            return error
+        self.acknowledged |= documents
+        return None
+
+    def lost(self) -> list[int]:
+        found = {document["_id"]: document["data"] for document in self.collection.find()}
+        return [key for key, data in self.acknowledged.items() if found.get(key) != data]
