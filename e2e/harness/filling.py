@@ -1,6 +1,7 @@
 """Writers that go on until a full disk refuses them, and remember what was acknowledged."""
 
 import os
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import count
@@ -8,11 +9,15 @@ from pathlib import Path
 
 import pytest
 from confluent_kafka import KafkaError, Message, Producer
+from confluent_kafka.admin import AdminClient
+from confluent_kafka.cimpl import NewTopic
 from pymongo.collection import Collection
 from pymongo.errors import OperationFailure
 
-from harness.clients import Document, consume
+from harness.clients import Addresses, Document, Servers, consume, mongo_client, reaching
+from harness.manifests import DATABASE
 from harness.processes import CommandError, run
+from harness.waiting import wait_for
 
 MIB = 1 << 20
 OUT_OF_DISK_SPACE = 14031
@@ -60,10 +65,10 @@ def volume(path: Path, mebibytes: int) -> Iterator[Volume]:
 class TopicFiller:
     """Writes to partition 0."""
 
-    def __init__(self, bootstrap: str, topic: str) -> None:
+    def __init__(self, bootstrap: Servers, topic: str) -> None:
         self.bootstrap, self.topic = bootstrap, topic
         self.acknowledged: dict[int | None, bytes | None] = {}
-        self._producer = Producer({"bootstrap.servers": bootstrap, "acks": "all", "retries": 0, "log_level": 2})
+        self._producer = Producer({**reaching(bootstrap), "acks": "all", "retries": 0, "log_level": 2})
 
     def write(self, pieces: int = 1) -> set[int]:
         """Returns the error codes."""
@@ -106,6 +111,51 @@ class CollectionFiller:
         self.acknowledged |= documents
         return None
 
+    def fill(self) -> None:
+        """A node is full for a moment before it has trimmed its log."""
+
+        def stays_refused() -> bool:
+            if not self.write(8):
+                return False
+            time.sleep(2)
+            return bool(self.write())
+
+        wait_for("inserts to be refused", stays_refused, 90, interval=0)
+
     def lost(self) -> list[int]:
         found = {document["_id"]: document["data"] for document in self.collection.find()}
         return [key for key, data in self.acknowledged.items() if found.get(key) != data]
+
+
+class Fillers:
+    """Both, on the topic and the collection `bulk`, with answers that can cross to another process."""
+
+    def __init__(self, addresses: Addresses) -> None:
+        self._addresses, self._client = addresses, mongo_client(addresses.mongo_uri)
+        self._records = TopicFiller(addresses.kafka, "bulk")
+        self._documents = CollectionFiller(self._client[DATABASE].bulk)
+
+    def __enter__(self) -> "Fillers":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._client.close()
+
+    def fill(self, topic: str = "bulk") -> None:
+        records = self._records if topic == "bulk" else TopicFiller(self._addresses.kafka, topic)
+        wait_for("records to be refused", records.is_refused, 90, interval=0)
+        self._documents.fill()
+
+    def delete_topic(self, topic: str) -> None:
+        admin = AdminClient(self._addresses.kafka)
+        admin.delete_topics([topic])[topic].result(60)
+
+    def can_write(self) -> bool:
+        return not self._records.write() and not self._documents.write()
+
+    def lost(self) -> list[int | None]:
+        return [*self._records.lost(), *self._documents.lost()]
+
+    def create_topic(self, topic: str) -> None:
+        admin = AdminClient(self._addresses.kafka)
+        admin.create_topics([NewTopic(topic, 1)])[topic].result(60)

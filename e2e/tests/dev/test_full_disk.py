@@ -1,6 +1,5 @@
 """Nodes whose folders are small file systems."""
 
-import time
 from contextlib import ExitStack, closing
 
 import pytest
@@ -43,16 +42,6 @@ class Scene:
 
     def wait_for_full(self, *nodes):
         wait_for(f"exactly the nodes {nodes} to be full", lambda: self.full_nodes() == set(nodes))
-
-    def fill_with_documents(self):
-        """A node is full for a moment before it has trimmed its log."""
-
-        def stays_refused():
-            if self.documents.write(8):
-                time.sleep(2)
-                return self.documents.write()
-
-        return wait_for("inserts to be refused", stays_refused, 90, interval=0)
 
     def finish(self):
         """Writes resume, every replica catches up, no node has crashed, and nothing is lost."""
@@ -125,7 +114,7 @@ def test_groups_go_on_without_one_full_node_which_catches_up_once_its_volume_has
 def test_deleting_documents_or_dropping_them_frees_full_disks_even_after_an_election(disks):
     scene = disks(SMALL, SMALL, SMALL)
     collection, kept = scene.documents.collection, scene.documents.acknowledged
-    scene.fill_with_documents()
+    scene.documents.fill()
     leader = scene.cluster.status()["shards"][0]["leader"]
     scene.cluster.kill_node(leader)
     assert scene.documents.lost() == []
@@ -135,9 +124,21 @@ def test_deleting_documents_or_dropping_them_frees_full_disks_even_after_an_elec
     scene.documents.acknowledged = {key: data for key, data in kept.items() if key % 2}
     scene.finish()
 
-    scene.fill_with_documents()
+    scene.documents.fill()
     collection.drop()
     scene.documents.acknowledged.clear()
+    scene.finish()
+
+
+@pytest.mark.slow
+def test_a_replica_too_far_behind_to_take_a_delete_is_copied_afresh(disks):
+    scene = disks(SMALL, LARGE, LARGE)
+    for _ in range(20):
+        wait_for("documents to be taken", lambda: not scene.documents.write(BURST))
+    scene.wait_for_full(0)
+    kept = dict(list(scene.documents.acknowledged.items())[-10:])
+    scene.documents.collection.delete_many({"_id": {"$nin": list(kept)}})
+    scene.documents.acknowledged = kept
     scene.finish()
 
 
@@ -159,7 +160,9 @@ def test_nodes_run_and_restart_on_disks_that_something_else_has_filled_to_the_la
     assert (scene.records.lost(), scene.documents.lost()) == ([], [])
 
     sent = [f"key:{number}" for number in range(20)]
-    with apps.Background(tmp_path, "java", *apps.CLIENTS["java"](), scene.cluster.bootstrap, "produce", "orders") as java:
+    with apps.Background(
+        tmp_path, "java", *apps.CLIENTS["java"](), scene.cluster.bootstrap, "produce", "orders"
+    ) as java:
         java.write(sent)
         java.wait_for("Java to retry", lambda: "KAFKA_STORAGE_ERROR" in java.log())
         for it in scene.volumes:

@@ -126,6 +126,7 @@ impl Host {
         tasks.spawn(self.clone().accept(listener));
         tasks.spawn(self.clone().dial());
         tasks.spawn(room::watch(self.clone()));
+        tasks.spawn(room::offer_relief(self.clone()));
         tasks.spawn(self.clone().store_catalogs());
         tokio::select! {
             error = self.services.disk.failure() => io::Error::other(error),

@@ -16,6 +16,7 @@ use tokio::task::JoinSet;
 use tokio::time::sleep;
 use tracing::{debug, info};
 
+use crate::group::Relief;
 use crate::host::Callee;
 use crate::leaders::Advert;
 use crate::peers::Peer;
@@ -43,6 +44,7 @@ pub(crate) enum Service {
     /// The handler given to [`Host::serve_calls`].
     Application(Callee),
     Snapshot(snapshot::Step),
+    Relief(Relief),
 }
 
 /// Keeps a link to a node with a higher id.
@@ -209,6 +211,10 @@ impl Link {
         let answer = match service {
             Service::Application(callee) => self.host.handle_call(callee, request).await,
             Service::Snapshot(step) => snapshot::receive(&self.host, self.peer.clone(), step, request).await.into(),
+            Service::Relief(relief) => {
+                self.host.group(relief.group).inspect(|group| group.relieve(relief));
+                Bytes::new().into()
+            }
         };
         self.peer.calls.push_parts(&Call::Answer(id), answer.0);
     }

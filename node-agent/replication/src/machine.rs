@@ -35,6 +35,11 @@ pub trait Machine: Any + Send {
     /// How much committed state it holds outside the log. A log that ends before this is emptied to start here.
     fn applied(&self) -> Offset;
 
+    /// The size of that state, by a measure on which equal replicas agree.
+    fn state_bytes(&self) -> Option<u64> {
+        None
+    }
+
     /// Makes what [`Self::applied`] counts durable, because the log is about to lose it. Rare, and may block.
     fn sync(&mut self) -> io::Result<()> {
         Ok(())

@@ -6,15 +6,18 @@ use std::time::Duration;
 
 use ballast_control::NodeId;
 use ballast_log::{Level, Room, Space};
+use bytes::Bytes;
 use parking_lot::{RwLock, RwLockReadGuard};
 use tokio::task::spawn_blocking;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 use tracing::warn;
 
 use crate::Host;
+use crate::link::Service;
 
 /// Appends measure the disk too. This notices other programs, deleted files and a volume that has grown.
 const SAMPLE_INTERVAL: Duration = Duration::from_millis(500);
+const RELIEF_INTERVAL: Duration = Duration::from_secs(2);
 
 /// The peers whose disks are not ample, as they last said.
 #[derive(Default)]
@@ -35,6 +38,21 @@ impl FullPeers {
 impl Host {
     pub fn space(&self) -> &Space {
         self.services.disk.space()
+    }
+}
+
+/// Offers the followers that are stranded on full disks a fresh copy.
+pub(crate) async fn offer_relief(host: Arc<Host>) {
+    loop {
+        sleep(RELIEF_INTERVAL).await;
+        let full: Vec<_> = host.services.full_peers.get().keys().copied().collect();
+        for node in full {
+            for group in host.groups() {
+                if let Some(relief) = group.relief_for(node) {
+                    host.services.peers.get(node).call(Service::Relief(relief), Bytes::new()).await.ok();
+                }
+            }
+        }
     }
 }
 

@@ -240,6 +240,12 @@ impl Machine for Replica {
         self.applied
     }
 
+    fn state_bytes(&self) -> Option<u64> {
+        let view = self.store.view();
+        let owned = self.holdings.iter().filter(|(_, holding)| matches!(***holding, Holding::Owns(_)));
+        owned.map(|(&id, _)| u64::try_from(view.totals(id, layout::DOCUMENTS).ok()??.bytes).ok()).sum()
+    }
+
     fn sync(&mut self) -> io::Result<()> {
         self.store.flush()
     }

@@ -5,6 +5,7 @@ mod locked;
 mod published;
 mod rationing;
 mod readings;
+mod relief;
 
 use std::io;
 use std::sync::atomic::{AtomicBool, AtomicU64};
@@ -19,6 +20,7 @@ use parking_lot::{Mutex, MutexGuard};
 use published::Published;
 pub use rationing::Need;
 pub(crate) use readings::{Copying, Permit};
+pub(crate) use relief::Relief;
 use tokio::sync::Notify;
 
 use crate::chores::Chore;

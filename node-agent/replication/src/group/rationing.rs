@@ -29,7 +29,7 @@ impl Need {
     }
 }
 
-fn fits(room: Room, log: &mut Log, from: Offset) -> bool {
+pub(super) fn fits(room: Room, log: &mut Log, from: Offset) -> bool {
     log.bytes_from(from).is_some_and(|bytes| bytes <= room.headroom)
 }
 
