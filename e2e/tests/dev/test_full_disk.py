@@ -14,12 +14,7 @@ from harness.filling import BURST, MIB, CollectionFiller, TopicFiller, volume
 from harness.waiting import wait_for
 
 SMALL, LARGE = 64, 512
-MANIFEST = (
-    manifests.storage_cluster(shards=1)
-    + manifests.topic("bulk")
-    + manifests.topic("orders")
-    + manifests.collection("bulk", None)
-)
+MANIFEST = manifests.storage_cluster(shards=1) + manifests.topic("bulk") + manifests.topic("orders")
 
 
 class Scene:
