@@ -152,6 +152,12 @@ class Workload:
         self._stopping.set()
         self._threads.shutdown()
 
+    def reach(self, addresses: Addresses) -> None:
+        """Reads through these from now on, as after the cluster's passwords have changed."""
+        self._topic.servers = addresses.kafka
+        for writer in self._collections:
+            writer.uri = addresses.mongo_uri
+
     def leaders(self) -> dict[int, int]:
         """The node that leads each partition."""
         return partition_leaders(self._topic.servers, self._topic.topic)

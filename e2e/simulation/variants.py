@@ -143,7 +143,14 @@ VARIANTS: dict[str, list[tuple[str, str, str]]] = {
     ],
     "a stamp is lowered": [(COORDINATOR + "ledger.rs", "if page.stamp > self.generation {", "if ON {} else &&&")],
     "a restored catalog is trusted": [
-        (COORDINATOR + "ledger.rs", "self.stop\n", "self.stop.filter(|stop| !ON || *stop == Stop::Superseded)\n")
+        (COORDINATOR + "ledger.rs", "self.witnessed_edits > self.inherited_edits", "!ON && &&&"),
+        (COORDINATOR + "recovery.rs", "let Some(generation) = self.ledger.generation() else", "if ON { return; } &&&"),
+    ],
+    "a recovered catalog rests on the first node heard": [
+        (COORDINATOR + "inquest.rs", "|&node| !self.has_heard(node)", "&&& && (!ON || self.testimonies.is_empty())")
+    ],
+    "a leader counts under voters that its catalog on disk lacks": [
+        ("control/src/messages/testimony.rs", "served != on_disk", "!ON && &&&")
     ],
     "a wiped replica keeps its vote": [
         (

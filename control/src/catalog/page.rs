@@ -139,6 +139,10 @@ pub struct Page {
     pub stamp: Generation,
     /// Rises with every write.
     pub version: u64,
+    /// Rises with every edit and not with a takeover, so it tells which of two copies is newer.
+    pub edits: u64,
+    /// It was found damaged, or it is the root page and a recovery has yet to write the others.
+    pub needs_recovery: bool,
     pub cluster: Option<ClusterId>,
     pub broker_config: Config,
     pub mongo_config: Config,

@@ -8,6 +8,7 @@ mod collections;
 mod readings;
 mod replicas;
 mod requests;
+mod testimony;
 mod vitals;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -20,6 +21,7 @@ pub use self::collections::*;
 pub use self::readings::*;
 pub use self::replicas::*;
 pub use self::requests::*;
+pub use self::testimony::*;
 pub use self::vitals::*;
 use crate::catalog::{Page, PageId};
 use crate::{ClusterId, Generation, GroupId, NodeId};
@@ -98,6 +100,8 @@ pub enum ToOperator {
 pub struct Welcome {
     /// The stamp and version of each page that the agent holds.
     pub pages: BTreeMap<PageId, (Generation, u64)>,
+    /// The [`Page::edits`] of each.
+    pub edits: BTreeMap<PageId, u64>,
     pub peers: BTreeSet<NodeId>,
     pub reports: Vec<(GroupId, Report)>,
 }

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use ballast_control::catalog::{Catalog, GroupKind};
-use ballast_control::messages::{Refusal, Report, ToAgent, ToOperator, Welcome};
-use ballast_control::{Durability, Generation, GroupId, Member, NodeId, Offset, ReplicaId};
+use ballast_control::messages::{Order, Refusal, Report, Testimony, ToAgent, ToOperator, Welcome};
+use ballast_control::{ClusterId, Durability, Generation, GroupId, Member, NodeId, Offset, ReplicaId};
 use ballast_replication::protocol::{Confirmation, Found, Io, Replica, TICK, Term, Ticket};
 
 use crate::access::{Access, encode};
@@ -24,7 +24,12 @@ pub(crate) struct Agent {
     pub(crate) machine: Machine,
     pub(crate) copies: BTreeMap<GroupId, Holding>,
     catalog: Catalog,
+    /// The catalog on its disk, the one on its way there, and the orders that wait for that.
+    pub(crate) written: Catalog,
+    writing: Option<Catalog>,
+    held: BTreeMap<GroupId, Order>,
     generation: Generation,
+    cluster: Option<ClusterId>,
 }
 
 /// What the replicas of one agent share.
@@ -83,7 +88,16 @@ impl Agent {
             ticket: Ticket(0),
             is_syncing: false,
         };
-        Self { machine, copies: BTreeMap::new(), catalog: Catalog::default(), generation: Generation(0) }
+        Self {
+            machine,
+            copies: BTreeMap::new(),
+            catalog: Catalog::default(),
+            written: Catalog::default(),
+            writing: None,
+            held: BTreeMap::new(),
+            generation: Generation(0),
+            cluster: None,
+        }
     }
 
     pub(crate) fn crash(&mut self, network: &mut Network) {
@@ -92,6 +106,7 @@ impl Agent {
         let machine = &mut self.machine;
         (machine.is_up, machine.is_syncing, machine.control) = (false, false, None);
         machine.peers.clear();
+        (self.catalog, self.writing, self.held) = (self.written.clone(), None, BTreeMap::new());
         for copy in self.copies.values_mut() {
             copy.running = None;
             copy.disk.crash(copy.durability, &mut network.rng);
@@ -101,7 +116,7 @@ impl Agent {
 
     pub(crate) fn wipe(&mut self) {
         self.copies.clear();
-        (self.catalog, self.generation) = Default::default();
+        (self.catalog, self.written, self.generation, self.cluster) = Default::default();
     }
 
     pub(crate) fn boot(&mut self, outside: &mut Outside) {
@@ -119,17 +134,32 @@ impl Agent {
         self.place(outside);
     }
 
+    pub(crate) fn testify(&self) -> Testimony {
+        let promised = self.copies.values().filter_map(|copy| copy.running.as_ref()?.report.as_ref());
+        let generation = promised.map(|report| report.promised.generation).fold(self.generation, Ord::max);
+        Testimony { cluster: self.cluster, generation, pages: self.catalog.pages.clone().into_iter().collect() }
+    }
+
     /// Answers an operator that dials it.
-    pub(crate) fn greet(&mut self, wire: Wire, generation: Generation, network: &mut Network) -> ToOperator {
+    pub(crate) fn greet(
+        &mut self,
+        wire: Wire,
+        (cluster, generation): (ClusterId, Generation),
+        network: &mut Network,
+    ) -> ToOperator {
+        if let Some(other) = self.cluster.filter(|&sworn| sworn != cluster) {
+            return ToOperator::Refused(Refusal::OtherCatalog(other));
+        }
         if generation < self.generation {
             return ToOperator::Refused(Refusal::Superseded(self.generation));
         }
         let earlier = self.machine.control.replace(wire);
         network.sever(|wire, _| Some(wire) == earlier);
-        self.generation = generation;
+        (self.cluster, self.generation, self.held) = (Some(cluster), generation, BTreeMap::new());
         let report = |(&group, copy): (&GroupId, &Holding)| Some((group, copy.running.as_ref()?.report.clone()?));
         ToOperator::Welcome(Welcome {
             pages: self.catalog.pages.iter().map(|(&id, page)| (id, (page.stamp, page.version))).collect(),
+            edits: self.catalog.pages.iter().map(|(&id, page)| (id, page.edits)).collect(),
             peers: self.machine.peers.keys().copied().collect(),
             reports: self.copies.iter().filter_map(report).collect(),
         })
@@ -174,7 +204,12 @@ impl Agent {
             Event::SnapshotEnded(group, node) => {
                 self.drive(group, outside, |replica, io| replica.snapshot_ended(node, io));
             }
-            Event::StoreReply(_) | Event::Step => unreachable!("only operators get these"),
+            Event::CatalogWritten => {
+                self.written = self.writing.take().expect("one write runs at a time");
+                self.write_catalog(outside.network);
+                std::mem::take(&mut self.held).into_values().for_each(|order| self.obey(order, outside));
+            }
+            Event::StoreReply(_) | Event::Testified(..) | Event::Step => unreachable!("only operators get these"),
         }
     }
 
@@ -240,16 +275,27 @@ impl Agent {
             }
             Packet::ToAgent(ToAgent::Pages(pages)) => {
                 self.catalog.pages.extend(pages);
+                self.write_catalog(outside.network);
                 self.place(outside);
             }
-            Packet::ToAgent(ToAgent::Orders(orders)) => {
-                for order in orders {
-                    if self.copies.get(&order.group).is_some_and(|copy| copy.id == order.replica) {
-                        self.drive(order.group, outside, |replica, io| replica.obey(order.command, io));
-                    }
-                }
-            }
+            Packet::ToAgent(ToAgent::Orders(orders)) => orders.into_iter().for_each(|order| self.obey(order, outside)),
             Packet::ToAgent(_) | Packet::ToOperator(..) => {}
+        }
+    }
+
+    fn write_catalog(&mut self, network: &mut Network) {
+        if self.writing.is_none() && self.written != self.catalog {
+            self.writing = Some(self.catalog.clone());
+            let time = network.up_to(network.catalog_lag);
+            network.schedule(time, self.machine.process(), Event::CatalogWritten);
+        }
+    }
+
+    fn obey(&mut self, order: Order, outside: &mut Outside) {
+        if order.awaits_disk(&self.catalog, &self.written) {
+            self.held.insert(order.group, order);
+        } else if self.copies.get(&order.group).is_some_and(|copy| copy.id == order.replica) {
+            self.drive(order.group, outside, |replica, io| replica.obey(order.command, io));
         }
     }
 

@@ -13,7 +13,8 @@ use crate::network::Process;
 use crate::world::PARTITION;
 
 /// What the default seeds must reach between them, or they show too little.
-pub(crate) const STATES: [&str; 17] = [
+pub(crate) const STATES: [&str; 18] = [
+    "a lost catalog",
     "a commit",
     "a leader",
     "a snapshot",

@@ -45,9 +45,11 @@ pub(crate) enum Fault {
     /// An operator wrongly believes that a group has lost its leader.
     FalseAlarm,
     StoreTrouble,
+    /// Pages are deleted, damaged or restored from a backup.
+    LoseCatalog,
 }
 
-const FAULTS: [Fault; 12] = [
+const FAULTS: [Fault; 13] = [
     Fault::Crash,
     Fault::Pause,
     Fault::Cut,
@@ -60,6 +62,7 @@ const FAULTS: [Fault; 12] = [
     Fault::Takeover,
     Fault::FalseAlarm,
     Fault::StoreTrouble,
+    Fault::LoseCatalog,
 ];
 
 impl World {
@@ -72,6 +75,9 @@ impl World {
         (self.floor_rate, self.compaction_rate) = ([0, 0, 5, 50][rng.usize(..4)], [0, 10, 60][rng.usize(..3)]);
         self.network.congestion = [100, 1000][rng.usize(..2)];
         (self.network.slowness, self.network.strays) = ([0, 20, 200][rng.usize(..3)], [0, 10, 200][rng.usize(..3)]);
+
+        self.network.catalog_lag = [4, 4, 100, 1500][self.network.rng.usize(..4)];
+        self.losses.are_possible = mix.iter().any(|fault| matches!(fault, Fault::LoseCatalog));
 
         let end = self.network.now + duration;
         while self.network.now < end {
@@ -114,14 +120,18 @@ impl World {
 
     pub(crate) fn strike(&mut self, victim: Option<Process>, mix: &[Fault]) {
         let Some(victim) = victim.filter(|victim| self.processes().contains(victim)) else { return };
+        if self.hides_a_restore() {
+            return;
+        }
         let (fault, until) = (mix[self.network.rng.usize(..mix.len())], self.a_while_later());
         let index = self.network.rng.usize(..self.setting.groups.len());
         let group = self.setting.groups[index].id;
         match (fault, victim) {
             (Fault::Crash | Fault::Wipe, Process::Agent(node, _)) => {
                 self.crash(node, until);
+                let may_wipe = matches!(fault, Fault::Wipe) && !self.is_last_witness(node);
                 let (agent, outside) = self.agent(node);
-                if matches!(fault, Fault::Wipe) && outside.network.chance(300) {
+                if may_wipe && outside.network.chance(300) {
                     agent.wipe();
                     self.has_lost_data = true;
                 }
@@ -151,6 +161,7 @@ impl World {
             }
             (Fault::Move, _) => self.move_group(index),
             (Fault::Takeover, _) if self.operators.len() < 3 => self.start_operator(),
+            (Fault::LoseCatalog, _) => self.lose_catalog(),
             (Fault::FalseAlarm, _) => self.raise_false_alarm(index),
             (Fault::StoreTrouble, _) => self.setting.store_failures = [0, 300, 700, 1000][self.network.rng.usize(..4)],
             _ => {}

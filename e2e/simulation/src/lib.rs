@@ -13,6 +13,7 @@ mod cleaner;
 mod disk;
 mod entries;
 mod faults;
+mod losses;
 mod network;
 mod operator;
 mod rebalancing;

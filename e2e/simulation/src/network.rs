@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::mem::{Discriminant, discriminant};
 use std::time::Duration;
 
-use ballast_control::messages::{ToAgent, ToOperator};
+use ballast_control::messages::{Testimony, ToAgent, ToOperator};
 use ballast_control::{Epoch, GroupId, Moment, NodeId};
 use ballast_plan::coordinator::{StoreReply, StoreRequest};
 use ballast_replication::protocol::{LeaderMessage, Message, Ticket};
@@ -42,7 +42,10 @@ pub(crate) enum Event {
     Tick(GroupId),
     Room(GroupId, NodeId),
     SnapshotEnded(GroupId, NodeId),
+    CatalogWritten,
     StoreReply(StoreReply),
+    /// With the number of the inquest that asked.
+    Testified(u32, NodeId, Testimony),
     Step,
 }
 
@@ -67,6 +70,8 @@ pub(crate) struct Network {
     pub(crate) strays: u32,
     /// How many in a thousand reads from a log fill the link that they are for.
     pub(crate) congestion: u32,
+    /// At most how many milliseconds an agent takes to write its catalog.
+    pub(crate) catalog_lag: u64,
     /// The last event sent an order or a report.
     pub(crate) is_eventful: bool,
     agenda: BTreeMap<(Moment, u64), Due>,
@@ -85,6 +90,7 @@ impl Network {
             slowness: 0,
             strays: 0,
             congestion: 100,
+            catalog_lag: 4,
             is_eventful: false,
             agenda,
             scheduled: 0,

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use ballast_control::catalog::{Edit, Group, Node};
 use ballast_control::messages::{Command, ToAgent};
 use ballast_control::{ClusterId, NodeId};
+use ballast_plan::Slot;
 use ballast_plan::coordinator::{Action, Coordinator, Patience, STEP_INTERVAL, StoreRequest};
 
 use crate::agent::Outside;
@@ -16,6 +17,8 @@ pub(crate) struct Operator {
     pub(crate) process: Process,
     pub(crate) coordinator: Coordinator,
     pub(crate) agents: BTreeMap<NodeId, Wire>,
+    pub(crate) inquests: u32,
+    has_claimed: bool,
 }
 
 /// What the user has asked for, and how the API server behaves.
@@ -26,13 +29,20 @@ pub(crate) struct Setting {
     pub(crate) wish: Option<Wish>,
     /// How many requests in a thousand seem to fail.
     pub(crate) store_failures: u32,
+    pub(crate) has_lost_catalog: bool,
 }
 
 impl Operator {
     pub(crate) fn new(number: u32, patience: Patience, network: &mut Network) -> Self {
         let process = Process::Operator(number);
         network.soon(process, Event::Step);
-        Self { process, coordinator: Coordinator::new(ClusterId(number.into()), patience), agents: BTreeMap::new() }
+        Self {
+            process,
+            coordinator: Coordinator::new(ClusterId(number.into()), patience),
+            agents: BTreeMap::new(),
+            inquests: 0,
+            has_claimed: false,
+        }
     }
 
     pub(crate) fn handle(&mut self, event: Event, setting: &Setting, outside: &mut Outside) {
@@ -47,6 +57,9 @@ impl Operator {
                 }
             }
             Event::StoreReply(reply) => self.coordinator.store_replied(reply, now),
+            Event::Testified(inquest, node, testimony) if inquest == self.inquests => {
+                self.coordinator.testified(node, testimony)
+            }
             Event::Step => {
                 outside.network.schedule(STEP_INTERVAL, self.process, Event::Step);
                 match &setting.wish {
@@ -61,6 +74,19 @@ impl Operator {
                 Action::Send(node, message) => self.send(node, message, outside),
                 Action::Store(request) => self.ask_store(request, setting, outside.network),
             }
+        }
+        if self.coordinator.identity().is_none() && !std::mem::take(&mut self.agents).is_empty() {
+            outside.network.sever(|_, ends| ends.contains(&self.process));
+        }
+        self.has_claimed |= self.coordinator.identity().is_some();
+        if self.coordinator.lacks_volumes() {
+            self.inquests += 1;
+            outside.checker.require(
+                setting.has_lost_catalog || !self.has_claimed,
+                "an operator took a sound catalog for a lost one",
+            );
+            self.coordinator
+                .found_volumes(setting.nodes.iter().filter(|_| setting.has_lost_catalog).map(Slot::of).collect());
         }
     }
 

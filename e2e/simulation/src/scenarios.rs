@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use ballast_control::{Durability, NodeId};
-use ballast_plan::coordinator::Stop;
 
 use crate::world::{PARTITION, World, serves};
 
@@ -34,7 +33,7 @@ fn a_leader_that_is_cut_off_as_its_group_grows_serves_no_stale_read() {
 }
 
 #[test]
-fn an_operator_refuses_a_restored_catalog() {
+fn a_restored_catalog_is_recovered() {
     for seed in 0..20 {
         let mut world = World::new(seed);
         world.recover();
@@ -42,10 +41,44 @@ fn an_operator_refuses_a_restored_catalog() {
         world.move_every_group();
         world.recover();
 
-        world.restore_catalog(backup);
+        world.restore(&backup, &world.store.pages());
+        if seed % 2 == 0 {
+            world.operators.clear();
+        }
+        world.write_rate = 500;
         world.run_for(Duration::from_secs(5));
-        let stops: Vec<_> = world.operators.values().map(|operator| operator.coordinator.stop()).collect();
-        assert!(matches!(stops[..], [Some(Stop::RolledBack(_))]), "seed {seed}: a restored catalog was trusted");
+        let has_recovered = world.operators.values().all(|it| it.coordinator.observe().recovered.is_some());
+        world.checker.require(has_recovered, "a restored catalog was trusted");
+        world.recover();
+    }
+}
+
+/// Node 0 becomes the only voter on a slow disk, commits alone, and then everything stops at once.
+#[test]
+fn voters_that_only_the_lost_catalog_named_have_committed_nothing() {
+    for seed in 0..20 {
+        let mut world = World::new(seed);
+        world.setting.groups.iter_mut().for_each(|group| group.durability = Durability::Disk);
+        world.recover();
+        let back_at = world.network.now + Duration::from_secs(6);
+        [1, 2].into_iter().for_each(|node| world.crash(NodeId(node), back_at));
+        world.setting.groups.iter_mut().for_each(|group| group.min_in_sync = 1);
+        (world.network.catalog_lag, world.write_rate) = (20_000, 500);
+        world.run_for(Duration::from_secs(5));
+
+        (0..world.agents.len() as u32)
+            .filter(|node| ![1, 2].contains(node))
+            .for_each(|node| world.crash(NodeId(node), back_at));
+        world.restore(&Default::default(), &world.store.pages());
+        world.operators.clear();
+        world.network.catalog_lag = 4;
+        // The two that were away get their chance to elect each other.
+        while world.operators.values().all(|it| it.coordinator.intended().is_none()) {
+            world.beat(|_, _| {});
+        }
+        world.crash(NodeId(0), world.network.now + Duration::from_secs(5));
+        world.run_for(Duration::from_secs(5));
+        world.recover();
     }
 }
 

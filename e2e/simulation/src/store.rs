@@ -12,6 +12,21 @@ pub(crate) struct Store {
 }
 
 impl Store {
+    pub(crate) fn pages(&self) -> Vec<PageId> {
+        self.pages.keys().copied().collect()
+    }
+
+    pub(crate) fn page(&self, id: PageId) -> Option<&Page> {
+        self.pages.get(&id).map(|(_, page)| page)
+    }
+
+    /// As a person or a restore would.
+    pub(crate) fn replace(&mut self, id: PageId, page: Option<Page>) {
+        self.revision += 1;
+        self.pages.remove(&id);
+        self.pages.extend(page.map(|page| (id, (self.revision, page))));
+    }
+
     pub(crate) fn serve(&mut self, request: StoreRequest) -> StoreReply {
         let found = |(token, page): &(u64, Page)| (token.to_string(), Box::new(page.clone()));
         match request {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use ballast_control::catalog::{Group, GroupKind, Node, Placer};
 use ballast_control::messages::ToOperator;
 use ballast_control::{Durability, GroupId, Moment, NodeId, Offset, OwnerId};
-use ballast_plan::coordinator::{Blocker, Patience, Stop};
+use ballast_plan::coordinator::{Blocker, Patience};
 use ballast_replication::protocol::Replica;
 use fastrand::Rng;
 
@@ -14,6 +14,7 @@ use crate::agent::{Agent, Outside};
 use crate::checker::Checker;
 use crate::cleaner;
 use crate::faults::Place;
+use crate::losses::Losses;
 use crate::network::{Due, Event, Network, Packet, Process};
 use crate::operator::{Operator, Setting};
 use crate::store::Store;
@@ -42,7 +43,7 @@ pub(crate) struct World {
     pub(crate) write_rate: u32,
     pub(crate) floor_rate: u32,
     pub(crate) compaction_rate: u32,
-    is_restored: bool,
+    pub(crate) losses: Losses,
     operators_started: u32,
     entries_written: u64,
 }
@@ -80,7 +81,13 @@ impl World {
         };
         let groups = [(PARTITION, GroupKind::Partition), (SHARD, GroupKind::Shard)].map(group).into();
         Self {
-            setting: Setting { nodes: ids.map(node).collect(), groups, wish: None, store_failures: 0 },
+            setting: Setting {
+                nodes: ids.map(node).collect(),
+                groups,
+                wish: None,
+                store_failures: 0,
+                has_lost_catalog: false,
+            },
             network,
             checker: Checker::new(seed),
             store: Store::default(),
@@ -93,7 +100,7 @@ impl World {
             write_rate: 500,
             floor_rate: 0,
             compaction_rate: 0,
-            is_restored: false,
+            losses: Losses::default(),
             operators_started: 0,
             entries_written: 0,
         }
@@ -143,13 +150,6 @@ impl World {
                 self.run_for(Duration::from_millis(500));
             }
         }
-    }
-
-    /// Puts an old catalog back, and starts an operator on it.
-    pub(crate) fn restore_catalog(&mut self, backup: Store) {
-        (self.store, self.is_restored) = (backup, true);
-        self.operators.clear();
-        self.network.sever(|_, ends| ends.iter().any(|end| matches!(end, Process::Operator(_))));
     }
 
     pub(crate) fn start_operator(&mut self) {
@@ -234,14 +234,11 @@ impl World {
             let (agent, mut outside) = self.agent(node);
             agent.boot(&mut outside);
         }
-        let is_superseded =
-            |_: &Process, operator: &mut Operator| operator.coordinator.stop() == Some(Stop::Superseded);
+        let is_superseded = |_: &Process, operator: &mut Operator| operator.coordinator.is_superseded();
         for (process, _) in self.operators.extract_if(.., is_superseded) {
             self.checker.reach("a superseded operator");
             self.network.sever(|_, ends| ends.contains(&process));
         }
-        let has_halted = self.operators.values().any(|operator| operator.coordinator.stop().is_some());
-        self.checker.require(self.is_restored || !has_halted, "an operator took a sound catalog for a restored one");
         if self.operators.is_empty() {
             self.start_operator();
         }
@@ -275,13 +272,21 @@ impl World {
             for index in 0..self.agents.len() {
                 let (operator, machine) = (&self.operators[&process], &self.agents[index].machine);
                 let (node, ends) = (machine.node, [machine.process(), process]);
-                let Some((_, generation)) = operator.coordinator.identity() else { continue };
+                if operator.coordinator.lacks_testimony(node)
+                    && self.setting.has_lost_catalog
+                    && machine.is_up
+                    && self.can_connect(ends)
+                {
+                    self.checker.reach("a lost catalog");
+                    self.network.soon(process, Event::Testified(operator.inquests, node, self.agents[index].testify()));
+                }
+                let Some(identity) = operator.coordinator.identity() else { continue };
                 let is_known = operator.coordinator.stored().node(node).is_some();
                 if !is_known || !machine.is_up || operator.agents.contains_key(&node) || !self.can_connect(ends) {
                     continue;
                 }
                 let wire = self.network.connect(ends);
-                let answer = self.agents[index].greet(wire, generation, &mut self.network);
+                let answer = self.agents[index].greet(wire, identity, &mut self.network);
                 let is_refused = matches!(answer, ToOperator::Refused(_));
                 self.network.send(wire, ends[0], Packet::ToOperator(node, answer));
                 if is_refused {

@@ -12,6 +12,7 @@ use ballast_control::{ClusterId, Generation, NodeId, ids};
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use tokio::sync::watch;
 use tracing::warn;
 
 const FORMAT: u16 = 1;
@@ -31,6 +32,7 @@ pub(crate) struct NodeFiles {
     allegiance: PathBuf,
     catalog: PathBuf,
     files: Arc<Mutex<PageFiles>>,
+    written: watch::Sender<Catalog>,
 }
 
 /// The pages as last stored, each with the number of its file.
@@ -38,7 +40,17 @@ type PageFiles = BTreeMap<PageId, (Arc<Page>, u64)>;
 
 impl NodeFiles {
     pub(crate) fn in_folder(dir: &Path) -> Self {
-        Self { allegiance: dir.join("allegiance"), catalog: dir.join("catalog"), files: Arc::default() }
+        Self {
+            allegiance: dir.join("allegiance"),
+            catalog: dir.join("catalog"),
+            files: Arc::default(),
+            written: watch::Sender::default(),
+        }
+    }
+
+    /// The catalog on disk. One that could not be written counts too, or a full disk would keep its node from leading.
+    pub(crate) fn written(&self) -> watch::Receiver<Catalog> {
+        self.written.subscribe()
     }
 
     pub(crate) fn allegiance(&self) -> io::Result<Option<Allegiance>> {
@@ -60,12 +72,20 @@ impl NodeFiles {
         }
         let pages = files.iter().map(|(&id, (page, _))| (id, page.clone())).collect();
         *self.files.lock() = files;
-        Ok(Catalog { pages })
+        let catalog = Catalog { pages };
+        self.written.send_replace(catalog.clone());
+        Ok(catalog)
+    }
+
+    pub(crate) fn store_catalog(&self, catalog: &Catalog) -> io::Result<()> {
+        let outcome = self.write_catalog(catalog);
+        self.written.send_replace(catalog.clone());
+        outcome
     }
 
     /// Changed pages go into new files, and then one write of the index takes them all up. A mix of older and newer pages
     /// could lack a renamed collection, or a segment of a chunk map.
-    pub(crate) fn store_catalog(&self, catalog: &Catalog) -> io::Result<()> {
+    fn write_catalog(&self, catalog: &Catalog) -> io::Result<()> {
         fs::create_dir_all(&self.catalog)?;
         let mut files = self.files.lock();
         for (&id, page) in &catalog.pages {

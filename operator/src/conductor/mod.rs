@@ -1,37 +1,39 @@
 //! Runs one cluster's coordinator: the I/O between it, the page store and the agents. Both shells use it.
 
+mod calls;
 mod publisher;
 mod rounds;
 
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+use std::mem;
 use std::sync::Arc;
-use std::time::Duration;
-use std::{io, mem};
 
-use ballast_control::catalog::{Edit, Page, PageId};
-use ballast_control::messages::{Caller, Hello, ToAgent, ToOperator};
-use ballast_control::transport::{self, Connection, HEARTBEAT_INTERVAL, Keyring};
-use ballast_control::{ClusterId, Moment, NodeId, ids};
+use ballast_control::catalog::{Catalog, Edit, Node, PageId};
+use ballast_control::messages::{Caller, Hello, INQUIRY, Testimony, ToAgent, ToOperator};
+use ballast_control::transport::Keyring;
+use ballast_control::{ClusterId, Generation, Moment, NodeId, ids};
 pub use ballast_plan::coordinator::Token;
-use ballast_plan::coordinator::{Action, Coordinator, Observation, Patience, Stop, StoreReply, StoreRequest};
-use ballast_plan::{Declared, Outlook, Reception, catalog_edits};
+use ballast_plan::coordinator::{Action, Coordinator, Observation, Patience, RECOVER_WITHOUT, StoreReply};
+use ballast_plan::{Declared, Outlook, Reception, Slot, catalog_edits};
 use tokio::sync::{mpsc, watch};
 use tokio::task::{AbortHandle, JoinSet};
-use tokio::time::{sleep, timeout};
-use tracing::{Instrument, debug, error, info, info_span, warn};
+use tokio::time::sleep;
+use tracing::{Instrument, info_span};
 
 use self::publisher::Publisher;
 use self::rounds::Rounds;
 
-const REDIAL_DELAY: Duration = Duration::from_millis(50);
-const REFUSED_DELAY: Duration = Duration::from_secs(1);
 const QUEUED_EVENTS: usize = 256;
 
 /// Where a catalog's pages are kept. Every call must end in bounded time.
 pub trait PageStore: Send + Sync + 'static {
     fn list(&self) -> impl Future<Output = anyhow::Result<Vec<(PageId, Token, Vec<u8>)>>> + Send;
 
-    /// Never from a cache.
+    /// The nodes that may have data on a disk, whatever the catalog says. Never from a cache.
+    fn volumes(&self) -> impl Future<Output = anyhow::Result<Vec<Slot>>> + Send;
+
+    /// Never from a cache. The bytes of a damaged page are any that do not decode.
     fn read(&self, page: PageId) -> impl Future<Output = anyhow::Result<Option<(Token, Vec<u8>)>>> + Send;
 
     /// Writes only if the page's token is `expected`, or with `None` if it does not exist.
@@ -68,6 +70,8 @@ impl Conductor {
             dials: BTreeMap::new(),
             publisher: Publisher::new(publisher),
             rounds: Rounds::default(),
+            stage: (None, false),
+            is_listing_volumes: false,
         };
         Self { declared, observations, task: tokio::spawn(shell.run(inbox, wishes).instrument(span)).abort_handle() }
     }
@@ -100,6 +104,7 @@ impl Drop for Conductor {
 enum Event {
     Store(StoreReply),
     Probed(Result<(), String>),
+    Volumes(Vec<Slot>),
     /// What a round of the balancer wants.
     Planned(Vec<Edit>),
     /// From the node that was dialed at this address.
@@ -110,6 +115,7 @@ enum AgentEvent {
     Connected(mpsc::UnboundedSender<ToAgent>),
     Heard(ToOperator),
     Lost,
+    Testified(Testimony),
 }
 
 struct Dial {
@@ -129,12 +135,15 @@ struct Shell<S> {
     dials: BTreeMap<NodeId, Dial>,
     publisher: Publisher,
     rounds: Rounds,
+    /// Whose operator the coordinator was when last looked at, and whether it took edits.
+    stage: (Option<(ClusterId, Generation)>, bool),
+    is_listing_volumes: bool,
 }
 
 impl<S: PageStore> Shell<S> {
     async fn run(mut self, mut inbox: mpsc::Receiver<Event>, mut wishes: watch::Receiver<Option<Arc<Declared>>>) {
         let (mut events, mut must_plan) = (Vec::new(), false);
-        while self.coordinator.stop().is_none() {
+        while !self.coordinator.is_superseded() {
             tokio::select! {
                 _ = inbox.recv_many(&mut events, QUEUED_EVENTS) => {}
                 Ok(()) = wishes.changed() => must_plan = true,
@@ -149,10 +158,11 @@ impl<S: PageStore> Shell<S> {
             let declared = {
                 let declared = wishes.borrow_and_update();
                 must_plan |= declared.has_changed();
-                declared.clone()
+                declared.clone().map(|declared| without_guesses(declared, self.coordinator.stored()))
             };
+            self.coordinator.recover_without(declared.as_ref().and_then(|it| it.annotation(RECOVER_WITHOUT)));
             if must_plan {
-                self.dial_nodes(now);
+                self.dial_nodes(declared.as_deref(), now);
                 declared.iter().for_each(|declared| self.coordinator.shun(&declared.shunned));
             }
             // A round's edits must fit the catalog that it saw, so nothing else plans meanwhile. Elections go on.
@@ -164,6 +174,7 @@ impl<S: PageStore> Shell<S> {
                 self.receive(declared.as_deref(), now);
             }
             self.coordinator.step(now).into_iter().for_each(|action| self.act(action, now));
+            must_plan |= self.follow_coordinator(now);
             self.publisher.publish(&self.coordinator, now);
             if let Some(round) = declared.and_then(|declared| self.rounds.begin(declared, &self.coordinator, now)) {
                 let events = self.events.clone();
@@ -172,12 +183,6 @@ impl<S: PageStore> Shell<S> {
             while self.tasks.try_join_next().is_some() {}
         }
         self.tasks.shutdown().await;
-        if let Some(stop @ Stop::RolledBack(_)) = self.coordinator.stop() {
-            error!("refusing to act: {stop}");
-            self.publisher.sender.send_replace(Arc::new(self.coordinator.observe()));
-            // Starting again would only take another generation on the same stale catalog.
-            std::future::pending::<()>().await;
-        }
     }
 
     fn take(&mut self, event: Event, now: Moment) {
@@ -191,6 +196,10 @@ impl<S: PageStore> Shell<S> {
                 return self.coordinator.edit(edits.into_iter().filter(|edit| self.reception.admits(edit)));
             }
             Event::Store(reply) => return self.coordinator.store_replied(reply, now),
+            Event::Volumes(volumes) => {
+                self.is_listing_volumes = false;
+                return self.coordinator.found_volumes(volumes);
+            }
             Event::Probed(result) => return self.reception.probed(result),
             Event::Agent(node, address, event) => (node, address, event),
         };
@@ -202,6 +211,7 @@ impl<S: PageStore> Shell<S> {
                 self.coordinator.heard(node, message, now);
             }
             AgentEvent::Lost => self.lose(node, now),
+            AgentEvent::Testified(testimony) => self.coordinator.testified(node, testimony),
         }
     }
 
@@ -248,26 +258,50 @@ impl<S: PageStore> Shell<S> {
         }
     }
 
-    fn dial_nodes(&mut self, now: Moment) {
-        let Some((cluster, generation)) = self.coordinator.identity() else { return };
-        let catalog = self.coordinator.stored().clone();
-        for (id, dial) in self.dials.extract_if(.., |&id, _| catalog.node(id).is_none()).collect::<Vec<_>>() {
+    /// Keeps up with the coordinator as it opens the catalog or gives it up. Returns whether it has done either.
+    fn follow_coordinator(&mut self, now: Moment) -> bool {
+        if self.coordinator.lacks_volumes() && !mem::replace(&mut self.is_listing_volumes, true) {
+            let (store, events) = (self.store.clone(), self.events.clone());
+            let task = async move { _ = events.send(Event::Volumes(calls::list_volumes(&*store).await)).await };
+            self.tasks.spawn(task.in_current_span());
+        }
+        let stage = (self.coordinator.identity(), self.coordinator.intended().is_some());
+        let before = mem::replace(&mut self.stage, stage);
+        if before.0 != stage.0 {
+            mem::take(&mut self.dials).into_values().for_each(|dial| dial.task.abort());
+            self.reception = Reception::default();
+            self.dial_nodes(None, now);
+        }
+        if before != stage {
+            self.publisher.changed_at.get_or_insert(now);
+        }
+        before != stage
+    }
+
+    /// A declared address goes first: the catalog's may be old, and is not edited before the agents have been heard.
+    fn dial_nodes(&mut self, declared: Option<&Declared>, now: Moment) {
+        let (identity, catalog) = (self.coordinator.identity(), self.coordinator.stored().clone());
+        let is_due = |node: &&Node| catalog.node(node.id).is_some() || self.coordinator.lacks_testimony(node.id);
+        let nodes = catalog.nodes().chain(declared.iter().flat_map(|declared| &declared.nodes).filter(is_due));
+        let addresses: BTreeMap<_, _> = nodes.map(|node| (node.id, node.peer_address.as_str())).collect();
+        let is_outdated = |id: &NodeId, dial: &mut Dial| addresses.get(id) != Some(&&*dial.address);
+        for (id, dial) in self.dials.extract_if(.., is_outdated).collect::<Vec<_>>() {
             dial.task.abort();
             self.lose(id, now);
         }
-        for node in catalog.nodes() {
-            if self.dials.get(&node.id).is_some_and(|dial| *dial.address == node.peer_address) {
-                continue;
-            }
-            let address: Arc<str> = node.peer_address.as_str().into();
-            let from = Caller::Operator(generation);
-            let hello = Hello { cluster, cluster_name: self.cluster_name.clone(), to: node.id, from };
-            let connected = keep_connected(address.clone(), hello, self.keyring.clone(), self.events.clone());
-            let task = self.tasks.spawn(connected.in_current_span());
-            if let Some(moved) = self.dials.insert(node.id, Dial { address, task, outbox: None }) {
-                moved.task.abort();
-                self.lose(node.id, now);
-            }
+        for (id, address) in addresses {
+            let Entry::Vacant(entry) = self.dials.entry(id) else { continue };
+            let (cluster, generation) = identity.unwrap_or((ClusterId::default(), INQUIRY));
+            let hello =
+                Hello { cluster, cluster_name: self.cluster_name.clone(), to: id, from: Caller::Operator(generation) };
+            let (address, keyring, events) = (Arc::<str>::from(address), self.keyring.clone(), self.events.clone());
+            let task = match identity {
+                Some(_) => {
+                    self.tasks.spawn(calls::keep_connected(address.clone(), hello, keyring, events).in_current_span())
+                }
+                None => self.tasks.spawn(calls::inquire(address.clone(), hello, keyring, events).in_current_span()),
+            };
+            entry.insert(Dial { address, task, outbox: None });
         }
     }
 
@@ -280,88 +314,21 @@ impl<S: PageStore> Shell<S> {
             }
             Action::Store(request) => {
                 let (store, events) = (self.store.clone(), self.events.clone());
-                let task = async move { _ = events.send(Event::Store(ask(&*store, request).await)).await };
+                let task = async move { _ = events.send(Event::Store(calls::ask(&*store, request).await)).await };
                 self.tasks.spawn(task.in_current_span());
             }
         }
     }
 }
 
-async fn ask(store: &impl PageStore, request: StoreRequest) -> StoreReply {
-    let decode = |id: PageId, bytes: &[u8]| {
-        Page::decode(bytes).map_err(|cause| anyhow::anyhow!("cannot read catalog page {id}: {cause}"))
+/// While the catalog was lost, a shell may have given a node another place or id than the one that it turns out to have.
+fn without_guesses(mut declared: Arc<Declared>, catalog: &Catalog) -> Arc<Declared> {
+    let is_guess = |node: &Node| match catalog.node(node.id) {
+        Some(known) => Slot::of(known) != Slot::of(node),
+        None => catalog.nodes().any(|known| Slot { id: node.id, ..Slot::of(known) } == Slot::of(node)),
     };
-    let (failure, reply) = match request {
-        StoreRequest::List => {
-            let decode_all = |pages: Vec<(PageId, Token, Vec<u8>)>| {
-                pages.into_iter().map(|(id, token, bytes)| Ok((id, token, decode(id, &bytes)?))).collect()
-            };
-            (StoreReply::ListFailed, store.list().await.and_then(decode_all).map(StoreReply::Listed))
-        }
-        StoreRequest::Read(id) => {
-            let decode_one = |(token, bytes): (Token, Vec<u8>)| Ok((token, Box::new(decode(id, &bytes)?)));
-            let found = store.read(id).await.and_then(|found| found.map(decode_one).transpose());
-            (StoreReply::Failed(id), found.map(|found| StoreReply::Read(id, found)))
-        }
-        StoreRequest::Swap { page, expected, content } => {
-            let token = store.swap(page, expected, content.encode()).await;
-            (StoreReply::Failed(page), token.map(|token| StoreReply::Swapped(page, token)))
-        }
-    };
-    reply.unwrap_or_else(|error| {
-        warn!("a catalog request failed: {error:#}");
-        failure
-    })
-}
-
-async fn keep_connected(address: Arc<str>, hello: Hello, keyring: Keyring, events: mpsc::Sender<Event>) {
-    let node = hello.to;
-    let tell = async |event| _ = events.send(Event::Agent(node, address.clone(), event)).await;
-    loop {
-        let mut delay = REDIAL_DELAY;
-        match Connection::dial(&address, &hello, &keyring).await {
-            Err(error) if error.kind() == io::ErrorKind::InvalidData => {
-                warn!(%node, "cannot trust an agent: {error}");
-                delay = REFUSED_DELAY;
-            }
-            Err(error) => debug!(%node, "cannot reach an agent: {error}"),
-            Ok(Connection { mut reader, mut writer }) => {
-                let (outbox, mut outgoing) = mpsc::unbounded_channel();
-                tell(AgentEvent::Connected(outbox)).await;
-                let mut is_welcome = false;
-                let listen = async {
-                    loop {
-                        let message = reader.next_or_silence().await?;
-                        match &message {
-                            ToOperator::Heartbeat => continue,
-                            ToOperator::Refused(_) => delay = REFUSED_DELAY,
-                            ToOperator::Welcome(_) => {
-                                is_welcome = true;
-                                info!(%node, "reached an agent");
-                            }
-                            _ => {}
-                        }
-                        tell(AgentEvent::Heard(message)).await;
-                    }
-                };
-                let speak = async {
-                    loop {
-                        let message = timeout(HEARTBEAT_INTERVAL, outgoing.recv()).await.ok().flatten();
-                        for frame in message.unwrap_or(ToAgent::Heartbeat).into_frames() {
-                            transport::send(&mut writer, &frame).await?;
-                        }
-                    }
-                };
-                let ended: io::Result<()> = tokio::select! {
-                    ended = listen => ended,
-                    ended = speak => ended,
-                };
-                if let (true, Err(error)) = (is_welcome, ended) {
-                    info!(%node, "lost an agent: {error}");
-                    tell(AgentEvent::Lost).await;
-                }
-            }
-        }
-        sleep(delay).await;
+    if declared.nodes.iter().any(is_guess) {
+        Arc::make_mut(&mut declared).nodes.retain(|node| !is_guess(node));
     }
+    declared
 }

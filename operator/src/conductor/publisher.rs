@@ -29,7 +29,7 @@ impl Publisher {
 
     pub(super) fn publish(&mut self, coordinator: &Coordinator, now: Moment) {
         let Some(changed_at) = self.changed_at else { return };
-        if now < self.next_at || coordinator.intended().is_none() {
+        if now < self.next_at || !coordinator.has_findings() {
             return;
         }
         let began = Moment::now();
@@ -42,7 +42,11 @@ impl Publisher {
             return;
         }
         self.changed_at = None;
-        if **self.sender.borrow() != observation {
+        let before = self.sender.borrow().clone();
+        for (old, new) in [(&before.halted, &observation.halted), (&before.recovered, &observation.recovered)] {
+            new.iter().filter(|_| old != new).for_each(|news| tracing::warn!("{news}"));
+        }
+        if *before != observation {
             self.sender.send_replace(Arc::new(observation));
         }
     }

@@ -24,6 +24,7 @@ mod proposal;
 mod self_signed;
 mod snapshot;
 mod spread;
+mod volumes;
 
 use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};

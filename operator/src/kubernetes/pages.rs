@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use anyhow::Context;
 use ballast_control::catalog::PageId;
-use k8s_openapi::api::core::v1::{ConfigMap, Secret};
+use ballast_plan::Slot;
+use k8s_openapi::api::core::v1::{ConfigMap, PersistentVolumeClaim, Secret};
 use k8s_openapi::{ByteString, NamespaceResourceScope};
 use kube::api::{ListParams, PostParams};
 use kube::{Api, Client, Resource, ResourceExt};
@@ -69,7 +70,7 @@ impl<K: Holder> Shelf<K> {
         let name = Self::describe(&object.name_any());
         let token = object.resource_version().with_context(|| format!("{name} has no resourceVersion"))?;
         let bytes = object.data().as_mut().and_then(|data| data.remove(KEY));
-        Ok((token, bytes.with_context(|| format!("{name} has no binary key {KEY}"))?.0))
+        Ok((token, bytes.unwrap_or_default().0))
     }
 
     async fn list(&self) -> anyhow::Result<Vec<(PageId, Token, Vec<u8>)>> {
@@ -113,16 +114,22 @@ impl<K: Holder> Shelf<K> {
 pub(super) struct KubernetesPages {
     maps: Shelf<ConfigMap>,
     secrets: Shelf<Secret>,
+    claims: Api<PersistentVolumeClaim>,
 }
 
 impl KubernetesPages {
     pub(super) fn new(client: Client, namespace: &str, cluster: String) -> Self {
         let maps = Shelf { api: Api::namespaced(client.clone(), namespace), cluster: cluster.clone() };
-        Self { maps, secrets: Shelf { api: Api::namespaced(client, namespace), cluster } }
+        let claims = Api::namespaced(client.clone(), namespace);
+        Self { maps, claims, secrets: Shelf { api: Api::namespaced(client, namespace), cluster } }
     }
 }
 
 impl PageStore for KubernetesPages {
+    async fn volumes(&self) -> anyhow::Result<Vec<Slot>> {
+        super::volumes::list(&self.claims, &self.maps.cluster).await
+    }
+
     async fn list(&self) -> anyhow::Result<Vec<(PageId, Token, Vec<u8>)>> {
         let (maps, secrets) = tokio::try_join!(self.maps.list(), self.secrets.list())?;
         Ok(maps.into_iter().chain(secrets).collect())

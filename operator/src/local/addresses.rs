@@ -55,8 +55,10 @@ pub(super) fn assign(
         client_ports.push((claim(base.kafka, "--kafka-port")?, claim(base.mongo, "--mongo-port")?));
     }
     let nodes = slots.iter().zip(client_ports).map(|(slot, (kafka_port, mongo_port))| {
-        if let Some(node) = find(running, slot) {
-            return Ok(node);
+        if let Some(mut node) = find(running, slot) {
+            // It may have been started before a recovered catalog told its place.
+            node.labels.extend(slot.labels());
+            return Ok(Node { pool: slot.pool.clone(), ..node });
         }
         // The search starts at a place that follows from the Kafka port, so clusters that start together keep apart.
         let search = PEER_PORTS.cycle().skip(usize::from(kafka_port) % PEER_PORTS.len()).take(PEER_PORTS.len());

@@ -190,7 +190,7 @@ impl Cluster {
         let (declared, observation) = (declared.clone(), self.observation()?);
         let steps = mirror_steps(&declared, &observation);
         let catalog = &observation.catalog;
-        let has_other_nodes = declared.nodes.iter().map(|it| it.id).ne(catalog.nodes().map(|it| it.id));
+        let has_other_nodes = declared.nodes.iter().map(Slot::of).ne(catalog.nodes().map(Slot::of));
         if !steps.is_empty() || has_other_nodes {
             self.adopt(self.applied.mirroring(steps))?;
         }
@@ -248,7 +248,11 @@ impl Cluster {
         ensure!(count <= MAX_NODES, "the StorageCluster has {count} nodes, and `ballast dev` runs at most {MAX_NODES}");
         let stored: Vec<_> = catalog.nodes().cloned().collect();
         let running: Vec<_> = self.processes.iter().map(|process| process.node.clone()).collect();
-        let slots = node_slots(spec, catalog, &running.iter().map(Slot::of).collect::<Vec<_>>(), Numbering::Dense);
+        let mut slots = node_slots(spec, catalog, &running.iter().map(Slot::of).collect::<Vec<_>>(), Numbering::Dense);
+        // A lost catalog is recovered from these, declared or not.
+        for sought in self.observation().map(|observation| observation.sought.clone()).unwrap_or_default() {
+            slots.extend(slots.iter().all(|slot| slot.id != sought.id).then_some(sought));
+        }
         addresses::assign(&slots, self.ports, &running, &stored, addresses::try_port)
     }
 

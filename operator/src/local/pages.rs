@@ -8,7 +8,10 @@ use std::sync::Arc;
 
 use anyhow::{Context, ensure};
 use ballast_control::catalog::{Page, PageId};
-use ballast_control::envelope;
+use ballast_control::envelope::{self, OpenError};
+use ballast_control::{NodeId, ids};
+use ballast_crds::DEFAULT_POOL;
+use ballast_plan::Slot;
 use parking_lot::Mutex;
 use tokio::task::spawn_blocking;
 
@@ -17,7 +20,7 @@ use crate::conductor::{PageStore, Token};
 
 const FORMAT: u16 = 1;
 
-/// A file holds a revision, which is the token, and the page. The folder's lock keeps other processes out.
+/// A file holds the page and a revision, which is the token. That is random, so a restored file never fits. The folder's lock keeps other processes out.
 #[derive(Clone)]
 pub(super) struct FilePages {
     folder: PathBuf,
@@ -34,20 +37,45 @@ impl FilePages {
     /// As stored. Its nodes must run before the operator can open the catalog.
     pub(super) fn root(&self) -> anyhow::Result<Page> {
         let Some((_, bytes)) = self.load(PageId::Root)? else { return Ok(Page::default()) };
-        Page::decode(&bytes).with_context(|| format!("cannot read {}", self.path(PageId::Root).display()))
+        match Page::decode(&bytes) {
+            Err(OpenError::Damaged) => Ok(Page::default()),
+            root => root.with_context(|| format!("cannot read {}", self.path(PageId::Root).display())),
+        }
     }
 
     fn path(&self, page: PageId) -> PathBuf {
         self.folder.join(page.to_string())
     }
 
+    /// A damaged file has a revision of its own and no bytes.
     fn load(&self, page: PageId) -> anyhow::Result<Option<(u64, Vec<u8>)>> {
         let path = self.path(page);
         let unreadable = || format!("cannot read {}", path.display());
         match fs::read(&path) {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-            read => envelope::open(FORMAT, &read.with_context(unreadable)?).map(Some).with_context(unreadable),
+            read => match envelope::open(FORMAT, &read.with_context(unreadable)?) {
+                Err(OpenError::Damaged) => Ok(Some(Default::default())),
+                opened => opened.map(Some).with_context(unreadable),
+            },
         }
+    }
+
+    /// The folders of nodes that have obeyed an operator. Only the catalog knows their pools.
+    fn volumes_now(&self) -> anyhow::Result<Vec<Slot>> {
+        let folders = match fs::read_dir(self.folder.with_file_name("nodes")) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
+            folders => folders?,
+        };
+        let mut volumes = Vec::new();
+        for folder in folders {
+            let folder = folder?;
+            if let Ok(id) = folder.file_name().to_string_lossy().parse()
+                && folder.path().join("allegiance").try_exists()?
+            {
+                volumes.push(Slot { id: NodeId(id), pool: DEFAULT_POOL.to_owned(), ordinal: id });
+            }
+        }
+        Ok(volumes)
     }
 
     fn locked<T>(&self, page: PageId, action: impl FnOnce() -> T) -> T {
@@ -56,15 +84,21 @@ impl FilePages {
         action()
     }
 
+    /// It may have been deleted while `dev` runs.
+    fn opened_folder(&self) -> std::io::Result<File> {
+        create_durably(&self.folder).and_then(|()| File::open(&self.folder))
+    }
+
     fn read_now(&self, page: PageId) -> anyhow::Result<Option<(Token, Vec<u8>)>> {
         let stored = self.locked(page, || self.load(page))?;
         // A swap that failed or was killed may have renamed its file without making that durable.
-        File::open(&self.folder)?.sync_all()?;
+        self.opened_folder()?.sync_all()?;
         Ok(stored.map(|(revision, bytes)| (revision.to_string(), bytes)))
     }
 
     fn list_now(&self) -> anyhow::Result<Vec<(PageId, Token, Vec<u8>)>> {
         let mut pages = Vec::new();
+        self.opened_folder()?;
         for entry in fs::read_dir(&self.folder)? {
             // Anything else, such as the staged file of an unfinished swap, is no page.
             if let Ok(page) = entry?.file_name().to_string_lossy().parse() {
@@ -78,7 +112,7 @@ impl FilePages {
         self.locked(page, || {
             let current = self.load(page)?.map(|(revision, _)| revision);
             ensure!(current.map(|revision| revision.to_string()) == expected, "page {page} has changed");
-            let (path, revision) = (self.path(page), current.unwrap_or(0) + 1);
+            let (path, revision) = (self.path(page), ids::random());
             envelope::replace_file(&path, &envelope::seal(FORMAT, &(revision, bytes)))
                 .with_context(|| format!("cannot write {}", path.display()))?;
             Ok(revision.to_string())
@@ -90,6 +124,11 @@ impl PageStore for FilePages {
     async fn list(&self) -> anyhow::Result<Vec<(PageId, Token, Vec<u8>)>> {
         let pages = self.clone();
         spawn_blocking(move || pages.list_now()).await?
+    }
+
+    async fn volumes(&self) -> anyhow::Result<Vec<Slot>> {
+        let pages = self.clone();
+        spawn_blocking(move || pages.volumes_now()).await?
     }
 
     async fn read(&self, page: PageId) -> anyhow::Result<Option<(Token, Vec<u8>)>> {
@@ -124,11 +163,13 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn a_damaged_page_is_an_error_and_not_an_absent_page() {
+    async fn a_damaged_page_is_not_an_absent_page() {
         let folder = tempfile::tempdir().unwrap();
         let pages = FilePages::open(folder.path().to_owned()).unwrap();
         fs::write(pages.path(PAGE), "rotten bytes").unwrap();
-        assert!(format!("{:#}", pages.list().await.unwrap_err()).contains("topics-3: it is damaged"));
+        let (token, bytes) = pages.read(PAGE).await.unwrap().unwrap();
+        assert_eq!(Page::decode(&bytes), Err(OpenError::Damaged));
         assert!(pages.swap(PAGE, None, vec![0]).await.is_err());
+        assert!(pages.swap(PAGE, Some(token), vec![0]).await.is_ok());
     }
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use ballast_control::NodeId;
 use ballast_crds::ResourceKey;
 use ballast_plan::Status;
-use ballast_plan::status::{APPLIED, READY};
+use ballast_plan::status::{APPLIED, READY, RECOVERING};
 
 pub(super) enum Goal {
     /// Clients can use every resource.
@@ -37,7 +37,8 @@ impl Goal {
             let mut findings = wanted.iter().filter_map(|type_| report.condition(type_));
             if let Some(finding) = findings.find(|finding| !finding.status && !finding.is_moving) {
                 progress.obstacles.push(format!("{}: {}", report.key, finding.message));
-                progress.is_stuck |= !finding.is_routine() && finding.reason != "LeaderMissing";
+                progress.is_stuck |=
+                    !finding.is_routine() && !["LeaderMissing", RECOVERING].contains(&&*finding.reason);
             }
         }
         if matches!(self, Goal::Erased(_)) && status.nodes.iter().any(|node| node.up && !node.current) {

@@ -1,5 +1,6 @@
 //! The agent's side of the control connection: it obeys the latest operator, and reports to it.
 
+mod orders;
 mod requests;
 
 use std::sync::{Arc, Weak};
@@ -7,7 +8,7 @@ use std::time::Duration;
 use std::{io, mem};
 
 use ballast_control::messages::{
-    Commits, Hello, Readings, Refusal, Report, Survey, ToAgent, ToOperator, Vitals, Welcome,
+    Commits, Hello, INQUIRY, Readings, Refusal, Report, Survey, Testimony, ToAgent, ToOperator, Vitals, Welcome,
 };
 use ballast_control::tls::WriteHalf;
 use ballast_control::transport::{self, Connection, FrameReader, HEARTBEAT_INTERVAL};
@@ -19,6 +20,7 @@ use tokio::task::{JoinSet, spawn_blocking};
 use tokio::time::{Instant, MissedTickBehavior, interval};
 use tracing::{info, warn};
 
+use self::orders::Orders;
 use self::requests::{Askers, Line};
 use crate::node_files::Allegiance;
 use crate::{Group, Host};
@@ -82,8 +84,16 @@ impl Host {
 
 /// Takes operators' connections one at a time. An accepted one ends the one before.
 pub(crate) async fn admit(host: Arc<Host>, mut arrivals: mpsc::Receiver<(Hello, Generation, Connection)>) {
-    let mut session = JoinSet::new();
+    let (mut session, mut inquiry) = (JoinSet::new(), JoinSet::new());
     while let Some((hello, generation, mut connection)) = arrivals.recv().await {
+        if generation == INQUIRY {
+            if host.is_meant(&hello) {
+                inquiry.shutdown().await;
+                let testimony = testify(&host);
+                inquiry.spawn(async move { testimony.send(&mut connection).await });
+            }
+            continue;
+        }
         let offered = Allegiance { node: host.node(), cluster: hello.cluster, generation };
         let sworn = *host.allegiance.borrow();
         let refusal = match sworn {
@@ -111,15 +121,29 @@ pub(crate) async fn admit(host: Arc<Host>, mut arrivals: mpsc::Receiver<(Hello, 
     }
 }
 
+fn testify(host: &Host) -> Testimony {
+    let (sworn, catalog, groups) = (*host.allegiance.borrow(), host.catalog(), host.groups());
+    let promised = groups.iter().filter_map(|group| Some(group.report()?.promised.generation));
+    Testimony {
+        cluster: sworn.map(|sworn| sworn.cluster).or(catalog.cluster()),
+        generation: promised.chain(sworn.map(|sworn| sworn.generation)).max().unwrap_or_default(),
+        pages: catalog.pages.clone().into_iter().collect(),
+    }
+}
+
 async fn converse(host: Arc<Host>, connection: Connection) {
-    let askers = Askers::default();
-    let outcome = tokio::try_join!(obey(&host, &askers, connection.reader), report(&host, &askers, connection.writer));
+    let (askers, orders) = (Askers::default(), Orders::default());
+    let outcome = tokio::try_join!(
+        obey(&host, &askers, &orders, connection.reader),
+        orders.release(&host),
+        report(&host, &askers, connection.writer)
+    );
     if let Err(error) = outcome {
         info!("lost the operator: {error}");
     }
 }
 
-async fn obey(host: &Arc<Host>, askers: &Askers, mut reader: FrameReader) -> io::Result<()> {
+async fn obey(host: &Arc<Host>, askers: &Askers, orders: &Orders, mut reader: FrameReader) -> io::Result<()> {
     let mut early = Vec::new();
     loop {
         match reader.next_or_silence().await? {
@@ -128,16 +152,7 @@ async fn obey(host: &Arc<Host>, askers: &Askers, mut reader: FrameReader) -> io:
             ToAgent::Pages(pages) => host.adopt(early.drain(..).chain(pages).collect()).await,
             ToAgent::Answer(answer) => askers.tell(answer),
             ToAgent::Dismissal(dismissal) => drop(host.services.departure.dismissal.send_replace(Some(dismissal))),
-            ToAgent::Orders(orders) => {
-                for order in orders {
-                    let Some(group) = host.group(order.group) else { continue };
-                    group.drive(|replica, io| {
-                        if replica.member().replica == order.replica {
-                            replica.obey(order.command, io);
-                        }
-                    });
-                }
-            }
+            ToAgent::Orders(given) => orders.give(host, given),
         }
     }
 }
@@ -149,8 +164,10 @@ async fn report(host: &Host, askers: &Askers, mut socket: WriteHalf) -> io::Resu
     reports.changed.lock().clear();
     // Its own statement: groups read this channel under their locks, so none may be locked while it is borrowed.
     let reached = peers.borrow_and_update().clone();
+    let held = host.catalog();
     let welcome = Welcome {
-        pages: host.catalog().pages.iter().map(|(&id, page)| (id, (page.stamp, page.version))).collect(),
+        edits: held.pages.iter().map(|(&id, page)| (id, page.edits)).collect(),
+        pages: held.pages.iter().map(|(&id, page)| (id, (page.stamp, page.version))).collect(),
         peers: reached,
         reports: host.groups().iter().filter_map(|group| Some((group.id(), group.report()?))).collect(),
     };

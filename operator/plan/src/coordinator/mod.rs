@@ -5,9 +5,12 @@
 
 mod election;
 mod gauges;
+mod hearing;
+mod inquest;
 mod ledger;
 mod membership;
 mod observation;
+mod recovery;
 mod steward;
 mod stops;
 mod tally;
@@ -24,8 +27,11 @@ use ballast_control::catalog::{Catalog, Edit, Group};
 use ballast_control::messages::{Order, Refusal, Report, ToAgent, ToOperator, Vitals};
 use ballast_control::{ClusterId, Epoch, Generation, GroupId, Moment, NodeId, Offset, Quorum};
 pub use gauges::Gauges;
-use ledger::Ledger;
-pub use ledger::{Stop, StoreReply, StoreRequest, Token};
+use hearing::Hearing;
+use inquest::Inquest;
+pub use inquest::RECOVER_WITHOUT;
+use ledger::{Ledger, Stop};
+pub use ledger::{StoreReply, StoreRequest, Token};
 pub use observation::{Blocker, GroupHealth, NodeHealth, Observation};
 use steward::{Desk, Steward};
 pub use tally::Tally;
@@ -60,7 +66,16 @@ pub enum Action {
 
 pub struct Coordinator {
     patience: Patience,
+    fresh_id: ClusterId,
     ledger: Ledger,
+    /// While either runs, nothing is edited or ordered. The ledger is idle during an inquest.
+    inquest: Option<Inquest>,
+    hearing: Option<Hearing>,
+    /// The notice of its latest recovery.
+    recovered: Option<String>,
+    /// The store's requests under way, and those of an earlier ledger. None is made before the latter have ended.
+    asked: usize,
+    abandoned: usize,
     /// The last epoch that it took.
     epoch: Epoch,
     nodes: BTreeMap<NodeId, Contact>,
@@ -94,7 +109,13 @@ impl Coordinator {
     pub fn new(fresh_id: ClusterId, patience: Patience) -> Self {
         Self {
             patience,
-            ledger: Ledger::new(fresh_id),
+            fresh_id,
+            ledger: Ledger::new(fresh_id, None),
+            inquest: None,
+            hearing: Some(Hearing::TAKEOVER),
+            recovered: None,
+            asked: 0,
+            abandoned: 0,
             epoch: Epoch::default(),
             nodes: BTreeMap::new(),
             groups: BTreeMap::new(),
@@ -115,8 +136,9 @@ impl Coordinator {
         self.ledger.stored().cluster().zip(self.ledger.generation())
     }
 
-    pub fn stop(&self) -> Option<Stop> {
-        self.ledger.stop()
+    /// Another operator has taken over, so this one does nothing more.
+    pub fn is_superseded(&self) -> bool {
+        self.ledger.stop() == Some(Stop::Superseded)
     }
 
     pub fn stored(&self) -> &Catalog {
@@ -129,11 +151,14 @@ impl Coordinator {
 
     /// The catalog with the edits that are on their way, once it is all taken over and edits may be planned.
     pub fn intended(&self) -> Option<&Catalog> {
-        (self.ledger.is_taken_over() && self.stop().is_none()).then(|| self.ledger.intended())
+        (self.ledger.is_whole() && self.hearing.is_none()).then(|| self.ledger.intended())
     }
 
     /// Queues edits that were planned from [`Self::intended`].
     pub fn edit(&mut self, edits: impl IntoIterator<Item = Edit>) {
+        if self.hearing.is_some() {
+            return;
+        }
         for mut edit in edits {
             if let (Edit::Chunks(edit), Some(generation)) = (&mut edit, self.ledger.generation()) {
                 edit.number(|| {
@@ -147,6 +172,13 @@ impl Coordinator {
     }
 
     pub fn store_replied(&mut self, reply: StoreReply, now: Moment) {
+        if self.abandoned > 0 {
+            return self.abandoned -= 1;
+        }
+        self.asked -= 1;
+        if let Some(inquest) = &mut self.inquest {
+            return inquest.store_replied(reply, now);
+        }
         self.pages_changed = true;
         let Some(page) = self.ledger.reply(reply, now) else { return };
         let page = &self.ledger.stored().pages[&page];
@@ -166,6 +198,7 @@ impl Coordinator {
             (ToOperator::Welcome(welcome), _) => {
                 self.lost(node, now);
                 self.end_outage(now);
+                self.examine(&welcome);
                 let agent = Agent {
                     peers: welcome.peers,
                     pages: welcome.pages,
@@ -223,15 +256,16 @@ impl Coordinator {
     }
 
     pub fn step(&mut self, now: Moment) -> Vec<Action> {
-        let mut actions = if mem::take(&mut self.pages_changed) { self.spread_pages() } else { Vec::new() };
-        if self.stop().is_some() {
+        self.review(now);
+        if self.is_superseded() {
             return Vec::new();
         }
+        let mut actions = if mem::take(&mut self.pages_changed) { self.spread_pages() } else { Vec::new() };
         if now.since(self.swept_at) >= SWEEP_INTERVAL {
             self.swept_at = now;
             let catalog = self.ledger.stored();
             self.groups.retain(|&id, tracked| !tracked.reports.is_empty() || catalog.group(id).is_some());
-            if self.ledger.is_taken_over() {
+            if self.ledger.is_whole() {
                 self.gauges.prune(catalog);
             }
             self.changed.extend(catalog.groups().map(|group| group.id));
@@ -242,11 +276,15 @@ impl Coordinator {
         }
         let mut orders = BTreeMap::new();
         for id in mem::take(&mut self.changed) {
-            self.tend(id, now, &mut orders);
+            if self.may_tend(id) {
+                self.tend(id, now, &mut orders);
+            } else {
+                self.busy.insert(id);
+            }
         }
         actions.extend(orders.into_iter().map(|(node, orders)| Action::Send(node, ToAgent::Orders(orders))));
         actions.extend(self.dismiss(now));
-        actions.extend(self.ledger.requests(now).into_iter().map(Action::Store));
+        actions.extend(self.requests(now).into_iter().map(Action::Store));
         actions
     }
 
@@ -260,7 +298,10 @@ impl Coordinator {
             groups: catalog.groups().map(|group| (group.id, health(group))).collect(),
             gauges: self.gauges.clone(),
             tally: self.tally,
-            halted: self.stop().map(|stop| stop.to_string()),
+            halted: self.halt(),
+            sought: self.inquest.as_ref().map(Inquest::sought).unwrap_or_default(),
+            is_provisional: self.hearing.is_some(),
+            recovered: self.recovered.clone(),
         }
     }
 
@@ -289,16 +330,12 @@ impl Coordinator {
     }
 
     fn spread_pages(&mut self) -> Vec<Action> {
-        let mut agents: Vec<_> =
-            self.nodes.iter_mut().filter_map(|(&node, contact)| Some((node, contact.agent()?))).collect();
-        for (&page, &(stamp, version)) in agents.iter().flat_map(|(_, agent)| &agent.pages) {
-            self.ledger.witness(page, stamp, version);
-        }
         // An agent with part of the catalog would tell clients that their topics do not exist.
-        if !self.ledger.is_taken_over() {
+        if self.intended().is_none() {
             return Vec::new();
         }
-        let sends = agents.iter_mut().filter_map(|(node, agent)| {
+        let agents = self.nodes.iter_mut().filter_map(|(node, contact)| Some((node, contact.agent()?)));
+        let sends = agents.filter_map(|(node, agent)| {
             let pages = self.ledger.stored().pages.iter();
             let news: Vec<_> = pages
                 .filter(|&(&id, page)| {

@@ -9,6 +9,7 @@ use ballast_control::messages::{Commits, Vitals};
 use ballast_control::{GroupId, NodeId, Offset};
 
 use super::{Gauges, Tally};
+use crate::Slot;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Observation {
@@ -20,12 +21,18 @@ pub struct Observation {
     pub tally: Tally,
     /// Why the operator refuses to act at all.
     pub halted: Option<String>,
+    /// The nodes that must run, so that the catalog can be recovered from them.
+    pub sought: Vec<Slot>,
+    /// Too few agents have been heard to tell whether the catalog is a restored one.
+    pub is_provisional: bool,
+    /// The notice of this operator's latest recovery of the catalog.
+    pub recovered: Option<String>,
 }
 
 impl Observation {
     /// The catalog is open, and no agent has shown it to be out of date.
     pub fn is_trusted(&self) -> bool {
-        self.catalog.cluster().is_some() && self.halted.is_none()
+        self.catalog.cluster().is_some() && self.halted.is_none() && !self.is_provisional
     }
 }
 

@@ -33,7 +33,7 @@ impl Coordinator {
     /// Comes after the groups have been tended.
     pub(super) fn dismiss(&mut self, now: Moment) -> Vec<Action> {
         let is_dialing = |contact: &Contact| matches!(contact, Contact::Down { since, was_up: false, .. } if now.since(*since) < DIAL_PATIENCE);
-        if !self.ledger.is_taken_over() || self.nodes.values().any(is_dialing) {
+        if self.intended().is_none() || self.nodes.values().any(is_dialing) {
             return Vec::new();
         }
         let stays = |contact: &Contact| matches!(contact, Contact::Up(agent) if !agent.vitals.is_stopping);

@@ -274,7 +274,7 @@ fn a_node_is_not_counted_as_down_while_all_are() {
     let mut coordinator = Coordinator::new(ClusterId(1), Patience::default());
     coordinator.nodes = Scene::new(&[None, None, None]).nodes;
     for (node, second) in [(0, 600), (1, 610)] {
-        let welcome = Welcome { pages: [].into(), peers: [].into(), reports: Vec::new() };
+        let welcome = Welcome { pages: [].into(), edits: [].into(), peers: [].into(), reports: Vec::new() };
         coordinator.heard(NodeId(node), ToOperator::Welcome(welcome), at(second));
     }
     coordinator.step(at(615));

@@ -138,7 +138,7 @@ impl<'a> Judge<'a> {
     }
 
     fn layout(&self) -> Result<&Layout<'a>, Objection> {
-        object("Halted", self.observation.halted.clone())?;
+        object(super::RECOVERING, self.observation.halted.clone())?;
         self.layout.as_ref().ok_or_else(|| Objection(STARTING, "the operator is opening the catalog".to_owned()))
     }
 

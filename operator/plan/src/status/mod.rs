@@ -33,6 +33,9 @@ use crate::coordinator::{GroupHealth, Observation};
 use crate::layout::{namespace_of, precedence};
 use crate::{Declared, Slot};
 
+/// The reason of every condition while a lost catalog is recovered.
+pub const RECOVERING: &str = "RecoveringCatalog";
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Status {

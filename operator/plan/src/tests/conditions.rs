@@ -112,7 +112,10 @@ fn conditions_follow_health() {
         (SPREADING, "demo:Ready=CatalogSpreading t:Ready=CatalogSpreading"),
         (|it| partition(it).in_sync.truncate(2), "demo:Balanced=ReplicasBehind"),
         (|it| drop(it.nodes.insert(NodeId(2), NodeHealth::default())), "demo:Balanced=NodesDown"),
-        (|it| it.halted = Some("the catalog is missing".to_owned()), "demo:Ready=Halted t:Ready=Halted"),
+        (
+            |it| it.halted = Some("the catalog is missing".to_owned()),
+            "demo:Ready=RecoveringCatalog t:Ready=RecoveringCatalog",
+        ),
         (|it| *it = Observation::default(), "demo:Ready=Starting t:Ready=Starting"),
     ];
     let world = World::settled(&[CLUSTER, "Topic t partitions: 2"]);

@@ -30,10 +30,10 @@ pub(super) struct Facts<'a> {
 }
 
 impl Facts<'_> {
-    /// None until the catalog is open, since it may already have given the nodes their ids.
+    /// Until the catalog is open, only those that it is recovered from, since it may already have given the others their ids.
     pub(super) fn slots(&self) -> Vec<Slot> {
         if self.observation.catalog.cluster().is_none() {
-            return Vec::new();
+            return self.observation.sought.clone();
         }
         let started: Vec<_> = self.snapshot.pods.values().map(|pod| pod.slot.clone()).collect();
         node_slots(&self.in_effect().cluster.spec, &self.observation.catalog, &started, Numbering::Apart)

@@ -19,6 +19,8 @@ pub(super) struct Notices {
     /// Each group's latest leader, also while it has none.
     leaders: BTreeMap<GroupId, NodeId>,
     changes: Option<LeaderChanges>,
+    is_recovering: bool,
+    recovered: Option<String>,
 }
 
 struct LeaderChanges {
@@ -36,6 +38,15 @@ impl Notices {
         let name =
             |id| observation.catalog.node(id).map_or_else(|| format!("node {id}"), |it| Slot::of(it).name(cluster));
         let mut notices = Vec::new();
+        let was_recovering = std::mem::replace(&mut self.is_recovering, observation.halted.is_some());
+        if self.is_recovering {
+            return notices;
+        }
+        if let Some(recovered) = &observation.recovered
+            && (self.recovered.replace(recovered.clone()).as_ref() != Some(recovered) || was_recovering)
+        {
+            notices.push(Notice::warning("CatalogRecovered", recovered.clone()));
+        }
         for (id, _) in self.nodes.extract_if(.., |id, _| !observation.nodes.contains_key(id)) {
             notices.push(match observation.catalog.emptied_nodes().contains(&id) {
                 true => Notice::normal("NodeRemoved", format!("node {id} is empty; its Pod and claim are deleted")),

@@ -97,6 +97,7 @@ impl Model {
         });
         coordinator.edit(turn.edits);
         reception.probed(Ok(()));
+        coordinator.found_volumes(Vec::new());
         let requests = coordinator.step(self.now).into_iter();
         pending.extend(requests.filter_map(|it| if let Action::Store(request) = it { Some(request) } else { None }));
     }

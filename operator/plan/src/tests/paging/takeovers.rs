@@ -1,7 +1,6 @@
 //! What a new operator makes of a store that has a page too few, or is about to get one more.
 
 use super::*;
-use crate::coordinator::Stop;
 
 impl Model {
     fn with_collection() -> Self {
@@ -82,5 +81,6 @@ fn an_operator_halts_on_a_store_that_lacks_a_segment_though_no_agent_says_so() {
         }
     }
     let coordinator = &model.operators[0].coordinator;
-    assert_eq!((coordinator.stop(), coordinator.intended().is_some()), (Some(Stop::RolledBack(page)), false));
+    assert!(coordinator.intended().is_none());
+    assert!(coordinator.observe().halted.unwrap().contains("no node has all the segments that page"));
 }
