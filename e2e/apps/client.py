@@ -1,10 +1,12 @@
 """confluent-kafka and kafka-python, with the command line that harness/apps.py describes."""
 
+import os
 import sys
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from itertools import islice
+from pathlib import Path
 from typing import Any
 
 import confluent_kafka
@@ -77,7 +79,7 @@ class KafkaPython:
     brokers: list[str]
 
     def produce(self, topic: str, records: Records) -> None:
-        with closing(kafka.KafkaProducer(bootstrap_servers=self.brokers)) as producer:
+        with closing(kafka.KafkaProducer(**self._access())) as producer:
             self._send(producer, topic, records)
 
     def transact(self, topic: str, records: Records, commit: bool) -> None:
@@ -98,8 +100,16 @@ class KafkaPython:
                 producer.send_offsets_to_transaction(positions, consumer.group_metadata())
                 producer.commit_transaction()
 
+    def _access(self) -> dict[str, Any]:
+        settings: dict[str, Any] = {"bootstrap_servers": self.brokers}
+        if secret := os.environ.get("SECRET"):
+            settings |= {f"sasl_plain_{key}": Path(secret, key).read_text() for key in ("username", "password")}
+            settings |= {"security_protocol": "SASL_SSL", "sasl_mechanism": "SCRAM-SHA-512"}
+            settings["ssl_cafile"] = f"{secret}/ca.crt"
+        return settings
+
     def _begin(self, topic: str, records: Records) -> Any:
-        producer = kafka.KafkaProducer(bootstrap_servers=self.brokers, transactional_id=topic)
+        producer = kafka.KafkaProducer(**self._access(), transactional_id=topic)
         producer.init_transactions()
         producer.begin_transaction()
         self._send(producer, topic, records)
@@ -111,7 +121,7 @@ class KafkaPython:
 
     def _subscribe(self, topic: str, group: str, auto_commit: bool) -> Any:
         settings = {"group_id": group, "auto_offset_reset": "earliest", "isolation_level": "read_committed"}
-        return kafka.KafkaConsumer(topic, bootstrap_servers=self.brokers, enable_auto_commit=auto_commit, **settings)
+        return kafka.KafkaConsumer(topic, **self._access(), enable_auto_commit=auto_commit, **settings)
 
 
 def read_input() -> Records:

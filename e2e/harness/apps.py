@@ -6,6 +6,8 @@ The client programs share one command line, and read and print records as lines 
     VARIANT BOOTSTRAP commit|abort TOPIC              sends it in a transaction, whose ID is the topic's name
     VARIANT BOOTSTRAP consume TOPIC GROUP COUNT       prints COUNT committed records, commits their offsets and leaves
     VARIANT BOOTSTRAP copy TOPIC GROUP COUNT TARGET   sends them to TARGET, with their offsets, in transactions
+
+franz-go, kafkajs and kafka-python use TLS and log in if $SECRET names the folder with a user's keys.
 """
 
 import os

@@ -139,9 +139,14 @@ def fetch_request(
 
 
 def record_batch(
-    values: Sequence[bytes], producer_id: int = -1, sequence: int = -1, *, times: Sequence[int] = ()
+    values: Sequence[bytes],
+    producer_id: int = -1,
+    sequence: int = -1,
+    *,
+    times: Sequence[int] = (),
+    transactional: bool = False,
 ) -> bytes:
-    builder = DefaultRecordBatchBuilder(2, 0, False, producer_id, min(producer_id, 0), sequence, 1 << 30)
+    builder = DefaultRecordBatchBuilder(2, 0, transactional, producer_id, min(producer_id, 0), sequence, 1 << 30)
     for offset, value in enumerate(values):
         builder.append(offset, times[offset] if times else time.time_ns() // 1_000_000, None, value, [])
     return bytes(builder.build())

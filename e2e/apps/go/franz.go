@@ -2,10 +2,13 @@ package main
 
 import (
 	"context"
+	"crypto/tls"
+	"crypto/x509"
 	"log"
 	"os"
 
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/sasl/scram"
 )
 
 type franzClient struct {
@@ -15,6 +18,13 @@ type franzClient struct {
 
 func (f franzClient) options(more ...kgo.Opt) []kgo.Opt {
 	logger := kgo.WithLogger(kgo.BasicLogger(os.Stderr, kgo.LogLevelInfo, nil))
+	if secret := os.Getenv("SECRET"); secret != "" {
+		key := func(name string) []byte { return must(os.ReadFile(secret + "/" + name)) }
+		roots := x509.NewCertPool()
+		roots.AppendCertsFromPEM(key("ca.crt"))
+		login := scram.Auth{User: string(key("username")), Pass: string(key("password"))}
+		more = append(more, kgo.DialTLSConfig(&tls.Config{RootCAs: roots}), kgo.SASL(login.AsSha256Mechanism()))
+	}
 	return append(more, kgo.SeedBrokers(f.brokers...), logger)
 }
 

@@ -6,7 +6,14 @@ const { Kafka } = require("kafkajs");
 const [, bootstrap, command, topic, groupId, count, target] = process.argv.slice(2);
 // kafkajs logs to standard output, which is for the records.
 const logCreator = () => (entry) => console.error(JSON.stringify(entry.log));
-const kafka = new Kafka({ brokers: bootstrap.split(","), logCreator });
+const kafka = new Kafka({ brokers: bootstrap.split(","), logCreator, ...login(process.env.SECRET) });
+
+function login(secret) {
+  if (!secret) return {};
+  const key = (name) => readFileSync(`${secret}/${name}`, "utf8");
+  const [ca, username, password] = ["ca.crt", "username", "password"].map(key);
+  return { ssl: { ca }, sasl: { mechanism: "scram-sha-512", username, password } };
+}
 
 function input() {
   const lines = readFileSync(0, "utf8").trimEnd().split("\n");

@@ -90,6 +90,10 @@ impl<'a> Wishes<'a> {
         }
     }
 
+    pub(super) fn are_all_refused(&self) -> bool {
+        self.0.iter().all(Result::is_err)
+    }
+
     pub(super) fn check_size(&self, group: &str) -> Result<(), ResponseError> {
         let bytes: usize = self.0.iter().flatten().map(|wish| group.len() + wish.topic.name.len()).sum();
         (bytes <= MAX_KEY_BYTES).then_some(()).ok_or(InvalidCommitOffsetSize)

@@ -43,6 +43,10 @@ pub(super) async fn answer(Asked { broker, permit, call, body, .. }: Asked<'_>) 
         permit.transactional_id(&request.transactional_id)?;
         wishes.check_size(&request.group_id)?;
         let desk = Desk::of(broker, permit, &request.group_id).await?;
+        // A request that commits nothing must not add the group to the transaction.
+        if wishes.are_all_refused() {
+            return Ok(());
+        }
         let refused = |failure: Failure| match failure.code {
             TransactionAbortable if call.version < 4 => InvalidTxnState,
             code => code,
