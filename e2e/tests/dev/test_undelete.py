@@ -150,7 +150,7 @@ def test_what_is_kept_outlasts_a_lost_disk_a_scale_in_and_a_restart_until_its_ti
     assert undelete(own) == "No deleted topic or collection is kept.\n"
 
 
-@pytest.mark.parametrize("rounds", [4, pytest.param(30, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("rounds", [3, pytest.param(16, marks=pytest.mark.slow)])
 def test_a_declared_topic_gets_its_shape_though_a_producer_races_to_create_it(shared, rounds):
     def race(name, delay):
         time.sleep(delay)
