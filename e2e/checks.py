@@ -6,10 +6,12 @@ import subprocess
 import sys
 import time
 
-from harness import apps, mongo_apps, tools
+from harness import apps, browser, mongo_apps, tools
 from harness.apps import Command
 from harness.kubernetes.installation import CHART, DEFAULT_PROVIDER, PROVIDERS
 from harness.processes import CommandError, run
+
+PAGE = "cli/src/ui/page"
 
 
 def scripts(interpreter: str) -> list[str]:
@@ -40,7 +42,16 @@ def linters(full: bool) -> dict[str, Command]:
         "gofmt": [gofmt, "-d", "e2e/apps"],
         "go vet, Kafka": [tools.go(), "vet", "-C", "e2e/apps/go"],
         "go vet, MongoDB": [tools.go(), "vet", "-C", "e2e/apps/mongodb/go"],
-        "biome": [tools.biome(), "ci", "--error-on-warnings", "--indent-style=space", "--line-width=120", "e2e/apps"],
+        "biome": [
+            tools.biome(),
+            "ci",
+            "--error-on-warnings",
+            "--indent-style=space",
+            "--line-width=120",
+            "e2e/apps",
+            PAGE,
+        ],
+        "tsc": [tools.tsc(), "--project", PAGE],
         "shellcheck": [tools.linters() / "shellcheck", *scripts("bash")],
         "actionlint": [tools.linters() / "actionlint"],
         "helm lint": [tools.kubernetes_clients() / "helm", "lint", "--strict", CHART],
@@ -74,6 +85,7 @@ def install(provider: str, full: bool) -> None:
     for command in apps.CLIENTS.values():
         command()
     mongo_apps.install(full)
+    browser.install()
     PROVIDERS[provider]("ballast-e2e").install()
 
 

@@ -21,6 +21,10 @@ operator:
     requests:
       cpu: 100m
       memory: 64Mi
+  log:
+    level: info
+    # Or text.
+    format: json
   # As in a Pod. A StorageCluster's spec.pod has the same for its agents.
   affinity: {}
   nodeSelector: {}
@@ -28,3 +32,11 @@ operator:
   priorityClassName: ""
   podLabels: {}
   podAnnotations: {}
+
+# Each switch is true, false, or auto: on where the Prometheus Operator's CRDs exist.
+monitoring:
+  podMonitors: auto
+  rules: auto
+  dashboard: auto
+  # For a Prometheus that selects by label, such as `release: kube-prometheus-stack`.
+  labels: {}

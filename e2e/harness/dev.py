@@ -6,7 +6,7 @@ import shutil
 import signal
 import subprocess
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Self
@@ -32,7 +32,9 @@ class DevCluster:
     `manifest` is YAML text; without it the cluster runs the built-in quickstart.
     """
 
-    def __init__(self, folder: Path, manifest: str | None = None, binary: Path | None = None) -> None:
+    def __init__(
+        self, folder: Path, manifest: str | None = None, binary: Path | None = None, options: Sequence[str] = ()
+    ) -> None:
         self.binary = binary or ballast_binary()
         self.folder = folder
         self.data = folder / "data"
@@ -40,6 +42,7 @@ class DevCluster:
         self.kafka_port = free_ports(2 * MAX_NODES)
         self.mongo_port = self.kafka_port + MAX_NODES
         self.manifest = manifest
+        self.options = options
         self._process: subprocess.Popen[bytes] | None = None
         self._node_count = 0
         folder.mkdir(parents=True, exist_ok=True)
@@ -54,7 +57,7 @@ class DevCluster:
     def start(self, seconds: float = 60) -> float:
         """Starts the cluster, or starts it again on its data. Returns the seconds until it printed `Ready`."""
         command = [str(self.binary), "dev", "--dir", str(self.data)]
-        command += ["--kafka-port", str(self.kafka_port), "--mongo-port", str(self.mongo_port)]
+        command += ["--kafka-port", str(self.kafka_port), "--mongo-port", str(self.mongo_port), *self.options]
         if self.manifest is not None:
             command += ["-f", str(self._write("start.yaml", self.manifest))]
         with self.log.open("ab") as log:

@@ -107,6 +107,27 @@ def biome() -> Path:
     return npm("biome", "@biomejs/biome@2.6.9") / ".bin/biome"
 
 
+def tsc() -> Path:
+    """The type checker for JavaScript."""
+    return npm("typescript", "typescript@7.1.2") / ".bin/tsc"
+
+
+def prometheus(name: str) -> Path:
+    """`prometheus` or `promtool`. Debian's package is only unpacked, since installing it starts a server."""
+
+    def create(folder: Path) -> None:
+        folder.mkdir()
+        # promtool is part of the server's package until Debian 13.
+        is_apart = subprocess.run(["apt-cache", "show", name], capture_output=True).stdout
+        _install(name, ["env", "-C", str(folder), "apt-get", "download", name if is_apart else "prometheus"])
+        _install(name, ["dpkg-deb", "--extract", str(next(folder.glob("*.deb"))), str(folder)])
+
+    if path := shutil.which(name):
+        return Path(path)
+    debian("apt")
+    return _cached(name, (name,), create) / "usr/bin" / name
+
+
 def kafka_classpath() -> str:
     """Kafka's broker and its command-line tools."""
     return maven("kafka", *(f"org.apache.kafka:{name}:{KAFKA_VERSION}" for name in ("kafka_2.13", "kafka-tools")))

@@ -80,6 +80,8 @@ spec:
             - {{ printf "--watch-namespace=%s" . | quote }}
             {{- end }}
           env:
+            - {name: BALLAST_LOG, value: {{ quote .Values.operator.log.level }}}
+            - {name: BALLAST_LOG_FORMAT, value: {{ quote .Values.operator.log.format }}}
             - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
             - {name: POD_NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
             - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
@@ -87,7 +89,7 @@ spec:
             - {name: http, containerPort: 7401}
           # Ready once it has listed all that it watches; an API outage later does not undo that.
           readinessProbe:
-            httpGet: {path: /ready, port: http}
+            httpGet: {path: /ready, port: http, scheme: HTTPS}
             periodSeconds: 2
             timeoutSeconds: 2
           resources:

@@ -107,7 +107,7 @@ class Operator(Namespace):
             pods = [pod["metadata"] for pod in self.get("pods")["items"]]
             names = [pod["name"] for pod in pods if "deletionTimestamp" not in pod]
             for name in names:
-                proxy = f"/api/v1/namespaces/{self.name}/pods/{name}:7401/proxy/ready"
+                proxy = f"/api/v1/namespaces/{self.name}/pods/https:{name}:7401/proxy/ready"
                 self.provider.kubectl("get", "--raw", proxy, "--request-timeout=3s")
             return len(names) == 2
 

@@ -1,100 +1,149 @@
-//! The operator's HTTP port, for its readiness probe, `ballast status` and `ballast plan`. No request changes anything.
+//! The operator's HTTPS port. No request changes anything, and only `/ready` is answered without a token.
 
-use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::StreamExt;
-use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
-use tokio::net::{TcpListener, TcpStream};
-use tokio::time::timeout;
+use anyhow::Context as _;
+use ballast_control::http::{self, Method, Request, Response, StatusCode};
+use ballast_control::metrics::{self, Sheet};
+use ballast_control::tls::{Gate, Renewed, ServerKeys};
+use ballast_plan::status::measure;
+use k8s_openapi::api::core::v1::Secret;
+use kube::api::{ObjectMeta, PostParams};
+use kube::{Api, Client};
+use parking_lot::Mutex;
+use tokio::net::TcpListener;
+use tokio::sync::watch;
+use tokio::task::spawn_blocking;
+use tokio::time::sleep;
 
-use super::api::RETRY;
+use super::api::{RETRY, Trouble, call};
+use super::cluster::{Context, Summary};
+use super::mirror::Key;
+use super::objects::TOKEN_KEY;
+use super::snapshot::Watches;
+use super::{Keepers, proposal};
+use crate::preview::preview;
 
 pub(super) const HTTP_PORT: u16 = 7401;
-const MAX_CONNECTIONS: usize = 64;
-const MAX_REQUEST_BYTES: u64 = 16 << 10;
-pub(super) const MAX_BODY_BYTES: u64 = 1 << 20;
-/// For reading a request, and again for writing its answer.
-const TRANSFER_LIMIT: Duration = Duration::from_secs(5);
+/// Followed by a cluster's namespace and name. A GET gives its status, and a POST of resources a forecast.
+pub(super) const STATUS_PATH: &str = "/status/";
+/// The API server's proxy drops `Authorization`.
+pub(super) const TOKEN_HEADER: &str = "ballast-token";
+const METRICS_SECRET: &str = "ballast-metrics";
+const TOKEN_INTERVAL: Duration = Duration::from_secs(10);
 
-/// Answers with the JSON that `page` gives for a path, and for the body of a POST. Never returns.
-pub(super) async fn serve(listener: TcpListener, page: impl AsyncFn(&str, Option<Vec<u8>>) -> Option<Arc<str>>) {
-    let accepted = futures::stream::repeat(()).then(|()| listener.accept());
-    accepted
-        .for_each_concurrent(MAX_CONNECTIONS, async |accepted| match accepted {
-            Ok((stream, _)) => drop(answer(stream, &page).await),
-            Err(_) => tokio::time::sleep(RETRY).await,
-        })
-        .await;
+/// What the port tells of.
+pub(super) struct Office<'a> {
+    pub context: &'a Context,
+    pub watches: &'a Watches,
+    pub keepers: &'a Keepers,
+    pub pod_name: &'a str,
 }
 
-async fn answer(
-    mut stream: TcpStream,
-    page: &impl AsyncFn(&str, Option<Vec<u8>>) -> Option<Arc<str>>,
-) -> io::Result<()> {
-    let (request, body) = timeout(TRANSFER_LIMIT, receive(&mut stream)).await??;
-    let (status, body) = match (&request.split(' ').collect::<Vec<_>>()[..], body) {
-        (&[method @ ("GET" | "POST"), target, _], Some(body)) => {
-            // The API server's proxy passes kubectl's `?timeout=` on.
-            let path = target.split_once('?').map_or(target, |(path, _)| path);
-            let found = page(path, (method == "POST").then_some(body)).await;
-            found.map_or(("404 Not Found", Arc::default()), |body| ("200 OK", body))
-        }
-        _ => ("400 Bad Request", Arc::default()),
-    };
-    let headers = format!("Content-Type: application/json\r\nContent-Length: {}\r\nConnection: close", body.len());
-    let head = format!("HTTP/1.1 {status}\r\n{headers}\r\n\r\n");
-    let mut answer = head.as_bytes().chain(body.as_bytes());
-    timeout(TRANSFER_LIMIT, tokio::io::copy_buf(&mut answer, &mut stream)).await?.map(drop)
+/// The API server's proxy and the kubelet check no certificate of a Pod, so this one only keeps tokens from being overheard.
+pub(super) fn gate() -> anyhow::Result<Gate> {
+    let made = rcgen::generate_simple_self_signed(["ballast-operator".to_owned()])?;
+    let keys = ServerKeys::new((made.signing_key.serialize_pem() + &made.cert.pem()).as_bytes())?;
+    Ok(Gate { keys: Some(Renewed::by(&watch::Sender::new(Some(Arc::new(keys))))), needs_login: false })
 }
 
-/// The request line, and the body unless its length is too great or no number.
-async fn receive(stream: &mut TcpStream) -> io::Result<(String, Option<Vec<u8>>)> {
-    let mut lines = BufReader::new(stream).take(MAX_REQUEST_BYTES).lines();
-    let (request, mut length) = (lines.next_line().await?.unwrap_or_default(), Some(0));
-    // Closing with headers unread would reset the connection under the answer.
-    while let Some(header) = lines.next_line().await?.filter(|header| !header.is_empty()) {
-        if let Some(number) = header.to_ascii_lowercase().strip_prefix("content-length:") {
-            length = number.trim().parse().ok().filter(|&length| length <= MAX_BODY_BYTES);
-        }
-    }
-    let mut body = Vec::new();
-    lines.into_inner().into_inner().take(length.unwrap_or(0)).read_to_end(&mut body).await?;
-    Ok((request, length.map(|_| body)))
-}
-
-#[cfg(test)]
-mod tests {
-    use tokio::io::AsyncWriteExt;
-
-    use super::*;
-
-    #[tokio::test]
-    async fn only_known_pages_are_served_and_a_silent_client_delays_nobody() {
-        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let address = listener.local_addr().unwrap();
-        let clients = async {
-            let _silent = TcpStream::connect(address).await.unwrap();
-            let cases = [
-                ("GET /here?timeout=3s", 0, "", "200", "None"),
-                ("POST /here", 2, "ab", "200", "Some([97, 98])"),
-                ("POST /here", MAX_BODY_BYTES + 1, "", "400", "\r\n"),
-                ("GET /there", 0, "", "404", "\r\n"),
-                ("DELETE /here", 0, "", "400", "\r\n"),
-            ];
-            for (request, length, body, status, ending) in cases {
-                let mut stream = TcpStream::connect(address).await.unwrap();
-                let request = format!("{request} HTTP/1.1\r\nContent-Length: {length}\r\n\r\n{body}");
-                stream.write_all(request.as_bytes()).await.unwrap();
-                let mut answer = String::new();
-                stream.read_to_string(&mut answer).await.unwrap();
-                assert!(answer.starts_with(&format!("HTTP/1.1 {status}")) && answer.ends_with(ending), "{answer}");
-            }
+impl Office<'_> {
+    /// Never returns.
+    pub(super) async fn serve(&self, listener: TcpListener, gate: Gate) {
+        let metrics_token = Mutex::default();
+        let answer = async |request: Request| match request.uri().path() {
+            "/ready" if self.watches.are_listed() => http::page(http::JSON, "true"),
+            "/ready" => http::refusal(StatusCode::SERVICE_UNAVAILABLE),
+            "/metrics" if !is_bearer(&request, &metrics_token) => http::refusal(StatusCode::UNAUTHORIZED),
+            "/metrics" => metrics::answer(&request, async || self.metrics().await).await,
+            _ => self.about_cluster(request).await.unwrap_or_else(http::refusal),
         };
-        tokio::select! {
-            () = serve(listener, async |path, body| (path == "/here").then(|| format!("{body:?}").into())) => panic!("the server stopped"),
-            () = clients => {}
+        tokio::join!(http::serve(listener, gate, answer), self.follow_token(&metrics_token));
+    }
+
+    /// A stranger cannot tell a wrong token from a cluster that does not exist.
+    fn admit(&self, request: &Request) -> Option<Arc<Summary>> {
+        let (namespace, cluster) = request.uri().path().strip_prefix(STATUS_PATH)?.split_once('/')?;
+        let summary = self.keepers.borrow().get(&(namespace.to_owned(), cluster.to_owned()))?.summary()?;
+        http::is_token(http::header_of(request, TOKEN_HEADER), summary.credentials.token.as_ref()?).then_some(summary)
+    }
+
+    async fn about_cluster(&self, request: Request) -> Result<Response, StatusCode> {
+        let summary = self.admit(&request).ok_or(StatusCode::NOT_FOUND)?;
+        let json = match *request.method() {
+            Method::GET => summary.status_json(self.pod_name).await.map(|json| json.to_string()),
+            Method::POST => {
+                let (body, observation) = (http::body(request).await?, summary.observation.clone());
+                let forecast =
+                    preview(move |seen| proposal::declare(&summary.declared, &seen.catalog, &body), observation);
+                serde_json::to_string(&forecast.await.map_err(|error| format!("{error:#}"))).ok()
+            }
+            _ => return Err(StatusCode::METHOD_NOT_ALLOWED),
+        };
+        Ok(http::page(http::JSON, json.ok_or(StatusCode::INTERNAL_SERVER_ERROR)?))
+    }
+
+    /// Written away from the task that renews the Lease.
+    async fn metrics(&self) -> Option<String> {
+        let is_active = self.context.tenure.borrow().is_some();
+        let clusters: Vec<_> =
+            self.keepers.borrow().iter().filter_map(|(key, keeper)| Some((key.clone(), keeper.summary()?))).collect();
+        spawn_blocking(move || metrics::text(sheet(is_active, &clusters))).await.ok()
+    }
+
+    /// The last token stays good while the API server is away. Never returns.
+    async fn follow_token(&self, token: &Mutex<String>) {
+        let mut trouble = Trouble::default();
+        loop {
+            let stored = metrics_token(self.context.client.clone(), &self.context.installation.namespace).await;
+            match trouble.check("keep the token for metrics", stored) {
+                Some(stored) => {
+                    *token.lock() = stored;
+                    sleep(TOKEN_INTERVAL).await;
+                }
+                None => sleep(RETRY).await,
+            }
         }
     }
+}
+
+fn is_bearer(request: &Request, token: &Mutex<String>) -> bool {
+    let offered = http::header_of(request, "authorization").split_once(' ');
+    offered.is_some_and(|(scheme, offered)| {
+        scheme.eq_ignore_ascii_case("bearer") && http::is_token(offered, &token.lock())
+    })
+}
+
+fn sheet(is_active: bool, clusters: &[(Key, Arc<Summary>)]) -> Sheet {
+    let mut sheet = Sheet::default();
+    sheet.gauge("operator_active", "1 while it holds the Lease, and 0 on standby").put(&[], is_active.into());
+    for ((namespace, name), summary) in clusters {
+        sheet.scope(&[("namespace", namespace), ("storage_cluster", name)]);
+        measure(&mut sheet, &summary.status, &summary.observation);
+        if let Some(end) = summary.credentials.expires_at.and_then(|end| u64::try_from(end).ok()) {
+            sheet.gauge("certificate_expiry_timestamp_seconds", "When the first certificate ends").put(&[], end);
+        }
+    }
+    sheet
+}
+
+/// Makes the Secret if it is missing. The chart cannot, since a random value would differ with each rendering.
+async fn metrics_token(client: Client, namespace: &str) -> anyhow::Result<String> {
+    let secrets = Api::<Secret>::namespaced(client, namespace);
+    let secret = match call(secrets.get_opt(METRICS_SECRET)).await? {
+        Some(secret) => secret,
+        None => {
+            let metadata = ObjectMeta { name: Some(METRICS_SECRET.to_owned()), ..ObjectMeta::default() };
+            let string_data = Some([(TOKEN_KEY.to_owned(), http::new_token())].into());
+            call(secrets.create(&PostParams::default(), &Secret { metadata, string_data, ..Secret::default() })).await?
+        }
+    };
+    text_of(&secret, TOKEN_KEY)
+}
+
+pub(super) fn text_of(secret: &Secret, key: &str) -> anyhow::Result<String> {
+    let text = secret.data.as_ref().and_then(|data| str::from_utf8(&data.get(key)?.0).ok());
+    let name = secret.metadata.name.as_deref().unwrap_or_default();
+    text.map(|text| text.trim().to_owned()).with_context(|| format!("Secret {name} has no text under the key {key}"))
 }

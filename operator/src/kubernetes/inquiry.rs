@@ -2,34 +2,36 @@
 //! since lag, leaders and sizes change too fast to be kept in any object.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail, ensure};
+use ballast_control::http::MAX_BODY_BYTES;
 use ballast_crds::StorageCluster;
 use ballast_plan::Status;
 use ballast_plan::forecast::Forecast;
+use http::{HeaderValue, Method};
 use k8s_openapi::api::coordination::v1::Lease;
-use kube::api::{GetParams, ListParams, Patch, PatchParams, PostParams};
-use kube::core::Request;
+use k8s_openapi::api::core::v1::Secret;
+use kube::api::{ListParams, Patch, PatchParams};
 use kube::{Api, Client, ResourceExt};
+use serde::de::DeserializeOwned;
+use tokio::sync::OnceCell;
 
 use super::api::{call, call_within, connect};
-use super::http::{HTTP_PORT, MAX_BODY_BYTES};
+use super::http::{HTTP_PORT, STATUS_PATH, TOKEN_HEADER, text_of};
 use super::lease::{LEASE_NAME, holder};
-use super::mirror::Key;
+use super::objects::{OPERATOR_NAMESPACE_KEY, TOKEN_KEY, status_secret};
 use crate::manifest;
 use crate::preview::FORECAST_LIMIT;
 
-const PATH: &str = "/status/";
+const STATUS_LIMIT: Duration = Duration::from_secs(5);
 
-/// The cluster that `path` is about. A GET gives its status, and a POST of resources a forecast.
-pub(super) fn cluster_at(path: &str) -> Option<Key> {
-    let (namespace, cluster) = path.strip_prefix(PATH)?.split_once('/')?;
-    Some((namespace.to_owned(), cluster.to_owned()))
-}
+/// A command that asks over and over keeps its connections, and runs a kubeconfig's login plugin only once.
+static CLIENT: OnceCell<Client> = OnceCell::const_new();
 
 pub async fn status(namespace: Option<String>, cluster: Option<String>) -> anyhow::Result<Status> {
-    let Desk { client, url, silence, cluster, .. } = Desk::find(namespace, cluster).await?;
-    call(client.request(Request::new(url).get(&cluster, &GetParams::default())?)).await.context(silence)
+    let desk = Desk::find(&Subject::find(namespace, cluster).await?).await?;
+    desk.ask(Method::GET, Vec::new(), STATUS_LIMIT).await
 }
 
 /// What applying manifests would move. They name the cluster, and may name its namespace.
@@ -39,12 +41,10 @@ pub async fn plan(namespace: Option<String>, files: &[PathBuf]) -> anyhow::Resul
     let namespace = namespace.or_else(|| named.next());
     ensure!(named.all(|other| Some(other) == namespace), "the manifests must be for one namespace, the one given");
     let body = serde_json::to_vec(&resources)?;
-    ensure!(body.len() as u64 <= MAX_BODY_BYTES, "the manifests are larger than {} MiB", MAX_BODY_BYTES >> 20);
+    ensure!(body.len() <= MAX_BODY_BYTES, "the manifests are larger than {} MiB", MAX_BODY_BYTES >> 20);
     let cluster = resources.first().map(|resource| resource.cluster().to_owned());
-    let Desk { client, url, silence, cluster, .. } = Desk::find(namespace, cluster).await?;
-    let request = Request::new(format!("{url}/{cluster}")).create(&PostParams::default(), body)?;
-    let answer: Result<Forecast, String> =
-        call_within(2 * FORECAST_LIMIT, client.request(request)).await.context(silence)?;
+    let desk = Desk::find(&Subject::find(namespace, cluster).await?).await?;
+    let answer: Result<Forecast, String> = desk.ask(Method::POST, body, 2 * FORECAST_LIMIT).await?;
     answer.map_err(|refusal| anyhow!(refusal))
 }
 
@@ -55,45 +55,79 @@ pub async fn annotate(
     key: &str,
     value: Option<String>,
 ) -> anyhow::Result<()> {
-    let Desk { client, namespace, cluster, .. } = Desk::find(namespace, cluster).await?;
+    let Subject { client, namespace, cluster } = Subject::find(namespace, cluster).await?;
     let patch = Patch::Merge(serde_json::json!({"metadata": {"annotations": {key: value}}}));
     let clusters = Api::<StorageCluster>::namespaced(client, &namespace);
     let patched = call(clusters.patch_metadata(&cluster, &PatchParams::default(), &patch)).await;
     patched.map(drop).with_context(|| format!("cannot annotate StorageCluster {cluster}"))
 }
 
+/// The cluster that a command is for.
+struct Subject {
+    client: Client,
+    namespace: String,
+    cluster: String,
+}
+
+impl Subject {
+    /// The namespace defaults to the kubeconfig's, and the cluster to the only one in it.
+    async fn find(namespace: Option<String>, cluster: Option<String>) -> anyhow::Result<Self> {
+        let client = CLIENT.get_or_try_init(connect).await?.clone();
+        let namespace = checked(namespace.unwrap_or_else(|| client.default_namespace().to_owned()))?;
+        let clusters = Api::<StorageCluster>::namespaced(client.clone(), &namespace);
+        let clusters = call(clusters.list_metadata(&ListParams::default())).await;
+        let clusters = clusters.with_context(|| format!("cannot list the StorageClusters of namespace {namespace}"))?;
+        let cluster = choose(&clusters.iter().map(ResourceExt::name_any).collect::<Vec<_>>(), cluster, &namespace)?;
+        Ok(Self { client, namespace, cluster })
+    }
+}
+
 /// Where to ask about a cluster.
 struct Desk {
     client: Client,
-    /// Up to the cluster's name.
     url: String,
-    namespace: String,
-    cluster: String,
+    token: HeaderValue,
     /// What to say if no answer comes.
     silence: String,
 }
 
 impl Desk {
-    /// The namespace defaults to the kubeconfig's, and the cluster to the only one in it.
-    async fn find(namespace: Option<String>, cluster: Option<String>) -> anyhow::Result<Self> {
-        let client = connect().await?;
-        let namespace = namespace.unwrap_or_else(|| client.default_namespace().to_owned());
-        let is_label =
-            |name: &str| !name.is_empty() && name.bytes().all(|it| matches!(it, b'a'..=b'z' | b'0'..=b'9' | b'-'));
-        ensure!(is_label(&namespace), "{namespace:?} is not the name of a namespace");
-        let clusters = Api::<StorageCluster>::namespaced(client.clone(), &namespace);
-        let clusters = call(clusters.list_metadata(&ListParams::default())).await;
-        let clusters = clusters.with_context(|| format!("cannot list the StorageClusters of namespace {namespace}"))?;
-        let cluster = choose(&clusters.iter().map(ResourceExt::name_any).collect::<Vec<_>>(), cluster, &namespace)?;
-        let (home, pod) = active_operator(&client).await?;
+    /// The cluster's Secret names its operator, since each of several may serve namespaces of its own.
+    async fn find(Subject { client, namespace, cluster }: &Subject) -> anyhow::Result<Self> {
+        let name = status_secret(cluster);
+        let secret = call(Api::<Secret>::namespaced(client.clone(), namespace).get_opt(&name)).await;
+        let secret = secret.with_context(|| format!("cannot read Secret {name}, which holds the token"))?;
+        let secret = secret.with_context(|| format!("no operator has taken {cluster} on: Secret {name} is missing"))?;
+        let token = HeaderValue::try_from(text_of(&secret, TOKEN_KEY)?);
+        let mut token = token.with_context(|| format!("the token in Secret {name} is not fit for a header"))?;
+        token.set_sensitive(true);
+        let home = checked(text_of(&secret, OPERATOR_NAMESPACE_KEY)?)?;
+        let lease = call(Api::<Lease>::namespaced(client.clone(), &home).get_opt(LEASE_NAME)).await;
+        let lease = lease.with_context(|| format!("cannot read Lease {home}/{LEASE_NAME}"))?;
+        let pod = lease.as_ref().and_then(holder);
+        let pod = pod.with_context(|| format!("no operator is active: nobody holds Lease {home}/{LEASE_NAME}"))?;
+        let pod = checked(pod.to_owned())?;
         Ok(Self {
-            client,
-            url: format!("/api/v1/namespaces/{home}/pods/{pod}:{HTTP_PORT}/proxy{PATH}{namespace}"),
+            client: client.clone(),
+            url: format!(
+                "/api/v1/namespaces/{home}/pods/https:{pod}:{HTTP_PORT}/proxy{STATUS_PATH}{namespace}/{cluster}"
+            ),
+            token,
             silence: format!("the operator {home}/{pod} said nothing of {cluster}; it may be down or taking over"),
-            namespace,
-            cluster,
         })
     }
+
+    async fn ask<T: DeserializeOwned>(self, method: Method, body: Vec<u8>, limit: Duration) -> anyhow::Result<T> {
+        let request = http::Request::builder().method(method).uri(self.url).header(TOKEN_HEADER, self.token);
+        call_within(limit, self.client.request(request.body(body)?)).await.context(self.silence)
+    }
+}
+
+/// These names go into URLs that are called with the user's rights, and others may have written them.
+fn checked(name: String) -> anyhow::Result<String> {
+    let is_label = !name.is_empty() && name.bytes().all(|it| matches!(it, b'a'..=b'z' | b'0'..=b'9' | b'-'));
+    ensure!(is_label, "{name:?} is not the name of a namespace or of an operator");
+    Ok(name)
 }
 
 fn choose(names: &[String], wanted: Option<String>, namespace: &str) -> anyhow::Result<String> {
@@ -104,16 +138,6 @@ fn choose(names: &[String], wanted: Option<String>, namespace: &str) -> anyhow::
         (Some(wanted), _) => bail!("namespace {namespace} has no StorageCluster {wanted:?}, only {}", names.join(", ")),
         (None, _) => bail!("namespace {namespace} has several StorageClusters; name one of {}", names.join(", ")),
     }
-}
-
-/// Its namespace and Pod. An earlier installation in another namespace may have left its Lease behind.
-async fn active_operator(client: &Client) -> anyhow::Result<(String, String)> {
-    let named = ListParams::default().fields(&format!("metadata.name={LEASE_NAME}"));
-    let leases =
-        call(Api::<Lease>::all(client.clone()).list(&named)).await.context("cannot look for the operator's Lease")?;
-    let latest = leases.iter().max_by_key(|lease| lease.spec.as_ref().and_then(|spec| spec.renew_time.clone()));
-    let active = latest.and_then(|lease| Some((lease.namespace()?, holder(lease)?.to_owned())));
-    active.with_context(|| format!("no operator is active: nobody holds a Lease named {LEASE_NAME}"))
 }
 
 #[cfg(test)]

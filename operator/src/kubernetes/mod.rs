@@ -39,13 +39,12 @@ use tokio::time::sleep;
 
 use self::cluster::{Context, Keeper};
 use self::events::Events;
-use self::http::HTTP_PORT;
+use self::http::{HTTP_PORT, Office};
 pub use self::inquiry::{annotate, plan, status};
 use self::lease::{Contender, Reach};
 use self::mirror::Key;
 use self::objects::{Installation, service_domain};
 use self::snapshot::Watches;
-use crate::preview::preview;
 
 /// Changes that arrive within this time are sorted out together.
 const DISPATCH_INTERVAL: Duration = Duration::from_millis(50);
@@ -71,7 +70,7 @@ pub struct Options {
     /// This Pod's namespace, where the Lease is
     #[arg(long, env = "POD_NAMESPACE")]
     pod_namespace: String,
-    /// This Pod's address, where it serves its readiness and `ballast status`
+    /// This Pod's address, where it serves its readiness, metrics and `ballast status`
     #[arg(long, env = "POD_IP")]
     pod_ip: IpAddr,
 }
@@ -87,6 +86,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     let client = api::connect().await?;
     let listener = TcpListener::bind((pod_ip, HTTP_PORT)).await;
     let listener = listener.with_context(|| format!("cannot listen on port {HTTP_PORT} of {pod_ip}"))?;
+    let gate = http::gate().context("cannot make a certificate for that port")?;
     // After a network fault, the Lease must not work through a pool of other calls' dead connections.
     let contender = Contender::new(api::connect().await?, &pod_namespace, pod_name.clone());
     let installation = Installation {
@@ -109,21 +109,10 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         }
         tokio::join!(contender.contend(&tenure, || reach(&keepers)), dispatch(&context, watches, &keepers));
     };
-    let page = async |path: &str, body: Option<Vec<u8>>| {
-        if path == "/ready" {
-            return watches.are_listed().then(|| "true".into());
-        }
-        let summary = keepers.borrow().get(&inquiry::cluster_at(path)?)?.summary()?;
-        let Some(body) = body else {
-            return summary.status_json(&pod_name).await;
-        };
-        let observation = summary.observation.clone();
-        let forecast = preview(move |seen| proposal::declare(&summary.declared, &seen.catalog, &body), observation);
-        serde_json::to_string(&forecast.await.map_err(|error| format!("{error:#}"))).ok().map(Arc::from)
-    };
+    let office = Office { context: &context, watches: &watches, keepers: &keepers, pod_name: &pod_name };
     tokio::select! {
         () = operate => {}
-        () = http::serve(listener, page) => {}
+        () = office.serve(listener, gate) => {}
         _ = terminate.recv() => {}
         _ = interrupt.recv() => {}
     }

@@ -19,6 +19,7 @@ const PEER_PORTS: RangeInclusive<u16> = 61000..=65535;
 pub(super) struct BasePorts {
     pub(super) kafka: u16,
     pub(super) mongo: u16,
+    pub(super) metrics: Option<u16>,
 }
 
 pub(super) fn try_port(port: u16) -> io::Result<()> {
@@ -93,7 +94,8 @@ mod tests {
     fn assigned(kafka: u16, mongo: u16, stored: &[Node], busy: &[u16]) -> Result<Vec<Node>, String> {
         let slots: Vec<_> = (0..4).map(|id| Slot { id: NodeId(id), pool: "default".into(), ordinal: id }).collect();
         let try_port = |port| if busy.contains(&port) { Err(io::ErrorKind::AddrInUse.into()) } else { Ok(()) };
-        assign(&slots, BasePorts { kafka, mongo }, &[], stored, try_port).map_err(|error| error.to_string())
+        assign(&slots, BasePorts { kafka, mongo, metrics: None }, &[], stored, try_port)
+            .map_err(|error| error.to_string())
     }
 
     #[test]

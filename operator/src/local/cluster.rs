@@ -108,6 +108,7 @@ impl Cluster {
                     dir,
                     lock: lock.clone(),
                     flags: flags.clone(),
+                    metrics_port: super::metrics::node_port(self.ports.metrics, node.id),
                 };
                 self.processes.push(Process::start(launch, memory, conductor.observations()));
             }

@@ -4,6 +4,7 @@ mod addresses;
 mod applied;
 mod cluster;
 mod folder;
+mod metrics;
 mod pages;
 mod process;
 mod progress;
@@ -46,6 +47,9 @@ pub struct Options {
     /// Node N serves MongoDB drivers on this port plus N
     #[arg(long, value_name = "PORT", default_value_t = 27017, value_parser = clap::value_parser!(u16).range(1..))]
     mongo_port: u16,
+    /// Serve the cluster's metrics on this port, and those of node N on this port plus 1 plus N
+    #[arg(long, value_name = "PORT", value_parser = clap::value_parser!(u16).range(1..=65_000))]
+    metrics_port: Option<u16>,
 }
 
 /// Runs a cluster until SIGINT or SIGTERM.
@@ -54,13 +58,15 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     let folder = Folder::claim(&options.dir).await?;
     let listener = socket::listen(folder.path())?;
     let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-    let ports = BasePorts { kafka: options.kafka_port, mongo: options.mongo_port };
+    let metrics = metrics::listen(options.metrics_port).await?;
+    let ports = BasePorts { kafka: options.kafka_port, mongo: options.mongo_port, metrics: options.metrics_port };
     let service = Arc::new(Service::start(folder, ports, manifests)?);
     let outcome = tokio::select! {
         failure = socket::serve(listener, &service) => failure,
         failure = announce(&service) => failure,
         () = service.follow_catalog() => Ok(()),
         () = service.keep_secrets() => Ok(()),
+        () = metrics::serve(metrics, &service) => Ok(()),
         _ = interrupt.recv() => Ok(()),
         _ = terminate.recv() => Ok(()),
     };

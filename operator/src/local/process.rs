@@ -35,6 +35,7 @@ pub(super) struct Launch {
     pub(super) program: PathBuf,
     pub(super) cluster: String,
     pub(super) node: Node,
+    pub(super) metrics_port: Option<u16>,
     pub(super) dir: PathBuf,
     pub(super) lock: Arc<File>,
     /// For TLS and login.
@@ -48,6 +49,7 @@ impl Launch {
             ("--kafka-port", Some(node.kafka_port)),
             ("--mongo-port", Some(node.mongo_port)),
             ("--peer-port", peer_port(node)),
+            ("--metrics-port", self.metrics_port),
         ];
         Command::new(&self.program)
             .args(["agent", "--exit-with-stdin", "--cluster", &self.cluster, "--node", &node.id.0.to_string()])

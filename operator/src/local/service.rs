@@ -155,7 +155,7 @@ impl Service {
         }
     }
 
-    async fn locked<T>(&self, action: impl FnOnce(&mut Cluster) -> T) -> T {
+    pub(super) async fn locked<T>(&self, action: impl FnOnce(&mut Cluster) -> T) -> T {
         let mut cluster = self.cluster.lock().await;
         block_in_place(|| action(&mut cluster))
     }
