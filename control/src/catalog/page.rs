@@ -88,9 +88,10 @@ impl PageId {
             Edit::Chunks(edit) => edit.page(),
             Edit::PutUser(User { name, .. }) | Edit::ForgetUser(name) => Self::of_user(name),
             Edit::PutDatabase(Database { name, .. }) | Edit::ForgetDatabase(name) => Self::of_database(name),
-            Edit::PutGroup(Group { id, .. }) | Edit::SetMembership(id, _) | Edit::ForgetGroup(id) => {
-                Self::of_group(*id)
-            }
+            Edit::PutGroup(Group { id, .. })
+            | Edit::SetMembership(id, _)
+            | Edit::Recover(id, ..)
+            | Edit::ForgetGroup(id) => Self::of_group(*id),
         }
     }
 }
@@ -216,8 +217,14 @@ impl Page {
             Edit::NoteRelief(at) => self.relieved_at = Some(at),
             Edit::PutCollection(collection) => drop(self.collections.insert(collection.namespace.clone(), collection)),
             Edit::PutGroup(group) => {
-                let membership = self.groups.remove(&group.id).and_then(|old| old.membership);
-                self.groups.insert(group.id, Group { membership, ..group });
+                let (membership, recovery) =
+                    self.groups.remove(&group.id).map_or((None, None), |old| (old.membership, old.recovery));
+                self.groups.insert(group.id, Group { membership, recovery, ..group });
+            }
+            Edit::Recover(id, membership, recovery) => {
+                self.groups
+                    .entry(id)
+                    .and_modify(|it| (it.membership, it.recovery) = (Some(membership), Some(recovery)));
             }
             Edit::SetMembership(id, membership) => {
                 self.groups.entry(id).and_modify(|group| group.membership = Some(membership));

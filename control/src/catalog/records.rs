@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::{Balancing, ChunkEdit, Collection, Database, Deletion, Namespace};
 use crate::access::User;
 use crate::settings::{Config, INTERNAL_TOPICS};
-use crate::{ClusterId, Durability, GroupId, Membership, NodeId, OwnerId};
+use crate::{ClusterId, Durability, Epoch, GroupId, Membership, NodeId, OwnerId};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Node {
@@ -138,6 +138,20 @@ pub struct Group {
     pub min_in_sync: u8,
     /// `None` until the first replicas have reported their ids. Only the coordinator sets it.
     pub membership: Option<Membership>,
+    /// The latest. Only the coordinator sets it.
+    pub recovery: Option<Recovery>,
+}
+
+/// A person has ordered a group to go on without its quorum.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Recovery {
+    /// Nothing from before it may lead any more. No leader has this epoch.
+    pub epoch: Epoch,
+    /// The lowest that a leader may have from now on.
+    pub kafka_epoch: i32,
+    /// The order's seal and this group's part of it, from which a new operator can tell what is left to do.
+    pub order: u64,
+    pub seal: u64,
 }
 
 /// Who chose a group's nodes and their order.
@@ -155,7 +169,7 @@ impl Group {
     pub fn new(id: GroupId, kind: GroupKind, replication: Replication, replicas: Vec<NodeId>) -> Self {
         let Replication { min_in_sync, durability, .. } = replication;
         let (moved_from, placer) = (Vec::new(), Placer::Balancer);
-        Self { id, kind, durability, replicas, moved_from, placer, min_in_sync, membership: None }
+        Self { id, kind, durability, replicas, moved_from, placer, min_in_sync, membership: None, recovery: None }
     }
 
     /// Begins a move, or gives the running one another end. `min_in_sync` is that of its topic or shard.
@@ -243,6 +257,7 @@ pub enum Edit {
     /// Adds a group, or changes everything about one but its membership.
     PutGroup(Group),
     SetMembership(GroupId, Membership),
+    Recover(GroupId, Membership, Recovery),
     /// Frees the topic's name, and keeps its record and partitions in the bin.
     BinTopic(String, OwnerId, Deletion),
     /// Likewise for a collection.

@@ -33,6 +33,8 @@ pub struct Report {
     /// It may have lost entries that it acknowledged.
     pub suspect: bool,
     pub standing: Standing,
+    /// While its log stands still, for lack of a leader that can commit.
+    pub rank: Option<Rank>,
 }
 
 /// What a replica is doing in the epoch that it has promised.

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use ballast_control::catalog::{Catalog, GroupKind};
-use ballast_control::messages::{Order, Refusal, Report, Testimony, ToAgent, ToOperator, Welcome};
-use ballast_control::{ClusterId, Durability, Generation, GroupId, Member, NodeId, Offset, ReplicaId};
+use ballast_control::messages::{Order, Refusal, Report, Testimony, ToAgent, ToOperator, Vitals, Welcome};
+use ballast_control::{ClusterId, Durability, Generation, GroupId, Member, Moment, NodeId, Offset, ReplicaId};
 use ballast_replication::protocol::{Confirmation, Found, Io, Replica, TICK, Term, Ticket};
 
 use crate::access::{Access, encode};
@@ -39,6 +39,8 @@ pub(crate) struct Machine {
     pub(crate) is_up: bool,
     pub(crate) peers: BTreeMap<NodeId, Wire>,
     pub(crate) control: Option<Wire>,
+    /// When it exits, if it has been told to stop.
+    pub(crate) stops_at: Option<Moment>,
     /// Its clock's speed, in thousandths of the true one.
     pub(crate) clock_rate: u64,
     pub(crate) ticket: Ticket,
@@ -58,6 +60,8 @@ struct Running {
     replica: Replica,
     report: Option<Report>,
     is_ticking: bool,
+    /// When each one ends.
+    long_writes: Vec<Moment>,
     /// How much of its commit offset the checker has seen.
     checked: usize,
     /// Reads that wait for a round: their term, the round, and whether they missed a committed entry.
@@ -84,6 +88,7 @@ impl Agent {
             is_up: true,
             peers: BTreeMap::new(),
             control: None,
+            stops_at: None,
             clock_rate: network.rng.u64(960..=1040),
             ticket: Ticket(0),
             is_syncing: false,
@@ -107,11 +112,23 @@ impl Agent {
         (machine.is_up, machine.is_syncing, machine.control) = (false, false, None);
         machine.peers.clear();
         (self.catalog, self.writing, self.held) = (self.written.clone(), None, BTreeMap::new());
+        machine.stops_at = None;
         for copy in self.copies.values_mut() {
             copy.running = None;
             copy.disk.crash(copy.durability, &mut network.rng);
         }
         self.copies.retain(|_, copy| copy.disk.cached.stored.is_some());
+    }
+
+    pub(crate) fn begin_stop(&mut self, deadline: Moment, network: &mut Network) {
+        self.machine.stops_at.get_or_insert(deadline);
+        self.machine.tell_operator(ToOperator::Vitals(Vitals { is_stopping: true, ..Vitals::default() }), network);
+    }
+
+    pub(crate) fn begin_long_write(&mut self, group: GroupId, until: Moment, outside: &mut Outside) {
+        if self.drive(group, outside, |replica, _| replica.begin_long_write()) == Some(Ok(())) {
+            self.running(group).into_iter().for_each(|running| running.long_writes.push(until));
+        }
     }
 
     pub(crate) fn wipe(&mut self) {
@@ -279,6 +296,10 @@ impl Agent {
                 self.place(outside);
             }
             Packet::ToAgent(ToAgent::Orders(orders)) => orders.into_iter().for_each(|order| self.obey(order, outside)),
+            Packet::ToAgent(ToAgent::Dismissal(_)) => {
+                outside.checker.reach("a dismissed node");
+                self.machine.stops_at = self.machine.stops_at.map(|_| outside.network.now);
+            }
             Packet::ToAgent(_) | Packet::ToOperator(..) => {}
         }
     }
@@ -330,7 +351,7 @@ impl Agent {
         event: impl FnOnce(&mut Replica, &mut Access) -> T,
     ) -> Option<T> {
         let Holding { durability, disk, running, .. } = self.copies.get_mut(&group)?;
-        let Running { replica, report, is_ticking, checked, reads } = running.as_mut()?;
+        let Running { replica, report, is_ticking, long_writes, checked, reads } = running.as_mut()?;
         let (machine, network) = (&mut self.machine, &mut *outside.network);
         let io = &mut Access {
             group,
@@ -341,6 +362,8 @@ impl Agent {
             arrived: Vec::new(),
             has_read: false,
         };
+        let now = io.network.now;
+        long_writes.extract_if(.., |end| *end <= now).for_each(|_| replica.end_long_write(io));
         let result = event(replica, io);
         cleaner::trim(replica, io);
 
@@ -378,6 +401,13 @@ impl Holding {
             Some(found) => Replica::recover(me, found, incarnation, io),
             None => Replica::create(me, incarnation, io),
         };
-        self.running = Some(Running { replica, report: None, is_ticking: false, checked: 0, reads: Vec::new() });
+        self.running = Some(Running {
+            replica,
+            report: None,
+            is_ticking: false,
+            long_writes: Vec::new(),
+            checked: 0,
+            reads: Vec::new(),
+        });
     }
 }

@@ -13,7 +13,7 @@ use crate::network::Process;
 use crate::world::PARTITION;
 
 /// What the default seeds must reach between them, or they show too little.
-pub(crate) const STATES: [&str; 18] = [
+pub(crate) const STATES: [&str; 19] = [
     "a lost catalog",
     "a commit",
     "a leader",
@@ -32,6 +32,7 @@ pub(crate) const STATES: [&str; 18] = [
     "a reported loss",
     "a superseded operator",
     "a group that needs a person",
+    "a dismissed node",
 ];
 
 pub(crate) struct Checker {

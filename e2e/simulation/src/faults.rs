@@ -29,6 +29,10 @@ impl Place {
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Fault {
     Crash,
+    /// An agent is told to stop, and does once it is dismissed or tired of waiting.
+    Stop,
+    /// Hand-overs wait for it.
+    LongWrite,
     Pause,
     /// From one other process.
     Cut,
@@ -49,8 +53,10 @@ pub(crate) enum Fault {
     LoseCatalog,
 }
 
-const FAULTS: [Fault; 13] = [
+const FAULTS: [Fault; 15] = [
     Fault::Crash,
+    Fault::Stop,
+    Fault::LongWrite,
     Fault::Pause,
     Fault::Cut,
     Fault::Isolate,
@@ -140,6 +146,14 @@ impl World {
                 self.operators.remove(&victim);
                 self.network.sever(|_, ends| ends.contains(&victim));
             }
+            (Fault::Stop, Process::Agent(node, _)) => {
+                let (agent, outside) = self.agent(node);
+                agent.begin_stop(until, outside.network);
+            }
+            (Fault::LongWrite, Process::Agent(node, _)) => {
+                let (agent, mut outside) = self.agent(node);
+                agent.begin_long_write(group, until, &mut outside);
+            }
             (Fault::Pause, _) => _ = self.pauses.entry(victim).or_insert(until),
             (Fault::Cut, _) => self.any_process().into_iter().for_each(|other| self.cut([victim, other], until)),
             (Fault::Isolate, _) => self.isolate(victim, until),
@@ -186,7 +200,7 @@ impl World {
         self.processes().into_iter().for_each(|other| self.cut([victim, other], until));
     }
 
-    fn cut(&mut self, ends: [Process; 2], until: Moment) {
+    pub(crate) fn cut(&mut self, ends: [Process; 2], until: Moment) {
         let mut places = ends.map(Place::of);
         places.sort_unstable();
         self.cuts.insert(places, until);
@@ -209,7 +223,8 @@ impl World {
         let Some(operator) = self.network.rng.choice(self.operators.values_mut().collect::<Vec<_>>()) else { return };
         for agent in &self.agents {
             let Some(replica) = agent.replica(group).map(|replica| replica.member().replica) else { continue };
-            let report = Report { replica, promised: Epoch::default(), suspect: false, standing: Standing::Adrift };
+            let report =
+                Report { replica, promised: Epoch::default(), suspect: false, standing: Standing::Adrift, rank: None };
             let reports = vec![(group, Some(report).filter(|_| self.network.chance(750)))];
             operator.coordinator.heard(agent.machine.node, ToOperator::Reports(reports), self.network.now);
         }

@@ -6,7 +6,7 @@ use ballast_control::catalog::{Edit, Group, Node};
 use ballast_control::messages::{Command, ToAgent};
 use ballast_control::{ClusterId, NodeId};
 use ballast_plan::Slot;
-use ballast_plan::coordinator::{Action, Coordinator, Patience, STEP_INTERVAL, StoreRequest};
+use ballast_plan::coordinator::{Action, Coordinator, Patience, RecoveryOrder, STEP_INTERVAL, StoreRequest};
 
 use crate::agent::Outside;
 use crate::network::{Due, Event, Network, Packet, Process, Wire};
@@ -27,6 +27,7 @@ pub(crate) struct Setting {
     pub(crate) groups: Vec<Group>,
     /// With one, the real planner places the groups.
     pub(crate) wish: Option<Wish>,
+    pub(crate) recovery: Option<RecoveryOrder>,
     /// How many requests in a thousand seem to fail.
     pub(crate) store_failures: u32,
     pub(crate) has_lost_catalog: bool,
@@ -62,6 +63,7 @@ impl Operator {
             }
             Event::Step => {
                 outside.network.schedule(STEP_INTERVAL, self.process, Event::Step);
+                self.coordinator.order_recovery(setting.recovery.clone());
                 match &setting.wish {
                     Some(wish) => wish.pursue(setting, &mut self.coordinator, now),
                     None => self.place(setting),

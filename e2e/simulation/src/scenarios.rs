@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use ballast_control::{Durability, NodeId};
 
+use crate::network::Process;
 use crate::world::{PARTITION, World, serves};
 
 #[test]
@@ -166,5 +167,68 @@ fn only_a_follower_with_a_waiting_consumer_hears_of_a_commit_before_the_tick() {
         world.beat(|_, _| {});
         let knows = [0, 1, 2].map(|node| world.agents[node].replica(PARTITION).unwrap().commit() == end);
         assert_eq!(knows, [true, true, false], "seed {seed}");
+    }
+}
+
+#[test]
+fn a_stopping_node_is_dismissed_only_once_others_lead() {
+    for seed in 0..20 {
+        let mut world = World::new(seed);
+        world.recover();
+        world.write_rate = 500;
+        let deadline = world.network.now + Duration::from_secs(20);
+        let (agent, mut outside) = world.agent(NodeId(0));
+        agent.begin_long_write(PARTITION, outside.network.now + Duration::from_secs(2), &mut outside);
+        agent.begin_stop(deadline, outside.network);
+        world.run_for(Duration::from_millis(1500));
+        let leads = |world: &World, node: usize, group| {
+            world.agents[node].replica(group).is_some_and(|it| it.serving().is_some())
+        };
+        world.checker.require(leads(&world, 0, PARTITION), "a hand-over cut a long write");
+        while world.agents[0].machine.stops_at == Some(deadline) {
+            world.beat(|_, _| {});
+        }
+        let has_heir = |id| leads(&world, 1, id) || leads(&world, 2, id);
+        let is_done = world.setting.groups.iter().all(|group| has_heir(group.id));
+        world.checker.require(is_done && world.network.now < deadline, "a node stopped before its heirs served");
+    }
+}
+
+/// Nodes 0 and 1 are cut off together and go on committing. The operator is replaced at some moment of the recovery.
+#[test]
+fn voters_that_were_given_up_return_to_the_recovered_history() {
+    for seed in 0..40 {
+        let mut world = World::new(seed);
+        world.setting.groups.iter_mut().for_each(|group| group.min_in_sync = 2);
+        world.recover();
+        world.write_rate = 500;
+        let cut_off = |world: &mut World| {
+            let until = world.network.now + Duration::from_secs(600);
+            let others: Vec<_> = world.agents[2..]
+                .iter()
+                .map(|agent| agent.machine.process())
+                .chain(world.operators.keys().copied())
+                .collect();
+            for (node, other) in others.into_iter().flat_map(|other| [(0, other), (1, other)]) {
+                world.cut([world.agents[node].machine.process(), other], until);
+            }
+        };
+        cut_off(&mut world);
+        world.run_for(Duration::from_secs(9));
+        assert!(world.order_recovery(), "seed {seed}: no group was stranded");
+        world.run_for(Duration::from_millis(40 * seed));
+        world.operators.clear();
+        world.network.sever(|_, ends| ends.iter().any(|end| matches!(end, Process::Operator(_))));
+        world.start_operator();
+        cut_off(&mut world);
+        world.run_for(Duration::from_secs(12));
+
+        let log = |world: &World, node: usize| world.agents[node].copies[&PARTITION].disk.cached.entries.clone();
+        let term = world.agents[2].replica(PARTITION).and_then(|replica| replica.serving());
+        assert!(term.is_some_and(|term| term.kafka_epoch >= 1_000_000), "seed {seed}: the survivor does not lead");
+        let recovered = log(&world, 2);
+        world.cuts.clear();
+        world.recover();
+        assert!((0..3).all(|node| log(&world, node).starts_with(&recovered)), "seed {seed}: the old history won");
     }
 }

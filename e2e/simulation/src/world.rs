@@ -6,7 +6,7 @@ use std::time::Duration;
 use ballast_control::catalog::{Group, GroupKind, Node, Placer};
 use ballast_control::messages::ToOperator;
 use ballast_control::{Durability, GroupId, Moment, NodeId, Offset, OwnerId};
-use ballast_plan::coordinator::{Blocker, Patience};
+use ballast_plan::coordinator::{Blocker, Patience, RecoveryOrder};
 use ballast_replication::protocol::Replica;
 use fastrand::Rng;
 
@@ -78,13 +78,14 @@ impl World {
             placer: Placer::Balancer,
             min_in_sync: [1, 2, 2, 3][network.rng.usize(..4)],
             membership: None,
+            recovery: None,
         };
         let groups = [(PARTITION, GroupKind::Partition), (SHARD, GroupKind::Shard)].map(group).into();
         Self {
             setting: Setting {
                 nodes: ids.map(node).collect(),
                 groups,
-                wish: None,
+                wish: None, recovery: None,
                 store_failures: 0,
                 has_lost_catalog: false,
             },
@@ -152,6 +153,16 @@ impl World {
         }
     }
 
+    /// As a person does who gives up every missing node. Tells whether any group was stranded.
+    pub(crate) fn order_recovery(&mut self) -> bool {
+        let Some(operator) = self.operators.values().last() else { return false };
+        let stranded = operator.coordinator.observe().stranded;
+        let lost = stranded.values().flat_map(|it| it.absent.clone()).collect();
+        let seal = RecoveryOrder::seal_of(stranded.values().map(|it| it.seal));
+        self.setting.recovery = Some(RecoveryOrder { lost, seal, until: i64::MAX });
+        !stranded.is_empty()
+    }
+
     pub(crate) fn start_operator(&mut self) {
         self.operators_started += 1;
         let operator = Operator::new(self.operators_started, PATIENCE, &mut self.network);
@@ -168,7 +179,7 @@ impl World {
         let health = observation.groups.get(&wanted.id).ok_or("the group is not in the catalog")?;
         if self.has_lost_data && matches!(health.waiting, Some(Blocker::NoElectionQuorum { .. } | Blocker::Suspects)) {
             self.checker.reach("a group that needs a person");
-            return Ok(());
+            self.order_recovery();
         }
         let mut nodes = wanted.replicas.clone();
         nodes.sort_unstable();
@@ -230,6 +241,11 @@ impl World {
         let now = self.network.now;
         self.cuts.retain(|_, until| now < *until);
         self.pauses.retain(|_, until| now < *until);
+        let stopped = self.agents.iter().filter(|agent| agent.machine.stops_at.is_some_and(|at| at <= now));
+        for node in stopped.map(|agent| agent.machine.node).collect::<Vec<_>>() {
+            let downtime = self.network.up_to(1000);
+            self.crash(node, now + downtime);
+        }
         for (node, _) in self.outages.extract_if(.., |_, until| *until <= now).collect::<Vec<_>>() {
             let (agent, mut outside) = self.agent(node);
             agent.boot(&mut outside);

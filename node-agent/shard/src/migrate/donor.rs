@@ -199,7 +199,7 @@ pub(super) fn abort(draft: &mut Draft<'_>, passage: &Passage, reason: &str) -> R
     Ok(())
 }
 
-fn conclude(draft: &mut Draft<'_>, passage: &Passage, ending: &Ending) -> Result<(), Failure> {
+pub(super) fn conclude(draft: &mut Draft<'_>, passage: &Passage, ending: &Ending) -> Result<(), Failure> {
     match (passage.place(draft)?, ending) {
         (Place::At(Stage::HandedOver(_)), Ok(())) => {
             let orphaned = Some((passage.range.clone(), Foreign::Orphaned));

@@ -13,6 +13,7 @@ mod copies;
 mod desk;
 mod donor;
 mod driver;
+mod mending;
 mod messages;
 #[cfg(test)]
 mod model;

@@ -197,7 +197,7 @@ fn own(draft: &mut Draft<'_>, passage: &Passage, handover: &Handover) -> Turned<
     Ok(Some(()))
 }
 
-fn decline(draft: &mut Draft<'_>, passage: &Passage, reason: &str) -> Result<(), Failure> {
+pub(super) fn decline(draft: &mut Draft<'_>, passage: &Passage, reason: &str) -> Result<(), Failure> {
     if let Place::Before | Place::At(Stage::Receiving { .. }) = passage.place(draft)? {
         let orphan = |ownership: &mut Ownership| ownership.foreign.iter_mut().for_each(|it| it.1 = Foreign::Orphaned);
         passage.revise(draft, Weight::default(), orphan);

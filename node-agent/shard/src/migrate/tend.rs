@@ -15,6 +15,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::desk::Desk;
 use super::driver::{Duty, duty, news, perform};
+use super::mending::{self, Repair};
 use super::messages::{Ask, Reply, Request};
 use super::post::Post;
 use super::records::Passage;
@@ -56,13 +57,20 @@ pub(crate) async fn tend(shards: Arc<Shards>, host: Arc<Host>) {
                 continue;
             }
             let (replica, intent) = (&*locked.machine::<Replica>(), intent_of(&catalog, shard));
-            if let Some((passage, duty)) = duty(replica, shard, intent)
+            let transit = replica.transit.as_deref();
+            let admitted = intent.filter(|intent| mending::admits(transit, shard, &catalog, intent.id));
+            if let Some(repair) = mending::repair(transit, shard, &catalog) {
+                if running.insert(Task::Perform(shard)) {
+                    tasks.spawn(mend(shards.clone(), host.clone(), group.clone(), catalog.clone(), repair));
+                }
+            } else if let Some((passage, duty)) = duty(replica, shard, admitted)
                 && running.insert(Task::Perform(shard))
             {
                 tasks.spawn(work(shards.clone(), host.clone(), group.clone(), passage, duty));
             }
             if let Some(intent) = intent
-                && let Some((phase, failure)) = news(replica, shard, intent)
+                && let Some((phase, failure)) =
+                    news(replica, shard, intent).or_else(|| mending::news(transit, shard, &catalog, intent))
                 && let task = Task::Report(intent.id, phase >= Phase::Done)
                 && running.insert(task)
             {
@@ -100,6 +108,19 @@ async fn work(shards: Arc<Shards>, host: Arc<Host>, group: Arc<Group>, passage: 
     Task::Perform(shard)
 }
 
+async fn mend(shards: Arc<Shards>, host: Arc<Host>, group: Arc<Group>, catalog: Arc<Catalog>, repair: Repair) -> Task {
+    let shard = group.id().owner;
+    let leader = Leader { shards: &shards, gate: Gate { host: &host, signals: &shards.signals, group } };
+    match mending::perform(&leader, shard, &catalog, repair).await {
+        Ok(()) => tracing::info!(%shard, "a step after a recovery"),
+        Err(failure) => {
+            tracing::debug!(%shard, ?failure, "mending goes on later, or elsewhere");
+            sleep(RETRY_PAUSE).await;
+        }
+    }
+    Task::Perform(shard)
+}
+
 async fn report(host: Arc<Host>, change: Change, task: Task) -> Task {
     if let Err(error) = host.change_catalog(vec![change], false, Instant::now() + PATIENCE).await {
         tracing::debug!(%error, "the operator has not heard how a migration goes");
@@ -110,7 +131,12 @@ async fn report(host: Arc<Host>, change: Change, task: Task) -> Task {
 
 /// As the donor's leader.
 pub(crate) async fn answer(shards: &Shards, host: &Host, (passage, ask): Request) -> Result<Reply, Failure> {
-    super::donor::serve(&Leader { shards, gate: shards.gate(host, passage.donor)? }, &passage, ask).await
+    let (gate, catalog) = (shards.gate(host, passage.donor)?, host.catalog());
+    if !mending::admits(gate.group.lock().machine::<Replica>().transit.as_deref(), passage.donor, &catalog, passage.id)
+    {
+        return Err(Failure::Unavailable);
+    }
+    super::donor::serve(&Leader { shards, gate }, &passage, ask).await
 }
 
 impl Post for Leader<'_> {

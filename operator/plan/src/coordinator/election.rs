@@ -12,9 +12,12 @@ use super::view::{Fitness, GroupView, Leader};
 /// The reports of one failure come from several nodes. This lets them all arrive before a live leader is blamed.
 const STALL_PATIENCE: Duration = Duration::from_millis(300);
 
+pub(super) fn is_active(standing: &Standing) -> bool {
+    matches!(standing, Standing::Leading(_) | Standing::Following { .. })
+}
+
 /// Whether the group is without a leader that can go on. `stalled_for` is how long `leader` has said so.
 pub(super) fn is_due(view: &GroupView, leader: Option<Leader>, stalled_for: Duration) -> bool {
-    let is_active = |standing: &Standing| matches!(standing, Standing::Leading(_) | Standing::Following { .. });
     let active = view.reports.values().filter(|report| is_active(&report.standing)).map(|report| report.promised).max();
     if view.reports.values().any(|report| Some(report.promised) > active) {
         return true;
@@ -98,7 +101,10 @@ pub(super) fn decide(view: &GroupView, epoch: Epoch, preference: Preference) -> 
         let vouches = |answer: &Answer| !answer.suspect && answer.rank <= candidate.rank;
         view.quorum.elects(|voter| answers.iter().any(|answer| answer.voter == voter && vouches(answer)))
     };
+    // The one voter that a recovery has left may be a suspect, until it has led once.
+    let is_kept = |answer: &Answer| view.group.recovery.is_some_and(|recovery| answer.floor.0 < recovery.epoch);
     let (best, possible_loss) = match answers.iter().filter(holds_all).max_by_key(merit) {
+        _ if view.quorum.voters().count() == 1 && answers.first().is_some_and(is_kept) => (&answers[0], true),
         Some(best) => (best, false),
         None => {
             can_start(view)?;
@@ -112,7 +118,8 @@ pub(super) fn decide(view: &GroupView, epoch: Epoch, preference: Preference) -> 
     };
     let is_final = (Some(best.voter) == preference.heir && view.could_commit(best.voter))
         || (all_up_answered && answers.iter().all(|answer| view.could_commit(answer.voter)));
-    let kafka_epoch = answers.iter().map(|answer| answer.kafka_epoch).fold(-1, i32::max) + 1;
+    let kafka_epoch = answers.iter().map(|answer| answer.kafka_epoch).fold(-1, i32::max).saturating_add(1);
+    let kafka_epoch = view.group.recovery.map_or(kafka_epoch, |recovery| kafka_epoch.max(recovery.kafka_epoch));
     // A later leader's floor includes every one that had settled before it.
     let (_, floor) = answers.iter().map(|answer| answer.floor).fold(best.floor, Ord::max);
     let appointment = Command::Appoint { epoch, rank: best.rank, floor, kafka_epoch, quorum: view.quorum.clone() };

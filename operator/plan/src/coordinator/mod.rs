@@ -13,6 +13,7 @@ mod observation;
 mod recovery;
 mod steward;
 mod stops;
+mod stranding;
 mod tally;
 #[cfg(test)]
 mod tests;
@@ -33,6 +34,7 @@ pub use inquest::RECOVER_WITHOUT;
 use ledger::{Ledger, Stop};
 pub use ledger::{StoreReply, StoreRequest, Token};
 pub use observation::{Blocker, GroupHealth, NodeHealth, Observation};
+pub use stranding::{RECOVER_ANNOTATION, RecoveryOrder, Stranding};
 use steward::{Desk, Steward};
 pub use tally::Tally;
 use view::{Agent, Contact, GroupView};
@@ -84,6 +86,7 @@ pub struct Coordinator {
     tally: Tally,
     shunned: BTreeSet<NodeId>,
     bequests: stops::Bequests,
+    recovery_order: Option<RecoveryOrder>,
     /// The groups that something happened to, and those whose stewards wait on the clock.
     changed: BTreeSet<GroupId>,
     busy: BTreeSet<GroupId>,
@@ -123,6 +126,7 @@ impl Coordinator {
             tally: Tally::default(),
             shunned: BTreeSet::new(),
             bequests: BTreeMap::new(),
+            recovery_order: None,
             changed: BTreeSet::new(),
             busy: BTreeSet::new(),
             stepped_at: Moment(0),
@@ -263,6 +267,7 @@ impl Coordinator {
         let mut actions = if mem::take(&mut self.pages_changed) { self.spread_pages() } else { Vec::new() };
         if now.since(self.swept_at) >= SWEEP_INTERVAL {
             self.swept_at = now;
+            self.recover(now);
             let catalog = self.ledger.stored();
             self.groups.retain(|&id, tracked| !tracked.reports.is_empty() || catalog.group(id).is_some());
             if self.ledger.is_whole() {
@@ -296,6 +301,7 @@ impl Coordinator {
             catalog: catalog.clone(),
             nodes: self.nodes.iter().map(|(&node, contact)| (node, contact.health(catalog, now))).collect(),
             groups: catalog.groups().map(|group| (group.id, health(group))).collect(),
+            stranded: self.stranded(now),
             gauges: self.gauges.clone(),
             tally: self.tally,
             halted: self.halt(),

@@ -17,6 +17,8 @@ pub struct Observation {
     pub catalog: Catalog,
     pub nodes: BTreeMap<NodeId, NodeHealth>,
     pub groups: BTreeMap<GroupId, GroupHealth>,
+    /// The groups that only a recovery, or the return of a node, can give a leader.
+    pub stranded: BTreeMap<GroupId, Stranding>,
     pub gauges: Gauges,
     pub tally: Tally,
     /// Why the operator refuses to act at all.

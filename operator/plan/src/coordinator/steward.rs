@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ballast_control::messages::{ChangeProgress, Command};
+use ballast_control::messages::{ChangeProgress, Command, Report};
 use ballast_control::{Epoch, Member, Membership, Moment, Quorum};
 
 use super::election::{self, Preference};
@@ -95,9 +95,19 @@ impl Steward {
         self.heir.is_some()
     }
 
+    pub(super) fn has_elected(&self, leader: Leader) -> bool {
+        matches!(&self.phase, Phase::Elected(term) if term.epoch == leader.epoch)
+    }
+
     /// Takes the next steps. An error says why the group has no working leader now.
     pub(super) fn tend(&mut self, view: &GroupView, desk: &mut Desk) -> Result<(), Blocker> {
         let leader = view::leader(view.reports);
+        if let Some(recovery) = view.group.recovery {
+            self.end_epochs_before(recovery.epoch, view, desk);
+            if leader.is_some_and(|leader| leader.epoch < recovery.epoch) {
+                return Err(Blocker::Electing);
+            }
+        }
         match &self.phase {
             Phase::Fencing { .. } => return self.count_answers(view, desk),
             Phase::Appointing { term, .. } if leader.is_some_and(|leader| leader.epoch == term.epoch) => {
@@ -127,6 +137,25 @@ impl Steward {
             leadership if !leadership.serving => Err(Blocker::Electing),
             _ => Ok(()),
         }
+    }
+
+    /// Voters that were given up may come back while they still have a leader of their own, and commit without the rest.
+    fn end_epochs_before(&mut self, recovery: Epoch, view: &GroupView, desk: &mut Desk) {
+        if let Phase::Fencing { epoch, .. }
+        | Phase::Appointing { term: Term { epoch, .. }, .. }
+        | Phase::Elected(Term { epoch, .. }) = self.phase
+            && epoch < recovery
+        {
+            self.enter(Phase::Watching);
+        }
+        let relics = view
+            .reports
+            .iter()
+            .filter(|(_, report)| report.promised < recovery && election::is_active(&report.standing));
+        let fence = |(&node, report): (_, &Report)| {
+            (Member { node, replica: report.replica }, Command::Fence { epoch: recovery })
+        };
+        desk.commands.extend(relics.map(fence));
     }
 
     fn elect(&mut self, preference: Preference, view: &GroupView, desk: &mut Desk) -> Result<(), Blocker> {

@@ -1,5 +1,6 @@
 //! The election and membership planners, on one group with voters on nodes 0, 1 and 2.
 
+mod recovering;
 mod stopping;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -55,6 +56,7 @@ impl Scene {
             placer: Placer::Balancer,
             min_in_sync: 2,
             membership: Some(voters(&[0, 1, 2])),
+            recovery: None,
         };
         let nodes = all.map(|(node, report)| (node, contact(report.is_some()))).collect();
         Self { group, nodes, reports, shunned: BTreeSet::new() }
@@ -83,7 +85,7 @@ fn voters(nodes: &[u32]) -> Membership {
 }
 
 fn report(standing: Standing) -> Option<Report> {
-    Some(Report { replica: ReplicaId(1), promised: EPOCH, suspect: false, standing })
+    Some(Report { replica: ReplicaId(1), promised: EPOCH, suspect: false, standing, rank: None })
 }
 
 fn adrift() -> Option<Report> {

@@ -131,7 +131,10 @@ impl Replica {
             Role::Following(follower) => Standing::Following { leader: follower.leader },
             Role::Leading(leader) => Standing::Leading(leader.leadership(&self.state, io)),
         };
-        Some(Report { replica: self.state.me.replica, promised, suspect, standing })
+        let is_at_work =
+            matches!(standing, Standing::Following { .. } | Standing::Leading(Leadership { stalled: false, .. }));
+        let rank = (!is_at_work).then(|| history.rank(io.end()));
+        Some(Report { replica: self.state.me.replica, promised, suspect, standing, rank })
     }
 
     /// The election trusts this rank, so the promise and the log must be durable and any lease over.
