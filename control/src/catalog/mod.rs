@@ -21,7 +21,7 @@ pub use collection::{
 };
 pub use page::{Page, PageId, UnknownPage};
 pub use records::{
-    Edit, Endpoint, Group, GroupKind, Node, Origin, Placer, Replication, Shard, Topic, is_valid_topic_name,
+    Edit, Endpoint, Group, GroupKind, Node, Origin, Placer, Recovery, Replication, Shard, Topic, is_valid_topic_name,
 };
 
 use crate::access::User;

@@ -85,7 +85,8 @@ impl World {
             setting: Setting {
                 nodes: ids.map(node).collect(),
                 groups,
-                wish: None, recovery: None,
+                wish: None,
+                recovery: None,
                 store_failures: 0,
                 has_lost_catalog: false,
             },

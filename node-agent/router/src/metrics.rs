@@ -75,7 +75,7 @@ mod tests {
     fn a_label_is_never_a_clients_own_text() {
         count(Command::of(&rawdoc! { "findandmodify": "a" }), Some(Duration::from_millis(1)), false);
         count(Command::of(&rawdoc! { "madeUp": 1 }), None, true);
-        let page = ballast_control::metrics::text();
+        let page = ballast_control::metrics::text(Default::default());
         for line in [
             r#"ballast_mongodb_requests_total{command="findAndModify"} 1"#,
             r#"ballast_mongodb_request_seconds_count{command="findAndModify"} 1"#,

@@ -3,12 +3,14 @@
 pub mod balance;
 pub mod coordinator;
 mod declared;
+pub mod disruption;
 pub mod forecast;
 mod indexes;
 mod layout;
 mod mirrors;
 mod reception;
 mod retries;
+pub mod rollout;
 mod slots;
 pub mod status;
 mod turnstile;

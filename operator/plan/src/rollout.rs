@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 
 use ballast_control::NodeId;
 
-use crate::balance::disruption::{Presence, Runner, Standing};
+use crate::disruption::{Presence, Runner, Standing};
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Step<'a> {

@@ -10,11 +10,14 @@ use std::mem;
 use std::sync::Arc;
 
 use ballast_control::catalog::{Catalog, Edit, Node, PageId};
+use ballast_control::clock::wall_clock;
 use ballast_control::messages::{Caller, Hello, INQUIRY, Testimony, ToAgent, ToOperator};
 use ballast_control::transport::Keyring;
 use ballast_control::{ClusterId, Generation, Moment, NodeId, ids};
 pub use ballast_plan::coordinator::Token;
-use ballast_plan::coordinator::{Action, Coordinator, Observation, Patience, RECOVER_WITHOUT, StoreReply};
+use ballast_plan::coordinator::{
+    Action, Coordinator, Observation, Patience, RECOVER_WITHOUT, RecoveryOrder, StoreReply,
+};
 use ballast_plan::{Declared, Outlook, Reception, Slot, catalog_edits};
 use tokio::sync::{mpsc, watch};
 use tokio::task::{AbortHandle, JoinSet};
@@ -161,6 +164,7 @@ impl<S: PageStore> Shell<S> {
                 declared.clone().map(|declared| without_guesses(declared, self.coordinator.stored()))
             };
             self.coordinator.recover_without(declared.as_ref().and_then(|it| it.annotation(RECOVER_WITHOUT)));
+            self.coordinator.order_recovery(declared.as_ref().and_then(|it| RecoveryOrder::of(it, wall_clock())));
             if must_plan {
                 self.dial_nodes(declared.as_deref(), now);
                 declared.iter().for_each(|declared| self.coordinator.shun(&declared.shunned));
@@ -228,7 +232,7 @@ impl<S: PageStore> Shell<S> {
             intended: self.coordinator.intended(),
             gauges: self.coordinator.gauges(),
             now,
-            wall_clock: ballast_control::clock::wall_clock(),
+            wall_clock: wall_clock(),
         });
         if let Some(declared) = declared.filter(|_| !turn.edits.is_empty()) {
             self.coordinator.edit(turn.edits);
@@ -254,7 +258,7 @@ impl<S: PageStore> Shell<S> {
             && let edits = catalog_edits(declared, catalog)
             && !edits.is_empty()
         {
-            self.coordinator.edit(edits.into_iter().map(|edit| edit.dated(ballast_control::clock::wall_clock())));
+            self.coordinator.edit(edits.into_iter().map(|edit| edit.dated(wall_clock())));
         }
     }
 

@@ -66,7 +66,3 @@ pub enum Weight {
     /// A jumbo chunk or a hot spot. It changes no condition but its own.
     Advice,
 }
-#[path = "../disruption.rs"]
-pub mod disruption;
-#[path = "../rollout.rs"]
-pub mod rollout;

@@ -34,8 +34,8 @@ pub use inquest::RECOVER_WITHOUT;
 use ledger::{Ledger, Stop};
 pub use ledger::{StoreReply, StoreRequest, Token};
 pub use observation::{Blocker, GroupHealth, NodeHealth, Observation};
-pub use stranding::{RECOVER_ANNOTATION, RecoveryOrder, Stranding};
 use steward::{Desk, Steward};
+pub use stranding::{RECOVER_ANNOTATION, RecoveryOrder, Stranding};
 pub use tally::Tally;
 use view::{Agent, Contact, GroupView};
 

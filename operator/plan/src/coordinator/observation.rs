@@ -8,7 +8,7 @@ use ballast_control::catalog::Catalog;
 use ballast_control::messages::{Commits, Vitals};
 use ballast_control::{GroupId, NodeId, Offset};
 
-use super::{Gauges, Tally};
+use super::{Gauges, Stranding, Tally};
 use crate::Slot;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -9,6 +9,7 @@ mod metrics;
 mod moves;
 mod remarks;
 mod report;
+mod stranded;
 
 use std::collections::BTreeMap;
 
@@ -27,6 +28,7 @@ pub(crate) use moves::moves;
 pub use moves::{MoveKind, MovePhase, MoveStatus};
 pub use report::{APPLIED, BALANCED, Event, Finding, POSSIBLE_LOSS, READY, ResourceReport, events};
 pub(crate) use report::{BUILDING_INDEXES, CREATING, DELETING, SHARDING, UPDATING};
+pub use stranded::{StrandedStatus, Subject};
 
 use crate::balance::{self, Scene};
 use crate::coordinator::{GroupHealth, Observation};
@@ -65,6 +67,8 @@ pub struct Status {
     pub changelog: Vec<ChangeStatus>,
     /// The latest first.
     pub deleted: Vec<DeletedStatus>,
+    /// The partitions and shards that only `ballast recover` can bring back.
+    pub stranded: Vec<StrandedStatus>,
     /// The StorageCluster first.
     pub resources: Vec<ResourceReport>,
 }
@@ -200,6 +204,7 @@ pub(crate) fn status(declared: &Declared, observation: &Observation) -> Status {
         moves: moves(&cluster, observation),
         changelog: changelog::latest(catalog),
         deleted: deleted::list(declared, observation),
+        stranded: stranded::list(observation),
         cluster,
         resources,
     };

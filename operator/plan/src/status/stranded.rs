@@ -21,8 +21,14 @@ pub struct StrandedStatus {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Subject {
-    Shard { name: String, collections: Vec<String> },
-    Partition { topic: String, partition: u32 },
+    Shard {
+        name: String,
+        collections: Vec<String>,
+    },
+    Partition {
+        topic: String,
+        partition: u32,
+    },
     /// Of a topic that has been deleted.
     Deleted(GroupId),
 }

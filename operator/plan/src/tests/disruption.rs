@@ -2,8 +2,8 @@
 
 use super::*;
 use crate::balance::{self, Scene};
-use crate::balance::disruption::{Presence, Risk, Runner, Standing, fragile, standings};
-use crate::balance::rollout::{Step, budget, next_step};
+use crate::disruption::{Presence, Risk, Runner, Standing, fragile, standings};
+use crate::rollout::{Step, budget, next_step};
 
 const CLUSTER: &str = "StorageCluster demo nodes: 3";
 
@@ -103,7 +103,11 @@ fn the_budget_opens_only_while_any_guarded_pod_may_go() {
     ];
     for (nodes, guarded, is_open) in cases {
         let budget = budget(&judged(nodes));
-        assert_eq!((budget.guarded.iter().map(|id| id.0).collect(), budget.is_open), (guarded.to_vec(), is_open), "{nodes:?}");
+        assert_eq!(
+            (budget.guarded.iter().map(|id| id.0).collect(), budget.is_open),
+            (guarded.to_vec(), is_open),
+            "{nodes:?}"
+        );
     }
 }
 
@@ -123,7 +127,8 @@ fn a_volume_is_given_up_only_if_its_groups_commit_without_it() {
 
 #[test]
 fn what_needs_all_its_copies_is_named() {
-    let topics = ["Topic one replication: {replicas: 1}", "Topic all replication: {minInSync: 3}", "Topic t partitions: 1"];
+    let topics =
+        ["Topic one replication: {replicas: 1}", "Topic all replication: {minInSync: 3}", "Topic t partitions: 1"];
     assert_eq!(fragile(&World::settled(&[&[CLUSTER], &topics[..]].concat()).catalog), ["all", "one"].into());
 }
 
@@ -131,7 +136,8 @@ fn what_needs_all_its_copies_is_named() {
 fn a_pause_holds_scaling_back_and_still_makes_topics() {
     for spec in ["nodes: 6", "nodes: 3", "nodes: 4, shards: 2", "nodes: 4, pools: [{name: us, nodes: 1}]"] {
         let mut world = World::settled(&["StorageCluster demo nodes: 4, pools: [{name: eu, nodes: 1}]"]);
-        let sizes = |catalog: &Catalog| (catalog.nodes().count(), catalog.shards().filter(|it| !it.is_draining).count());
+        let sizes =
+            |catalog: &Catalog| (catalog.nodes().count(), catalog.shards().filter(|it| !it.is_draining).count());
         world.declare(&[&format!("StorageCluster demo paused: true, {spec}"), "Topic t partitions: 1"]);
         world.declared.heed_pause(&world.catalog);
         world.apply(&[]);
@@ -148,8 +154,11 @@ fn a_pause_holds_a_rebuild_back() {
     for is_paused in [false, true] {
         let world = World::settled(&[&format!("StorageCluster demo nodes: 4, paused: {is_paused}")]);
         let mut observation = world.healthy();
-        observation.nodes.insert(NodeId(3), NodeHealth { down_for: Duration::from_secs(3600), ..NodeHealth::default() });
-        let scene = Scene { declared: &world.declared, catalog: &observation.catalog, observation: &observation, now: 0 };
+        observation
+            .nodes
+            .insert(NodeId(3), NodeHealth { down_for: Duration::from_secs(3600), ..NodeHealth::default() });
+        let scene =
+            Scene { declared: &world.declared, catalog: &observation.catalog, observation: &observation, now: 0 };
         assert_eq!(balance::round(&scene).edits.is_empty(), is_paused);
     }
 }

@@ -6,6 +6,7 @@ mod chunk_balancer;
 mod chunk_changes;
 mod collections;
 mod conditions;
+mod disruption;
 mod layout;
 mod mirrors;
 mod paging;

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use anyhow::Context;
 use ballast_crds::StorageCluster;
-use ballast_plan::balance::rollout::budget;
+use ballast_plan::rollout::budget;
 use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use kube::ResourceExt;

@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::Context;
 use ballast_control::{Moment, NodeId};
 use ballast_crds::StorageCluster;
-use ballast_plan::balance::disruption::{Presence, Standing};
+use ballast_plan::disruption::{Presence, Standing};
 use ballast_plan::listed;
 use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
 use kube::Api;

@@ -3,10 +3,10 @@
 use anyhow::Context;
 use ballast_crds::StorageCluster;
 use ballast_plan::balance::PAUSED;
-use ballast_plan::balance::disruption::{Presence, Runner, Standing, fragile};
-use ballast_plan::balance::rollout::{Step, next_step};
 use ballast_plan::coordinator::Observation;
+use ballast_plan::disruption::{Presence, Runner, Standing, fragile};
 use ballast_plan::listed;
+use ballast_plan::rollout::{Step, next_step};
 use ballast_plan::status::{APPLIED, Finding};
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::PostParams;

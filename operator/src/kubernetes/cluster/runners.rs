@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use ballast_control::Moment;
 use ballast_plan::Slot;
-use ballast_plan::balance::disruption::{Presence, Runner};
 use ballast_plan::coordinator::NodeHealth;
+use ballast_plan::disruption::{Presence, Runner};
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;
 

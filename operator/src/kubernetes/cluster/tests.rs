@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ballast_control::{Moment, NodeId};
-use ballast_plan::balance::disruption::{Presence, Standing, standings};
 use ballast_plan::coordinator::Observation;
+use ballast_plan::disruption::{Presence, Standing, standings};
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use serde_json::json;
 

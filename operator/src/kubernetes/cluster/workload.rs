@@ -7,7 +7,7 @@ use anyhow::Context;
 use ballast_control::{Moment, NodeId};
 use ballast_crds::StorageCluster;
 use ballast_plan::Slot;
-use ballast_plan::balance::rollout::is_template_suspect;
+use ballast_plan::rollout::is_template_suspect;
 use futures::StreamExt;
 use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::api::core::v1::{Pod, Service};
