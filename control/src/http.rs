@@ -16,6 +16,7 @@ use subtle::ConstantTimeEq;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::{sleep, timeout};
 
+use crate::lobby::Lobby;
 use crate::tls::Gate;
 
 pub type Request = hyper::Request<Incoming>;
@@ -26,6 +27,7 @@ pub const TEXT: &str = "text/plain; charset=utf-8";
 pub const MAX_BODY_BYTES: usize = 1 << 20;
 /// A browser sends the cookies of every program that has ever served on localhost.
 const MAX_HEAD_BYTES: usize = 64 << 10;
+/// One more closes the oldest.
 const MAX_CONNECTIONS: usize = 128;
 /// For each of the TLS handshake, the head and the body.
 const READ_LIMIT: Duration = Duration::from_secs(5);
@@ -36,9 +38,12 @@ const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 /// Never returns. No body is read unless `answer` asks for it with [`body`], so a stranger's costs no memory.
 pub async fn serve(listener: TcpListener, gate: Gate, answer: impl AsyncFn(Request) -> Response) {
     let accepted = futures::stream::repeat(()).then(|()| listener.accept());
+    let lobby = Lobby::new(MAX_CONNECTIONS);
     accepted
-        .for_each_concurrent(MAX_CONNECTIONS, async |accepted| match accepted {
-            Ok((socket, _)) => _ = timeout(CONNECTION_LIMIT, converse(socket, &gate, &answer)).await,
+        .for_each_concurrent(None, async |accepted| match accepted {
+            Ok((socket, _)) => {
+                _ = lobby.enter().during(timeout(CONNECTION_LIMIT, converse(socket, &gate, &answer))).await
+            }
             Err(_) => sleep(ACCEPT_PAUSE).await,
         })
         .await;
@@ -137,6 +142,21 @@ mod tests {
                 let answer = ask(address, &request).await;
                 assert!(answer.starts_with(&format!("HTTP/1.1 {status}")) && answer.ends_with(ending), "{answer}");
             }
+        })
+        .await;
+    }
+
+    #[tokio::test]
+    async fn a_crowd_of_silent_clients_loses_its_oldest_and_keeps_nobody_out() {
+        with_server(async |address| {
+            let mut crowd = Vec::new();
+            for _ in 0..MAX_CONNECTIONS {
+                crowd.push(TcpStream::connect(address).await.unwrap());
+            }
+            assert!(ask(address, "GET / HTTP/1.1\r\n\r\n").await.contains("200 OK"));
+            assert_eq!(crowd[0].read(&mut [0]).await.unwrap(), 0);
+            let newest = crowd.last().unwrap().try_read(&mut [0]);
+            assert_eq!(newest.unwrap_err().kind(), std::io::ErrorKind::WouldBlock);
         })
         .await;
     }

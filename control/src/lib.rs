@@ -7,6 +7,7 @@ pub mod envelope;
 pub mod http;
 pub mod ids;
 pub mod key;
+pub mod lobby;
 pub mod membership;
 pub mod messages;
 pub mod metrics;

@@ -2,6 +2,7 @@
 
 use std::net::Ipv4Addr;
 use std::process::Stdio;
+use std::sync::OnceLock;
 
 use anyhow::Context;
 use ballast_control::http::header::{self, HeaderValue};
@@ -49,13 +50,19 @@ pub(crate) async fn run(Options { target, port, no_open }: Options) -> anyhow::R
     let address = (Ipv4Addr::LOCALHOST, port.unwrap_or(0));
     let listener = TcpListener::bind(address).await.with_context(|| format!("cannot listen on port {}", address.1))?;
     let token = http::new_token();
-    let url = format!("http://{}/{token}/", listener.local_addr()?);
-    crate::print(&format!("Cluster {cluster} is at {url}\nCtrl-C stops it."))?;
+    let site = format!("http://{}", listener.local_addr()?);
+    crate::print(&format!("Cluster {cluster} is at {site}/{token}/\nCtrl-C stops it."))?;
+    // Other users of this machine can read a program's arguments, so the browser is given a token that works once.
+    let (once, used) = (http::new_token(), OnceLock::new());
     if !no_open {
-        tokio::spawn(open(url));
+        tokio::spawn(open(format!("{site}/{once}/")));
     }
+    let answer = async |request| match file_at(&request, &once).is_some() && used.set(()).is_ok() {
+        true => redirect(&format!("/{token}/")),
+        false => answer(&request, &token, &target).await,
+    };
     tokio::select! {
-        () = http::serve(listener, Gate::default(), async |request| answer(&request, &token, &target).await) => {}
+        () = http::serve(listener, Gate::default(), answer) => {}
         _ = interrupt.recv() => {}
         _ = terminate.recv() => {}
     }
@@ -72,7 +79,7 @@ async fn open(url: String) {
 }
 
 async fn answer(request: &Request, token: &str, target: &Target) -> Response {
-    let mut response = match file_at(http::header_of(request, "host"), request.uri().path(), token) {
+    let mut response = match file_at(request, token) {
         None => http::refusal(StatusCode::NOT_FOUND),
         Some(_) if request.method() != Method::GET => http::refusal(StatusCode::METHOD_NOT_ALLOWED),
         Some("status") => status(target).await,
@@ -86,10 +93,17 @@ async fn answer(request: &Request, token: &str, target: &Target) -> Response {
     response
 }
 
+fn redirect(path: &str) -> Response {
+    let mut response = http::refusal(StatusCode::SEE_OTHER);
+    response.headers_mut().insert(header::LOCATION, path.parse().expect("a token is hexadecimal"));
+    response
+}
+
 /// A web site can point a name of its own at 127.0.0.1, but its requests then carry that name. The port is not checked,
 /// since an SSH tunnel may change it.
-fn file_at<'a>(host: &str, path: &'a str, token: &str) -> Option<&'a str> {
-    let (offered, file) = path.strip_prefix('/')?.split_once('/')?;
+fn file_at<'a>(request: &'a Request, token: &str) -> Option<&'a str> {
+    let host = http::header_of(request, "host");
+    let (offered, file) = request.uri().path().strip_prefix('/')?.split_once('/')?;
     let name = host.rsplit_once(':').map_or(host, |(name, _)| name);
     (["127.0.0.1", "localhost"].contains(&name) && http::is_token(offered, token)).then_some(file)
 }

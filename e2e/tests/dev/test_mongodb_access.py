@@ -354,7 +354,8 @@ def test_a_login_goes_as_in_mongodb(cluster, door):
                 "SCRAM-SHA-256"
             ]
             wrong = Scram(name, "wrong")
-            failures.append(line.ask(wrong.proceed(line.ask(wrong.start()))))
+            # No deadline may cut the pause after a failure short.
+            failures.append(line.ask(wrong.proceed(line.ask(wrong.start())) | {"maxTimeMS": 1}))
         assert (failures[0], failures[0]["code"]) == (failures[1], AUTHENTICATION_FAILED)
 
         assert (line.ask(scram.proceed(line.ask(scram.start(), "any")), "any")["done"], users()) == (False, [])

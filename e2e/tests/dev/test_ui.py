@@ -7,6 +7,7 @@ import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from urllib.parse import urlsplit
+from urllib.request import urlopen
 
 import pytest
 
@@ -59,7 +60,10 @@ def test_only_the_opened_address_is_answered(shared, tmp_path):
         (tmp_path / name).write_text(f'#!/bin/sh\nprintf %s "$1" > "{opened}"\n')
         (tmp_path / name).chmod(0o755)
     with serving(shared, PATH=str(tmp_path)) as url, serving(shared, "--no-open") as other:
-        wait_for("the browser to be opened", lambda: opened.read_text() == url, ignore=(FileNotFoundError,))
+        once = wait_for("the browser to be opened", opened.read_text, ignore=(FileNotFoundError,))
+        with urlopen(once) as page:
+            assert page.url == url != once
+        assert fetch(once).status == 404
         address = urlsplit(url)
         root = f"http://127.0.0.1:{address.port}"
         assert json.loads(fetch(f"{url}status", headers={"Host": "localhost:1"}).text)["cluster"] == "demo"

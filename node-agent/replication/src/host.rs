@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use ballast_control::catalog::{self, Catalog, GroupKind, Page, PageId};
 use ballast_control::envelope::OpenError;
+use ballast_control::lobby::Lobby;
 use ballast_control::messages::{Caller, Hello};
 use ballast_control::transport::{Connection, Keyring};
 use ballast_control::{ClusterId, GroupId, NodeId, ReplicaId, ids};
@@ -33,6 +34,9 @@ use crate::protocol::Stored;
 use crate::room::{self, FullPeers};
 use crate::storage::{Description, decode_meta, encode_meta, or_exit};
 use crate::{Group, Machines, Throttle};
+
+/// Callers that have yet to show who they are. One more closes the oldest, and a real peer dials again.
+const MAX_GREETINGS: usize = 256;
 
 const RETRY_DELAY: Duration = Duration::from_millis(100);
 
@@ -361,12 +365,14 @@ impl Host {
         let (operators, arrivals) = mpsc::channel(1);
         let (mut greetings, mut tasks) = (JoinSet::new(), JoinSet::new());
         tasks.spawn(operator::admit(self.clone(), arrivals));
-        let mut agents = FxHashMap::default();
+        let (mut agents, lobby) = (FxHashMap::default(), Lobby::new(MAX_GREETINGS));
         loop {
             let (connection, hello) = tokio::select! {
                 accepted = listener.accept() => {
                     match accepted {
-                        Ok((stream, _)) => drop(greetings.spawn(Connection::accept(stream, self.keyring().clone()))),
+                        Ok((stream, _)) => {
+                            greetings.spawn(lobby.enter().during(Connection::accept(stream, self.keyring().clone())));
+                        }
                         Err(error) => {
                             warn!("cannot accept a peer: {error}");
                             tokio::time::sleep(RETRY_DELAY).await;
@@ -374,12 +380,13 @@ impl Host {
                     }
                     continue;
                 }
-                Some(greeted) = greetings.join_next() => match greeted.map_err(io::Error::other).flatten() {
-                    Ok(greeted) => greeted,
-                    Err(error) => {
+                Some(greeted) = greetings.join_next() => match greeted.ok().flatten() {
+                    Some(Ok(greeted)) => greeted,
+                    Some(Err(error)) => {
                         debug!("refused a connection: {error}");
                         continue;
                     }
+                    None => continue,
                 },
                 _ = tasks.join_next() => return,
             };

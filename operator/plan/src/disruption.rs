@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use ballast_control::NodeId;
-use ballast_control::catalog::{Catalog, Group, Shard};
+use ballast_control::catalog::{Catalog, Group, Shard, Topic};
 
 use crate::Slot;
 use crate::coordinator::{Blocker, Observation};
@@ -77,7 +77,11 @@ pub fn standings(runners: Vec<Runner>, observation: &Observation) -> Vec<Standin
         runner,
     };
     let mut nodes: BTreeMap<_, _> = runners.into_iter().map(|runner| (runner.slot.id, start(runner))).collect();
-    for (owner, group) in owned_groups(&observation.catalog) {
+    let catalog = &observation.catalog;
+    // Deleting a topic is how a user gives up its last copy, so one in the bin counts only while it has a leader.
+    let is_led = |group: &Group| observation.groups.get(&group.id).is_some_and(|health| health.leader.is_some());
+    let binned = catalog.binned_topics().into_iter().flat_map(|it| partitions(catalog, &it.topic));
+    for (owner, group) in owned_groups(catalog).chain(binned.filter(|(_, group)| is_led(group))) {
         weigh(owner, group, observation, &mut nodes);
     }
     let conclude = |mut node: Standing| {
@@ -125,7 +129,10 @@ pub fn fragile(catalog: &Catalog) -> BTreeSet<&str> {
 }
 
 fn owned_groups(catalog: &Catalog) -> impl Iterator<Item = (&str, &Group)> {
-    let shards = catalog.shards().map(|shard| (shard.name.as_str(), Shard::group(shard.id)));
-    let partitions = catalog.topics().flat_map(|topic| topic.groups().map(|id| (topic.name.as_str(), id)));
-    shards.chain(partitions).filter_map(|(owner, id)| Some((owner, catalog.group(id)?)))
+    let shards = catalog.shards().filter_map(|it| Some((it.name.as_str(), catalog.group(Shard::group(it.id))?)));
+    shards.chain(catalog.topics().flat_map(|topic| partitions(catalog, topic)))
+}
+
+fn partitions<'a>(catalog: &'a Catalog, topic: &'a Topic) -> impl Iterator<Item = (&'a str, &'a Group)> {
+    topic.groups().filter_map(|id| Some((topic.name.as_str(), catalog.group(id)?)))
 }

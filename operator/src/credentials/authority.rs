@@ -27,7 +27,7 @@ pub(super) struct Authority {
     /// Its own certificate alone. Peers trust no more, or whoever its root serves could pose as one.
     pub(super) certificate: String,
     /// What follows each certificate that it signs.
-    chain: String,
+    pub(super) chain: String,
     /// What clients trust.
     pub(super) root: String,
 }

@@ -14,7 +14,7 @@ use anyhow::{Context, ensure};
 use ballast_control::access::ADMIN;
 use ballast_control::catalog::Endpoint;
 use ballast_control::ids;
-use ballast_control::tls::{self, CLIENTS_FILE, PEER_FILE, Role, ServerKeys};
+use ballast_control::tls::{self, CLIENTS_FILE, PEER_FILE, PEER_TRUST_FILE, Role, ServerKeys};
 use ballast_crds::{Kind, ResourceKey, Security};
 use ballast_plan::status::{APPLIED, Finding, READY};
 use ballast_plan::{Declared, listed};
@@ -22,7 +22,7 @@ use time::OffsetDateTime;
 
 use self::authority::Authority;
 pub(crate) use self::locksmith::Locksmith;
-use self::renewal::{Leaf, renewed};
+use self::renewal::{Leaf, STATE_FILE, renewed};
 
 const CA_FILE: &str = "ca.crt";
 const OWN_AUTHORITY_FILE: &str = "authority.pem";
@@ -169,6 +169,12 @@ fn issue(
         leaves.push(Leaf { file: CLIENTS_FILE, names: needs.client_names(), is_peer: false });
     }
     let lifetime = needs.security.lifetime();
+    // If the operator's Secret was deleted, the nodes keep their old certificates for a while, and it must trust those.
+    for file in [STATE_FILE, PEER_TRUST_FILE] {
+        if let Some(text) = nodes.get(file) {
+            operator.entry(file.to_owned()).or_insert_with(|| text.clone());
+        }
+    }
     *operator = renewed(operator, &authority, &[peer(Role::Operator)], lifetime, now)?;
     operator.extend(own);
     *nodes = renewed(nodes, &authority, &leaves, lifetime, now)?;

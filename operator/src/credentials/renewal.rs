@@ -12,7 +12,7 @@ use time::OffsetDateTime;
 use super::authority::Authority;
 use super::{CA_FILE, Files};
 
-const STATE_FILE: &str = "renewal.json";
+pub(super) const STATE_FILE: &str = "renewal.json";
 const MAX_GRACE: Duration = Duration::from_secs(3600);
 
 /// A certificate that is wanted.
@@ -28,6 +28,8 @@ pub(super) struct Leaf {
 struct State {
     /// The authority that was last seen, which may not have signed yet.
     authority: String,
+    /// A digest of its chain, which the leaves carry, and which may be renewed with the same key.
+    chain: String,
     /// A digest of what was asked for.
     wishes: String,
     renew_at: i64,
@@ -57,6 +59,10 @@ pub(super) fn renewed(
         let (peers, clients) = (stored(PEER_TRUST_FILE), stored(CA_FILE));
         state.former = Some(Former { peers, clients, trusted_until: after(2 * grace) });
         state.renew_at = state.renew_at.min(after(grace));
+    }
+    let chain = super::digest(authority.chain.as_bytes());
+    if std::mem::replace(&mut state.chain, chain) != state.chain && previous == state.authority {
+        state.renew_at = 0;
     }
     state.former.take_if(|former| former.trusted_until <= now.unix_timestamp());
 

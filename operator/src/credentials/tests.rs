@@ -3,7 +3,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ballast_control::messages::{Caller, Hello, Lane};
-use ballast_control::tls::{PEER_TRUST_FILE, PeerKeys, Renewed};
+use ballast_control::tls::{PeerKeys, Renewed};
 use ballast_control::transport::{Connection, Keyring};
 use ballast_control::{ClusterId, Generation, NodeId};
 use tokio::net::TcpListener;
@@ -118,6 +118,31 @@ async fn holders_one_step_apart_still_trust_each_other_while_the_authority_chang
     }
     assert!(greet(Some(&first), AGENT, "demo", &stored["demo.nodes"]).await.is_err());
     assert!(!stored["demo.authority"].contains_key(OWN_AUTHORITY_FILE));
+}
+
+#[tokio::test]
+async fn whichever_secret_is_deleted_the_operator_and_the_nodes_trust_each_other_at_once() {
+    let (now, needs) = (OffsetDateTime::now_utc(), needs("demo", Security::default()));
+    for deleted in ["demo.authority", "demo.nodes"] {
+        let mut stored = Secrets::new();
+        settle(&needs, &mut stored, now - DAY);
+        stored.remove(deleted);
+        settle(&needs, &mut stored, now);
+        greet(stored.get("demo.authority"), OPERATOR, "demo", &stored["demo.nodes"]).await.expect(deleted);
+    }
+}
+
+#[test]
+fn an_authority_that_is_renewed_with_the_same_key_reaches_the_leaves_at_once() {
+    let now = OffsetDateTime::now_utc();
+    let aged = authority::own("shared", None, now - 3600 * DAY).unwrap();
+    let needs = needs("demo", with_named_authority(now).0);
+    let mut stored = Secrets::from([("ca".to_owned(), tls_secret(&aged))]);
+    settle(&needs, &mut stored, now);
+    let before = stored["demo.nodes"][CLIENTS_FILE].clone();
+    stored.insert("ca".to_owned(), tls_secret(&authority::own("shared", Some(&aged), now).unwrap()));
+    settle(&needs, &mut stored, now + DAY);
+    assert_ne!(stored["demo.nodes"][CLIENTS_FILE], before);
 }
 
 #[test]

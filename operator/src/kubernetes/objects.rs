@@ -94,7 +94,7 @@ pub(super) fn peer_name(namespace: &str, cluster: &str) -> String {
     format!("{namespace}/{cluster}")
 }
 
-/// What `ballast status` needs to ask the operator. It gives no access to data.
+/// What `ballast status` needs to ask the operator. Of documents, it shows only the keys at which chunks begin.
 pub(super) fn status_secret(cluster: &str) -> String {
     format!("{cluster}.status")
 }

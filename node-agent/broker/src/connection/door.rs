@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ballast_control::access::{LOGIN_LIMIT, MAX_STRANGER_BYTES, Principal};
+use ballast_control::lobby::Lobby;
 use ballast_control::tls::Stream;
 use bytes::BytesMut;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -14,7 +15,6 @@ use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
 
 use super::frames::within;
-use super::lobby::Lobby;
 use super::{Budget, IDLE_BYTES};
 use crate::Broker;
 use crate::access::Client;

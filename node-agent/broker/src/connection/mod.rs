@@ -4,7 +4,6 @@
 mod budget;
 mod door;
 mod frames;
-mod lobby;
 mod output;
 
 use std::collections::VecDeque;

@@ -51,7 +51,8 @@ pub(crate) async fn run(
     fields.value(name);
     take_common_options(&mut fields)?;
     server::stable_api::take_options(name, &mut fields)?;
-    let deadline = take_deadline(&mut fields)?;
+    // A deadline would cut the pause after a wrong password short.
+    let deadline = take_deadline(&mut fields)?.filter(|_| command != Command::SaslContinue);
     let (database, session) = (fields.required("$db", Fields::string)?, fields.document("lsid")?);
     let preference = fields.document("$readPreference")?;
     let mut request = Request {

@@ -54,7 +54,7 @@ pub(super) fn repair(transit: Option<&Transit>, shard: OwnerId, catalog: &Catalo
         let is_closed = passage.id < recovered_at(catalog, passage.donor).max(recovered_at(catalog, passage.recipient))
             && catalog.migrations().all(|intent| intent.id != passage.id);
         let has_left = || {
-            let collection = catalog.collection_with_id(passage.collection);
+            let collection = catalog.record_with_id(passage.collection);
             collection.is_none_or(|it| catalog.chunks(it).containing(&passage.range.min).chunk.shard != shard)
         };
         return match stage {
@@ -139,7 +139,7 @@ fn expect_rest(draft: &Draft<'_>, passage: &Passage) -> Result<(), Failure> {
 fn realign(draft: &mut Draft<'_>, marker: &Passage, catalog: &Catalog) -> Turned<Option<(Passage, Copier)>> {
     expect_rest(draft, marker)?;
     let mut first_surplus = None;
-    for collection in catalog.collections() {
+    for collection in catalog.records() {
         // One that it does not hold yet gets its ranges from the map.
         let Some(holding) = draft.holding(collection.id) else { continue };
         let Ok(ownership) = holding.ownership() else { continue };

@@ -159,7 +159,7 @@ impl Post for Leader<'_> {
     }
 
     async fn follow(&self, collection: OwnerId, version: u64) -> Result<(), Failure> {
-        let known = self.gate.host.catalog().collection_with_id(collection).map_or(0, |known| known.version);
+        let known = self.gate.host.catalog().record_with_id(collection).map_or(0, |known| known.version);
         self.gate.pass(Purpose::Resume, (collection, version.max(known)), |_, _, _| Ok(())).await
     }
 

@@ -138,7 +138,7 @@ pub(super) fn heirs(view: &GroupView, leader: Leader) -> Vec<Member> {
     let on =
         |node: NodeId| view.quorum.current.voters.iter().copied().filter(|voter| voter.node == node).find(is_ready);
     // A new leader would begin the copies of a move again.
-    if view.fitness(leader.member.node) != Fitness::Stopping
+    if view.fitness(leader.member.node) > Fitness::Full
         && view.group.joining().any(|node| view.is_up(node) && on(node).is_none())
     {
         return Vec::new();

@@ -3,12 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use ballast_control::catalog::Catalog;
 use ballast_control::messages::Refusal;
 use ballast_control::{Moment, NodeId};
 
 use super::view::Contact;
 
-/// How long it waits for the other nodes, once most, some or none have answered.
+/// How long it waits for the other nodes, once most, some or none have answered. The last holds only for a
+/// cluster that has never had data: edits to a restored catalog would make it look newer than the nodes' copies.
 const PATIENCE: [Duration; 3] = [Duration::from_millis(500), Duration::from_secs(5), Duration::from_secs(300)];
 /// How long the nodes that a recovery rests on have to accept its generation.
 const OATH_LIMIT: Duration = Duration::from_secs(10);
@@ -30,15 +32,14 @@ pub(super) enum Outcome {
 impl Hearing {
     pub(super) const TAKEOVER: Self = Self::Takeover([None; 3]);
 
-    pub(super) fn outcome(&mut self, nodes: &BTreeMap<NodeId, Contact>, now: Moment) -> Outcome {
-        let count = |counts: fn(&Contact) -> bool| nodes.values().filter(|&contact| counts(contact)).count();
+    pub(super) fn outcome(&mut self, nodes: &BTreeMap<NodeId, Contact>, catalog: &Catalog, now: Moment) -> Outcome {
         match self {
             Self::Takeover(since) => {
-                let answered =
-                    count(|it| !matches!(it, Contact::Down { refusal: None | Some(Refusal::OtherNode), .. }));
-                // An empty disk shows nothing.
-                let informed = count(|it| matches!(it, Contact::Up(agent) if !agent.pages.is_empty()));
-                let mut stages = [2 * informed > nodes.len(), answered > 0, true].into_iter().zip(since).zip(PATIENCE);
+                let is_silent =
+                    |it: &Contact| matches!(it, Contact::Down { refusal: None | Some(Refusal::OtherNode), .. });
+                let answered = nodes.values().filter(|it| !is_silent(it)).count();
+                let is_new = catalog.groups().all(|group| group.membership.is_none());
+                let mut stages = [are_most_informed(nodes), answered > 0, is_new].into_iter().zip(since).zip(PATIENCE);
                 let has_waited =
                     stages.any(|((holds, since), wait)| holds && now.since(*since.get_or_insert(now)) >= wait);
                 if answered == nodes.len() || has_waited { Outcome::Over } else { Outcome::Running }
@@ -53,4 +54,9 @@ impl Hearing {
             }
         }
     }
+}
+
+/// An empty disk shows nothing.
+pub(super) fn are_most_informed(nodes: &BTreeMap<NodeId, Contact>) -> bool {
+    2 * nodes.values().filter(|it| matches!(it, Contact::Up(agent) if !agent.pages.is_empty())).count() > nodes.len()
 }

@@ -73,6 +73,7 @@ pub struct Coordinator {
     /// While either runs, nothing is edited or ordered. The ledger is idle during an inquest.
     inquest: Option<Inquest>,
     hearing: Option<Hearing>,
+    has_heard_most: bool,
     /// The notice of its latest recovery.
     recovered: Option<String>,
     /// The store's requests under way, and those of an earlier ledger. None is made before the latter have ended.
@@ -116,6 +117,7 @@ impl Coordinator {
             ledger: Ledger::new(fresh_id, None),
             inquest: None,
             hearing: Some(Hearing::TAKEOVER),
+            has_heard_most: false,
             recovered: None,
             asked: 0,
             abandoned: 0,
@@ -307,6 +309,7 @@ impl Coordinator {
             halted: self.halt(),
             sought: self.inquest.as_ref().map(Inquest::sought).unwrap_or_default(),
             is_provisional: self.hearing.is_some(),
+            is_unconfirmed: !self.has_heard_most,
             recovered: self.recovered.clone(),
         }
     }

@@ -27,6 +27,8 @@ pub struct Observation {
     pub sought: Vec<Slot>,
     /// Too few agents have been heard to tell whether the catalog is a restored one.
     pub is_provisional: bool,
+    /// The operator has gone on without ever hearing most nodes. What its catalog has in the bin may be in use again.
+    pub is_unconfirmed: bool,
     /// The notice of this operator's latest recovery of the catalog.
     pub recovered: Option<String>,
 }

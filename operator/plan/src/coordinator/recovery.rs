@@ -6,7 +6,7 @@ use ballast_control::catalog::PageId;
 use ballast_control::messages::{Testimony, Welcome};
 use ballast_control::{GroupId, Moment, NodeId};
 
-use super::hearing::{Hearing, Outcome};
+use super::hearing::{Hearing, Outcome, are_most_informed};
 use super::inquest::Inquest;
 use super::ledger::{Ledger, Stop, StoreRequest};
 use super::view::Contact;
@@ -69,7 +69,8 @@ impl Coordinator {
     /// Begins or ends an inquest or a hearing, if that is due.
     pub(super) fn review(&mut self, now: Moment) {
         if self.ledger.stop().is_none() && self.ledger.generation().is_some() && !self.ledger.is_outranked() {
-            match self.hearing.as_mut().map(|hearing| hearing.outcome(&self.nodes, now)) {
+            self.has_heard_most = self.has_heard_most || are_most_informed(&self.nodes);
+            match self.hearing.as_mut().map(|hearing| hearing.outcome(&self.nodes, self.ledger.stored(), now)) {
                 Some(Outcome::Over) => (self.hearing, self.pages_changed) = (None, true),
                 Some(Outcome::Failed) => self.ledger.distrust(),
                 Some(Outcome::Running) => {}
@@ -80,6 +81,7 @@ impl Coordinator {
             (self.ledger, self.hearing) = (Ledger::new(self.fresh_id, None), Some(Hearing::TAKEOVER));
             self.inquest = (stop != Stop::Overtaken).then(Inquest::default);
             (self.nodes, self.groups, self.gauges) = (Default::default(), Default::default(), Gauges::default());
+            self.has_heard_most = false;
             self.abandoned += mem::take(&mut self.asked);
         }
         let Some(Ok(salvage)) = self.inquest.as_ref().map(Inquest::conclude) else { return };

@@ -126,6 +126,21 @@ fn a_volume_is_given_up_only_if_its_groups_commit_without_it() {
 }
 
 #[test]
+fn a_topic_in_the_bin_keeps_its_volume_while_it_has_a_leader() {
+    let world = World::settled(&[CLUSTER, "Topic one partitions: 1, replication: {replicas: 1}"]);
+    let sole = world.partitions("one")[0].clone();
+    let mut observation = world.healthy();
+    observation.catalog.apply(Edit::BinTopic("one".into(), sole.id.owner, catalog::Deletion::UNDATED));
+    let may_lose = |observation: &Observation| {
+        let runners = judged(&["", "", ""]).into_iter().map(|node| node.runner).collect();
+        standings(runners, observation)[sole.replicas[0].0 as usize].may_lose.clone()
+    };
+    assert_eq!(may_lose(&observation), Err(Risk::Needed { owner: "one".into() }));
+    observation.groups.remove(&sole.id);
+    assert_eq!(may_lose(&observation), Ok(()));
+}
+
+#[test]
 fn what_needs_all_its_copies_is_named() {
     let topics =
         ["Topic one replication: {replicas: 1}", "Topic all replication: {minInSync: 3}", "Topic t partitions: 1"];

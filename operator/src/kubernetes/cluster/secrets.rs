@@ -90,6 +90,10 @@ fn owners(work: &Work, judgement: &Judgement) -> Owners {
 fn needs(work: &Work, cluster: &StorageCluster, judgement: &Judgement, users: Vec<String>, catalog: &Catalog) -> Needs {
     let installation = &work.context.installation;
     let staying = || judgement.slots.iter().filter(|slot| slot.is_declared(&cluster.spec));
+    let outside = match catalog.cluster() {
+        Some(_) => catalog.nodes().filter_map(|node| node.external.clone()).collect(),
+        None => staying().filter_map(|slot| judgement.snapshot.external_endpoint(&slot.name(&work.name))).collect(),
+    };
     Needs {
         cluster: work.name.clone(),
         peer_name: objects::peer_name(&work.namespace, &work.name),
@@ -97,7 +101,7 @@ fn needs(work: &Work, cluster: &StorageCluster, judgement: &Judgement, users: Ve
         users,
         hosts: objects::client_names(cluster, installation),
         inside: staying().map(|slot| objects::endpoint(cluster, slot, installation)).collect(),
-        outside: catalog.nodes().filter_map(|node| node.external.clone()).collect(),
+        outside,
     }
 }
 
@@ -125,8 +129,8 @@ async fn settle(
         stored.extend(found.map(|secret| (name.clone(), files(&secret))));
     }
     let mut outcome = Ok(());
-    // Until the catalog is open, the nodes are not known.
-    if judgement.snapshot.staying_cluster().is_some() && id.is_some() {
+    // The nodes are known from the catalog, or from the volumes while it is recovered, which takes certificates.
+    if judgement.snapshot.staying_cluster().is_some() && (id.is_some() || !judgement.slots.is_empty()) {
         let mut due = block_in_place(|| credentials::due(needs, &stored, OffsetDateTime::now_utc()));
         due.secrets.extend(status_files(work, &stored));
         let has_new_keys = due

@@ -87,5 +87,10 @@ fn a_leader_leaves_a_full_disk_at_once_but_not_for_another() {
             scene.nodes.get_mut(&NodeId(*node)).and_then(Contact::agent).unwrap().vitals.is_full = true;
         }
         assert_eq!(scene.first_heir(&mut BTreeMap::new()), expected, "{full:?} are full");
+        let mut moving = Scene::new(&[leading(&[0, 1, 2]), following(), following(), following()]);
+        moving.nodes.extend(std::mem::take(&mut scene.nodes));
+        moving.group.replicas = [0, 1, 2, 3].map(NodeId).into();
+        let heirs = election::heirs(&moving.view(0), view::leader(&moving.reports).unwrap());
+        assert_eq!(heirs.first().map(|heir| heir.node.0), expected, "{full:?} are full during a move");
     }
 }

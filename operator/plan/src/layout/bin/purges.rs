@@ -27,7 +27,7 @@ const URGENT_RELIEF_MS: i64 = 1000;
 
 /// Oldest first.
 fn purgeable<'a>(scene: &Scene<'a>) -> Vec<Binned<'a>> {
-    let mut bin = scene.catalog.bin();
+    let mut bin = if scene.observation.is_unconfirmed { Vec::new() } else { scene.catalog.bin() };
     bin.retain(|binned| match binned.data {
         BinnedData::Topic(_) => true,
         BinnedData::Collection(it) => has_stored_migrations(it, &scene.observation.catalog, scene.catalog),

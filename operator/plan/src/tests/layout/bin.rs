@@ -71,6 +71,15 @@ fn after_deleting(collection_too: bool) -> (World, OwnerId) {
 }
 
 #[test]
+fn nothing_expires_before_most_nodes_have_confirmed_the_catalog() {
+    let (mut world, _) = after_deleting(false);
+    for (is_unconfirmed, left) in [(true, 1), (false, 0)] {
+        world.bin_round(&Observation { is_unconfirmed, ..world.healthy() }, i64::MAX);
+        assert_eq!(world.binned().len(), left);
+    }
+}
+
+#[test]
 fn a_deletion_frees_the_name_at_once_and_the_data_after_its_time() {
     let (mut world, collection) = after_deleting(true);
     let topic = world.catalog.bin()[0].id();

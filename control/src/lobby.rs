@@ -7,7 +7,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
-pub(super) struct Lobby {
+pub struct Lobby {
     places: usize,
     guests: Mutex<Guests>,
 }
@@ -18,18 +18,18 @@ struct Guests {
     present: BTreeMap<u64, oneshot::Sender<()>>,
 }
 
-pub(super) struct Place {
+pub struct Place {
     lobby: Arc<Lobby>,
     number: u64,
     eviction: oneshot::Receiver<()>,
 }
 
 impl Lobby {
-    pub(super) fn new(places: usize) -> Arc<Self> {
+    pub fn new(places: usize) -> Arc<Self> {
         Arc::new(Self { places, guests: Mutex::default() })
     }
 
-    pub(super) fn enter(self: &Arc<Self>) -> Place {
+    pub fn enter(self: &Arc<Self>) -> Place {
         let (mut guests, (held, eviction)) = (self.guests.lock(), oneshot::channel());
         if guests.present.len() >= self.places {
             guests.present.pop_first();
@@ -42,8 +42,16 @@ impl Lobby {
 }
 
 impl Place {
-    pub(super) async fn lost(&mut self) {
+    pub async fn lost(&mut self) {
         (&mut self.eviction).await.ok();
+    }
+
+    /// `None` if the place is lost before the work ends.
+    pub async fn during<T>(mut self, work: impl Future<Output = T>) -> Option<T> {
+        tokio::select! {
+            done = work => Some(done),
+            () = self.lost() => None,
+        }
     }
 }
 
