@@ -171,7 +171,8 @@ mod tests {
             })
         };
         let status = json!({
-            "cluster": "demo", "ready": true, "balanced": false, "topics": [],
+            "cluster": "demo", "ready": true, "balanced": false, "topics": [], "deleted": [], "stranded": [],
+            "consumerGroupCount": 1, "changelog": [],
             "nodes": [node(0, 3072, false), node(1, 1024, true)],
             "shards": [{
                 "name": "shard-0", "zone": null, "chunks": 2, "leader": 0, "replicas": [0, 1, 2], "inSync": [0, 2],

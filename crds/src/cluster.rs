@@ -16,6 +16,7 @@ use crate::{Check, External, PodOverrides, Quantity, ReplicationSpec, ResourceSt
 
 /// The pool that `spec.nodes` describes.
 pub const DEFAULT_POOL: &str = "default";
+pub const ZONE_LABEL: &str = "topology.kubernetes.io/zone";
 pub const MAX_POOL_NODES: u32 = 1000;
 const DEFAULT_LOST_NODE_PATIENCE: Duration = Duration::from_secs(300);
 const DEFAULT_RECOVERY_TIME: Duration = Duration::from_secs(24 * 3600);
@@ -50,7 +51,9 @@ const MIN_IN_SYNC_FITS_DEFAULT: Check = (
     derive = "PartialEq",
     validation = NAME_FITS_PODS,
     printcolumn = r#"{"name":"Nodes","type":"integer","jsonPath":".spec.nodes"}"#,
-    printcolumn = r#"{"name":"Balanced","type":"string","jsonPath":".status.conditions[?(@.type==\"Balanced\")].status"}"#
+    printcolumn = r#"{"name":"Balanced","type":"string","jsonPath":".status.conditions[?(@.type==\"Balanced\")].status"}"#,
+    printcolumn = r#"{"name":"Endpoint","type":"string","jsonPath":".status.endpoint","priority":1}"#,
+    printcolumn = r#"{"name":"Image","type":"string","jsonPath":".status.image","priority":1}"#
 )]
 #[x_kube(validation = MIN_IN_SYNC_FITS_DEFAULT)]
 #[serde(rename_all = "camelCase")]
@@ -76,6 +79,14 @@ pub struct StorageClusterSpec {
     /// Both counts are capped by the number of nodes.
     #[serde(default, skip_serializing_if = "ReplicationSpec::is_unset")]
     pub replication: ReplicationSpec,
+    /// The label of Kubernetes nodes that names their zone or rack. Pods and copies are spread over its values.
+    /// Default: topology.kubernetes.io/zone.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(
+        length(max = 317),
+        pattern(r"^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$")
+    )]
+    pub zone_label: Option<String>,
     /// How data is moved among nodes and shards.
     #[serde(default, skip_serializing_if = "BalancerSpec::is_unset")]
     pub balancer: BalancerSpec,
@@ -126,6 +137,10 @@ impl StorageClusterSpec {
 
     pub fn resources_of(&self, pool: &str) -> Option<&Resources> {
         self.pool(pool).and_then(|pool| pool.resources.as_ref()).or(self.resources.as_ref())
+    }
+
+    pub fn zone_label(&self) -> &str {
+        self.zone_label.as_deref().unwrap_or(ZONE_LABEL)
     }
 
     pub fn lost_node_patience(&self) -> Duration {

@@ -28,7 +28,7 @@ mod tests;
 
 pub use cluster::{
     Amounts, BalancerSpec, DEFAULT_POOL, KafkaSpec, MAX_POOL_NODES, MongoSpec, Pool, Resources, Storage,
-    StorageCluster, StorageClusterSpec,
+    StorageCluster, StorageClusterSpec, ZONE_LABEL,
 };
 pub use collection::{Collection, CollectionSpec, ShardKeyField, is_key_path};
 pub use index::{CollectionIndex, IndexKey, MAX_FILTER_LENGTH, MAX_INDEX_NAME_LENGTH};

@@ -70,6 +70,7 @@ fn type_of(schema: &Value) -> String {
 fn bounds(schema: &Value) -> Option<String> {
     let number = |key: &str| schema[key].as_f64();
     let most = number("maxItems").or(number("maxProperties")).map(|most| format!("up to {most}"));
+    let most = most.or(number("maxLength").map(|most| format!("up to {most} characters")));
     number("minimum").zip(number("maximum")).map(|(least, most)| format!("{least} to {most}")).or(most)
 }
 

@@ -14,6 +14,12 @@ pub struct ResourceStatus {
     /// On a StorageCluster: the nodes of the default pool that have joined and not yet left.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub nodes: Option<i32>,
+    /// On a StorageCluster: the name of the Service that clients start from.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub endpoint: Option<String>,
+    /// On a StorageCluster: the last image that all its nodes ran.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub image: Option<String>,
     /// Ready: clients can use it now. Applied: all of the spec is in effect.
     /// Balanced, on a StorageCluster: every replica is a caught-up voter, and no move is due.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]

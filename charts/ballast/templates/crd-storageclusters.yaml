@@ -23,6 +23,14 @@ spec:
     - jsonPath: .status.conditions[?(@.type=="Balanced")].status
       name: Balanced
       type: string
+    - jsonPath: .status.endpoint
+      name: Endpoint
+      priority: 1
+      type: string
+    - jsonPath: .status.image
+      name: Image
+      priority: 1
+      type: string
     - jsonPath: .status.conditions[?(@.type=="Ready")].status
       name: Ready
       type: string
@@ -1295,6 +1303,15 @@ spec:
                 required:
                 - size
                 type: object
+              zoneLabel:
+                description: |-
+                  The label of Kubernetes nodes that names their zone or rack. Pods and copies are spread over its values.
+                  Default: topology.kubernetes.io/zone.
+                maxLength: 317
+                nullable: true
+                pattern: >-
+                  ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                type: string
             required:
             - nodes
             type: object
@@ -1359,6 +1376,14 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              endpoint:
+                description: "On a StorageCluster: the name of the Service that clients start from."
+                nullable: true
+                type: string
+              image:
+                description: "On a StorageCluster: the last image that all its nodes ran."
+                nullable: true
+                type: string
               nodes:
                 description: "On a StorageCluster: the nodes of the default pool that have joined and not yet left."
                 format: int32

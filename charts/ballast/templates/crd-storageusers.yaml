@@ -168,6 +168,14 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              endpoint:
+                description: "On a StorageCluster: the name of the Service that clients start from."
+                nullable: true
+                type: string
+              image:
+                description: "On a StorageCluster: the last image that all its nodes ran."
+                nullable: true
+                type: string
               nodes:
                 description: "On a StorageCluster: the nodes of the default pool that have joined and not yet left."
                 format: int32

@@ -1,8 +1,10 @@
 """Ballast's chart and clusters, on either provider."""
 
 import base64
+import io
 import json
 import os
+import tarfile
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
@@ -84,12 +86,26 @@ class Operator(Namespace):
                 archive,
                 seconds=3600,
             )
+        self.archive = archive
         provider.load_image(archive)
         wait_for_machines(provider)
         self.install()
 
     def install(self) -> None:
         install_chart(self)
+
+    def upgrade(self, tag: str, *options: str) -> None:
+        """To the same binary under another tag."""
+        renamed = self.provider.folder / f"ballast-{tag}.tar"
+        with tarfile.open(self.archive) as old, tarfile.open(renamed, "w") as new:
+            for entry in old:
+                content = (old.extractfile(entry) or io.BytesIO()).read()
+                if entry.name.endswith(".json"):
+                    content = content.replace(b":e2e", f":{tag}".encode())
+                entry.size = len(content)
+                new.addfile(entry, io.BytesIO(content))
+        self.provider.load_image(renamed)
+        self.helm("upgrade", "ballast", CHART, "--reuse-values", "--set", f"image.tag={tag}", *options, "--wait")
 
     def helm(self, *arguments: str | Path) -> str:
         return self.provider.helm("--namespace", self.name, *arguments)

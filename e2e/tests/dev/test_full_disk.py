@@ -91,6 +91,18 @@ def test_two_full_disks_refuse_writes_serve_reads_and_recover_after_a_delete(dis
 
 
 @pytest.mark.slow
+def test_a_shorter_retention_frees_full_disks(disks):
+    scene = disks(LARGE, SMALL, SMALL)
+    wait_for("records to be refused", scene.records.is_refused, interval=0)
+    scene.wait_for_full(1, 2)
+    scene.cluster.apply(manifests.topic("bulk", config={"retention.ms": "1"}))
+    scene.wait_for_full()
+    scene.cluster.apply(manifests.topic("bulk"))
+    scene.records.acknowledged.clear()
+    scene.finish()
+
+
+@pytest.mark.slow
 def test_groups_go_on_without_one_full_node_which_catches_up_once_its_volume_has_grown(disks):
     scene = disks(SMALL, LARGE, LARGE)
     for _ in range(10):

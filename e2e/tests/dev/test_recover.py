@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import bson
 import pytest
 from confluent_kafka import Consumer, KafkaError, TopicPartition
 
@@ -80,6 +81,10 @@ def assert_holds(cluster: DevCluster, numbers: list[int], node: int = 0) -> None
             documents = client[manifests.DATABASE][name]
             assert [it["_id"] for it in documents.find().sort("_id")] == numbers, name
             wait_for(f"the count of {name}", lambda: documents.estimated_document_count() == len(numbers))  # noqa: B023
+
+
+def documents_in(folder: Path) -> list[dict[str, Any]]:
+    return [document for file in folder.glob("*.bson") for document in bson.decode_all(file.read_bytes())]
 
 
 def move_accounts(cluster: DevCluster, node: int = 0) -> None:
@@ -158,6 +163,11 @@ def test_a_survivor_that_was_behind_goes_on_and_old_voters_return_to_its_history
         assert "records: from offset 50 on" in recover(cluster)
         recover(cluster, "--lost", "1,2", "--accept-loss")
         write(cluster, range(100, 130))
+        # The move is among what the recipient has lost, so the donor's copy is set aside.
+        salvage = Path(cluster.node(0)["dataDir"], "salvage")
+        wait_for("the chunk's file", lambda: len(documents_in(salvage)) == 50)
+        with mongo_client(f"mongodb://127.0.0.1:{cluster.mongo_port}") as client:
+            client[manifests.DATABASE]["accounts"].insert_many(documents_in(salvage))
         assert_holds(cluster, [*range(50), *range(100, 130)])
 
     wait_for_three_copies(cluster)

@@ -16,22 +16,10 @@ from harness.waiting import wait_for
 from harness.workload import Workload
 
 pytestmark = pytest.mark.timeout(900)
-MARKS = {
-    "labels": {"app.kubernetes.io/instance": "tracked"},
-    "annotations": {"argocd.argoproj.io/tracking-id": "tracked"},
-}
 DATA = manifests.topic("orders", 3) + manifests.collection("customers", {"_id": "hashed"})
 # One node is enough where nothing is read back.
 SMALL = manifests.storage_cluster(1) + DATA + manifests.shard_zone("near", "default", []) + manifests.user("app")
-
-
-def tracked(manifest):
-    """As a GitOps tool applies it."""
-    documents = [json.loads(text) for text in manifest.split("---\n")[1:]]
-    return "".join(f"---\n{json.dumps(it | {'metadata': it['metadata'] | MARKS})}\n" for it in documents)
-
-
-EVERYTHING = tracked(manifests.storage_cluster() + DATA + manifests.user("app"))
+EVERYTHING = manifests.storage_cluster() + DATA + manifests.user("app")
 
 
 @pytest.fixture(scope="module")
@@ -78,21 +66,6 @@ def test_deleted_resources_return_and_their_manifests_adopt_them(demo):
         demo.apply(EVERYTHING)
         wait_for("the mirrors to go", lambda: not demo.get("ballast", "--selector=ballast.dev/mirror")["items"])
         demo.wait_until_ready()
-
-
-def test_a_tool_that_prunes_by_its_marks_finds_only_what_it_applied(demo):
-    with demo.client(partial(Commands, demo.addresses.mongo_uri, manifests.DATABASE)) as shop:
-        shop.run("create", "mirrored")
-        wait_for("a mirror", lambda: demo.get("collections", "--selector=ballast.dev/mirror")["items"] or None)
-        kinds = demo.kubectl("api-resources", "--namespaced", "--verbs=list", "-o", "name").split()
-        everything = demo.get(",".join(kinds))["items"]
-        shop.run("drop", "mirrored")
-    wait_for("the mirror to go", lambda: not demo.get("collections", "--selector=ballast.dev/mirror")["items"])
-    assert {"PersistentVolumeClaim", "Secret", "ConfigMap", "Pod", "Service"} <= {it["kind"] for it in everything}
-    marked = [it for it in everything if "tracked" in json.dumps([it["metadata"].get(key) for key in MARKS])]
-    assert sorted(it["metadata"]["name"] for it in marked) == ["app", "customers", "demo", "orders"]
-    assert {it["metadata"]["generation"] for it in marked} == {1}
-    assert demo.kubectl("diff", "-f", "-", stdin=EVERYTHING) == ""
 
 
 @pytest.mark.slow

@@ -5,8 +5,9 @@ from functools import partial
 import pytest
 
 from harness import manifests
-from harness.kubernetes.installation import Cluster
+from harness.kubernetes.installation import Cluster, cluster
 from harness.kubernetes.operations import (
+    edit,
     notes,
     pods,
     spare_machines,
@@ -61,3 +62,28 @@ def test_a_lost_machine_is_replaced_once_no_last_copy_is_on_it_and_so_is_a_delet
         wait_for("three new claims", lambda: len(set(uids(demo, "pvc").values()) - claims) == 3, 240, interval=1)
         assert_three_copies(demo)
     local.kubectl("delete", "namespace", demo.name, "--wait=false")
+
+
+def test_a_volume_that_can_follow_its_pod_is_kept_through_a_drain_and_a_dead_machine(local, operator):
+    manifest = manifests.quickstart(storage={"size": "1Gi", "storageClassName": "roaming"})
+    with cluster(local, "roaming", manifest) as demo, spare_machines(operator, 1) as (spare,):
+        claims, home = uids(demo, "pvc"), demo.node_of("demo-0")
+        with undisturbed_writes(demo):
+            before = uids(demo)["demo-0"]
+            local.kubectl("drain", home, "--timeout=120s")
+            moved = wait_for_successor(demo, "demo-0", before)
+            assert moved["spec"]["nodeName"] == spare
+            demo.wait_until_balanced()
+        local.kubectl("uncordon", home)
+
+        edit(demo, replaceLostNodeAfter="3s")
+        with demo.client(partial(Workload, demo.addresses)) as workload:
+            workload.wait_for_progress()
+            local.kill_node(spare)
+            assert wait_for_successor(demo, "demo-0", moved["metadata"]["uid"])["spec"]["nodeName"] == home
+            local.remove_machine(spare)
+            assert_three_copies(demo)
+            workload.wait_for_progress()
+            assert workload.violations() == []
+        assert notes(demo, "PodReplaced") == ["demo-0 is made again: its machine is down"]
+        assert uids(demo, "pvc") == claims

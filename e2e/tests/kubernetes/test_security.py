@@ -7,10 +7,11 @@ from functools import partial
 import pytest
 
 from harness import manifests
-from harness.certificates import Greeting
+from harness.certificates import Greeting, authority
 from harness.clients import Addresses
 from harness.commands import Commands
 from harness.kubernetes.installation import cluster
+from harness.kubernetes.operations import edit, undisturbed_writes, wait_for_reason
 from harness.remote import RemoteError
 from harness.waiting import wait_for
 from harness.workload import Workload
@@ -22,6 +23,10 @@ CHECKOUT = manifests.user(
     {"group": "*", "access": "Read"},
     {"collection": "shop.*", "access": "Write"},
 )
+
+
+def containers(demo):
+    return [it["status"]["containerStatuses"][0]["containerID"] for it in demo.get("pods")["items"]]
 
 
 def test_a_user_works_from_its_secret_until_it_is_deleted(operator, quickstart):
@@ -71,6 +76,30 @@ def test_a_secret_in_the_way_is_left_alone_until_its_label_hands_it_over(quickst
 
 
 @pytest.mark.slow
+def test_a_named_authority_takes_over_with_no_restart(quickstart, tmp_path):
+    def is_signed_by_it():
+        with quickstart.client(partial(Greeting, quickstart.pod_host(0), 9092, tmp_path / "tls.crt")):
+            return True
+
+    before = containers(quickstart)
+    authority(tmp_path)
+    with undisturbed_writes(quickstart) as workload:
+        edit(quickstart, security={"authoritySecret": "mine"})
+        wait_for_reason(quickstart, "SecretUnusable", "Secret mine: it does not exist")
+        quickstart.kubectl("create", "secret", "tls", "mine", f"--cert={tmp_path}/tls.crt", f"--key={tmp_path}/tls.key")
+        wait_for_reason(quickstart, "Applied")
+        assert (tmp_path / "tls.crt").read_text() in wait_for(
+            "both authorities",
+            lambda: (trust := (quickstart.secret() / "ca.crt").read_text()).count("BEGIN") == 2 and trust,
+        )
+        # It would sign after an hour. A new lifetime makes it sign at once.
+        edit(quickstart, security={"certificateLifetime": "1h"})
+        wait_for("the named authority to sign", is_signed_by_it, 90, interval=1, ignore=(RemoteError,))
+        workload.reach(quickstart.addresses)
+    assert containers(quickstart) == before
+
+
+@pytest.mark.slow
 def test_certificates_that_expired_without_an_operator_are_renewed_with_no_restart(provider, operator):
     def scale_operator(replicas):
         operator.kubectl("scale", "deployment/ballast-operator", f"--replicas={replicas}")
@@ -82,11 +111,8 @@ def test_certificates_that_expired_without_an_operator_are_renewed_with_no_resta
         except RemoteError as error:
             return "certificate has expired" in str(error)
 
-    def starts():
-        return [it["status"]["containerStatuses"][0]["containerID"] for it in demo.get("pods")["items"]]
-
     with cluster(provider, "expiry", manifests.quickstart(security={"certificateLifetime": "24s"})) as demo:
-        before = starts()
+        before = containers(demo)
         with demo.client(partial(Workload, demo.addresses)) as workload:
             workload.wait_for_progress()
             scale_operator(0)
@@ -97,7 +123,7 @@ def test_certificates_that_expired_without_an_operator_are_renewed_with_no_resta
                 scale_operator(2)
             demo.wait_until_balanced()
             assert not has_expired()
-            assert starts() == before
+            assert containers(demo) == before
             # Its successor must link to the others anew.
             demo.kubectl("delete", "pod", "demo-0")
             workload.wait_for_progress()

@@ -39,6 +39,11 @@ impl Host {
     pub fn space(&self) -> &Space {
         self.services.disk.space()
     }
+
+    /// Its own, or a peer's.
+    pub fn knows_of_a_full_disk(&self) -> bool {
+        self.space().changes().borrow().level > Level::Ample || !self.services.full_peers.get().is_empty()
+    }
 }
 
 /// Offers the followers that are stranded on full disks a fresh copy.

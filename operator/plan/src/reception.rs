@@ -10,7 +10,7 @@ use std::time::Duration;
 use ballast_control::catalog::{Catalog, Collection, Edit, Namespace, PageId, Topic};
 use ballast_control::messages::{
     Answer, Change, ChunkChange, CollectionChange, DatabaseChange, Outcome, Parcel, Record, Request, ToAgent,
-    ToOperator, Undecided,
+    ToOperator, TopicChange, Undecided,
 };
 use ballast_control::{Moment, NodeId};
 
@@ -61,7 +61,8 @@ pub struct Turn {
     pub answers: Vec<(NodeId, ToAgent)>,
     /// Read from the store, and give the result to [`Reception::probed`].
     pub must_probe: bool,
-    /// Status must show the stored catalog before the answers go, since one of them tells of a move that has only begun.
+    /// Status must show the stored catalog before the answers go, since one of them tells of a move that has only begun,
+    /// or of a deletion, which `ballast undelete` must find.
     pub must_publish: bool,
 }
 
@@ -151,7 +152,15 @@ impl Reception {
         self.cases.retain(|case| {
             let Stage::Closed(closing) = &case.stage else { return true };
             turn.answers.push(answer(case.node, case.number, closing));
-            turn.must_publish |= case.request.changes.iter().any(|change| matches!(change, Change::Partition(..)));
+            turn.must_publish |= case.request.changes.iter().any(|change| {
+                matches!(
+                    change,
+                    Change::Partition(..)
+                        | Change::Topic(_, TopicChange::Delete(_))
+                        | Change::Collection(_, CollectionChange::Drop(_))
+                        | Change::Database(_, DatabaseChange::Drop)
+                )
+            });
             false
         });
         if !self.is_probing {

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use super::claims::Claim;
 use super::machines::Machine;
-use super::objects::{self, Installation, ZONE_LABEL};
+use super::objects::{self, Installation};
 use super::snapshot::{AgentPod, Life, Snapshot};
 
 pub(super) fn installation() -> Installation {
@@ -46,7 +46,7 @@ pub(super) fn running(nodes: u32) -> Snapshot {
     for id in 0..nodes {
         let built = AgentPod::of(objects::pod(&cluster, &slot(id), &installation(), None)).unwrap();
         let (machine, ip) = (format!("machine-{id}"), Some(format!("10.0.0.{id}")));
-        let labels = [(ZONE_LABEL.to_owned(), format!("zone-{id}"))].into();
+        let labels = [(ballast_crds::ZONE_LABEL.to_owned(), format!("zone-{id}"))].into();
         let claim = Claim { volume: Some(format!("volume-{id}")), ..Claim::default() };
         snapshot.claims.insert(format!("data-demo-{id}"), Arc::new(claim));
         Arc::make_mut(&mut snapshot.machines)

@@ -28,7 +28,6 @@ pub(super) const NODE_LABEL: &str = "ballast.dev/node";
 pub(super) const TEMPLATE_LABEL: &str = "ballast.dev/template";
 /// On the Pods that the disruption budget selects.
 pub(super) const GUARD_LABEL: &str = "ballast.dev/guarded";
-pub(super) const ZONE_LABEL: &str = "topology.kubernetes.io/zone";
 pub(super) const HOST_LABEL: &str = "kubernetes.io/hostname";
 /// What makes a spread constraint a rule.
 pub(super) const REQUIRED: &str = "DoNotSchedule";
@@ -193,11 +192,17 @@ pub(super) fn claim(cluster: &StorageCluster, slot: &Slot) -> PersistentVolumeCl
 }
 
 pub(super) fn pod(cluster: &StorageCluster, slot: &Slot, installation: &Installation, rule: Option<Spread>) -> Pod {
+    let mut pod: Pod = typed(blueprint(cluster, slot, installation, rule));
+    pod.metadata = owned(cluster, pod.metadata);
+    pod.labels_mut().insert(TEMPLATE_LABEL.to_owned(), template(cluster, slot, installation));
+    pod
+}
+
+fn blueprint(cluster: &StorageCluster, slot: &Slot, installation: &Installation, rule: Option<Spread>) -> Value {
     let name = slot.name(&cluster.name_any());
-    let mut metadata = owned(cluster, metadata(cluster, name.clone(), Some(slot)));
+    let mut metadata = metadata(cluster, name.clone(), Some(slot));
     let overrides = overrides(cluster, slot, installation);
-    let template = (TEMPLATE_LABEL.to_owned(), template(cluster, slot, installation));
-    metadata.labels.get_or_insert_default().extend(overrides.labels.into_iter().chain([template]));
+    metadata.labels.get_or_insert_default().extend(overrides.labels);
     metadata.annotations = Some(overrides.annotations);
     let mut affinity = overrides.affinity.unwrap_or_default();
     let apart = json!({"topologyKey": HOST_LABEL, "labelSelector": {"matchLabels": agents(cluster)}});
@@ -208,9 +213,9 @@ pub(super) fn pod(cluster: &StorageCluster, slot: &Slot, installation: &Installa
     let pool = json!({"matchLabels": pool});
     // By default a tainted machine counts as a place to go, so a rule waits for one that is not ready.
     let spread = |label, otherwise| json!({"topologyKey": label, "maxSkew": 1, "whenUnsatisfiable": otherwise, "labelSelector": pool});
-    let mut constraints = vec![spread(ZONE_LABEL, "ScheduleAnyway")];
-    constraints.extend(rule.map(|rule| spread(rule.label(), REQUIRED)));
-    typed(json!({
+    let mut constraints = vec![spread(cluster.spec.zone_label(), "ScheduleAnyway")];
+    constraints.extend(rule.map(|rule| spread(rule.label(cluster), REQUIRED)));
+    json!({
         "metadata": metadata,
         "spec": {
             "hostname": name,
@@ -238,7 +243,7 @@ pub(super) fn pod(cluster: &StorageCluster, slot: &Slot, installation: &Installa
                 {"name": "keys", "secret": {"secretName": nodes_secret(&cluster.name_any()), "defaultMode": 0o440}},
             ],
         },
-    }))
+    })
 }
 
 fn overrides(cluster: &StorageCluster, slot: &Slot, installation: &Installation) -> PodOverrides {
@@ -249,12 +254,16 @@ fn overrides(cluster: &StorageCluster, slot: &Slot, installation: &Installation)
 
 /// A checksum of what the Pod is built from. The stored one cannot be compared, since admission may have changed it.
 pub(super) fn template(cluster: &StorageCluster, slot: &Slot, installation: &Installation) -> String {
-    checksum(&json!([container(cluster, slot, installation), overrides(cluster, slot, installation)]))
+    checksum(&blueprint(cluster, slot, installation, None))
 }
 
 /// Fit for a label.
 pub(super) fn checksum(value: &Value) -> String {
     format!("{:08x}", crc_fast::crc32_iscsi(value.to_string().as_bytes()))
+}
+
+pub(super) fn image<'a>(cluster: &'a StorageCluster, installation: &'a Installation) -> &'a str {
+    cluster.spec.image.as_ref().unwrap_or(&installation.image)
 }
 
 fn container(cluster: &StorageCluster, slot: &Slot, installation: &Installation) -> Value {
@@ -278,7 +287,7 @@ fn container(cluster: &StorageCluster, slot: &Slot, installation: &Installation)
     let modest = json!({"requests": {"cpu": "100m", "memory": "256Mi"}});
     json!({
         "name": AGENT,
-        "image": cluster.spec.image.as_ref().unwrap_or(&installation.image),
+        "image": image(cluster, installation),
         "imagePullPolicy": installation.pull_policy,
         "args": args,
         "ports": [

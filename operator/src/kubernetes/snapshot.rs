@@ -156,10 +156,13 @@ impl Watches {
     pub(super) fn snapshots(&mut self) -> BTreeMap<Key, Snapshot> {
         let mut snapshots: BTreeMap<_, _> = self.scopes.iter_mut().flat_map(Scope::snapshots).collect();
         let machines = self.machines.borrow_and_update();
-        let spread = Spread::among(machines.iter().flatten().map(|(_, machine)| &machine.labels));
         let by_name = machines.iter().flatten().map(|((_, name), machine)| (name.clone(), machine.clone()));
         let machines = Arc::new(by_name.collect::<BTreeMap<_, _>>());
-        snapshots.values_mut().for_each(|snapshot| (snapshot.machines, snapshot.spread) = (machines.clone(), spread));
+        for snapshot in snapshots.values_mut() {
+            let labels = machines.values().map(|machine| &machine.labels);
+            let spread = snapshot.cluster().map(|cluster| Spread::among(labels, cluster.spec.zone_label()));
+            (snapshot.machines, snapshot.spread) = (machines.clone(), spread.unwrap_or_default());
+        }
         snapshots
     }
 }

@@ -7,9 +7,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use ballast_control::{Moment, NodeId};
+use ballast_crds::StorageCluster;
 use k8s_openapi::api::core::v1::PersistentVolumeClaim;
 
-use super::objects::{HOST_LABEL, Labels, ZONE_LABEL};
+use super::objects::{HOST_LABEL, Labels};
 use super::snapshot::Snapshot;
 
 /// Long enough for a machine to restart.
@@ -25,14 +26,14 @@ pub(super) enum Spread {
 
 impl Spread {
     /// A rule shuts out each machine that lacks its label, and says nothing if all have the same value.
-    pub(super) fn among<'a>(machines: impl Iterator<Item = &'a Labels>) -> Self {
-        let zones: BTreeSet<_> = machines.filter_map(|labels| labels.get(ZONE_LABEL)).collect();
+    pub(super) fn among<'a>(machines: impl Iterator<Item = &'a Labels>, zone_label: &str) -> Self {
+        let zones: BTreeSet<_> = machines.filter_map(|labels| labels.get(zone_label)).collect();
         if zones.len() > 1 { Self::Zones } else { Self::Machines }
     }
 
-    pub(super) fn label(self) -> &'static str {
+    pub(super) fn label(self, cluster: &StorageCluster) -> &str {
         match self {
-            Self::Zones => ZONE_LABEL,
+            Self::Zones => cluster.spec.zone_label(),
             Self::Machines => HOST_LABEL,
         }
     }
@@ -79,9 +80,9 @@ mod tests {
             (vec![Some("a"), Some("b"), None], Spread::Zones),
         ];
         for (zones, expected) in cases {
-            let labels = |zone: &Option<&str>| zone.iter().map(|&zone| (ZONE_LABEL.into(), zone.into())).collect();
+            let labels = |zone: &Option<&str>| zone.iter().map(|&zone| ("rack".into(), zone.into())).collect();
             let machines: Vec<Labels> = zones.iter().map(labels).collect();
-            assert_eq!(Spread::among(machines.iter()), expected, "{zones:?}");
+            assert_eq!(Spread::among(machines.iter(), "rack"), expected, "{zones:?}");
         }
     }
 

@@ -7,11 +7,11 @@ use std::ops::RangeInclusive;
 
 use anyhow::{Context, ensure};
 use ballast_control::catalog::Node;
+use ballast_crds::ZONE_LABEL;
 use ballast_plan::Slot;
 
 pub(super) const HOST: Ipv4Addr = Ipv4Addr::LOCALHOST;
 const ZONES: u32 = 3;
-const ZONE_LABEL: &str = "topology.kubernetes.io/zone";
 /// Above the ports that Linux gives to outgoing connections, so none takes the port of a node that is restarting.
 const PEER_PORTS: RangeInclusive<u16> = 61000..=65535;
 

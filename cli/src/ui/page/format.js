@@ -35,8 +35,8 @@ export function moment(milliseconds) {
 /** The values of a chunk's bound. @param {Bound | undefined} bound */
 export function key(bound) {
   const texts = Object.values(bound ?? {}).map((value) => {
-    const text = JSON.stringify(value);
-    return { '{"$minKey":1}': "min", '{"$maxKey":1}': "max" }[text] ?? text;
+    const text = Object(value).$numberLong ?? JSON.stringify(value);
+    return { '{"$minKey":1}': "min", '{"$maxKey":1}': "max" }[String(text)] ?? text;
   });
   return texts.join(", ") || "min";
 }

@@ -56,7 +56,10 @@ async function ask() {
   });
   if (answer.status === 404) throw new Error("ballast ui has been restarted, and has a new address");
   if (!answer.ok) throw new Error(await answer.text());
-  return answer.json();
+  // A hashed bound has more digits than a JavaScript number keeps.
+  return JSON.parse(await answer.text(), (_, value, context = { source: String(value) }) =>
+    Number.isInteger(value) && !Number.isSafeInteger(value) ? { $numberLong: context.source } : value,
+  );
 }
 
 async function follow() {

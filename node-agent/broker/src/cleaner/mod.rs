@@ -28,6 +28,8 @@ use crate::{Broker, wall_clock};
 
 /// The key map takes at most this share of the broker's memory.
 const KEY_MAP_SHARE: usize = 4;
+/// How often retention runs while writes may be waiting for it.
+const URGENT_INTERVAL: Duration = Duration::from_secs(2);
 const BACKOFF: &str = "log.cleaner.backoff.ms";
 
 pub(crate) async fn run(broker: Arc<Broker>) {
@@ -52,7 +54,16 @@ async fn follow_settings(broker: &Broker) {
 
 async fn retain(broker: &Arc<Broker>) {
     loop {
-        pause(&broker.host, "log.retention.check.interval.ms").await;
+        let someone_is_full = async {
+            sleep(URGENT_INTERVAL).await;
+            while !broker.host.knows_of_a_full_disk() {
+                sleep(URGENT_INTERVAL).await;
+            }
+        };
+        tokio::select! {
+            () = pause(&broker.host, "log.retention.check.interval.ms") => {}
+            () = someone_is_full => {}
+        }
         off_thread(broker, |broker, topics| {
             let now = wall_clock();
             for (topic, group) in replicas(&broker.host, topics, |settings| settings.deletes) {

@@ -1,14 +1,20 @@
 //! Brings a shard back in line with the chunk map after `ballast recover`, which may have cut its log anywhere.
 //!
 //! 1. The migrations from before the recovery end. A recovered recipient declines, since its copy may be partial.
-//! 2. The shard takes the ranges that the map gives it, and deletes its copy of any other.
+//! 2. The shard takes the ranges that the map gives it, and moves its copy of any other into a file. That may be the
+//!    last one, if the recipient has lost the move.
 //! 3. It logs an empty migration under the recovery's epoch. Only then does it take part in later ones.
 //!
 //! A catalog that shows a recovery is new enough to show how every earlier migration stands.
 
+use std::fs::{self, File};
+use std::io::{self, BufWriter, Write};
+use std::path::Path;
+
 use ballast_control::catalog::{Catalog, Migration, Phase, Shard};
 use ballast_control::key::{KeyRange, RangeSet};
 use ballast_control::{Epoch, OwnerId};
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::post::{Post, Turned, commit};
 use super::records::{Ending, Foreign, Passage, Place, Stage, Transit, Weight};
@@ -19,7 +25,7 @@ use crate::protocol::Failure;
 use crate::store::unpack;
 
 const REASON: &str = "a shard was recovered during the move";
-const WEIGHED_BYTES: usize = 1 << 20;
+const PARCEL_BYTES: usize = 1 << 20;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum Repair {
@@ -99,6 +105,7 @@ pub(super) async fn perform(
     post: &impl Post,
     shard: OwnerId,
     catalog: &Catalog,
+    salvage: &Path,
     repair: Repair,
 ) -> Result<(), Failure> {
     match repair {
@@ -113,7 +120,11 @@ pub(super) async fn perform(
             let Some((surplus, copier)) = commit(post, |draft| realign(draft, &marker, catalog)).await? else {
                 return Ok(());
             };
-            let weight = post.aside(move || weigh(copier)).await?;
+            let range = xxh3_64(&surplus.range.min);
+            let file = salvage.join(format!("{}-{}.{}-{range:x}.bson", surplus.collection, id.generation, id.counter));
+            let name = catalog.record_with_id(surplus.collection).map(|it| it.namespace.to_string());
+            tracing::warn!(%shard, collection = name, ?file, "setting aside a chunk that has moved to another shard");
+            let weight = post.aside(move || set_aside(copier, &file)).await?;
             commit(post, |draft| shed(draft, &surplus, weight)).await
         }
     }
@@ -173,16 +184,22 @@ fn realign(draft: &mut Draft<'_>, marker: &Passage, catalog: &Catalog) -> Turned
     Ok(Some(first_surplus))
 }
 
-/// Blocks. No router sends writes for a range that the map gives to another shard.
-fn weigh(mut copier: Copier) -> std::io::Result<Weight> {
-    let mut weight = Weight::default();
-    loop {
-        let parcel = copier.next(WEIGHED_BYTES)?;
-        if parcel.is_empty() {
-            return Ok(weight);
+/// Writes the documents as `mongodump` does. Blocks. No router sends writes for a range that the map gives to another shard.
+fn set_aside(mut copier: Copier, path: &Path) -> io::Result<Weight> {
+    let folder = path.parent().unwrap_or(path);
+    fs::create_dir_all(folder)?;
+    let (mut file, mut weight) = (BufWriter::new(File::create(path)?), Weight::default());
+    while let parcel = copier.next(PARCEL_BYTES)?
+        && !parcel.is_empty()
+    {
+        for (locator, document) in unpack(&parcel) {
+            file.write_all(document)?;
+            weight = weight + Weight::of(locator, document);
         }
-        weight = unpack(&parcel).fold(weight, |sum, (locator, document)| sum + Weight::of(locator, document));
     }
+    file.into_inner()?.sync_all()?;
+    File::open(folder)?.sync_all()?;
+    Ok(weight)
 }
 
 /// The ordinary duty then deletes the documents, as a donor does.

@@ -111,7 +111,7 @@ async fn work(shards: Arc<Shards>, host: Arc<Host>, group: Arc<Group>, passage: 
 async fn mend(shards: Arc<Shards>, host: Arc<Host>, group: Arc<Group>, catalog: Arc<Catalog>, repair: Repair) -> Task {
     let shard = group.id().owner;
     let leader = Leader { shards: &shards, gate: Gate { host: &host, signals: &shards.signals, group } };
-    match mending::perform(&leader, shard, &catalog, repair).await {
+    match mending::perform(&leader, shard, &catalog, &host.dir().join("salvage"), repair).await {
         Ok(()) => tracing::info!(%shard, "a step after a recovery"),
         Err(failure) => {
             tracing::debug!(%shard, ?failure, "mending goes on later, or elsewhere");

@@ -57,13 +57,10 @@ pub struct Status {
     pub topics: Vec<TopicStatus>,
     pub collections: Vec<CollectionStatus>,
     /// Those that are furthest behind.
-    #[serde(default)]
     pub consumer_groups: Vec<ConsumerGroupStatus>,
-    #[serde(default)]
     pub consumer_group_count: usize,
     pub moves: Vec<MoveStatus>,
     /// The latest changes of chunks, the newest first.
-    #[serde(default)]
     pub changelog: Vec<ChangeStatus>,
     /// The latest first.
     pub deleted: Vec<DeletedStatus>,
@@ -91,7 +88,6 @@ pub struct NodeStatus {
     pub replicas: u64,
     pub bytes: u64,
     /// The groups that it leads.
-    #[serde(default)]
     pub leaders: u64,
     /// `None` while it is down.
     #[serde(default, skip_serializing_if = "Option::is_none")]

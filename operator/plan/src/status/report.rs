@@ -110,6 +110,8 @@ impl ResourceReport {
             }
         };
         ResourceStatus {
+            endpoint: None,
+            image: None,
             observed_generation: self.generation,
             nodes: self.nodes,
             conditions: self.conditions.iter().map(condition).collect(),

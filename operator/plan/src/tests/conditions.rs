@@ -174,7 +174,7 @@ fn the_document_has_the_documented_names() {
     let document = json!(status);
     let node = json!({
         "id": 0, "name": "demo-0", "pool": "default", "zone": "zone-1", "up": true, "current": true,
-        "replicas": 29, "bytes": 0, "kafka": "demo-0:9092", "mongo": "demo-0:27017",
+        "replicas": 29, "bytes": 0, "leaders": 10, "kafka": "demo-0:9092", "mongo": "demo-0:27017",
     });
     let shard = json!({"name": "shard-0", "zone": null, "leader": 0, "replicas": [0, 1, 2], "inSync": [0, 1, 2], "lag": 0, "bytes": 0, "chunks": 1});
     assert_eq!((&document["balanced"], &document["nodes"][0], &document["shards"][0]), (&json!(true), &node, &shard));

@@ -16,7 +16,7 @@ use kube::ResourceExt;
 use super::finalizers::is_released;
 use super::uid;
 use crate::kubernetes::lease::Reach;
-use crate::kubernetes::objects::{self, Installation, PEER_PORT, ZONE_LABEL};
+use crate::kubernetes::objects::{self, Installation, PEER_PORT};
 use crate::kubernetes::snapshot::{AgentPod, Life, Snapshot};
 
 /// How long a new Collection waits for the ShardZones of the same `kubectl apply`.
@@ -90,7 +90,7 @@ impl Facts<'_> {
         Some(Node {
             id: slot.id,
             pool: slot.pool.clone(),
-            zone: labels.get(ZONE_LABEL).cloned().unwrap_or_default(),
+            zone: labels.get(self.cluster.spec.zone_label()).cloned().unwrap_or_default(),
             labels,
             peer_address: SocketAddr::new(pod.ip.as_ref()?.parse().ok()?, PEER_PORT).to_string(),
             client_host: host,

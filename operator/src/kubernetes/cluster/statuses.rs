@@ -15,6 +15,7 @@ use super::finalizers::lacks_finalizer;
 use super::{Board, Turns, Work, api_resource, reference, uid};
 use crate::kubernetes::api::{CALLS_AT_ONCE, MANAGER, Trouble, call};
 use crate::kubernetes::events::Notice;
+use crate::kubernetes::objects::image;
 
 /// How long a verdict must stand to be written, so that a quick failover costs no write for each resource.
 const SETTLE: Duration = Duration::from_millis(300);
@@ -39,7 +40,15 @@ pub(super) async fn keep(work: &Work, board: &Board) {
             let Some(report) = judgement.reports.get(&resource.key()).filter(|_| !is_early) else { continue };
             let unseen = earlier.remove(uid(resource)).filter(|it| it.over == resource.metadata().resource_version);
             let old = unseen.as_ref().map(|it| &it.status).or(resource.status());
-            let new = report.to_status(old, Timestamp::now());
+            let mut new = report.to_status(old, Timestamp::now());
+            if let Resource::StorageCluster(cluster) = &**resource {
+                let installation = &work.context.installation;
+                let has_rolled = judgement.standings.iter().all(|it| it.is_caught_up && !it.runner.is_outdated);
+                let image =
+                    (has_rolled && !judgement.standings.is_empty()).then(|| image(cluster, installation).into());
+                new.image = image.or_else(|| old?.image.clone());
+                new.endpoint = Some(format!("{}.{}.{}", work.name, work.namespace, installation.service_domain));
+            }
             if first.reports.get(&report.key).is_none_or(|first| !verdicts(first).eq(verdicts(report))) {
                 turns.judgements.mark_changed();
             } else if Some(&new) != old {

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ballast_control::{Moment, NodeId};
+use ballast_crds::ZONE_LABEL;
 use ballast_plan::coordinator::Observation;
 use ballast_plan::disruption::{Presence, Standing, standings};
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
@@ -16,7 +17,7 @@ use super::{growth, recipes};
 use crate::kubernetes::claims::Claim;
 use crate::kubernetes::fixtures::{claim_mut, cluster, installation, machine_mut, pod_mut, running, slot};
 use crate::kubernetes::machines::Tether;
-use crate::kubernetes::objects::{self, HOST_LABEL, ZONE_LABEL};
+use crate::kubernetes::objects::{self, HOST_LABEL};
 use crate::kubernetes::snapshot::{Life, Snapshot};
 
 fn at(second: u64) -> Moment {

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use ballast_control::{GroupId, Offset};
 use ballast_log::batch::Header;
-use ballast_replication::{Commit, Need, Refusal};
+use ballast_replication::{Commit, Locked, Need, Refusal};
 use bytes::BytesMut;
 use kafka_protocol::ResponseError::{self, NotLeaderOrFollower};
 use kafka_protocol::messages::ProduceResponse;
@@ -19,7 +19,7 @@ use kafka_protocol::messages::produce_response::{
 };
 use kafka_protocol::protocol::StrBytes;
 pub(super) use refusals::Refusals;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, timeout, timeout_at};
 
 use self::transactional::{ENROLLING_VERSION, Passes, for_producer};
 use super::{Call, Reply};
@@ -28,11 +28,14 @@ use crate::connection::Output;
 use crate::error::{Failure, Hangup};
 use crate::partition::{Partition, Verdict, out_of_order};
 use crate::records::{self, Codec};
+use crate::settings::Settings;
 use crate::topics::{TopicKey, Topics};
+use crate::transactions::Pass;
 use crate::wire::{ByTopic, Reader};
 use crate::{Broker, wall_clock};
 
 const ACKS_ALL: i16 = -1;
+const CONFIRM_LIMIT: Duration = Duration::from_secs(1);
 
 struct Request {
     transactional_id: Option<StrBytes>,
@@ -137,17 +140,50 @@ impl Appender<'_> {
         }
         let group = self.broker.host.group(id).ok_or(NotLeaderOrFollower)?;
         let (header, batch) = records::admit(header, batch, &topic.settings, self.now).await?;
-        let mut locked = group.writable().await.map_err(|refusal| self.explain(refusal))?;
-        let pass = self.passes.of(id, &header)?;
-        pass.map_or(Ok(()), |pass| pass.check(&mut locked))?;
-        let verdict = locked.machine::<Partition>().producers.judge(&header)?;
+        let objection = {
+            let mut locked = group.writable().await.map_err(|refusal| self.explain(refusal))?;
+            let pass = self.passes.of(id, &header)?;
+            match self.judge(&mut locked, key, index, &header, pass) {
+                Ok(verdict) => return self.store(&mut locked, verdict, &header, batch, &topic.settings),
+                Err(objection) => objection,
+            }
+        };
+        // A producer may give up for good on this. A deposed leader that has yet to find out would judge by an old log.
+        Err(match Box::pin(timeout(CONFIRM_LIMIT, group.confirm(true))).await {
+            Ok(Ok(_)) => objection,
+            Ok(Err(refusal)) => self.explain(refusal),
+            Err(_elapsed) => NotLeaderOrFollower.into(),
+        })
+    }
+
+    fn judge(
+        &self,
+        locked: &mut Locked<'_>,
+        key: &TopicKey,
+        index: i32,
+        header: &Header,
+        pass: Option<Pass>,
+    ) -> Result<Verdict, Failure> {
+        pass.map_or(Ok(()), |pass| pass.check(locked))?;
+        let verdict = locked.machine::<Partition>().producers.judge(header)?;
         if verdict == Verdict::Stranger {
             let has_new_epoch = pass.is_some() && self.version >= ENROLLING_VERSION;
-            let expected = if has_new_epoch { Some(0) } else { self.refusals.overtaken(key, index, &header) };
+            let expected = if has_new_epoch { Some(0) } else { self.refusals.overtaken(key, index, header) };
             if let Some(expected) = expected.filter(|&expected| expected != header.base_sequence) {
-                return Err(out_of_order(&header, expected));
+                return Err(out_of_order(header, expected));
             }
         }
+        Ok(verdict)
+    }
+
+    fn store(
+        &self,
+        locked: &mut Locked<'_>,
+        verdict: Verdict,
+        header: &Header,
+        batch: BytesMut,
+        settings: &Settings,
+    ) -> Result<Appended, Failure> {
         locked.count_load(batch.len());
         let (offsets, max_timestamp) = match verdict {
             Verdict::Repeat(original) => (original.base..original.end(), original.max_timestamp),
@@ -159,7 +195,7 @@ impl Appender<'_> {
         Ok(Appended {
             base: offsets.start,
             log_start: locked.floor(),
-            append_time: if topic.settings.log_append_time { max_timestamp } else { -1 },
+            append_time: if settings.log_append_time { max_timestamp } else { -1 },
             commit: (self.acks == ACKS_ALL).then(|| locked.committed(offsets.end)),
         })
     }
