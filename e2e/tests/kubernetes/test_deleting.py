@@ -8,7 +8,6 @@ from functools import partial
 import pytest
 
 from harness import manifests
-from harness.commands import Commands
 from harness.dev import ballast_binary
 from harness.kubernetes.installation import Cluster, cluster
 from harness.tools import REPOSITORY, kubernetes_clients
