@@ -83,7 +83,7 @@ def test_a_named_authority_takes_over_with_no_restart(quickstart, tmp_path):
 
     before = containers(quickstart)
     authority(tmp_path)
-    with undisturbed_writes(quickstart) as workload:
+    with undisturbed_writes(quickstart):
         edit(quickstart, security={"authoritySecret": "mine"})
         wait_for_reason(quickstart, "SecretUnusable", "Secret mine: it does not exist")
         quickstart.kubectl("create", "secret", "tls", "mine", f"--cert={tmp_path}/tls.crt", f"--key={tmp_path}/tls.key")
@@ -92,10 +92,10 @@ def test_a_named_authority_takes_over_with_no_restart(quickstart, tmp_path):
             "both authorities",
             lambda: (trust := (quickstart.secret() / "ca.crt").read_text()).count("BEGIN") == 2 and trust,
         )
-        # It would sign after an hour. A new lifetime makes it sign at once.
+    # These clients trust both. It would sign after an hour, and a new lifetime makes it sign at once.
+    with undisturbed_writes(quickstart):
         edit(quickstart, security={"certificateLifetime": "1h"})
         wait_for("the named authority to sign", is_signed_by_it, 90, interval=1, ignore=(RemoteError,))
-        workload.reach(quickstart.addresses)
     assert containers(quickstart) == before
 
 
