@@ -38,3 +38,11 @@ impl Add<Duration> for Moment {
 pub fn wall_clock() -> i64 {
     SystemTime::UNIX_EPOCH.elapsed().map_or(0, |elapsed| elapsed.as_millis() as i64)
 }
+
+/// The wall clock as a BSON timestamp, from which a shard's hybrid logical clock takes its floor.
+///
+/// The seconds come first. The counter starts from the microsecond, so that the times of different shards follow the
+/// real order as closely as their clocks agree, and stays below 2^31, since some drivers read it as signed.
+pub fn cluster_clock() -> u64 {
+    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |it| it.as_secs() << 32 | u64::from(it.subsec_micros()) << 11)
+}

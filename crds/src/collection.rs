@@ -1,11 +1,12 @@
 //! The Collection resource.
 
-use ballast_control::catalog::MAX_INDEXES;
+use ballast_control::catalog::{MAX_INDEXES, ShardKind};
 use kube::{CustomResource, KubeSchema};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::quantity::chunk_size_schema;
-use crate::{CLUSTER_IS_FIXED, Check, CollectionIndex, DATA_NAME_IS_FIXED, Quantity, ResourceStatus};
+use crate::{CLUSTER_IS_FIXED, Check, CollectionIndex, DATA_NAME_IS_FIXED, Quantity, Recovery, ResourceStatus, Source};
 
 const NAMESPACE_FITS: Check = (
     "size(self.spec.database) + size(has(self.spec.name) ? self.spec.name : self.metadata.name) < 255",
@@ -54,7 +55,7 @@ pub fn is_key_path(path: &str) -> bool {
 }
 
 /// A MongoDB collection.
-#[derive(CustomResource, KubeSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(CustomResource, KubeSchema, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[kube(
     group = "ballast.dev",
     version = "v1alpha1",
@@ -108,6 +109,30 @@ pub struct CollectionSpec {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = MAX_INDEXES))]
     pub indexes: Vec<CollectionIndex>,
+    /// Leader: one replica of each shard takes the writes. AnyReplica: each does, also in a network partition, and
+    /// concurrent versions are merged. Cannot be changed.
+    #[serde(default, skip_serializing_if = "Writes::is_default")]
+    pub writes: Writes,
+    /// The Topic resource that gets one record for each change.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 253))]
+    pub change_topic: Option<String>,
+    /// Keeps the collection equal to a topic that is passed through a pipeline. Clients cannot write to it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub source: Option<Source>,
+}
+
+#[derive(JsonSchema, Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Writes {
+    #[default]
+    Leader,
+    AnyReplica,
+}
+
+impl Writes {
+    fn is_default(&self) -> bool {
+        *self == Self::default()
+    }
 }
 
 /// One field of a shard key.
@@ -123,6 +148,14 @@ pub struct ShardKeyField {
 }
 
 impl Collection {
+    pub fn shard_kind(&self) -> ShardKind {
+        match (self.spec.writes, self.spec.source.as_ref().map(|source| source.recovery)) {
+            (Writes::AnyReplica, _) => ShardKind::AnyReplica,
+            (Writes::Leader, Some(Recovery::Replay)) => ShardKind::Replay,
+            (Writes::Leader, _) => ShardKind::Leader,
+        }
+    }
+
     /// The name that MongoDB drivers use, without the database.
     pub fn collection_name(&self) -> &str {
         self.spec.name.as_deref().or(self.metadata.name.as_deref()).unwrap_or_default()

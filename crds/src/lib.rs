@@ -16,6 +16,7 @@ mod resource;
 mod security;
 mod settings;
 mod shape;
+mod source;
 mod status;
 mod topic;
 mod user;
@@ -30,7 +31,7 @@ pub use cluster::{
     Amounts, BalancerSpec, DEFAULT_POOL, KafkaSpec, MAX_POOL_NODES, MongoSpec, Pool, Resources, Storage,
     StorageCluster, StorageClusterSpec, ZONE_LABEL,
 };
-pub use collection::{Collection, CollectionSpec, ShardKeyField, is_key_path};
+pub use collection::{Collection, CollectionSpec, ShardKeyField, Writes, is_key_path};
 pub use index::{CollectionIndex, IndexKey, MAX_FILTER_LENGTH, MAX_INDEX_NAME_LENGTH};
 pub use manifest::{MAX_MANIFEST_BYTES, ManifestError, parse_manifest, validate};
 pub use pods::{External, ExternalType, PodOverrides};
@@ -38,6 +39,7 @@ pub use quantity::Quantity;
 pub use replication::{Durability, MAX_REPLICAS, ReplicationSpec};
 pub use resource::{Kind, Resource, ResourceKey};
 pub use security::Security;
+pub use source::{Recovery, Source};
 pub use status::ResourceStatus;
 pub use topic::{Topic, TopicSpec};
 pub use user::{Access, Grant, StorageUser, StorageUserSpec};

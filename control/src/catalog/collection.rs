@@ -5,7 +5,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Catalog, Chunk, Chunks, Deletion, Tag};
+use super::{Catalog, Chunk, Chunks, Deletion, ShardKind, Tag};
 use crate::OwnerId;
 
 /// Besides `_id_`.
@@ -68,6 +68,18 @@ pub struct Collection {
     pub declaration: Declaration,
     /// Set while it is in the bin, where `namespace` is a hidden one.
     pub deletion: Option<Deletion>,
+    pub kind: ShardKind,
+    /// The topic that gets a record for each change.
+    pub change_topic: Option<String>,
+    pub source: Option<Source>,
+}
+
+/// What a derived collection is computed from.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Source {
+    pub topic: OwnerId,
+    /// A BSON array of stages.
+    pub pipeline: Vec<u8>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -137,6 +149,9 @@ impl Collection {
             refusals: BTreeMap::new(),
             declaration: Declaration::default(),
             deletion: None,
+            kind: ShardKind::Leader,
+            change_topic: None,
+            source: None,
         }
     }
 

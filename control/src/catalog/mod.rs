@@ -17,11 +17,13 @@ pub use chunks::{
     RECORD_PAGE_BYTES, Segment, SegmentId, Tag, What,
 };
 pub use collection::{
-    Collection, Database, Declaration, Fault, Index, KeyField, MAX_INDEXES, Namespace, Sharding, TEMPORARY_PREFIX,
+    Collection, Database, Declaration, Fault, Index, KeyField, MAX_INDEXES, Namespace, Sharding, Source,
+    TEMPORARY_PREFIX,
 };
 pub use page::{Page, PageId, UnknownPage};
 pub use records::{
-    Edit, Endpoint, Group, GroupKind, Node, Origin, Placer, Recovery, Replication, Shard, Topic, is_valid_topic_name,
+    Edit, Endpoint, Group, GroupKind, Node, Origin, Placer, Recovery, Replication, Shard, ShardKind, Topic,
+    is_valid_topic_name,
 };
 
 use crate::access::User;

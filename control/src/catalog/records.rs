@@ -98,12 +98,31 @@ pub struct Shard {
     /// It is no longer declared, so it gives up its chunks and gets none.
     pub is_draining: bool,
     pub replication: Replication,
+    pub kind: ShardKind,
+}
+
+/// How a shard keeps its documents. A collection's chunks lie only on shards of its own kind.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum ShardKind {
+    /// One group, whose leader takes the writes.
+    #[default]
+    Leader,
+    /// One group with one replica. What is lost is recomputed from a topic.
+    Replay,
+    /// One group with one replica for each copy. Each takes writes, and merges those of the others.
+    AnyReplica,
 }
 
 impl Shard {
     /// The group of the shard with this id.
     pub fn group(id: OwnerId) -> GroupId {
         GroupId { owner: id, index: 0 }
+    }
+
+    /// All its groups. Only [`ShardKind::AnyReplica`] has several.
+    pub fn groups(&self) -> impl Iterator<Item = GroupId> + use<> {
+        let (owner, count) = (self.id, if self.kind == ShardKind::AnyReplica { self.replication.replicas } else { 1 });
+        (0..count.into()).map(move |index| GroupId { owner, index })
     }
 
     /// The keys of a ShardZone stay on its own shards, even if clients had a zone of that name before.

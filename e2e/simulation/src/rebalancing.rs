@@ -71,7 +71,15 @@ impl Wish {
         let (replication, name) = (self.replication, || "it".to_owned());
         let (config, origin, tags) = (Default::default(), Origin::default(), Default::default());
         let topic = Topic { id: PARTITION.owner, name: name(), partitions: 1, replication, config, origin };
-        let shard = Shard { id: SHARD.owner, name: name(), zone: None, tags, is_draining: false, replication };
+        let shard = Shard {
+            id: SHARD.owner,
+            name: name(),
+            zone: None,
+            tags,
+            is_draining: false,
+            replication,
+            kind: Default::default(),
+        };
         let mut edits = Vec::new();
         edits.extend((catalog.topic(&topic.name) != Some(&topic)).then_some(Edit::PutTopic(topic)));
         edits.extend((catalog.shard(shard.id) != Some(&shard)).then_some(Edit::PutShard(shard)));

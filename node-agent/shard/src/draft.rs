@@ -4,7 +4,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::Instant;
 
-use ballast_control::clock::wall_clock;
+use ballast_control::clock::{cluster_clock, wall_clock};
 use ballast_control::{Offset, OwnerId};
 use ballast_log::batch::{self, Header};
 use ballast_replication::{Locked, Need};
@@ -26,7 +26,7 @@ pub(crate) struct Draft<'a> {
     base: Offset,
     /// The same for the whole batch.
     pub(crate) now: Instant,
-    now_millis: u64,
+    clock: u64,
     batch: BytesMut,
     entries: u32,
     receipts: Vec<(OwnerId, Receipt)>,
@@ -76,7 +76,7 @@ impl<'a> Draft<'a> {
             replica,
             base,
             now: Instant::now(),
-            now_millis: wall_clock() as u64,
+            clock: cluster_clock(),
             batch: entry::begin(capacity),
             entries: 0,
             receipts: Vec::new(),
@@ -163,7 +163,7 @@ impl<'a> Draft<'a> {
     }
 
     fn add(&mut self, mut entry: Entry<'_>) {
-        entry.cluster_time = (self.replica.cluster_time + 1).max((self.now_millis / 1000) << 32);
+        entry.cluster_time = (self.replica.cluster_time + 1).max(self.clock);
         self.replica.cluster_time = entry.cluster_time;
         self.replica.desk.note(&entry);
         entry.write_to(&mut self.batch);
@@ -180,7 +180,7 @@ impl<'a> Draft<'a> {
         for (key, page) in receipts::pages(&self.head(), logged, self.replica.cluster_time)? {
             self.replica.overlay.set(self.base, key, Some(page.into()));
         }
-        let header = Header { attributes: self.attributes, ..Header::new(self.entries, self.now_millis as i64) };
+        let header = Header { attributes: self.attributes, ..Header::new(self.entries, wall_clock()) };
         batch::seal(&mut self.batch, &header);
         Ok(Some(self.batch))
     }

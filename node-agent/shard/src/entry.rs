@@ -21,7 +21,7 @@ pub(crate) const MUST_SYNC: i16 = 1 << 14;
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Entry<'a> {
-    /// A BSON timestamp: seconds, then a counter. It rises with every entry of a shard.
+    /// A hybrid logical clock, as a BSON timestamp. It rises with every entry of a shard.
     pub(crate) cluster_time: u64,
     pub(crate) collection: OwnerId,
     /// The entry moves a document between shards, which is no change to a client.

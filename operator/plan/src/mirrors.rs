@@ -130,6 +130,7 @@ fn collection_spec(cluster: &str, collection: &catalog::Collection) -> Collectio
         name: Some(collection.namespace.collection.clone()),
         shard_key: collection.shard_key.iter().map(field).collect::<Option<_>>().unwrap_or_default(),
         indexes: built.filter_map(indexes::declared).collect(),
+        ..CollectionSpec::default()
     }
 }
 

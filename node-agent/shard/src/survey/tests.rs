@@ -229,7 +229,15 @@ fn a_shard_is_retired_only_while_it_drains_and_has_no_chunk_and_no_move() {
     let drain = |is_draining| {
         let (name, durability) = (String::new(), ballast_control::Durability::Replicated);
         let replication = Replication { replicas: 1, min_in_sync: 1, durability };
-        Edit::PutShard(catalog::Shard { id: SHARD, name, zone: None, tags: [].into(), is_draining, replication })
+        Edit::PutShard(catalog::Shard {
+            id: SHARD,
+            name,
+            zone: None,
+            tags: [].into(),
+            is_draining,
+            replication,
+            kind: Default::default(),
+        })
     };
     let end = |map: ChunkMap, phase| map.advance(map.migrations().next().unwrap(), phase, None, 0);
     assert!(!is_retired_after(&|_| drain(true)));

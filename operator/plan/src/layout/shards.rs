@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use ballast_control::OwnerId;
-use ballast_control::catalog::{Database, Edit, Node, Shard};
+use ballast_control::catalog::{Database, Edit, Node, Shard, ShardKind};
 use ballast_crds::{Kind, ReplicationSpec, ResourceKey, ShardZone};
 
 use super::replication::check_node_count;
@@ -76,6 +76,7 @@ impl Layout<'_> {
                             tags: BTreeSet::new(),
                             is_draining: false,
                             replication,
+                            kind: ShardKind::Leader,
                         }),
                     );
                 }

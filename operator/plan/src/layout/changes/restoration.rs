@@ -71,9 +71,7 @@ fn check_name(namespace: &Namespace) -> Result<(), String> {
         cluster: "any".to_owned(),
         database: namespace.database.clone(),
         name: Some(namespace.collection.clone()),
-        shard_key: Vec::new(),
-        chunk_size: None,
-        indexes: Vec::new(),
+        ..CollectionSpec::default()
     };
     validate(&Resource::Collection(ballast_crds::Collection::new("name", spec)), None)
         .map_err(|error| error.to_string())

@@ -1,0 +1,27 @@
+//! What a derived collection is computed from.
+
+use kube::KubeSchema;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// A record's key becomes `_id` and its JSON value the document. A null value deletes it.
+#[derive(KubeSchema, Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Source {
+    /// The name of the Topic resource.
+    #[schemars(length(min = 1, max = 253))]
+    pub topic: String,
+    /// A JSON array of stages that each look at one document. A change rebuilds the collection beside the old one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 65536))]
+    pub pipeline: Option<String>,
+    /// Replicas: stored like any collection. Replay: stored once, and a lost shard is recomputed from the topic.
+    #[serde(default)]
+    pub recovery: Recovery,
+}
+
+#[derive(JsonSchema, Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Recovery {
+    #[default]
+    Replicas,
+    Replay,
+}

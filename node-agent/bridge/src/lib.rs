@@ -1,0 +1,1 @@
+//! Joins topics to collections, inside the agent.
