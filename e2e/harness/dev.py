@@ -43,6 +43,8 @@ class DevCluster:
         self.mongo_port = self.kafka_port + MAX_NODES
         self.manifest = manifest
         self.options = options
+        #: A command that replaces itself with the rest of its arguments.
+        self.launcher: list[str] = []
         self._process: subprocess.Popen[bytes] | None = None
         self._node_count = 0
         folder.mkdir(parents=True, exist_ok=True)
@@ -56,7 +58,7 @@ class DevCluster:
 
     def start(self, seconds: float = 60) -> float:
         """Starts the cluster, or starts it again on its data. Returns the seconds until it printed `Ready`."""
-        command = [str(self.binary), "dev", "--dir", str(self.data)]
+        command = [*self.launcher, str(self.binary), "dev", "--dir", str(self.data)]
         command += ["--kafka-port", str(self.kafka_port), "--mongo-port", str(self.mongo_port), *self.options]
         if self.manifest is not None:
             command += ["-f", str(self._write("start.yaml", self.manifest))]
@@ -123,6 +125,9 @@ class DevCluster:
     @property
     def mongo_uri(self) -> str:
         return "mongodb://" + ",".join(f"127.0.0.1:{self.mongo_port + node}" for node in range(self._node_count))
+
+    def mongo_uri_of(self, node: int) -> str:
+        return f"mongodb://127.0.0.1:{self.mongo_port + node}"
 
     @property
     def addresses(self) -> Addresses:

@@ -8,6 +8,7 @@ import pytest
 
 from harness import manifests
 from harness.clients import mongo_client
+from harness.cuts import CuttableCluster, why_cuts_cannot_run
 from harness.dev import DevCluster
 
 numbers = itertools.count()
@@ -44,6 +45,17 @@ def own(request, tmp_path):
     with running(tmp_path, marker and marker.args[0]) as cluster:
         cluster.wait_until_balanced()
         yield cluster
+
+
+@pytest.fixture(scope="module")
+def cuttable(request, tmp_path_factory):
+    """The quickstart, or the module's `MANIFEST`, on a network that the module's tests may cut."""
+    if reason := why_cuts_cannot_run():
+        pytest.skip(reason)
+    with CuttableCluster(tmp_path_factory.mktemp("cuttable"), getattr(request.module, "MANIFEST", None)) as cluster:
+        cluster.wait_until_balanced()
+        yield cluster
+    shutil.rmtree(cluster.data)
 
 
 @pytest.fixture
