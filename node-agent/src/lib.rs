@@ -128,6 +128,7 @@ async fn serve(options: &Options, disk: Disk, recovered: Vec<ballast_log::Recove
         }
         // An agent with no catalog could only tell clients that their data does not exist.
         host.catalog_changes().wait_for(|catalog| catalog.node(host.node()).is_some()).await?;
+        ballast_bridge::start(&host, &shards, options.memory / 16);
         let (kafka, external) = (listen(options.kafka_port)?, options.external_kafka_port.map(listen).transpose()?);
         let broker = tokio::spawn(ballast_broker::serve(kafka, external, gate.clone(), host.clone(), broker_bytes));
         let router =

@@ -25,6 +25,14 @@ pub struct GroupReading {
     pub migration: Option<(Epoch, Progress)>,
     /// A shard that knows that it drains, owns no keys, and holds nothing that another shard or a retry may still ask for.
     pub is_vacant: bool,
+    /// The change topics that a shard cannot publish to.
+    pub stalls: Vec<Stall>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Stall {
+    pub topic: String,
+    pub cause: String,
 }
 
 /// In bytes.

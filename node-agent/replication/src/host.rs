@@ -67,6 +67,10 @@ pub(crate) struct Services {
 pub enum Callee {
     Shards,
     Broker,
+    /// Appends changes to a partition.
+    Inlet,
+    /// Reads committed records from a partition.
+    Outlet,
 }
 
 type CallHandler = Box<dyn Fn(Bytes) -> Pin<Box<dyn Future<Output = Answer> + Send>> + Send + Sync>;
@@ -81,7 +85,7 @@ pub struct Host {
     /// Held while replicas are created, so that no group gets two and pages are taken in order.
     placing: Arc<tokio::sync::Mutex<()>>,
     /// By [`Callee`].
-    call_handlers: [SetOnce<CallHandler>; 2],
+    call_handlers: [SetOnce<CallHandler>; 4],
     /// Until [`Self::run`] takes it.
     chores: Mutex<Option<mpsc::UnboundedReceiver<Chore>>>,
 }

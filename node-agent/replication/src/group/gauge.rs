@@ -61,6 +61,7 @@ impl Gauge {
         let has_settled = self.seen.bytes == reading.bytes;
         let is_news = self.sent.as_ref().is_none_or(|sent| {
             differs(sent.bytes, reading.bytes, if has_settled { 0.0 } else { BYTES_STEP })
+                || sent.stalls != reading.stalls
                 || differs(sent.load, reading.load, LOAD_STEP)
                 || (&sent.copies, sent.migration, sent.is_vacant)
                     != (&reading.copies, reading.migration, reading.is_vacant)
