@@ -85,7 +85,6 @@ impl fmt::Display for ResourceKey {
 /// Serializes as the resource itself, with its `apiVersion` and `kind`.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(untagged)]
-#[expect(clippy::large_enum_variant, reason = "the largest is not twice the size of the common kinds")]
 pub enum Resource {
     StorageCluster(StorageCluster),
     Topic(Topic),
