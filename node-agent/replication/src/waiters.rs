@@ -66,6 +66,7 @@ pub(crate) struct Waiters {
     /// Sorted by offset.
     commits: VecDeque<(Offset, oneshot::Sender<()>)>,
     copies: Vec<(Offset, usize, oneshot::Sender<()>)>,
+    stores: VecDeque<(Offset, oneshot::Sender<()>)>,
     floors: Vec<(Offset, oneshot::Sender<()>)>,
     rounds: VecDeque<(u64, oneshot::Sender<()>)>,
     /// By address, so that one who asks again is held once.
@@ -82,6 +83,12 @@ impl Waiters {
     pub(crate) fn for_copies(&mut self, end: Offset, copies: usize) -> Commit {
         let (sender, commit) = Commit::awaited();
         self.copies.push((end, copies, sender));
+        commit
+    }
+
+    pub(crate) fn for_store(&mut self, end: Offset) -> Commit {
+        let (sender, commit) = Commit::awaited();
+        self.stores.insert(self.stores.partition_point(|&(earlier, _)| earlier <= end), (end, sender));
         commit
     }
 
@@ -107,6 +114,9 @@ impl Waiters {
     /// Answers those whom `replica`, still in their term, has satisfied.
     pub(crate) fn release(&mut self, replica: &Replica) {
         while let Some((_, waiter)) = self.commits.pop_front_if(|(end, _)| *end <= replica.commit()) {
+            waiter.send(()).ok();
+        }
+        while let Some((_, waiter)) = self.stores.pop_front_if(|(end, _)| *end <= replica.durable_end()) {
             waiter.send(()).ok();
         }
         while let Some((_, waiter)) = self.rounds.pop_front_if(|(round, _)| *round <= replica.confirmed_round()) {

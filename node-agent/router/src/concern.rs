@@ -1,14 +1,15 @@
-//! Write concern, read concern and read preference.
+//! Write concern and read concern.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use ballast_control::Durability;
 use ballast_control::catalog::Replication;
 use ballast_query::{Code, Error, Result, Value};
-use ballast_shard::{Acknowledgement, Concern};
+use ballast_shard::{Acknowledgement, Concern, Consistency, Level, Mode};
 use bson::RawDocument;
 
 use crate::fields::{Fields, whole_number};
+use crate::preference;
 
 /// MongoDB's limit on a numeric `w`.
 const MAX_COPIES: i64 = 50;
@@ -16,7 +17,6 @@ const MAX_COPIES: i64 = 50;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct WriteConcern {
     pub(crate) concern: Concern,
-    journaled: bool,
 }
 
 impl WriteConcern {
@@ -27,8 +27,6 @@ impl WriteConcern {
         let timeout = fields.count("wtimeout")?.filter(|&millis| millis > 0);
         let wait_for = match fields.value("w").map(|w| (w, whole_number(w))) {
             None | Some((Value::String("majority"), _)) => Acknowledgement::Committed,
-            // A commit is the first sign that a disk has the write.
-            Some((_, Some(0 | 1))) if journaled => Acknowledgement::Committed,
             Some((_, Some(0 | 1))) => Acknowledgement::Appended,
             Some((_, Some(copies @ 2..=MAX_COPIES))) => Acknowledgement::Copies(copies as u8),
             Some((Value::String(mode), _)) => {
@@ -44,7 +42,7 @@ impl WriteConcern {
         };
         fields.finish()?;
         let timeout = timeout.map(|millis| Duration::from_millis(millis.min(i32::MAX as u64)));
-        Ok(Self { concern: Concern { wait_for, timeout }, journaled })
+        Ok(Self { concern: Concern { wait_for, journaled, timeout } })
     }
 
     pub(crate) fn check_copies(&self, shard: &str, replication: Replication) -> Result<()> {
@@ -56,40 +54,35 @@ impl WriteConcern {
             _ => Ok(()),
         }
     }
-
-    pub(crate) fn check_journal(&self, shard: &str, replication: Replication) -> Result<()> {
-        if self.journaled && replication.durability == Durability::Replicated {
-            let message = format!("writeConcern j: true is not supported on {shard}, whose durability is Replicated");
-            return Err(Error::new(Code::UNSATISFIABLE_WRITE_CONCERN, message));
-        }
-        Ok(())
-    }
 }
 
-/// Leaders serve all reads from committed state, which meets every weaker level.
-pub(crate) fn is_linearizable(concern: &RawDocument) -> Result<bool> {
+/// From a command's `readConcern` and `$readPreference`.
+pub(crate) fn consistency(concern: Option<&RawDocument>, preference: Option<&RawDocument>) -> Result<Consistency> {
+    let mut preference = preference.map(preference::parse).transpose()?.flatten();
+    let (level, after) = concern.map(read_concern).transpose()?.unwrap_or_default();
+    if level == Level::Linearizable && preference.take().is_some_and(|it| it.mode != Mode::PrimaryPreferred) {
+        let message = "readConcern 'linearizable' needs the read preference 'primary' or 'primaryPreferred'";
+        return Err(Error::new(Code::INVALID_OPTIONS, message));
+    }
+    Ok(Consistency { level, preference: preference.map(Arc::new), after })
+}
+
+fn read_concern(concern: &RawDocument) -> Result<(Level, u64)> {
     let mut fields = Fields::new("readConcern", concern)?;
-    let level = fields.string("level")?;
-    // A read sees every write that was acknowledged before it.
-    fields.value("afterClusterTime");
-    fields.finish()?;
-    match level {
-        None | Some("local" | "available" | "majority") => Ok(false),
-        Some("linearizable") => Ok(true),
-        Some("snapshot") => Err(Error::unsupported("readConcern level 'snapshot'")),
-        Some(level) => Err(Error::new(Code::BAD_VALUE, format!("there is no readConcern level '{level}'"))),
-    }
-}
-
-pub(crate) fn check_read_preference(preference: &RawDocument) -> Result<()> {
-    let mut fields = Fields::new("$readPreference", preference)?;
-    let mode = fields.required("mode", Fields::string)?;
-    if !matches!(mode, "primary" | "primaryPreferred" | "secondaryPreferred" | "nearest") {
-        return Err(Error::unsupported(format_args!("$readPreference mode '{mode}'")));
-    }
-    // A leader is never stale.
-    fields.integer("maxStalenessSeconds")?;
-    fields.finish()
+    let level = match fields.string("level")? {
+        None => Level::Default,
+        Some("local" | "available") => Level::Local,
+        Some("majority") => Level::Majority,
+        Some("linearizable") => Level::Linearizable,
+        Some("snapshot") => return Err(Error::unsupported("readConcern level 'snapshot'")),
+        Some(level) => return Err(Error::new(Code::BAD_VALUE, format!("there is no readConcern level '{level}'"))),
+    };
+    let after = match fields.value("afterClusterTime") {
+        None => 0,
+        Some(Value::Timestamp(time)) => time,
+        Some(_) => return Err(Error::new(Code::TYPE_MISMATCH, "readConcern.afterClusterTime must be a timestamp")),
+    };
+    fields.finish().map(|()| (level, after))
 }
 
 #[cfg(test)]
@@ -103,7 +96,7 @@ mod tests {
         let cases = [
             (rawdoc! {}, Ok(Acknowledgement::Committed)),
             (rawdoc! { "w": 0 }, Ok(Acknowledgement::Appended)),
-            (rawdoc! { "w": 1, "j": true }, Ok(Acknowledgement::Committed)),
+            (rawdoc! { "w": 1, "j": true }, Ok(Acknowledgement::Appended)),
             (rawdoc! { "w": 3.0, "wtimeout": 5 }, Ok(Acknowledgement::Copies(3))),
             (rawdoc! { "w": "east" }, Err(Code::UNKNOWN_REPL_WRITE_CONCERN)),
             (rawdoc! { "w": -1 }, Err(Code::FAILED_TO_PARSE)),
@@ -121,13 +114,9 @@ mod tests {
 
     #[test]
     fn a_concern_that_a_shard_cannot_meet_is_refused() {
-        let met = |document: bson::RawDocumentBuf, durability| {
-            let replication = Replication { replicas: 3, min_in_sync: 2, durability };
-            let concern = WriteConcern::parse(Some(&document)).unwrap();
-            concern.check_copies("shard-0", replication).and(concern.check_journal("shard-0", replication)).is_ok()
-        };
-        assert!(met(rawdoc! { "w": 3, "j": true }, Durability::Disk));
-        assert!(!met(rawdoc! { "w": 4 }, Durability::Disk));
-        assert!(!met(rawdoc! { "j": true }, Durability::Replicated));
+        let replication = Replication { replicas: 3, min_in_sync: 2, durability: ballast_control::Durability::Disk };
+        let met = |w: i32| WriteConcern::parse(Some(&rawdoc! { "w": w })).unwrap().check_copies("shard-0", replication);
+        assert!(met(3).is_ok());
+        assert!(met(4).is_err());
     }
 }

@@ -19,7 +19,7 @@ use crate::outgoing::Outgoing;
 use crate::seats::Seat;
 use crate::socket::{BUFFER_BYTES, Message, Socket};
 use crate::wire::{self, Header, MAX_MESSAGE_BYTES};
-use crate::{Router, metrics};
+use crate::{Router, causality, metrics};
 
 /// A shorter reply fits in one packet as it is.
 const MIN_COMPRESSED_BYTES: usize = 1 << 10;
@@ -91,6 +91,7 @@ impl<'a> Connection<'a> {
         let body = contents.as_ref().ok().map(|contents| contents.body);
         let command = body.map_or(Command::Other, Command::of);
         let poll = body.filter(|body| command == Command::Hello && hello::is_long_poll(body));
+        let mut observed = 0;
         let mut result = match contents {
             // It would hold shared memory for as long as its client likes.
             Ok(_) if poll.is_some() && message.len() > BUFFER_BYTES => {
@@ -102,7 +103,11 @@ impl<'a> Connection<'a> {
                 let ends_with_client = poll.is_some() || header.wants_reply && only_reads(command, contents.body);
                 let running =
                     pin!(commands::run(self.router, &mut self.client, command, header.legacy, message, contents));
-                if ends_with_client { self.socket.while_open(running).await? } else { running.await }
+                let tracked = pin!(causality::track(running));
+                let result;
+                (result, observed) =
+                    if ends_with_client { self.socket.while_open(tracked).await? } else { tracked.await };
+                result
             }
             Err(error) => Err(error.into()),
         };
@@ -113,7 +118,8 @@ impl<'a> Connection<'a> {
             let answer = self.socket.while_open(hello::again(self.router, &self.client, body)).await?;
             result = answer.map(Into::into).map_err(Into::into);
         }
-        Ok((header, command, Outgoing::finish(result)))
+        let reply = Outgoing::finish(result);
+        Ok((header, command, if command == Command::Hello { reply } else { reply.stamped(command, observed) }))
     }
 
     async fn send(&mut self, to: Header, more_to_come: bool, reply: Outgoing) -> io::Result<()> {

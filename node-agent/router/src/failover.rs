@@ -9,8 +9,8 @@ use ballast_shard::{Courier, Failure, Page, Read, Step, Stepped, Write, Written}
 use futures::FutureExt;
 use tokio::time::{Instant, sleep};
 
-use crate::Router;
 use crate::owners::{Forwards, stale};
+use crate::{Router, causality};
 
 /// Below the 30 s after which drivers give up, so that they get the reason and can still try another agent.
 const LEADER_WAIT: Duration = Duration::from_secs(15);
@@ -59,7 +59,15 @@ impl Chase {
 
 impl Router {
     pub(crate) async fn read(&self, shard: OwnerId, read: &Read) -> Result<Answer<Page>> {
-        self.reach(shard, (read.collection, read.version), true, || self.shards.read(&self.host, shard, read)).await
+        let attempt = || self.shards.read(&self.host, shard, read);
+        let answer = match &read.consistency.preference {
+            None => self.reach(shard, (read.collection, read.version), true, attempt).await,
+            Some(preference) => Box::pin(self.read_preferring(shard, read, preference)).await,
+        };
+        if let Ok(Ok(page)) = &answer {
+            causality::observe(page.time);
+        }
+        answer
     }
 
     /// Like [`Self::persist`], for a request that can go to another shard instead.
@@ -154,11 +162,11 @@ impl Router {
 
 impl Courier for Router {
     async fn deliver(&self, shard: OwnerId, write: &Write) -> Result<Written, Failure> {
-        self.shards.write(&self.host, shard, write).await
+        self.shards.write(&self.host, shard, write).await.inspect(|written| causality::observe(written.time))
     }
 
     async fn step(&self, shard: OwnerId, step: &Step) -> Result<Stepped, Failure> {
-        self.shards.step(&self.host, shard, step).await
+        self.shards.step(&self.host, shard, step).await.inspect(|stepped| causality::observe(stepped.time))
     }
 
     async fn insist(&self, shard: OwnerId, step: &Step) -> Result<Stepped, Failure> {

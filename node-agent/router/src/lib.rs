@@ -2,6 +2,7 @@
 //! and merges the answers. Documents stay raw BSON from the socket to the store and back.
 
 mod access;
+mod causality;
 mod commands;
 mod compression;
 mod concern;
@@ -14,6 +15,7 @@ mod memory;
 mod metrics;
 mod outgoing;
 mod owners;
+mod preference;
 mod reads;
 mod reply;
 mod request;

@@ -7,6 +7,8 @@ use bson::RawDocumentBuf;
 use bson::spec::ElementType;
 use bytes::{BufMut, Bytes};
 
+use crate::causality;
+use crate::commands::Command;
 use crate::reply::{self, Refusal};
 
 /// A smaller document is cheaper to copy than to give its own slice in a vectored write.
@@ -70,6 +72,11 @@ impl Outgoing {
             Ok(outgoing) => Self { outline: reply::finish(Ok(outgoing.outline)), ..outgoing },
             Err(refusal) => reply::finish(Err(refusal)).into(),
         }
+    }
+
+    /// Adds the cluster times.
+    pub(crate) fn stamped(self, command: Command, observed: u64) -> Self {
+        Self { outline: causality::stamp(self.outline, command, observed), ..self }
     }
 
     pub(crate) fn byte_count(&self) -> usize {

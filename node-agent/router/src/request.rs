@@ -3,7 +3,7 @@
 use ballast_control::access::Rights;
 use ballast_control::catalog::{Catalog, Namespace};
 use ballast_query::{Code, Error, Result, Value};
-use ballast_shard::Retry;
+use ballast_shard::{Consistency, Retry};
 use bson::RawDocument;
 use bytes::Bytes;
 use tokio::time::Instant;
@@ -126,10 +126,8 @@ impl<'a> Request<'a> {
         Ok(Some(Retry { session: self.client.own_session(session), transaction }))
     }
 
-    /// Whether a read must be linearizable without trusting a clock.
-    pub(crate) fn read_options(&mut self) -> Result<bool> {
-        self.preference.map(concern::check_read_preference).transpose()?;
-        self.fields.document("readConcern")?.map_or(Ok(false), concern::is_linearizable)
+    pub(crate) fn read_options(&mut self) -> Result<Consistency> {
+        concern::consistency(self.fields.document("readConcern")?, self.preference)
     }
 
     /// The size of the first batch, from `cursor: {batchSize}`.

@@ -4,7 +4,7 @@ use std::pin::Pin;
 
 use ballast_control::catalog::Shard;
 use ballast_control::transport::READ_BYTES;
-use ballast_control::{NodeId, OwnerId};
+use ballast_control::{NodeId, Offset, OwnerId};
 use ballast_query::{Code, Error};
 use ballast_replication::{Answer, CallError, Callee, Host};
 use bytes::Bytes;
@@ -30,6 +30,8 @@ enum Call<R = Read, W = Write> {
     Router(Bytes),
     Step(OwnerId, Step),
     Migrate(migrate::Request),
+    ReadApplied(OwnerId, R),
+    CommitOffset(OwnerId, (OwnerId, u64)),
 }
 
 impl Shards {
@@ -46,6 +48,27 @@ impl Shards {
         match leader(host, shard)? {
             node if node == host.node() => self.gate(host, shard)?.write(write).await,
             node => call(host, node, Call::Write(shard, write)).await,
+        }
+    }
+
+    /// One try at one step of a query on the replica of `node`, which may be behind.
+    pub async fn read_follower(&self, host: &Host, shard: OwnerId, node: NodeId, read: &Read) -> Result<Page, Failure> {
+        match node == host.node() {
+            true => self.read_applied(host, shard, read).await,
+            false => open(&exchange(host, node, Call::ReadApplied(shard, read)).await?),
+        }
+    }
+
+    /// One try at learning what a replica must apply to be current, and to hold this version of a collection.
+    pub(crate) async fn commit_offset(
+        &self,
+        host: &Host,
+        shard: OwnerId,
+        collection: (OwnerId, u64),
+    ) -> Result<Offset, Failure> {
+        match leader(host, shard)? {
+            node if node == host.node() => self.gate(host, shard)?.commit_offset(collection).await,
+            node => call(host, node, Call::CommitOffset(shard, collection)).await,
         }
     }
 
@@ -92,6 +115,12 @@ impl Shards {
             Ok((FORMAT_VERSION, Call::Migrate(request))) => return seal(migrate::answer(self, host, request).await),
             Ok((FORMAT_VERSION, Call::Write(shard, write))) => {
                 encode(&async { self.gate(host, shard)?.write(&write).await }.await)
+            }
+            Ok((FORMAT_VERSION, Call::ReadApplied(shard, read))) => {
+                return seal(self.read_applied(host, shard, &read).await);
+            }
+            Ok((FORMAT_VERSION, Call::CommitOffset(shard, collection))) => {
+                encode(&async { self.gate(host, shard)?.commit_offset(collection).await }.await)
             }
             Ok((FORMAT_VERSION, Call::Step(shard, step))) => {
                 encode(&async { self.gate(host, shard)?.step(&step).await }.await)

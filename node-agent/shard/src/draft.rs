@@ -21,6 +21,9 @@ use crate::protocol::Failure;
 use crate::store::View;
 use crate::{layout, receipts};
 
+/// How far past the wall clock a client can push a shard's cluster time: one second.
+const MAX_CLOCK_LEAD: u64 = 1 << 32;
+
 pub(crate) struct Draft<'a> {
     replica: &'a mut Replica,
     base: Offset,
@@ -136,6 +139,20 @@ impl<'a> Draft<'a> {
     /// Makes reads wait until the entries so far are committed.
     pub(crate) fn hold_reads(&mut self) {
         self.replica.answered = self.base + self.entries.into();
+    }
+
+    /// Puts its entries after a time that a client has seen. Past the bound only the order of times suffers: no read
+    /// relies on it.
+    pub(crate) fn follow_client(&mut self, time: u64) {
+        self.clock = time.saturating_add(1).clamp(self.clock, self.clock + MAX_CLOCK_LEAD);
+    }
+
+    /// Makes every replica sync its log up to here. That takes an entry.
+    pub(crate) fn sync(&mut self) {
+        self.attributes |= entry::MUST_SYNC;
+        if self.entries == 0 {
+            self.log(OwnerId::default(), Operation::Nothing, IndexChanges::default(), None);
+        }
     }
 
     pub(crate) fn keep(&mut self, collection: OwnerId, key: &[u8], value: &[u8]) {

@@ -48,14 +48,25 @@ enum Wait {
 
 impl Gate<'_> {
     /// Runs `enter` under the group's lock, once this node serves the shard and its store has all that is committed.
-    pub(crate) async fn pass<T>(
+    pub(crate) fn pass<T>(
         &self,
+        purpose: Purpose<'_>,
+        collection: (OwnerId, u64),
+        enter: impl FnOnce(&mut Locked<'_>, Epoch, Arc<Holding>) -> Result<T, Failure>,
+    ) -> impl Future<Output = Result<T, Failure>> {
+        self.pass_seeing(false, purpose, collection, enter)
+    }
+
+    /// A read that `sees_head` does not wait for the commit of writes that have been answered.
+    pub(crate) async fn pass_seeing<T>(
+        &self,
+        sees_head: bool,
         purpose: Purpose<'_>,
         (collection, version): (OwnerId, u64),
         enter: impl FnOnce(&mut Locked<'_>, Epoch, Arc<Holding>) -> Result<T, Failure>,
     ) -> Result<T, Failure> {
         let mut writes = matches!(purpose, Purpose::Write | Purpose::Resume);
-        let (mut sees_answered_writes, mut first_look) = (writes, None);
+        let (mut sees_answered_writes, mut first_look) = (writes || sees_head, None);
         'pass: loop {
             let applied = self.signals.applied.notified();
             let wait = 'wait: {

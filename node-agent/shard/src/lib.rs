@@ -9,6 +9,7 @@ mod commit;
 mod draft;
 mod entry;
 mod execute;
+mod follower;
 mod gate;
 mod holding;
 mod index;
@@ -87,6 +88,7 @@ impl Shards {
         upkeep::start(self, &host);
         commit::start(self, &host);
         tokio::spawn(migrate::tend(self.clone(), host.clone()));
+        tokio::spawn(follower::sample_links(self.clone(), host.clone()));
         tokio::spawn(survey::run(self.clone(), host.clone()));
         let (shards, callee) = (self.clone(), host.clone());
         host.serve_calls(Callee::Shards, move |request| {

@@ -6,7 +6,7 @@ use std::time::Instant;
 use std::{fs, io};
 
 use ballast_control::messages::GroupReading;
-use ballast_control::{Epoch, Offset, OwnerId};
+use ballast_control::{Epoch, Moment, Offset, OwnerId};
 use ballast_log::Log;
 use ballast_log::batch::{self, Header};
 use ballast_replication::{Machine, SnapshotSink, SnapshotSource};
@@ -50,6 +50,8 @@ pub(crate) struct Replica {
     pub(crate) cluster_time: u64,
     /// The end of the last write that was answered before its commit. Reads wait for it.
     pub(crate) answered: Offset,
+    /// It has applied all that was committed by then.
+    pub(crate) current_at: Option<Moment>,
     /// Where the log could not be read. Upkeep reports it to the group.
     pub(crate) damage: Option<Offset>,
     pub(crate) erased: bool,
@@ -76,6 +78,7 @@ impl Replica {
             desk: Desk::default(),
             cluster_time: 0,
             answered: Offset(0),
+            current_at: None,
             damage: None,
             erased: false,
             applied: Offset(0),

@@ -1,18 +1,21 @@
 //! One step of a query on a shard's leader: read committed state, then confirm that it was current.
 
 use std::ops::ControlFlow;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use ballast_query::pipeline::{Bounds, Collector, Rows};
+use ballast_replication::Locked;
 use tokio::task::spawn_blocking;
 
 use crate::gate::{Gate, Purpose};
-use crate::holding::Ownership;
-use crate::index;
+use crate::holding::{Holding, Ownership};
 use crate::machine::Replica;
-use crate::protocol::{Explanation, Failure, Output, Page, Read};
-use crate::store::Source;
+use crate::overlay::Head;
+use crate::protocol::{Explanation, Failure, Level, Output, Page, Read};
+use crate::store::{Source, View};
 use crate::walk::{Effort, Halt, Walk};
+use crate::{index, layout};
 
 /// Enough for a first batch of 101 small documents. A step that needs more starts again on a blocking thread.
 const INLINE_EFFORT: usize = 256 << 10;
@@ -34,6 +37,8 @@ pub(crate) struct Pace {
 }
 
 impl Pace {
+    const INLINE: Self = Self { effort: INLINE_EFFORT, until: None };
+
     fn run(mut self, mut stretch: impl FnMut(&mut Effort) -> Result<Halt, Failure>) -> Result<Halt, Failure> {
         loop {
             let halt = stretch(&mut Effort(self.effort))?;
@@ -45,6 +50,27 @@ impl Pace {
     }
 }
 
+/// What a replica has applied, as of one moment.
+pub(crate) struct Sight {
+    view: View,
+    pub(crate) holding: Arc<Holding>,
+    time: u64,
+}
+
+impl Sight {
+    pub(crate) fn of(replica: &Replica, holding: Arc<Holding>) -> Self {
+        Self { view: replica.store.view(), holding, time: replica.store.position().cluster_time }
+    }
+}
+
+/// What a `local` read finds under the group's lock.
+enum Glance {
+    Applied(Sight, Option<Duration>),
+    Head(Page),
+    /// It must wait like any other read.
+    Nothing,
+}
+
 impl Gate<'_> {
     pub(crate) async fn read(&self, read: &Read) -> Result<Page, Failure> {
         let purpose = match read.output {
@@ -52,22 +78,44 @@ impl Gate<'_> {
             Output::Statistics if self.lacks(read).await => return Ok(Page::default()),
             Output::Statistics => Purpose::Read,
         };
+        if read.consistency.level == Level::Local
+            && let Some(page) = Box::pin(self.read_local(purpose, read)).await?
+        {
+            return Ok(page);
+        }
         let entered = self.pass(purpose, (read.collection, read.version), |locked, epoch, holding| {
             let replica = locked.machine::<Replica>();
-            if let Purpose::Select(selection) = purpose {
-                replica.meter.read(read.collection, &holding, &selection.ranges);
-            }
-            let moved = replica.commits.departures.latest(read.collection, &read.selection);
-            Ok((replica.store.view(), epoch, holding, moved))
+            let moved = note(replica, &holding, read);
+            Ok((Sight::of(replica, holding), epoch, moved))
         });
-        let (view, epoch, holding, moved) = entered.await?;
-        let inline = may_be_quick(read)
-            .then(|| step(&view, holding.ownership()?, read, Pace { effort: INLINE_EFFORT, until: None }));
+        let (sight, epoch, moved) = entered.await?;
+        let page = self.page(sight, read).await?;
+        self.group.count_load(page.rows.weight());
+        if self.confirms(epoch, read.consistency.level != Level::Linearizable).await {
+            Ok(Page { moved, ..page })
+        } else {
+            Err(Failure::Unavailable)
+        }
+    }
+
+    /// Asks no other replica, and waits for no commit. `None` where that cannot be done.
+    async fn read_local(&self, purpose: Purpose<'_>, read: &Read) -> Result<Option<Page>, Failure> {
+        let collection = (read.collection, read.version);
+        let entered = self.pass_seeing(true, purpose, collection, |locked, _, holding| glance(locked, holding, read));
+        let page = match entered.await? {
+            Glance::Applied(sight, moved) => Page { moved, ..self.page(sight, read).await? },
+            Glance::Head(page) => page,
+            Glance::Nothing => return Ok(None),
+        };
+        self.group.count_load(page.rows.weight());
+        Ok(Some(page))
+    }
+
+    pub(crate) async fn page(&self, sight: Sight, read: &Read) -> Result<Page, Failure> {
+        let Sight { view, holding, time } = sight;
+        let inline = may_be_quick(read).then(|| step(&view, holding.ownership()?, read, Pace::INLINE));
         let page = match inline.transpose()? {
-            Some((page, Halt::End | Halt::Visitor)) => {
-                drop(view);
-                page
-            }
+            Some((page, Halt::End | Halt::Visitor)) => page,
             Some((_, Halt::Effort)) | None => {
                 let (read, effort) =
                     (read.clone(), if read.may_run_long { CAUTIOUS_EFFORT } else { 4 * INLINE_EFFORT });
@@ -77,12 +125,7 @@ impl Gate<'_> {
                 long.await.map_err(std::io::Error::from)??.0
             }
         };
-        self.group.count_load(page.rows.weight());
-        if self.confirms(epoch, !read.linearizable).await {
-            Ok(Page { moved, ..page })
-        } else {
-            Err(Failure::Unavailable)
-        }
+        Ok(Page { time, ..page })
     }
 
     /// Whether the shard is sure that it has never taken the collection up. Doing that for each one that `dbStats` asks
@@ -94,8 +137,43 @@ impl Gate<'_> {
             term.filter(|_| !replica.is_behind() && !replica.holdings.contains_key(&read.collection))
         };
         let Some(term) = term else { return false };
-        self.confirms(term.epoch, !read.linearizable).await
+        self.confirms(term.epoch, read.consistency.level != Level::Linearizable).await
     }
+}
+
+/// Counts the read for the balancer, and tells how long ago a match changed its shard key.
+fn note(replica: &mut Replica, holding: &Holding, read: &Read) -> Option<Duration> {
+    if let Output::Rows(_) = read.output {
+        replica.meter.read(read.collection, holding, &read.selection.ranges);
+    }
+    replica.commits.departures.latest(read.collection, &read.selection)
+}
+
+/// Uncommitted entries show only under the group's lock, so only a short step can read them.
+fn glance(locked: &mut Locked<'_>, holding: Arc<Holding>, read: &Read) -> Result<Glance, Failure> {
+    let (commit, end) = (locked.commit(), locked.log().end());
+    let replica = locked.machine::<Replica>();
+    // The session may have seen the writes of a later leader.
+    if read.consistency.after > replica.store.position().cluster_time {
+        return Ok(Glance::Nothing);
+    }
+    if replica.answered <= commit {
+        let moved = note(replica, &holding, read);
+        return Ok(Glance::Applied(Sight::of(replica, holding), moved));
+    }
+    let ownership = holding.ownership()?;
+    // The overlay does not show all that a migration does.
+    let is_steady = ownership.foreign.is_none() && !replica.overlay.contains(&layout::holding(read.collection));
+    if !is_steady || !may_be_quick(read) {
+        return Ok(Glance::Nothing);
+    }
+    let (page, halt) = step(&Head { overlay: &replica.overlay, store: &replica.store }, ownership, read, Pace::INLINE)?;
+    if halt == Halt::Effort {
+        return Ok(Glance::Nothing);
+    }
+    // No later read may show less.
+    replica.answered = end;
+    Ok(Glance::Head(Page { moved: note(replica, &holding, read), time: replica.cluster_time, ..page }))
 }
 
 fn may_be_quick(read: &Read) -> bool {
@@ -143,6 +221,7 @@ pub(crate) fn step(
             keys: examined.keys,
             documents: examined.documents,
             matched,
+            node: None,
         })
     });
     Ok((Page { rows, resume: (halt != Halt::End).then(|| walk.position()), report, ..Page::default() }, halt))

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ballast_control::{Epoch, Offset, OwnerId};
+use ballast_control::{Durability, Epoch, Offset, OwnerId};
 use ballast_query::{Code, Error};
 use ballast_replication::{Commit, Locked, Need};
 use tokio::time::{Instant, timeout, timeout_at};
@@ -67,6 +67,8 @@ pub(crate) enum Proof {
 /// What stands between a job that has run and its answer.
 #[derive(Default)]
 struct Pending {
+    /// The cluster time of the log's last entry.
+    time: u64,
     commit: Option<Commit>,
     copies: Option<Commit>,
     /// Set when the job's last turn appended nothing, so that no commit shows that this node still led.
@@ -95,18 +97,30 @@ impl Gate<'_> {
     pub(crate) async fn write(&self, write: &Write) -> Result<Written, Failure> {
         let _long = is_long(write).then(|| self.group.begin_long_write()).transpose()?;
         let mut execution = Execution::new(write);
-        let timed_out = self.run(&mut execution, Some((write.collection, write.version))).await?;
-        Ok(Written { timed_out, ..execution.into_written() })
+        let collection = Some((write.collection, write.version));
+        let (timed_out, time) = self.run_after(write.after, &mut execution, collection).await?;
+        Ok(Written { timed_out, time, ..execution.into_written() })
     }
 
     pub(crate) async fn step(&self, step: &Step) -> Result<Stepped, Failure> {
         let mut stepping = Stepping::new(step);
-        let timed_out = self.run(&mut stepping, None).await?;
-        Ok(Stepped { report: stepping.report, timed_out })
+        let (timed_out, time) = self.run_after(0, &mut stepping, None).await?;
+        Ok(Stepped { report: stepping.report, timed_out, time })
     }
 
     /// Tells whether the client's `wtimeout` passed.
     pub(crate) async fn run(&self, job: &mut impl Job, collection: Option<(OwnerId, u64)>) -> Result<bool, Failure> {
+        Ok(self.run_after(0, job, collection).await?.0)
+    }
+
+    /// The job's entries follow the cluster time `after`. Also gives the time of the last one.
+    pub(crate) async fn run_after(
+        &self,
+        after: u64,
+        job: &mut impl Job,
+        collection: Option<(OwnerId, u64)>,
+    ) -> Result<(bool, u64), Failure> {
+        let must_sync = job.concern().journaled && !self.syncs_always();
         let mut progress = Progress::default();
         let mut stalled_since = None;
         let pending = loop {
@@ -115,7 +129,14 @@ impl Gate<'_> {
                 progress.enter(epoch)?;
                 job.need().map_or(Ok(()), |need| locked.admit(need))?;
                 let (mut turn, began) = (Turn::More, Instant::now());
-                let appended = draft::append(locked, job.size_hint(), |draft| job.turn(draft).map(|end| turn = end))?;
+                let appended = draft::append(locked, job.size_hint(), |draft| {
+                    draft.follow_client(after);
+                    turn = job.turn(draft)?;
+                    if must_sync && turn == Turn::Done {
+                        draft.sync();
+                    }
+                    Ok(())
+                })?;
                 progress.appended |= appended;
                 job.pace(began.elapsed());
                 Ok(match turn {
@@ -154,10 +175,15 @@ impl Gate<'_> {
                 None => tokio::time::sleep(RECHECK).await,
             }
         };
+        let time = pending.time;
         match self.settle(pending, job.concern(), job.proof()).await {
             Err(Failure::Unknown) => Err(progress.interruption()),
-            settled => settled,
+            settled => settled.map(|timed_out| (timed_out, time)),
         }
+    }
+
+    fn syncs_always(&self) -> bool {
+        self.host.catalog().group(self.group.id()).is_some_and(|group| group.durability == Durability::Disk)
     }
 
     async fn settle(&self, pending: Pending, concern: Concern, proof: Proof) -> Result<bool, Failure> {
@@ -199,16 +225,18 @@ fn is_long(write: &Write) -> bool {
 impl Pending {
     fn new(locked: &mut Locked<'_>, job: &impl Job, confirm: Option<Epoch>) -> Self {
         let end: Offset = locked.log().end();
+        let time = locked.machine::<Replica>().cluster_time;
         let copies = match (job.proof(), job.concern().wait_for) {
-            (Proof::None, _) => return Self::default(),
+            (Proof::None, _) => return Self { time, ..Self::default() },
             (Proof::Concern, Acknowledgement::Appended) => {
                 locked.machine::<Replica>().answered = end;
-                return Self::default();
+                let copies = job.concern().journaled.then(|| locked.stored(end));
+                return Self { time, copies, ..Self::default() };
             }
             (_, Acknowledgement::Copies(copies)) => Some(locked.copied(end, copies.into())),
             (_, Acknowledgement::Appended | Acknowledgement::Committed) => None,
         };
-        Self { commit: Some(locked.committed(end)), copies, confirm }
+        Self { time, commit: Some(locked.committed(end)), copies, confirm }
     }
 }
 

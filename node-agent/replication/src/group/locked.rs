@@ -4,7 +4,7 @@ use std::any::Any;
 use std::ops::Range;
 use std::sync::Arc;
 
-use ballast_control::{Epoch, Moment, Offset};
+use ballast_control::{Epoch, Member, Moment, Offset};
 use ballast_log::{Log, Ticket, batch};
 use bytes::BytesMut;
 
@@ -87,6 +87,11 @@ impl Locked<'_> {
         self.inner.replica.following()
     }
 
+    /// Who this replica is, while it has no leader and is no suspect.
+    pub fn intact_without_leader(&self) -> Option<Member> {
+        self.inner.replica.is_intact_without_leader().then(|| self.inner.replica.member())
+    }
+
     /// Trimming the log past this offset costs a follower a snapshot, or spoils the one that it is being sent.
     pub fn needed_from(&self) -> Offset {
         self.inner.replica.needed_from()
@@ -133,6 +138,15 @@ impl Locked<'_> {
         match self.inner.replica.in_charge() {
             Ok(_) if self.inner.replica.copies(end) >= copies => Commit::known(Ok(())),
             Ok(_) => self.inner.waiters.for_copies(end, copies),
+            Err(_) => Commit::known(Err(Deposed)),
+        }
+    }
+
+    /// Resolves once this leader's own disk holds its log up to `end`, as far as the entries ask for a sync.
+    pub fn stored(&mut self, end: Offset) -> Commit {
+        match self.inner.replica.in_charge() {
+            Ok(_) if self.inner.replica.durable_end() >= end => Commit::known(Ok(())),
+            Ok(_) => self.inner.waiters.for_store(end),
             Err(_) => Commit::known(Err(Deposed)),
         }
     }

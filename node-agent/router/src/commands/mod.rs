@@ -24,7 +24,7 @@ use crate::outgoing::Outgoing;
 use crate::reply::Refusal;
 use crate::request::Request;
 use crate::wire::{self, Contents};
-use crate::{Router, config};
+use crate::{Router, causality, config};
 
 /// The reply, still without its `ok`.
 pub(crate) async fn run(
@@ -180,10 +180,8 @@ fn take_common_options(fields: &mut Fields<'_>) -> Result<()> {
     if fields.value("autocommit").or(fields.value("startTransaction")).is_some() {
         return Err(Error::unsupported("a multi-document transaction (startTransaction, autocommit)"));
     }
-    // Neither asks for anything.
     fields.value("comment");
-    fields.value("$clusterTime");
-    Ok(())
+    fields.value("$clusterTime").map_or(Ok(()), causality::hear)
 }
 
 #[cfg(test)]

@@ -7,6 +7,7 @@ use std::sync::atomic::AtomicBool;
 use ballast_control::catalog::Namespace;
 use ballast_query::pipeline::{SpillFile, Target, Workspace};
 use ballast_query::{Code, Error, Result, Variables, fields};
+use ballast_shard::Consistency;
 use bson::RawDocument;
 use bson::spec::ElementType;
 use parking_lot::Mutex;
@@ -39,7 +40,6 @@ const MAX_LIGHT_BYTES: usize = 16 << 10;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Options {
-    pub(crate) linearizable: bool,
     pub(crate) forbids_disk_use: bool,
     pub(crate) allows_partial_results: bool,
     pub(crate) concern: WriteConcern,
@@ -85,6 +85,7 @@ pub(crate) struct Scope {
     pub(crate) job: Arc<Job>,
     pub(crate) database: Arc<str>,
     pub(crate) variables: Variables,
+    pub(crate) consistency: Consistency,
     /// Even one document may take long, so none is handled on the network thread.
     pub(super) may_run_long: bool,
     /// Whether `config` gives the bounds of chunks and zones.
@@ -106,6 +107,7 @@ impl Scope {
             job,
             database: database.into(),
             variables,
+            consistency: Consistency::default(),
             may_run_long: may_run_long(command),
             shows_keys: false,
             depth: 0,

@@ -153,6 +153,8 @@ impl ScanStep {
                 page.rows.weight().min(if is_light { page.rows.count() as usize * PASSING_BYTES } else { usize::MAX });
             arrived.push((index, page.rows, page.resume.is_none()));
             read.resume = page.resume.unwrap_or_default();
+            // Another replica may serve the next step, and must not be behind this one.
+            read.consistency.after = read.consistency.after.max(page.time);
         }
         // A sort or a group that is still taking its input does better with larger pages.
         (self.has_begun, self.round_bytes) = (true, MAX_ROUND_BYTES.min(4 * self.round_bytes));
@@ -252,14 +254,16 @@ fn first_reads(
             hint: hint.clone(),
         };
         let read = Read::first(collection.id, collection.version, selection, Output::Rows(scan.shard.clone()), 0);
-        (shard, Read { linearizable: scope.job.options.linearizable, may_run_long: scope.may_run_long, ..read })
+        (shard, Read { consistency: scope.consistency.clone(), may_run_long: scope.may_run_long, ..read })
     });
     reads.collect()
 }
 
 async fn read_page(router: &Router, (shard, read): &(OwnerId, Read), scope: &Scope) -> Result<Answer<Page>> {
     match router.read(*shard, read).await {
-        Err(error) if error.code == Code::HOST_UNREACHABLE && scope.job.options.allows_partial_results => {
+        Err(Error { code: Code::HOST_UNREACHABLE | Code::FAILED_TO_SATISFY_READ_PREFERENCE, .. })
+            if scope.job.options.allows_partial_results =>
+        {
             scope.job.is_partial.store(true, Relaxed);
             Ok(Ok(Page::default()))
         }

@@ -1,7 +1,7 @@
 //! What statistics and `explain` say about shards.
 
-use ballast_control::OwnerId;
 use ballast_control::catalog::{Collection, Shard};
+use ballast_control::{NodeId, OwnerId};
 use ballast_query::{Error, Result};
 use ballast_shard::{Output, Page, Read, Selection, Statistics};
 use futures::future::try_join_all;
@@ -38,9 +38,12 @@ impl Router {
     /// A shard's name, and the address at which clients reach its leader.
     pub(crate) fn describe_shard(&self, shard: OwnerId) -> (String, String) {
         let catalog = self.host.catalog();
-        let leader = self.host.leader(Shard::group(shard)).and_then(|leader| catalog.node(leader.node));
-        let address = leader.map(|node| format!("{}:{}", node.client_host, node.mongo_port));
+        let address = self.host.leader(Shard::group(shard)).and_then(|leader| self.address_of(leader.node));
         (catalog.shard(shard).map(|shard| shard.name.clone()).unwrap_or_default(), address.unwrap_or_default())
+    }
+
+    pub(crate) fn address_of(&self, node: NodeId) -> Option<String> {
+        self.host.catalog().node(node).map(|node| format!("{}:{}", node.client_host, node.mongo_port))
     }
 }
 

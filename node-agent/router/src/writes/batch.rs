@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use ballast_control::OwnerId;
 use ballast_control::catalog::{Catalog, Collection};
 use ballast_query::{Code, Error, Result, document};
-use ballast_shard::{Acknowledgement, Concern, Failure, Outcome, Statement, Write, Written, complete_move};
+use ballast_shard::{Acknowledgement, Concern, Courier, Failure, Outcome, Statement, Write, Written, complete_move};
 use futures::future::join_all;
 use tokio::time::Instant;
 
@@ -18,7 +18,7 @@ use super::route::{Route, Routing};
 use super::{Operation, Options, Tally};
 use crate::failover::Answer;
 use crate::owners::Owners;
-use crate::{Router, target};
+use crate::{Router, causality, target};
 
 pub(super) struct Batch<'a> {
     pub(super) router: &'a Router,
@@ -42,11 +42,6 @@ impl<'a> Batch<'a> {
         let mut concern = options.concern.concern;
         for shard in catalog.shards() {
             let holds_chunks = || catalog.chunks(collection).iter().any(|extent| extent.chunk.shard == shard.id);
-            if let Err(error) = options.concern.check_journal(&shard.name, shard.replication)
-                && holds_chunks()
-            {
-                return Err(error);
-            }
             if let Err(error) = options.concern.check_copies(&shard.name, shard.replication)
                 && holds_chunks()
             {
@@ -176,6 +171,7 @@ impl<'a> Batch<'a> {
             ordered: self.options.ordered,
             bypass_validation: self.options.bypass_validation,
             time_limit: self.options.deadline.map(|deadline| deadline.saturating_duration_since(Instant::now())),
+            after: causality::gossiped(),
             ..Write::new(self.collection.id, self.collection.version, statements)
         }
     }
@@ -184,7 +180,7 @@ impl<'a> Batch<'a> {
     pub(super) async fn write(&self, shard: OwnerId, write: &Write) -> Result<Answer<Written>> {
         let Self { router, collection, .. } = *self;
         let attempt = || async {
-            let mut written = router.shards.write(&router.host, shard, write).await?;
+            let mut written = router.deliver(shard, write).await?;
             match written.outcomes.pop_if(|outcome| matches!(outcome, Outcome::Leaving { .. })) {
                 Some(Outcome::Leaving { txn, document: new }) => {
                     let (origin, destination) =

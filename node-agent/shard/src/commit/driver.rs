@@ -120,7 +120,7 @@ fn stop(write: &Write, written: &Written) -> Option<u32> {
 
 async fn close(courier: &impl Courier, txn: Txn, concern: Concern) -> Result<Prefix, Failure> {
     match courier.insist(txn.coordinator, &Step::Close(txn, concern)).await? {
-        Stepped { report: Report::Closed { cut }, timed_out } => Ok(Prefix { cut, timed_out }),
+        Stepped { report: Report::Closed { cut }, timed_out, .. } => Ok(Prefix { cut, timed_out }),
         _ => Err(Failure::Unknown),
     }
 }

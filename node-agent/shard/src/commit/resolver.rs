@@ -33,7 +33,7 @@ impl Courier for Peers {
         // A shard is deleted only when it has no decision and nothing prepared.
         if self.host.leader(Shard::group(shard)).is_none() && self.host.catalog().is_deleted(shard) {
             let report = if let Step::Inquire(_) = step { Report::Closed { cut: 0 } } else { Report::Done };
-            return Ok(Stepped { report, timed_out: false });
+            return Ok(Stepped::from(report));
         }
         self.shards.step(&self.host, shard, step).await
     }

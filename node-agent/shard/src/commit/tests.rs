@@ -106,7 +106,7 @@ impl Courier for AfterDrop {
             Step::Close(..) => Report::Closed { cut: 0 },
             _ => Report::Done,
         };
-        Ok(Stepped { report, timed_out: false })
+        Ok(Stepped::from(report))
     }
 }
 

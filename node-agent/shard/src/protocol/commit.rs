@@ -78,4 +78,12 @@ pub struct Stepped {
     pub report: Report,
     /// The write concern was not met in time.
     pub timed_out: bool,
+    /// As [`super::Written::time`].
+    pub time: u64,
+}
+
+impl From<Report> for Stepped {
+    fn from(report: Report) -> Self {
+        Self { report, timed_out: false, time: 0 }
+    }
 }

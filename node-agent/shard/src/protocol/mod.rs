@@ -1,6 +1,7 @@
 //! What a router asks of a shard's leader, and its answers.
 
 mod commit;
+mod consistency;
 mod read;
 mod selection;
 mod write;
@@ -14,6 +15,7 @@ use ballast_replication::Refusal;
 use serde::{Deserialize, Serialize};
 
 pub use commit::*;
+pub use consistency::*;
 pub use read::*;
 pub use selection::*;
 pub use write::*;

@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use ballast_control::OwnerId;
+use ballast_control::{NodeId, OwnerId};
 use ballast_query::pipeline::{Rows, ShardPart};
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::Selection;
+use super::{Consistency, Selection};
 use crate::index::Statistics;
 
 /// One step of a query. A shard keeps nothing between steps, so the next one can go to a new leader.
@@ -23,8 +23,7 @@ pub struct Read {
     /// The most rows to return; under a sort, the lowest ones.
     pub limit: u64,
     pub max_bytes: usize,
-    /// Confirm leadership with a quorum, and trust no clock.
-    pub linearizable: bool,
+    pub consistency: Consistency,
     /// Even one document may take long, so none is handled on the network thread.
     pub may_run_long: bool,
     /// Asks for an [`Explanation`].
@@ -41,7 +40,7 @@ impl Read {
             resume: Bytes::new(),
             limit,
             max_bytes: usize::MAX,
-            linearizable: false,
+            consistency: Consistency::default(),
             may_run_long: false,
             reports: false,
         }
@@ -74,6 +73,8 @@ pub struct Page {
     pub statistics: Option<Box<Statistics>>,
     /// How long ago a match changed its shard key, if one just has.
     pub moved: Option<Duration>,
+    /// The cluster time of the last entry that the step could see.
+    pub time: u64,
 }
 
 /// How a step went, for `explain`.
@@ -87,4 +88,6 @@ pub struct Explanation {
     pub keys: u64,
     pub documents: u64,
     pub matched: u64,
+    /// Who served it, if that need not have been the leader.
+    pub node: Option<NodeId>,
 }

@@ -20,6 +20,8 @@ pub struct Retry {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Concern {
     pub wait_for: Acknowledgement,
+    /// The replicas that are waited for must have synced the write, under either durability.
+    pub journaled: bool,
     pub timeout: Option<Duration>,
 }
 
@@ -44,6 +46,8 @@ pub struct Write {
     pub bypass_validation: bool,
     /// What is left of the client's `maxTimeMS`.
     pub time_limit: Option<Duration>,
+    /// The latest cluster time that the client has seen. Its entries get later ones.
+    pub after: u64,
     pub phase: Phase,
     /// Each with its position in the client's batch.
     pub statements: Vec<(u32, Statement)>,
@@ -190,4 +194,6 @@ pub struct Written {
     pub image: Option<Bytes>,
     /// The write concern was not met in time.
     pub timed_out: bool,
+    /// The cluster time of its last entry, or of the last that it read.
+    pub time: u64,
 }

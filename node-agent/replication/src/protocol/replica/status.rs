@@ -43,6 +43,16 @@ impl Replica {
         if let Role::Following(follower) = &self.role { follower.serving(&self.state) } else { None }
     }
 
+    /// Whether it has lost its leader, and nothing else.
+    pub fn is_intact_without_leader(&self) -> bool {
+        matches!(self.role, Role::Adrift { .. } | Role::Fenced) && !self.state.stored.suspect
+    }
+
+    /// How much of its own log it may acknowledge.
+    pub fn durable_end(&self) -> Offset {
+        self.state.durable_end
+    }
+
     /// The term in which it can commit writes and confirm reads.
     pub fn in_charge(&self) -> Result<Term, Refusal> {
         let term = self.serving().ok_or(Refusal::NotLeader)?;

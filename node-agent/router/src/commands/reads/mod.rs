@@ -28,7 +28,7 @@ fn subject(request: &Request<'_>) -> Result<Namespace> {
 
 /// Takes the options that all reads have, and refuses any that is left.
 fn finish(request: &mut Request<'_>, bindings: Option<&RawDocument>, options: Options) -> Result<Scope> {
-    let options = Options { linearizable: request.read_options()?, ..options };
+    let consistency = request.read_options()?;
     request.fields.simple_collation()?;
     if request.fields.value("writeConcern").is_some() {
         return Err(Error::new(Code::INVALID_OPTIONS, "this command writes nothing, and takes no writeConcern"));
@@ -40,6 +40,7 @@ fn finish(request: &mut Request<'_>, bindings: Option<&RawDocument>, options: Op
         None => present,
     };
     let mut scope = Scope::new(request.router, request.database, variables, options, request.body);
+    scope.consistency = consistency;
     scope.shows_keys = claim_keys(request);
     Ok(scope)
 }

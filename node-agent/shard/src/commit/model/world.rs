@@ -123,7 +123,7 @@ impl Courier for World {
         let (world, step) = (self.clone(), step.clone());
         let work = async move {
             let mut stepping = Stepping::new(&step);
-            world.serve(shard, &mut stepping).await.map(|()| Stepped { report: stepping.report, timed_out: false })
+            world.serve(shard, &mut stepping).await.map(|()| Stepped::from(stepping.report))
         };
         self.call(work).await
     }

@@ -125,7 +125,7 @@ impl Courier for World {
         let work = async move {
             let mut stepping = Stepping::new(&step);
             let served = world.serve(shard, &mut stepping, true).await;
-            served.map(|()| Stepped { report: stepping.report, timed_out: false })
+            served.map(|()| Stepped::from(stepping.report))
         };
         self.call(work).await
     }

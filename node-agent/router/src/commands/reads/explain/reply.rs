@@ -59,6 +59,7 @@ impl Outcome {
         let any = router.host.catalog().shards().next().filter(|_| self.parts.is_empty()).map(|shard| (shard.id, None));
         let shards = parts.chain(any).map(|(shard, part)| {
             let (name, host) = router.describe_shard(shard);
+            let host = part.and_then(|part| router.address_of(part.report.node?)).unwrap_or(host);
             (name, host, part)
         });
         shards.collect()
