@@ -1,5 +1,6 @@
 //! The status document as tables for people.
 
+use ballast_control::catalog::ShardKind;
 use ballast_plan::Status;
 use ballast_plan::status::{
     CollectionStatus, ConsumerGroupStatus, DiskStatus, GroupStatus, MovePhase, MoveStatus, NodeStatus, ShardStatus,
@@ -94,6 +95,7 @@ fn shard_row(shard: &ShardStatus) -> [String; 8] {
     let chunks = format!("{}{}", shard.chunks, if shard.draining { " (draining)" } else { "" });
     let [leader, replicas, in_sync] = [leader.as_slice(), replicas, in_sync]
         .map(|nodes| nodes.iter().map(|node| node.0.to_string()).collect::<Vec<_>>().join(","));
+    let leader = if shard.kind == ShardKind::AnyReplica && !leader.is_empty() { "any".to_owned() } else { leader };
     [
         shard.name.clone(),
         shard.zone.clone().unwrap_or_default(),
@@ -131,8 +133,9 @@ fn collection_row(collection: &CollectionStatus) -> [String; 6] {
         collection.shard_key.iter().map(|key| format!("{}{}", key.field, if key.hashed { " (hashed)" } else { "" }));
     let jumbo = (collection.jumbo_count > 0).then(|| format!(" ({} jumbo)", collection.jumbo_count));
     let key = fields.collect::<Vec<_>>().join(", ");
+    let conflicts = collection.conflicts.filter(|&count| count > 0).map(|count| format!(" ({count} conflicts)"));
     [
-        collection.name.clone(),
+        collection.name.clone() + &conflicts.unwrap_or_default(),
         key,
         format!("{}{}", collection.chunk_count, jumbo.unwrap_or_default()),
         collection.shard_count.to_string(),

@@ -43,6 +43,36 @@ const FIELDS_DO_NOT_NEST: Check = (
     "!has(self.shardKey) || self.shardKey.all(a, !self.shardKey.exists(b, b.field.startsWith(a.field + '.')))",
     "a field of shardKey cannot lie inside another",
 );
+const WRITES_IS_FIXED: Check = (
+    "(has(self.writes) && self.writes == 'AnyReplica') == (has(oldSelf.writes) && oldSelf.writes == 'AnyReplica')",
+    "writes cannot be changed",
+);
+const SOURCE_STAYS: Check = ("has(self.source) == has(oldSelf.source)", "source cannot be added or removed");
+const SOURCE_HAS_A_LEADER: Check = (
+    "!has(self.source) || !has(self.writes) || self.writes != 'AnyReplica'",
+    "a collection with a source takes no writes, so it cannot have writes: AnyReplica",
+);
+const CHANGES_HAVE_ONE_ORDER: Check = (
+    "!has(self.changeTopic) || !has(self.writes) || self.writes != 'AnyReplica'",
+    "changeTopic cannot go with writes: AnyReplica, since replicas see changes in different orders",
+);
+const CHANGES_HAPPEN_ONCE: Check = (
+    "!has(self.changeTopic) || !has(self.source) || self.source.recovery != 'Replay'",
+    "changeTopic cannot go with recovery: Replay, since a rebuild would publish every change again",
+);
+const DOES_NOT_FEED_ITSELF: Check = (
+    "!has(self.changeTopic) || !has(self.source) || self.source.topic != self.changeTopic",
+    "changeTopic cannot be the topic of source, since the collection would feed itself",
+);
+const UNIQUE_NEEDS_A_LEADER: Check = (
+    "!has(self.indexes) || !has(self.writes) || self.writes != 'AnyReplica' || !self.indexes.exists(it, it.unique)",
+    "an index cannot be unique with writes: AnyReplica, since two replicas could each accept the same key",
+);
+const SHARD_KEY_COMES_FIRST: Check = (
+    "has(self.shardKey) == has(oldSelf.shardKey) || \
+     (!has(self.source) && (!has(self.writes) || self.writes != 'AnyReplica'))",
+    "shardKey cannot be added to a collection with a source or with writes: AnyReplica",
+);
 pub(crate) const FIELD_IS_A_PATH: Check = (
     r"self.field.matches('^[^.$\\x00][^.\\x00]*([.][^.$\\x00][^.\\x00]*)*$')",
     "field must be a dotted path with no part that is empty or starts with '$'",
@@ -80,7 +110,15 @@ pub fn is_key_path(path: &str) -> bool {
     validation = SHARD_KEY_IS_FIXED,
     validation = ONE_HASHED_FIELD,
     validation = FIELDS_DIFFER,
-    validation = FIELDS_DO_NOT_NEST
+    validation = FIELDS_DO_NOT_NEST,
+    validation = WRITES_IS_FIXED,
+    validation = SOURCE_STAYS,
+    validation = SOURCE_HAS_A_LEADER,
+    validation = CHANGES_HAVE_ONE_ORDER,
+    validation = CHANGES_HAPPEN_ONCE,
+    validation = DOES_NOT_FEED_ITSELF,
+    validation = UNIQUE_NEEDS_A_LEADER,
+    validation = SHARD_KEY_COMES_FIRST
 )]
 #[serde(rename_all = "camelCase")]
 pub struct CollectionSpec {
@@ -95,7 +133,7 @@ pub struct CollectionSpec {
     #[schemars(length(min = 1, max = 253))]
     pub name: Option<String>,
     /// The fields, in order, that decide which shard holds a document. Without them, one shard holds all.
-    /// Can be set later, and cannot be changed once set.
+    /// Can be set later, but not with a source or AnyReplica. Cannot be changed once set.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(min = 1, max = 32))]
     pub shard_key: Vec<ShardKeyField>,
@@ -113,11 +151,12 @@ pub struct CollectionSpec {
     /// concurrent versions are merged. Cannot be changed.
     #[serde(default, skip_serializing_if = "Writes::is_default")]
     pub writes: Writes,
-    /// The Topic resource that gets one record for each change.
+    /// The Topic resource that gets one record for each change. Not with AnyReplica or Replay.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 253))]
     pub change_topic: Option<String>,
     /// Keeps the collection equal to a topic that is passed through a pipeline. Clients cannot write to it.
+    /// Cannot be added or removed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub source: Option<Source>,
 }

@@ -4,8 +4,13 @@ use kube::KubeSchema;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::Check;
+
+const RECOVERY_IS_FIXED: Check = ("self.recovery == oldSelf.recovery", "recovery cannot be changed");
+
 /// A record's key becomes `_id` and its JSON value the document. A null value deletes it.
 #[derive(KubeSchema, Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[x_kube(validation = RECOVERY_IS_FIXED)]
 pub struct Source {
     /// The name of the Topic resource.
     #[schemars(length(min = 1, max = 253))]
@@ -15,6 +20,7 @@ pub struct Source {
     #[schemars(length(max = 65536))]
     pub pipeline: Option<String>,
     /// Replicas: stored like any collection. Replay: stored once, and a lost shard is recomputed from the topic.
+    /// Cannot be changed.
     #[serde(default)]
     pub recovery: Recovery,
 }

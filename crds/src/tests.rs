@@ -216,6 +216,32 @@ fn changes_are_checked() {
 }
 
 #[test]
+fn writes_source_and_change_topic_are_checked() {
+    let (any, source, replay) = ("writes: AnyReplica", "source: {topic: t}", "source: {topic: t, recovery: Replay}");
+    let cases = [
+        (None, "writes: AnyReplica, indexes: [{keys: [{field: a}]}]", ""),
+        (None, "source: {topic: t}, changeTopic: u", ""),
+        (None, "writes: AnyReplica, source: {topic: t}", "takes no writes"),
+        (None, "writes: AnyReplica, changeTopic: u", "different orders"),
+        (None, "source: {topic: t, recovery: Replay}, changeTopic: u", "publish every change again"),
+        (None, "source: {topic: t}, changeTopic: t", "feed itself"),
+        (None, "writes: AnyReplica, indexes: [{keys: [{field: a}], unique: true}]", "each accept the same key"),
+        (Some(""), "writes: Leader, changeTopic: u", ""),
+        (Some(""), any, "writes cannot be changed"),
+        (Some(any), "", "writes cannot be changed"),
+        (Some(""), source, "added or removed"),
+        (Some(source), "", "added or removed"),
+        (Some(source), replay, "recovery cannot be changed"),
+        (Some(source), "source: {topic: u, pipeline: '[]', recovery: Replicas}", ""),
+        (Some(any), "writes: AnyReplica, shardKey: [{field: _id}]", "shardKey cannot be added"),
+    ];
+    for (old, new, expected) in cases {
+        let spec = |fields| format!("cluster: a, database: d, {fields}");
+        assert_outcome(&apply("Collection", "it", &spec(new), old.map(spec).as_deref()), expected, new);
+    }
+}
+
+#[test]
 fn a_manifest_reads_the_same_however_it_was_saved() {
     let (cluster, topic) = (manifest("StorageCluster", "demo", "nodes: 3"), manifest("Topic", "t", "cluster: demo"));
     let plain = parse_manifest(&format!("{cluster}---\n{topic}")).unwrap();

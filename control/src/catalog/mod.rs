@@ -161,6 +161,13 @@ impl Catalog {
         })
     }
 
+    /// A collection that is stored once, and would be rebuilt from this topic.
+    pub fn replayer(&self, topic: OwnerId) -> Option<&Collection> {
+        self.shards().find(|shard| shard.kind == ShardKind::Replay)?;
+        let reads_it = |source: &Source| source.topic == topic;
+        self.collections().find(|it| it.kind == ShardKind::Replay && it.source.as_ref().is_some_and(reads_it))
+    }
+
     pub fn databases(&self) -> impl Iterator<Item = &Database> {
         self.record_pages().flat_map(|page| page.databases.values())
     }

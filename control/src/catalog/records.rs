@@ -125,6 +125,21 @@ impl Shard {
         (0..count.into()).map(move |index| GroupId { owner, index })
     }
 
+    /// That of each of its groups.
+    pub fn group_replication(&self) -> Replication {
+        match self.kind {
+            ShardKind::Leader => self.replication,
+            ShardKind::Replay | ShardKind::AnyReplica => {
+                Replication { replicas: 1, min_in_sync: 1, ..self.replication }
+            }
+        }
+    }
+
+    /// Of its replicas or copies.
+    pub fn majority(&self) -> usize {
+        usize::from(self.replication.replicas) / 2 + 1
+    }
+
     /// The keys of a ShardZone stay on its own shards, even if clients had a zone of that name before.
     pub fn may_hold(&self, tag: &super::Tag) -> bool {
         if tag.is_declared { self.zone.as_ref() == Some(&tag.zone) } else { self.is_in(&tag.zone) }
@@ -159,9 +174,11 @@ pub struct Group {
     pub membership: Option<Membership>,
     /// The latest. Only the coordinator sets it.
     pub recovery: Option<Recovery>,
+    /// That of its shard, whose page may come later. `Leader` for a partition.
+    pub shard_kind: ShardKind,
 }
 
-/// A person has ordered a group to go on without its quorum.
+/// A person has ordered a group to go on without its quorum, or the operator has replaced its sole replica.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Recovery {
     /// Nothing from before it may lead any more. No leader has this epoch.
@@ -171,6 +188,17 @@ pub struct Recovery {
     /// The order's seal and this group's part of it, from which a new operator can tell what is left to do.
     pub order: u64,
     pub seal: u64,
+}
+
+impl Recovery {
+    /// Of a sole replica, which nobody had to order.
+    pub fn replacement(epoch: Epoch) -> Self {
+        Self { epoch, kafka_epoch: 0, order: 0, seal: 0 }
+    }
+
+    pub fn was_ordered(&self) -> bool {
+        *self != Self::replacement(self.epoch)
+    }
 }
 
 /// Who chose a group's nodes and their order.
@@ -187,8 +215,14 @@ impl Group {
     /// With no voters yet.
     pub fn new(id: GroupId, kind: GroupKind, replication: Replication, replicas: Vec<NodeId>) -> Self {
         let Replication { min_in_sync, durability, .. } = replication;
-        let (moved_from, placer) = (Vec::new(), Placer::Balancer);
-        Self { id, kind, durability, replicas, moved_from, placer, min_in_sync, membership: None, recovery: None }
+        let (moved_from, placer, shard_kind) = (Vec::new(), Placer::Balancer, ShardKind::Leader);
+        let (membership, recovery) = (None, None);
+        Self { id, kind, durability, replicas, moved_from, placer, min_in_sync, membership, recovery, shard_kind }
+    }
+
+    /// It has one replica but while it moves, and what that loses comes back from a topic or from other groups.
+    pub fn is_sole(&self) -> bool {
+        self.shard_kind != ShardKind::Leader
     }
 
     /// Begins a move, or gives the running one another end. `min_in_sync` is that of its topic or shard.

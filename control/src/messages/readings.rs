@@ -25,6 +25,10 @@ pub struct GroupReading {
     pub migration: Option<(Epoch, Progress)>,
     /// A shard that knows that it drains, owns no keys, and holds nothing that another shard or a retry may still ask for.
     pub is_vacant: bool,
+    /// A Replay shard or a copy that has lost data, and has yet to get all of it back.
+    pub is_refilling: bool,
+    /// From a copy: how many losing versions of each collection it has kept.
+    pub conflicts: Vec<(OwnerId, u64)>,
     /// The change topics that a shard cannot publish to.
     pub stalls: Vec<Stall>,
 }

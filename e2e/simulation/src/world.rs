@@ -79,6 +79,7 @@ impl World {
             min_in_sync: [1, 2, 2, 3][network.rng.usize(..4)],
             membership: None,
             recovery: None,
+            shard_kind: Default::default(),
         };
         let groups = [(PARTITION, GroupKind::Partition), (SHARD, GroupKind::Shard)].map(group).into();
         Self {

@@ -4,10 +4,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use ballast_control::NodeId;
-use ballast_control::catalog::{Catalog, Group, Shard, Topic};
+use ballast_control::catalog::{Catalog, Group, Shard, ShardKind, Topic};
 
 use crate::Slot;
-use crate::coordinator::{Blocker, Observation};
+use crate::coordinator::{Blocker, GroupHealth, Observation};
 
 /// How far a node's Pod has come. Kubernetes and the operator's own connection must agree, since either may be late.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -81,8 +81,14 @@ pub fn standings(runners: Vec<Runner>, observation: &Observation) -> Vec<Standin
     // Deleting a topic is how a user gives up its last copy, so one in the bin counts only while it has a leader.
     let is_led = |group: &Group| observation.groups.get(&group.id).is_some_and(|health| health.leader.is_some());
     let binned = catalog.binned_topics().into_iter().flat_map(|it| partitions(catalog, &it.topic));
-    for (owner, group) in owned_groups(catalog).chain(binned.filter(|(_, group)| is_led(group))) {
-        weigh(owner, group, observation, &mut nodes);
+    for shard in replicated_shards(catalog) {
+        if let Some((group, health)) = observation.as_one_group(shard) {
+            weigh(&shard.name, &group, Some(&health), &mut nodes);
+        }
+    }
+    let live = catalog.topics().flat_map(|topic| partitions(catalog, topic));
+    for (owner, group) in live.chain(binned.filter(|(_, group)| is_led(group))) {
+        weigh(owner, group, observation.groups.get(&group.id), &mut nodes);
     }
     let conclude = |mut node: Standing| {
         if node.runner.presence <= Presence::Down {
@@ -96,8 +102,7 @@ pub fn standings(runners: Vec<Runner>, observation: &Observation) -> Vec<Standin
     nodes.into_values().map(conclude).collect()
 }
 
-fn weigh(owner: &str, group: &Group, observation: &Observation, nodes: &mut BTreeMap<NodeId, Standing>) {
-    let health = observation.groups.get(&group.id);
+fn weigh(owner: &str, group: &Group, health: Option<&GroupHealth>, nodes: &mut BTreeMap<NodeId, Standing>) {
     if group.membership.is_none() && health.is_none_or(|it| it.waiting != Some(Blocker::UnknownData)) {
         return;
     }
@@ -125,12 +130,17 @@ fn weigh(owner: &str, group: &Group, observation: &Observation, nodes: &mut BTre
 /// The topics and shards that take no writes while one of their nodes restarts. No wait would change that.
 pub fn fragile(catalog: &Catalog) -> BTreeSet<&str> {
     let needs_all = |group: &Group| group.replicas.len() <= usize::from(group.min_in_sync).max(2);
-    owned_groups(catalog).filter(|(_, group)| needs_all(group)).map(|(owner, _)| owner).collect()
+    let shards = replicated_shards(catalog).filter(|shard| match shard.kind {
+        ShardKind::AnyReplica => shard.majority() == shard.groups().count(),
+        _ => catalog.group(Shard::group(shard.id)).is_some_and(needs_all),
+    });
+    let topics = catalog.topics().flat_map(|topic| partitions(catalog, topic)).filter(|(_, group)| needs_all(group));
+    shards.map(|shard| shard.name.as_str()).chain(topics.map(|(owner, _)| owner)).collect()
 }
 
-fn owned_groups(catalog: &Catalog) -> impl Iterator<Item = (&str, &Group)> {
-    let shards = catalog.shards().filter_map(|it| Some((it.name.as_str(), catalog.group(Shard::group(it.id))?)));
-    shards.chain(catalog.topics().flat_map(|topic| partitions(catalog, topic)))
+/// A Replay shard holds nothing that its topic lacks, and no wait would keep it readable while its node restarts.
+fn replicated_shards(catalog: &Catalog) -> impl Iterator<Item = &Shard> {
+    catalog.shards().filter(|shard| shard.kind != ShardKind::Replay)
 }
 
 fn partitions<'a>(catalog: &'a Catalog, topic: &'a Topic) -> impl Iterator<Item = (&'a str, &'a Group)> {

@@ -5,15 +5,17 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use ballast_control::catalog::{Catalog, ShardKind};
 use ballast_control::{Durability, OwnerId, catalog};
 use ballast_crds::{
-    Collection, CollectionSpec, Quantity, ReplicationSpec, Resource, ShardKeyField, Topic, TopicSpec, is_key_path,
+    Collection, CollectionSpec, Quantity, Recovery, ReplicationSpec, Resource, ShardKeyField, Source, Topic, TopicSpec,
+    Writes, is_key_path,
 };
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::core::object::HasSpec;
 
 use crate::coordinator::Observation;
-use crate::layout::namespace_of;
+use crate::layout::{namespace_of, pipeline_text, precedence};
 use crate::{Declared, indexes};
 
 /// The id of what it mirrors.
@@ -55,8 +57,9 @@ pub fn mirror_steps(declared: &Declared, observation: &Observation) -> Vec<Mirro
     let topics = topics.map(|it| (it.id, Topic::new(&name_of(&it.name, it.id), topic_spec(cluster, it))));
     let former: BTreeSet<_> = catalog.renames().map(|(old, _)| old).collect();
     let collections = catalog.collections().filter(|it| can_be_declared(it) && !former.contains(&it.namespace));
-    let collections = collections
-        .map(|it| (it.id, Collection::new(&name_of(&it.namespace.to_string(), it.id), collection_spec(cluster, it))));
+    let collections = collections.map(|it| {
+        (it.id, Collection::new(&name_of(&it.namespace.to_string(), it.id), collection_spec(declared, catalog, it)))
+    });
     let mut steps = steps_of(&declared.topics, topics, |topic| topic.topic_name().to_owned(), Resource::Topic);
     steps.extend(steps_of(&declared.collections, collections, namespace_of, Resource::Collection));
     steps
@@ -118,20 +121,36 @@ fn can_be_declared(collection: &catalog::Collection) -> bool {
 }
 
 /// Leaves out a shard key or an index that a manifest could not say.
-fn collection_spec(cluster: &str, collection: &catalog::Collection) -> CollectionSpec {
+fn collection_spec(declared: &Declared, catalog: &Catalog, collection: &catalog::Collection) -> CollectionSpec {
+    let source = |source: &catalog::Source| Source {
+        topic: (catalog.topics().find(|topic| topic.id == source.topic))
+            .map_or_else(|| name_of("deleted", source.topic), |topic| resource_of(declared, topic)),
+        pipeline: pipeline_text(source),
+        recovery: if collection.kind == ShardKind::Replay { Recovery::Replay } else { Recovery::Replicas },
+    };
+    let change_topic = collection.change_topic.as_ref().and_then(|name| catalog.topic(name));
     let field = |key: &catalog::KeyField| {
         is_key_path(&key.path).then(|| ShardKeyField { field: key.path.clone(), hashed: key.hashed })
     };
     let built = collection.indexes.iter().filter(|index| index.unbuilt.is_empty());
     CollectionSpec {
         chunk_size: collection.chunk_size.map(size),
-        cluster: cluster.to_owned(),
+        cluster: declared.cluster_name().to_owned(),
         database: collection.namespace.database.clone(),
         name: Some(collection.namespace.collection.clone()),
         shard_key: collection.shard_key.iter().map(field).collect::<Option<_>>().unwrap_or_default(),
         indexes: built.filter_map(indexes::declared).collect(),
-        ..CollectionSpec::default()
+        writes: if collection.kind == ShardKind::AnyReplica { Writes::AnyReplica } else { Writes::Leader },
+        change_topic: change_topic.map(|topic| resource_of(declared, topic)),
+        source: collection.source.as_ref().map(source),
     }
+}
+
+/// The name of the resource that declares or mirrors it.
+fn resource_of(declared: &Declared, topic: &catalog::Topic) -> String {
+    let claims = declared.topics.iter().filter(|it| it.topic_name() == topic.name && mirrored(&it.metadata).is_none());
+    let first = claims.min_by_key(|&it| precedence(&it.metadata)).and_then(|it| it.metadata.name.clone());
+    first.unwrap_or_else(|| name_of(&topic.name, topic.id))
 }
 
 fn size(bytes: u64) -> Quantity {

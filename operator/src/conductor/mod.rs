@@ -167,7 +167,10 @@ impl<S: PageStore> Shell<S> {
             self.coordinator.order_recovery(declared.as_ref().and_then(|it| RecoveryOrder::of(it, wall_clock())));
             if must_plan {
                 self.dial_nodes(declared.as_deref(), now);
-                declared.iter().for_each(|declared| self.coordinator.shun(&declared.shunned));
+                if let Some(declared) = &declared {
+                    self.coordinator.shun(&declared.shunned);
+                    self.coordinator.give_up_nodes_after(declared.cluster.spec.lost_node_patience());
+                }
             }
             // A round's edits must fit the catalog that it saw, so nothing else plans meanwhile. Elections go on.
             if !self.rounds.is_running() {

@@ -7,7 +7,7 @@ use std::path::Path;
 
 use anyhow::{Context, ensure};
 use ballast_control::envelope;
-use ballast_crds::{Kind, Resource, ResourceKey, validate};
+use ballast_crds::{Kind, Recovery, Resource, ResourceKey, validate};
 use ballast_plan::{Declared, GENERATION_LABEL, MirrorStep, mirrored};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::{Deserialize, Serialize};
@@ -119,7 +119,24 @@ impl Applied {
                 next.deletions.insert(key);
             }
         }
+        next.check_replays()?;
         Ok(next)
+    }
+
+    /// The operator would only hold such a deletion back, and here there is no finalizer to take off.
+    fn check_replays(&self) -> anyhow::Result<()> {
+        for resource in self.resources.iter().filter(|it| !self.deletions.contains(&it.key())) {
+            if let Resource::Collection(collection) = resource
+                && let Some(source) = collection.spec.source.as_ref().filter(|it| it.recovery == Recovery::Replay)
+            {
+                let (key, topic) = (resource.key(), Kind::Topic.named(&source.topic));
+                ensure!(
+                    !self.deletions.contains(&topic),
+                    "{key} is rebuilt from {topic}; delete that collection first"
+                );
+            }
+        }
+        Ok(())
     }
 
     /// The state with an annotation of the StorageCluster set or removed.

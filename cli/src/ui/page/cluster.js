@@ -3,7 +3,7 @@
 /** @import { Move, Node, Status, View } from "./status" */
 
 import { bar, el, name, pill, section, some, table } from "./dom.js";
-import { count, counted, duration, health, key, most, size, sum } from "./format.js";
+import { count, counted, duration, health, key, leads, most, size, sum } from "./format.js";
 import { colours } from "./mongodb.js";
 
 /** The conditions that are good when true. Any other is there only while something is amiss. */
@@ -76,7 +76,7 @@ export function nodes(status, view) {
     status.shards
       .filter((shard) => isRoomy && shard.replicas.includes(id))
       .map((shard) => {
-        const role = shard.leader === id ? "leader" : shard.inSync.includes(id) ? "follower" : "behind";
+        const role = leads(shard, id) ? "leader" : shard.inSync.includes(id) ? "follower" : "behind";
         return el(`span.chip.${role}`, { style: colour(shard.name), title: role }, shard.name);
       });
   const draw = (/** @type {string} */ zone) => {

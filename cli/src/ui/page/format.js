@@ -1,6 +1,6 @@
 // Amounts and keys for people.
 
-/** @import { Bound, Group } from "./status" */
+/** @import { Bound, Group, Shard } from "./status" */
 
 const GROUPED = new Intl.NumberFormat("en");
 
@@ -55,6 +55,11 @@ export function most(items, amount) {
 export function health(group) {
   if (group.leader === null) return "bad";
   return group.underReplicated ? "warn" : "good";
+}
+
+/** Whether the node takes the shard's writes. @param {Shard} shard @param {number} node */
+export function leads(shard, node) {
+  return shard.kind === "AnyReplica" ? shard.inSync.includes(node) : shard.leader === node;
 }
 
 /** Orders groups by their trouble, the worst first. @param {Group} group */

@@ -3,7 +3,7 @@
 /** @import { Change, Collection, Move, Shard, Status, View } from "./status" */
 
 import { el, name, pill, section, some, table } from "./dom.js";
-import { count, counted, describe, key, moment, most, rank, size } from "./format.js";
+import { count, counted, describe, key, leads, moment, most, rank, size } from "./format.js";
 
 /** Steps of this many degrees keep the hues of neighbours apart, however many there are. */
 const GOLDEN_ANGLE = 137.5;
@@ -35,6 +35,8 @@ function range(collection, moves, colour) {
   const fields = shardKey.map(({ field, hashed }) => field + (hashed ? " (hashed)" : "")).join(", ");
   const facts = [
     fields ? `by ${fields}` : "unsharded",
+    collection.kind !== "Leader" && collection.kind,
+    collection.conflicts && counted(collection.conflicts, "conflict"),
     counted(chunkCount, "chunk"),
     sample && sample.length < chunkCount && `${sample.length} drawn, at even steps`,
     jumboCount > 0 && `${count(jumboCount)} jumbo`,
@@ -87,7 +89,7 @@ function axis({ chunks }) {
 export function shards(status, view) {
   const colour = colours(status);
   const replica = (/** @type {Shard} */ shard, /** @type {number} */ node) => {
-    const tone = node === shard.leader ? "leads" : shard.inSync.includes(node) ? "good" : "warn";
+    const tone = leads(shard, node) ? "leads" : shard.inSync.includes(node) ? "good" : "warn";
     return el(`span.cell.${tone}`, { title: describe(shard) }, String(node));
   };
   const row = (/** @type {Shard} */ shard) => [
@@ -97,7 +99,7 @@ export function shards(status, view) {
       "div.cells",
       {},
       shard.replicas.map((node) => replica(shard, node)),
-      shard.leader === null && pill("no leader", "bad"),
+      shard.leader === null && pill(shard.kind === "Leader" ? "no leader" : "not whole", "bad"),
     ),
     count(shard.chunks),
     size(shard.bytes),

@@ -41,8 +41,11 @@ export interface Group {
   waiting?: string;
 }
 
+export type Kind = "Leader" | "Replay" | "AnyReplica";
+
 export interface Shard extends Group {
   name: string;
+  kind: Kind;
   zone: string | null;
   draining?: boolean;
   chunks: number;
@@ -57,6 +60,8 @@ export type Bound = Record<string, unknown> | null;
 
 export interface Collection {
   name: string;
+  kind: Kind;
+  conflicts?: number;
   shardKey: { field: string; hashed?: boolean }[];
   bytes: number;
   chunkCount: number;

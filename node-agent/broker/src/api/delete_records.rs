@@ -1,6 +1,7 @@
 //! DeleteRecords, v0-2.
 //!
 //! The answer waits until no later leader can have a lower floor, rather than for every live replica.
+//! A topic that a Replay collection is rebuilt from refuses it.
 
 use std::time::Duration;
 
@@ -65,7 +66,7 @@ async fn raise(broker: &Broker, permit: Permit<'_>, known: &Topics, key: &TopicK
     let group = broker.host.group(id).ok_or(NotLeaderOrFollower)?;
     let mut locked = group.writable().await.map_err(refused)?;
     locked.serving().ok_or(NotLeaderOrFollower)?;
-    if topic.settings.compacts && !topic.settings.deletes {
+    if (topic.settings.compacts && !topic.settings.deletes) || broker.host.catalog().replayer(id.owner).is_some() {
         return Err(ResponseError::PolicyViolation);
     }
     let commit = locked.commit();

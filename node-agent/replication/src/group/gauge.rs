@@ -63,6 +63,7 @@ impl Gauge {
             differs(sent.bytes, reading.bytes, if has_settled { 0.0 } else { BYTES_STEP })
                 || sent.stalls != reading.stalls
                 || differs(sent.load, reading.load, LOAD_STEP)
+                || (sent.is_refilling, &sent.conflicts) != (reading.is_refilling, &reading.conflicts)
                 || (&sent.copies, sent.migration, sent.is_vacant)
                     != (&reading.copies, reading.migration, reading.is_vacant)
         });

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use ballast_control::OwnerId;
-use ballast_control::catalog::{Catalog, Node, Shard};
+use ballast_control::catalog::{Catalog, Node, Shard, ShardKind};
 use bson::raw::cstr;
 use bson::{DateTime, RawArrayBuf, RawDocumentBuf, rawdoc};
 
@@ -35,7 +35,7 @@ fn zones_of(shard: &Shard) -> impl Iterator<Item = &str> {
 
 /// It lists the agents that hold the shard's replicas.
 pub(crate) fn host_of(catalog: &Catalog, shard: &Shard) -> String {
-    let replicas = catalog.group(Shard::group(shard.id)).into_iter().flat_map(|group| &group.replicas);
+    let replicas = shard.groups().filter_map(|id| catalog.group(id)).flat_map(|group| &group.replicas);
     let hosts: Vec<_> = replicas.filter_map(|&node| catalog.node(node)).map(address).collect();
     format!("{}/{}", shard.name, hosts.join(","))
 }
@@ -53,7 +53,7 @@ pub(super) fn databases(catalog: &Catalog) -> Vec<RawDocumentBuf> {
     }
     primaries.extend(catalog.databases().map(|database| (database.name.as_str(), Some(database.primary))));
     let entry = |(name, primary): (&str, Option<OwnerId>)| {
-        let primary = primary.or_else(|| catalog.shards().next().map(|shard| shard.id))?;
+        let primary = primary.or_else(|| catalog.shards().find(|it| it.kind == ShardKind::Leader).map(|it| it.id))?;
         let id = uuid(catalog, OwnerId(digest(name.as_bytes())));
         let version = rawdoc! { "uuid": id, "timestamp": timestamp(0), "lastMod": 1 };
         Some(rawdoc! { "_id": name, "primary": shard_name(catalog, primary), "version": version })

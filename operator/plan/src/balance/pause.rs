@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use ballast_control::catalog::{Catalog, Edit};
+use ballast_control::catalog::{Catalog, Edit, ShardKind};
 use ballast_crds::{DEFAULT_POOL, Kind, Pool};
 
 use super::{Remark, Round, Scene, Weight, chunks};
@@ -14,7 +14,8 @@ impl Declared {
     /// While paused, puts the catalog's numbers of nodes and shards in the place of the spec's, so that no planner sees
     /// a change. A cluster that has yet to start does so regardless.
     pub fn heed_pause(&mut self, catalog: &Catalog) {
-        let shards = catalog.shards().filter(|shard| shard.zone.is_none() && !shard.is_draining).count() as u32;
+        let general = catalog.shards().filter(|shard| shard.zone.is_none() && shard.kind == ShardKind::Leader);
+        let shards = general.filter(|shard| !shard.is_draining).count() as u32;
         let spec = &mut self.cluster.spec;
         if !spec.paused || shards == 0 {
             return;

@@ -104,7 +104,9 @@ pub(super) fn decide(view: &GroupView, epoch: Epoch, preference: Preference) -> 
     // The one voter that a recovery has left may be a suspect, until it has led once.
     let is_kept = |answer: &Answer| view.group.recovery.is_some_and(|recovery| answer.floor.0 < recovery.epoch);
     let (best, possible_loss) = match answers.iter().filter(holds_all).max_by_key(merit) {
-        _ if view.quorum.voters().count() == 1 && answers.first().is_some_and(is_kept) => (&answers[0], true),
+        _ if view.quorum.voters().count() == 1 && answers.first().is_some_and(is_kept) => {
+            (&answers[0], view.group.recovery.is_some_and(|recovery| recovery.was_ordered()))
+        }
         Some(best) => (best, false),
         None => {
             can_start(view)?;

@@ -2,7 +2,7 @@
 
 use std::ops::Bound;
 
-use ballast_control::catalog::{Catalog, ChunkMap, Extent};
+use ballast_control::catalog::{Catalog, ChunkMap, Extent, Shard};
 use ballast_control::messages::{ChunkReading, GroupReading, Readings, Survey};
 use ballast_control::{GroupId, OwnerId};
 use imbl::OrdMap;
@@ -42,6 +42,16 @@ impl Gauges {
 
     pub fn group(&self, id: GroupId) -> Option<&GroupReading> {
         self.groups.get(&id)
+    }
+
+    /// Of its largest copy.
+    pub fn shard_bytes(&self, shard: &Shard) -> Option<u64> {
+        shard.groups().filter_map(|id| self.group(id)).map(|reading| reading.bytes).max()
+    }
+
+    /// For a group whose replica is replaced.
+    pub(super) fn forget(&mut self, id: GroupId) {
+        self.groups.remove(&id);
     }
 
     /// `None` until the chunk's shard has measured it with its present bounds.

@@ -3,6 +3,7 @@
 //! Its owner tells it what the store and the agents say, then calls [`Coordinator::step`] and carries out the
 //! actions. `docs/replication.md` gives the rules.
 
+mod copies;
 mod election;
 mod gauges;
 mod hearing;
@@ -11,6 +12,7 @@ mod ledger;
 mod membership;
 mod observation;
 mod recovery;
+mod replacement;
 mod steward;
 mod stops;
 mod stranding;
@@ -88,6 +90,7 @@ pub struct Coordinator {
     shunned: BTreeSet<NodeId>,
     bequests: stops::Bequests,
     recovery_order: Option<RecoveryOrder>,
+    lost_node_patience: Duration,
     /// The groups that something happened to, and those whose stewards wait on the clock.
     changed: BTreeSet<GroupId>,
     busy: BTreeSet<GroupId>,
@@ -129,6 +132,7 @@ impl Coordinator {
             shunned: BTreeSet::new(),
             bequests: BTreeMap::new(),
             recovery_order: None,
+            lost_node_patience: Duration::MAX,
             changed: BTreeSet::new(),
             busy: BTreeSet::new(),
             stepped_at: Moment(0),
@@ -232,10 +236,8 @@ impl Coordinator {
             (ToOperator::Commits(commits), Some(Contact::Up(agent))) => agent.commits = commits,
             (ToOperator::Applied(applied), Some(Contact::Up(agent))) => agent.applied = applied,
             (ToOperator::Readings(mut readings), _) => {
-                // A deposed leader's reading may arrive after its heir's, which is not sent again.
-                let is_current = |id| self.groups.get(&id).is_none_or(|tracked| !tracked.has_deposed(node));
-                readings.groups.retain(|(id, _)| is_current(*id));
-                readings.surveys.retain(|survey| is_current(ballast_control::catalog::Shard::group(survey.shard)));
+                readings.groups.retain(|(id, _)| self.speaks_for(node, *id));
+                readings.surveys.retain(|survey| self.speaks_for_shard(node, survey.shard));
                 self.gauges.record(readings);
             }
             (ToOperator::Positions(positions), _) => {
@@ -270,6 +272,7 @@ impl Coordinator {
         if now.since(self.swept_at) >= SWEEP_INTERVAL {
             self.swept_at = now;
             self.recover(now);
+            self.replace_sole_replicas(now);
             let catalog = self.ledger.stored();
             self.groups.retain(|&id, tracked| !tracked.reports.is_empty() || catalog.group(id).is_some());
             if self.ledger.is_whole() {

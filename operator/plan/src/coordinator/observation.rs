@@ -87,4 +87,8 @@ pub enum Blocker {
     Suspects,
     #[error("its leader reaches too few voters to commit")]
     NoWriteQuorum,
+    #[error("it does not hold all of its data yet")]
+    Refilling,
+    #[error("a majority needs {needed} of its copies, and {whole} are up and whole")]
+    TooFewCopies { whole: usize, needed: usize },
 }

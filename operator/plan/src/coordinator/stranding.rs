@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::time::Duration;
 
-use ballast_control::catalog::{Edit, Group, Recovery};
+use ballast_control::catalog::{Edit, Group, Recovery, ShardKind};
 use ballast_control::messages::Report;
 use ballast_control::{Epoch, GroupId, Member, Membership, Moment, NodeId, Offset, Quorum, Rank};
 use serde::{Deserialize, Serialize};
@@ -111,12 +111,20 @@ impl Coordinator {
             let heals = view::leader(view.reports).is_some_and(|leader| tracked.steward.has_elected(leader))
                 && view.reports.len() >= usize::from(group.min_in_sync);
             let is_changing = self.ledger.intended().group(id)?.membership != group.membership;
-            if heals || is_changing { None } else { Some((id, stranding(&view)?)) }
+            if heals || is_changing || self.heals_itself(group, now) { None } else { Some((id, stranding(&view)?)) }
         };
         let stuck = self.groups.iter().filter(|(_, tracked)| {
             matches!(tracked.waiting, Some(Blocker::NoElectionQuorum { .. } | Blocker::Suspects))
         });
         stuck.filter_map(|(&id, _)| stranding(id)).collect()
+    }
+
+    /// For a copy: a node with no other copy of its shard. If there is none, the balancer parts them later.
+    fn host_apart<'a>(&self, id: GroupId, up: &'a [NodeId]) -> Option<&'a NodeId> {
+        let catalog = self.ledger.intended();
+        let shard = catalog.shard(id.owner).filter(|shard| shard.kind == ShardKind::AnyReplica)?;
+        let taken: Vec<_> = shard.groups().filter_map(|id| catalog.group(id)).flat_map(Group::holders).collect();
+        up.iter().find(|node| !taken.contains(node))
     }
 
     /// Carries out what is left to do of the standing order. Pages land one by one, so that may be a part.
@@ -141,8 +149,11 @@ impl Coordinator {
                 let recovery = Recovery { epoch: self.epoch, kafka_epoch, order: order.seal, seal: stranding.seal };
                 // With a second voter, an election could go by a copy that holds less.
                 self.ledger.edit(Edit::Recover(id, Membership::new([keeper], 1), recovery));
+                if group.is_sole() {
+                    self.gauges.forget(id);
+                }
             } else if !group.replicas.iter().any(|node| up.contains(node))
-                && let Some(&host) = hosts.next()
+                && let Some(&host) = self.host_apart(id, &up).or_else(|| hosts.next())
             {
                 let replicas = [host].into_iter().chain(group.replicas.iter().copied().skip(1)).collect();
                 self.ledger.edit(Edit::PutGroup(Group { replicas, ..group.clone() }));

@@ -57,6 +57,7 @@ impl Scene {
             min_in_sync: 2,
             membership: Some(voters(&[0, 1, 2])),
             recovery: None,
+            shard_kind: Default::default(),
         };
         let nodes = all.map(|(node, report)| (node, contact(report.is_some()))).collect();
         Self { group, nodes, reports, shunned: BTreeSet::new() }

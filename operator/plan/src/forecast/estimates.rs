@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use ballast_control::OwnerId;
-use ballast_control::catalog::{Catalog, ChunkMap, Cut, Extent, Shard};
+use ballast_control::catalog::{Catalog, ChunkMap, Cut, Extent};
 use ballast_control::key::KeyRange;
 use ballast_control::messages::{ChunkReading, GroupReading, Readings, Survey};
 
@@ -38,7 +38,7 @@ pub(super) fn remeasure(before: &Catalog, observation: &Observation) -> Readings
             add(&mut holds, shard, bytes);
         }
     }
-    let shard_bytes = |id| gauges.group(Shard::group(id)).map_or(0, |reading| reading.bytes);
+    let shard_bytes = |id| before.shard(id).and_then(|shard| gauges.shard_bytes(shard)).unwrap_or(0);
     // Documents take their indexes along.
     let weight = held.keys().map(|&id| shard_bytes(id)).sum::<u64>() as f64
         / held.values().map(|holding| holding.0).sum::<u64>().max(1) as f64;
@@ -50,11 +50,11 @@ pub(super) fn remeasure(before: &Catalog, observation: &Observation) -> Readings
     for shard in catalog.shards() {
         let [(had, _), (has, chunks)] = [&held, &holds].map(|all| all.get(&shard.id).copied().unwrap_or_default());
         let bytes = shard_bytes(shard.id).saturating_add_signed(((has as f64 - had as f64) * weight) as i64);
-        let load = gauges.group(Shard::group(shard.id)).map_or(0, |reading| reading.load);
-        let is_vacant = chunks == 0;
-        let reading =
-            GroupReading { bytes: if is_vacant { 0 } else { bytes }, load, is_vacant, ..GroupReading::default() };
-        groups.push((Shard::group(shard.id), reading));
+        let (is_vacant, bytes) = (chunks == 0, if chunks == 0 { 0 } else { bytes });
+        for id in shard.groups() {
+            let load = gauges.group(id).map_or(0, |reading| reading.load);
+            groups.push((id, GroupReading { bytes, load, is_vacant, ..GroupReading::default() }));
+        }
     }
     Readings { groups, surveys }
 }

@@ -4,11 +4,12 @@ use std::collections::BTreeSet;
 
 use ballast_control::OwnerId;
 use ballast_control::catalog::{
-    Catalog, Collection, Declaration, Deletion, Edit, KeyField, Namespace, PageId, Sharding,
+    Catalog, Collection, Declaration, Deletion, Edit, KeyField, Namespace, PageId, ShardKind, Sharding,
 };
 use ballast_crds::{Kind, ResourceKey};
 
 use super::declarations::{Wish, awaited_verdict};
+use super::streams::{check_kind, check_late_shard_key};
 use super::{Effect, Hold, Layout};
 use crate::indexes;
 use crate::mirrors::{made_for, mirrored};
@@ -63,13 +64,17 @@ impl<'a> Layout<'a> {
             Some(view) if view.is_view() => {
                 return Err(Effect::Blocks.because("NameTaken", format!("{namespace} is a view")));
             }
-            Some(current) => current.clone(),
-            None => self.new_collection(self.catalog, namespace, wish.shard_key.clone(), Some(key))?,
+            Some(current) => {
+                check_kind(resource, current)?;
+                current.clone()
+            }
+            None => self.founded_collection(key, resource, wish.shard_key.clone())?,
         };
         let mut holds =
             wish.apply_indexes(self.catalog, &mut wanted, &key.name, resource.metadata.generation.unwrap_or_default());
         wish.apply_chunk_size(&mut wanted);
         if current.is_some() {
+            holds.extend(self.follow_streams(key, resource, &mut wanted));
             holds.extend(self.plan_shard_key(key, &wish, &mut wanted).err());
         } else if !wish.shard_key.is_empty() {
             // The index that it adds is empty, and so built.
@@ -115,6 +120,7 @@ impl<'a> Layout<'a> {
             let message = "the collection already exists with another shard key, which cannot be changed";
             return Err(Effect::Harmless.because("ShardKeyChangeUnsupported", message));
         }
+        check_late_shard_key(collection).map_err(|why| Effect::Harmless.because("ShardKeyChangeUnsupported", why))?;
         if collection.sharding.is_none() {
             wish.prepare_shard_key(self.catalog, collection)?;
             if self.catalog.chunks(collection).migrations().next().is_some() {
@@ -158,11 +164,15 @@ impl<'a> Layout<'a> {
         catalog: &Catalog,
         namespace: Namespace,
         shard_key: Vec<KeyField>,
+        kind: ShardKind,
         key: Option<&ResourceKey>,
     ) -> Result<Collection, Hold> {
         let primary = catalog.database(&namespace.database).map(|database| database.primary);
-        let chunks = self.first_chunks(&shard_key, primary, key)?;
-        Ok(Collection::new(self.collection_id(catalog, &namespace), namespace, shard_key, chunks))
+        let chunks = self.first_chunks(&shard_key, kind, primary, key)?;
+        Ok(Collection {
+            kind,
+            ..Collection::new(self.collection_id(catalog, &namespace), namespace, shard_key, chunks)
+        })
     }
 
     /// A name can be used again only after a departure, and an earlier id may live on under another name.
@@ -179,7 +189,7 @@ impl<'a> Layout<'a> {
         key: Option<&ResourceKey>,
     ) -> Result<(), Hold> {
         let home = self.catalog.chunks(collection).shards().pop_first();
-        let chunks_if_empty = self.first_chunks(&shard_key, home, key)?;
+        let chunks_if_empty = self.first_chunks(&shard_key, collection.kind, home, key)?;
         collection.version += 1;
         collection.sharding = Some(Sharding { proposal: collection.version, shard_key, is_unique, chunks_if_empty });
         Ok(())

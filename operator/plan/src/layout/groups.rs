@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use ballast_control::GroupId;
-use ballast_control::catalog::{Edit, Group, GroupKind, Node, Replication, Shard};
+use ballast_control::catalog::{Edit, Group, GroupKind, Node, Replication, Shard, ShardKind};
 use ballast_crds::ShardZone;
 
 use super::Layout;
@@ -25,18 +25,41 @@ impl<'a> Layout<'a> {
                 self.plan_owner(topic.groups(), GroupKind::Partition, topic.replication, None, &mut load);
             }
         }
-        let mut load = Load::of(catalog.groups().filter(|group| group.kind == GroupKind::Shard));
+        let mut loads = BTreeMap::new();
         let zones: BTreeMap<_, _> = self.declared.zones.iter().map(|zone| (zone_name(zone), zone)).collect();
         // A zone's shards have fewer nodes to choose from, so they choose first.
         let mut shards: Vec<_> = catalog.shards().collect();
         shards.sort_by_key(|shard| (shard.zone.is_none(), shard.name.len(), &shard.name));
         for shard in shards {
             let zone = shard.zone.as_deref().and_then(|name| zones.get(name).copied());
-            let group = Shard::group(shard.id);
+            let alike = || catalog.groups().filter(|it| it.kind == GroupKind::Shard && it.shard_kind == shard.kind);
+            let load = loads.entry(shard.kind).or_insert_with(|| Load::of(alike()));
+            let is_placeable = zone.is_some() == shard.zone.is_some();
             // Once its ShardZone is gone, nothing says where a shard may be placed.
-            if zone.is_some() == shard.zone.is_some() || catalog.group(group).is_some() {
-                self.plan_owner([group].into_iter(), GroupKind::Shard, shard.replication, zone, &mut load);
+            if shard.kind != ShardKind::Leader {
+                if is_placeable {
+                    self.plan_sole_groups(shard, zone, load);
+                }
+            } else if is_placeable || catalog.group(Shard::group(shard.id)).is_some() {
+                self.plan_owner(shard.groups(), GroupKind::Shard, shard.replication, zone, load);
             }
+        }
+    }
+
+    /// They are placed like the replicas of one group: on different nodes, and spread over zones.
+    fn plan_sole_groups(&mut self, shard: &Shard, zone: Option<&ShardZone>, load: &mut Load) {
+        let catalog = self.catalog;
+        let missing: Vec<_> = shard.groups().filter(|&id| catalog.group(id).is_none()).collect();
+        if missing.is_empty() || self.awaited_nodes.is_some() {
+            return;
+        }
+        let taken: Vec<_> = shard.groups().filter_map(|id| catalog.group(id)).flat_map(Group::holders).collect();
+        let mut nodes = self.candidates(zone, shard.replication.replicas.into());
+        nodes.retain(|node| !taken.contains(&node.id));
+        let together = Replication { replicas: missing.len() as u8, ..shard.replication };
+        for (id, node) in missing.into_iter().zip(load.place(&nodes, &self.down, &[], 1, together).concat()) {
+            let group = Group::new(id, GroupKind::Shard, shard.group_replication(), vec![node]);
+            self.edits.push(Edit::PutGroup(Group { shard_kind: shard.kind, ..group }));
         }
     }
 

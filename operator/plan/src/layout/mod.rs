@@ -15,9 +15,12 @@ mod declarations;
 mod groups;
 mod placement;
 mod ranges;
+mod replay;
 mod replication;
 mod room;
 mod shards;
+mod siblings;
+mod streams;
 mod tags;
 mod topics;
 mod users;
@@ -37,12 +40,14 @@ use ranges::{Ranges, Usage, ranges_of};
 pub(crate) use replication::declared_node_count;
 use room::Room;
 pub(crate) use shards::{selects, zone_name};
+use streams::Feeds;
+pub(crate) use streams::pipeline_text;
 
 use crate::mirrors::made_for;
 use crate::wording::listed;
 use crate::{Declared, Numbering, Slot, node_slots};
 
-/// The edits that are due. They come in rounds (nodes, then shards and topics, then groups and collections), so call
+/// The edits that are due. They come in rounds (nodes, shards and topics, their siblings, groups and collections), so call
 /// again with them applied until none is left. Nothing is due before the catalog has its cluster id.
 pub fn catalog_edits(declared: &Declared, catalog: &Catalog) -> Vec<Edit> {
     edits_around(BTreeSet::new(), declared, catalog)
@@ -93,6 +98,8 @@ pub(crate) struct Layout<'a> {
     claims: BTreeMap<&'a str, &'a ballast_crds::Topic>,
     collection_claims: BTreeMap<Namespace, &'a ballast_crds::Collection>,
     ranges: Ranges<'a>,
+    /// Found when they are first needed.
+    feeds: Option<Feeds>,
     /// Counted when it is first needed.
     usage: Option<Usage>,
     room: Room,
@@ -123,6 +130,7 @@ impl<'a> Layout<'a> {
             claims: BTreeMap::new(),
             collection_claims: BTreeMap::new(),
             ranges: ranges_of(&declared.zones),
+            feeds: None,
             usage: None,
             room: Room::of(&declared.cluster.spec, catalog),
             down: BTreeSet::new(),
@@ -134,6 +142,7 @@ impl<'a> Layout<'a> {
         layout.plan_nodes();
         layout.plan_balancer();
         layout.plan_shards();
+        layout.plan_siblings();
         layout.plan_brokers();
         layout.plan_topics();
         layout.configure(declared.cluster.spec.mongodb.settings(), catalog.mongo_config(), Edit::ConfigureMongo);

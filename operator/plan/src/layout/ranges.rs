@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use ballast_control::OwnerId;
-use ballast_control::catalog::{Catalog, Chunk, KeyField};
+use ballast_control::catalog::{Catalog, Chunk, KeyField, ShardKind};
 use ballast_crds::{KeyRange, Kind, ResourceKey, ShardZone};
 
 use super::chunks::{Span, spans};
@@ -51,14 +51,16 @@ impl<'a> Layout<'a> {
     pub(super) fn first_chunks(
         &mut self,
         shard_key: &[KeyField],
+        kind: ShardKind,
         home: Option<OwnerId>,
         key: Option<&ResourceKey>,
     ) -> Result<Vec<Chunk>, Hold> {
         let spans = self.checked_spans(key, shard_key, Effect::Blocks)?;
         key.map_or(Ok(()), |key| self.zones_are_known(key))?;
-        let shards = spans.iter().map(|span| self.open_shards(span.zone));
+        let shards = spans.iter().map(|span| self.open_shards(span.zone, kind));
         let shards: Vec<_> = shards.collect::<Result<_, _>>()?;
-        let home = home.filter(|&id| self.catalog.shard(id).is_some_and(|shard| !shard.is_draining));
+        let home = home.and_then(|id| self.catalog.shard(id)).filter(|shard| !shard.is_draining);
+        let home = home.and_then(|shard| self.sibling(shard, kind)).map(|shard| shard.id);
         let usage = self.usage.get_or_insert_with(|| usage_of(self.catalog));
         let mut chunks = Vec::new();
         for (span, mut shards) in spans.iter().zip(shards) {
@@ -93,8 +95,8 @@ impl<'a> Layout<'a> {
     }
 
     /// The shards for new keys of a zone. It takes none while its selector cannot be met.
-    pub(super) fn open_shards(&self, zone: Option<&ShardZone>) -> Result<Vec<OwnerId>, Hold> {
-        let shards = self.shard_ids(zone).filter(|_| zone.is_none() || self.check_selector(zone).is_ok());
+    pub(super) fn open_shards(&self, zone: Option<&ShardZone>, kind: ShardKind) -> Result<Vec<OwnerId>, Hold> {
+        let shards = self.shard_ids(zone, kind).filter(|_| zone.is_none() || self.check_selector(zone).is_ok());
         shards.ok_or_else(|| self.awaited_shards(zone))
     }
 

@@ -25,7 +25,7 @@ impl Layout<'_> {
         for zone in zones().collect::<Vec<_>>() {
             self.plan_shards_of(zone);
         }
-        for shard in self.catalog.shards().filter(|shard| !declared.contains(&shard.name)) {
+        for shard in self.catalog.shards().filter(|it| it.kind == ShardKind::Leader && !declared.contains(&it.name)) {
             self.plan_existing_shard(&self.cluster_key(), shard, true);
         }
         self.replace_draining_primaries();
@@ -45,7 +45,8 @@ impl Layout<'_> {
     fn replace_draining_primaries(&mut self) {
         let catalog = self.catalog;
         let homeless = catalog.databases().filter(|it| catalog.shard(it.primary).is_none_or(|shard| shard.is_draining));
-        for (database, &primary) in homeless.zip(self.shard_ids(None).unwrap_or_default().iter().cycle()) {
+        let general = self.shard_ids(None, ShardKind::Leader).unwrap_or_default();
+        for (database, &primary) in homeless.zip(general.iter().cycle()) {
             self.edit(&self.cluster_key(), Edit::PutDatabase(Database { primary, ..database.clone() }));
         }
     }
@@ -98,7 +99,8 @@ impl Layout<'_> {
     }
 
     /// The zone's declared shards, or the general ones, in order. `None` until they all exist.
-    pub(super) fn shard_ids(&self, zone: Option<&ShardZone>) -> Option<Vec<OwnerId>> {
-        self.shard_names(zone).iter().map(|name| Some(self.shards.get(name.as_str())?.id)).collect()
+    pub(super) fn shard_ids(&self, zone: Option<&ShardZone>, kind: ShardKind) -> Option<Vec<OwnerId>> {
+        let id = |name: &String| Some(self.sibling(self.shards.get(name.as_str())?, kind)?.id);
+        self.shard_names(zone).iter().map(id).collect()
     }
 }

@@ -65,7 +65,7 @@ impl<'a> Layout<'a> {
             let (min, max) = (span.min.into(), span.max.map(Into::into));
             let tag = Tag { min, max, zone: zone_name(zone).to_owned(), is_declared: true };
             if !current.tags.contains(&tag) {
-                self.open_shards(Some(zone)).map_err(|hold| Hold { effect: Effect::Harmless, ..hold })?;
+                self.open_shards(Some(zone), current.kind).map_err(|hold| Hold { effect: Effect::Harmless, ..hold })?;
             }
             tags.push(tag);
         }

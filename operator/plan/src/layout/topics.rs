@@ -2,13 +2,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ballast_control::catalog::{Deletion, Edit, Origin, Placer, Replication, Topic};
+use ballast_control::catalog::{Edit, Origin, Placer, Replication, Topic};
 use ballast_control::settings::{self, Config, MIN_IN_SYNC};
 use ballast_crds::{Kind, ReplicationSpec, ResourceKey};
 
+use super::replay::check_new_config;
 use super::replication::{check_min_in_sync, check_node_count};
 use super::{Effect, Hold, Layout};
 use crate::mirrors::{made_for, mirrored};
+use crate::status::NEEDED_FOR_REPLAY;
 
 impl Layout<'_> {
     pub(super) fn plan_topics(&mut self) {
@@ -24,7 +26,7 @@ impl Layout<'_> {
                 let is_own =
                     |it: &&Topic| it.origin.resource == key.name || made_for(&resource.metadata) == Some(it.id);
                 if let Some(current) = current.filter(is_own) {
-                    self.edit(&key, self.topic_deletion(current, Deletion::UNDATED));
+                    self.delete_topic(&key, current);
                 }
                 continue;
             }
@@ -50,7 +52,7 @@ impl Layout<'_> {
         if let Some(key) = mirror.map(|mirror| Kind::Topic.key(&mirror.metadata))
             && self.declared.deletions.contains(&key)
         {
-            return self.edit(&key, self.topic_deletion(current, Deletion::UNDATED));
+            return self.delete_topic(&key, current);
         }
         let replicas = self.assigned_replicas(current).unwrap_or(current.replication.replicas);
         let replication = self.configured(Replication { replicas, ..current.replication }, &current.config);
@@ -80,6 +82,10 @@ impl Layout<'_> {
         let origin = origin(resource, listed.keys());
         let mut config = current.map(|current| set_by_others(current, key)).unwrap_or_default();
         config.extend(listed);
+        if let Some(current) = current {
+            let refused = |why| Effect::Harmless.because(NEEDED_FOR_REPLAY, why);
+            check_new_config(self.catalog, current, &config).map_err(refused)?;
+        }
         let own = resource.spec.replication;
         let replication = self.replication(own);
         check_min_in_sync(replication)?;

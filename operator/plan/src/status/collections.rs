@@ -3,11 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use ballast_control::OwnerId;
-use ballast_control::catalog::{Catalog, Chunk, KeyField, Namespace};
+use ballast_control::catalog::{Catalog, Chunk, Collection, KeyField, Namespace, ShardKind};
 use ballast_crds::ShardKeyField;
 use bson::{Bson, Document};
 use serde::{Deserialize, Serialize};
 
+use super::Finding;
 use crate::coordinator::Observation;
 
 /// The most chunks that are listed: of one collection, and of all.
@@ -23,6 +24,11 @@ pub struct CollectionStatus {
     /// The Collection resource that declares or mirrors it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub resource: Option<String>,
+    #[serde(default)]
+    pub kind: ShardKind,
+    /// For AnyReplica: the versions that lost to a concurrent one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub conflicts: Option<u64>,
     pub shard_key: Vec<ShardKeyField>,
     /// Of its documents as BSON, as far as they are measured.
     pub bytes: u64,
@@ -62,6 +68,8 @@ pub(super) fn survey(
             name: collection.namespace.to_string(),
             resource: resources.get(&collection.namespace).map(|&name| name.to_owned()),
             shard_key: collection.shard_key.iter().map(field).collect(),
+            kind: collection.kind,
+            conflicts: conflicts(collection, observation),
             ..CollectionStatus::default()
         };
         let mut shards = BTreeSet::new();
@@ -86,6 +94,21 @@ pub(super) fn survey(
         statuses.push(CollectionStatus { shard_count: shards.len(), ..status });
     }
     (statuses, chunk_counts)
+}
+
+/// Each copy of a shard comes to count the same ones.
+fn conflicts(collection: &Collection, observation: &Observation) -> Option<u64> {
+    let of_copy = |id| observation.gauges.group(id)?.conflicts.iter().find(|it| it.0 == collection.id).map(|it| it.1);
+    let of_shards = observation.catalog.shards().filter_map(|shard| shard.groups().filter_map(of_copy).max());
+    (collection.kind == ShardKind::AnyReplica).then(|| of_shards.sum())
+}
+
+/// It gives only the power of ten, so that a resource's status is not written for each conflict.
+pub(super) fn conflict_notice(collection: &Collection, observation: &Observation) -> Option<Finding> {
+    let least = 10_u64.pow(conflicts(collection, observation)?.checked_ilog10()?);
+    let message =
+        format!("{}.conflicts keeps versions that lost to concurrent ones: {least} or more", collection.namespace);
+    Some(Finding::new("Conflicts", true, "Conflicts", message))
 }
 
 pub(super) fn lower_bound(chunk: &Chunk) -> serde_json::Value {

@@ -2,15 +2,20 @@
 
 mod disks;
 
-use ballast_control::GroupId;
-use ballast_control::catalog::{Replication, Shard, Topic};
+use std::collections::BTreeMap;
+
+use ballast_control::catalog::{Group, Replication, Shard, ShardKind, Topic};
+use ballast_control::{GroupId, OwnerId};
 use ballast_crds::{DEFAULT_POOL, Kind, ResourceKey};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
-use super::report::{CATALOG_SPREADING, CREATING, DELETING, REPLICAS_BEHIND, STARTING, UPDATING};
+use super::collections::conflict_notice;
+use super::report::{
+    CATALOG_SPREADING, CREATING, DELETING, NEEDED_FOR_REPLAY, REBUILDING, REPLICAS_BEHIND, STARTING, UPDATING,
+};
 use super::{APPLIED, BALANCED, Finding, POSSIBLE_LOSS, READY, ResourceReport};
 use crate::Declared;
-use crate::coordinator::Observation;
+use crate::coordinator::{Blocker, GroupHealth, Observation};
 use crate::layout::{Effect, Hold, Layout, namespace_of};
 use crate::wording::listed;
 
@@ -68,7 +73,9 @@ impl std::fmt::Display for Part<'_> {
 
 pub(super) fn reports(declared: &Declared, observation: &Observation) -> Vec<ResourceReport> {
     let catalog = &observation.catalog;
-    let judge = Judge { declared, observation, layout: Layout::plan(declared, catalog) };
+    let siblings = catalog.shards().filter(|shard| shard.kind != ShardKind::Leader);
+    let siblings = siblings.filter_map(|shard| Some((shard.id, observation.as_one_group(shard)?))).collect();
+    let judge = Judge { declared, observation, layout: Layout::plan(declared, catalog), siblings };
     let mut reports = vec![judge.cluster()];
     for topic in &declared.topics {
         let parts: Vec<_> = catalog.topic(topic.topic_name()).into_iter().flat_map(Part::of_topic).collect();
@@ -78,7 +85,9 @@ pub(super) fn reports(declared: &Declared, observation: &Observation) -> Vec<Res
         let stored = catalog.collection(&namespace_of(collection));
         let shards = stored.map(|it| catalog.chunks(it).shards()).unwrap_or_default();
         let parts: Option<Vec<_>> = shards.into_iter().map(|id| catalog.shard(id).map(Part::of_shard)).collect();
-        reports.push(judge.report(Kind::Collection, &collection.metadata, &parts.unwrap_or_default()));
+        let mut report = judge.report(Kind::Collection, &collection.metadata, &parts.unwrap_or_default());
+        report.conditions.extend(stored.and_then(|it| conflict_notice(it, observation)));
+        reports.push(report);
     }
     for zone in &declared.zones {
         let parts: Vec<_> =
@@ -94,6 +103,8 @@ struct Judge<'a> {
     observation: &'a Observation,
     /// `None` until the catalog is open.
     layout: Option<Layout<'a>>,
+    /// Each Replay and AnyReplica shard as one group.
+    siblings: BTreeMap<OwnerId, (Group, GroupHealth)>,
 }
 
 impl<'a> Judge<'a> {
@@ -126,8 +137,7 @@ impl<'a> Judge<'a> {
             finding(READY, self.ready(&key, parts), "Serving", "clients can use it"),
             finding(APPLIED, self.applied(&key, parts), "Applied", "all of the spec is in effect"),
         ];
-        let doubtful =
-            parts.iter().filter(|part| self.observation.groups.get(&part.id).is_some_and(|it| it.possible_loss));
+        let doubtful = parts.iter().filter(|part| self.health(part).is_some_and(|it| it.possible_loss));
         conditions.extend(listed(doubtful).map(|doubtful| {
             let message = format!("an election found only replicas that may have lost acknowledged writes: {doubtful}");
             finding(POSSIBLE_LOSS, Ok(()), "PossibleLoss", &message)
@@ -145,6 +155,8 @@ impl<'a> Judge<'a> {
     /// Objects unless the catalog has all of the spec, leaving out holds that are milder than `tolerance`.
     fn stored(&self, key: &ResourceKey, parts: &[Part<'_>], tolerance: Effect) -> Verdict {
         let layout = self.layout()?;
+        let needed = layout.holds.get(key).into_iter().flatten().find(|hold| hold.reason == NEEDED_FOR_REPLAY);
+        needed.filter(|hold| hold.effect == Effect::Blocks).map_or(Ok(()), |hold| Err(Objection::from(hold)))?;
         object(DELETING, self.declared.deletions.contains(key).then(|| "it is being deleted".to_owned()))?;
         let mut holds: Vec<_> =
             layout.holds.get(key).into_iter().flatten().filter(|hold| hold.effect <= tolerance).collect();
@@ -156,7 +168,7 @@ impl<'a> Judge<'a> {
             ));
         }
         let lacks_parts = parts.is_empty() && key.kind != Kind::StorageUser;
-        if lacks_parts || parts.iter().any(|part| self.observation.catalog.group(part.id).is_none()) {
+        if lacks_parts || parts.iter().any(|part| self.group(part).is_none()) {
             let creating = || Objection(CREATING, "it is being written to the catalog".to_owned());
             return Err(layout.awaited_nodes.as_ref().map_or_else(creating, Objection::from));
         }
@@ -173,19 +185,24 @@ impl<'a> Judge<'a> {
     fn applied(&self, key: &ResourceKey, parts: &[Part<'_>]) -> Verdict {
         self.stored(key, parts, Effect::Harmless)?;
         let changing = parts.iter().any(|part| {
-            let group = self.observation.catalog.group(part.id).filter(|group| group.membership.is_some());
+            let group = self.group(part).filter(|group| group.membership.is_some());
             group.is_some_and(|group| !group.commits_by(part.replication.min_in_sync))
         });
-        object(UPDATING, changing.then(|| "minInSync is being changed".to_owned()))
+        object(UPDATING, changing.then(|| "minInSync is being changed".to_owned()))?;
+        let starting = listed(parts.iter().filter(|part| self.has_starting_copy(part)));
+        object(CREATING, starting.map(|names| format!("copies of {names} are starting")))
     }
 
     fn led(&self, parts: &[Part<'_>]) -> Verdict {
-        let health = |part: &Part<'_>| self.observation.groups.get(&part.id);
+        let health = |part: &Part<'_>| self.health(part);
         let leaderless: Vec<_> =
             parts.iter().filter(|part| health(part).is_none_or(|it| it.leader.is_none())).collect();
         let Some(names) = listed(&leaderless) else { return Ok(()) };
         let blockers = leaderless.iter().filter_map(|part| health(part)?.waiting.as_ref());
         let cause = blockers.take(1).map(|blocker| format!("; the first waits because {blocker}")).collect::<String>();
+        if leaderless.iter().all(|part| health(part).is_some_and(|it| it.waiting == Some(Blocker::Refilling))) {
+            return Err(Objection(REBUILDING, format!("not all of the data is in place yet in {names}")));
+        }
         let reason = if leaderless.iter().any(|part| self.is_founded(part)) { "LeaderMissing" } else { CREATING };
         let down = self.down_nodes().map(|down| format!("; {down}")).unwrap_or_default();
         Err(Objection(reason, format!("no leader for {names}{cause}{down}")))
@@ -202,9 +219,8 @@ impl<'a> Judge<'a> {
         object(CREATING, is_new.then(|| "new replicas are being created".to_owned()))?;
         self.led(parts)?;
         let behind = parts.iter().filter(|part| {
-            let (group, health) = (self.observation.catalog.group(part.id), self.observation.groups.get(&part.id));
-            group
-                .zip(health)
+            self.group(part)
+                .zip(self.health(part))
                 .is_none_or(|(group, health)| group.replicas.iter().any(|node| !health.in_sync.contains(node)))
         });
         object(REPLICAS_BEHIND, listed(behind).map(|names| format!("replicas are not caught up in {names}")))?;
@@ -213,7 +229,26 @@ impl<'a> Judge<'a> {
     }
 
     fn is_founded(&self, part: &Part<'_>) -> bool {
-        self.observation.catalog.group(part.id).is_some_and(|group| group.membership.is_some())
+        self.group(part).is_some_and(|group| group.membership.is_some())
+    }
+
+    /// A majority serves already. But a copy can do without the operator only once it has been elected.
+    fn has_starting_copy(&self, part: &Part<'_>) -> bool {
+        let Observation { catalog, nodes, .. } = self.observation;
+        let shard = catalog.shard(part.id.owner).filter(|shard| shard.kind == ShardKind::AnyReplica);
+        shard.into_iter().flat_map(|shard| shard.groups()).filter_map(|id| catalog.group(id)).any(|copy| {
+            copy.recovery.is_none()
+                && copy.replicas.iter().all(|node| nodes.get(node).is_some_and(|it| it.up))
+                && !self.observation.is_whole(copy.id)
+        })
+    }
+
+    fn group(&self, part: &Part<'_>) -> Option<&Group> {
+        self.siblings.get(&part.id.owner).map(|(group, _)| group).or_else(|| self.observation.catalog.group(part.id))
+    }
+
+    fn health(&self, part: &Part<'_>) -> Option<&GroupHealth> {
+        self.siblings.get(&part.id.owner).map(|(_, health)| health).or_else(|| self.observation.groups.get(&part.id))
     }
 
     fn down_nodes(&self) -> Option<String> {

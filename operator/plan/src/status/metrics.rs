@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use ballast_control::catalog::{Group, GroupKind};
+use ballast_control::catalog::{Group, GroupKind, ShardKind};
 use ballast_control::metrics::Sheet;
 use ballast_crds::Kind;
 
@@ -53,9 +53,13 @@ fn replication(sheet: &mut Sheet, observation: &Observation) {
             health.in_sync.len() < usize::from(group.min_in_sync)
         }),
     ];
+    let siblings = observation.catalog.shards().filter(|shard| shard.kind != ShardKind::Leader);
+    let siblings: Vec<_> = siblings.filter_map(|shard| observation.as_one_group(shard)).collect();
     for (kind, name) in [(GroupKind::Partition, "partition"), (GroupKind::Shard, "shard")] {
-        let of_kind = observation.catalog.groups().filter(|group| group.kind == kind);
-        let groups: Vec<_> = of_kind.filter_map(|group| Some((group, observation.groups.get(&group.id)?))).collect();
+        let of_kind = observation.catalog.groups().filter(|group| group.kind == kind && !group.is_sole());
+        let mut groups: Vec<_> =
+            of_kind.filter_map(|group| Some((group, observation.groups.get(&group.id)?))).collect();
+        groups.extend(siblings.iter().filter(|(group, _)| group.kind == kind).map(|(group, health)| (group, health)));
         let labels = [("kind", name)];
         for (metric, help, test) in counts {
             sheet
@@ -94,6 +98,9 @@ fn collections(sheet: &mut Sheet, status: &Status) {
         sheet.gauge("collection_chunks", "Chunks of the collection").put(&labels, collection.chunk_count as u64);
         let jumbo = collection.jumbo_count as u64;
         sheet.gauge("collection_jumbo_chunks", "Chunks that are too large and cannot be split").put(&labels, jumbo);
+        if let Some(conflicts) = collection.conflicts {
+            sheet.gauge("collection_conflicts", "Versions that lost to a concurrent one").put(&labels, conflicts);
+        }
     }
 }
 

@@ -13,7 +13,7 @@ mod stranded;
 
 use std::collections::BTreeMap;
 
-use ballast_control::catalog::{self, Group, Shard};
+use ballast_control::catalog::{self, Group, Shard, ShardKind};
 use ballast_control::settings::INTERNAL_TOPICS;
 use ballast_control::{GroupId, NodeId};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
@@ -27,7 +27,9 @@ pub use metrics::measure;
 pub(crate) use moves::moves;
 pub use moves::{MoveKind, MovePhase, MoveStatus};
 pub use report::{APPLIED, BALANCED, Event, Finding, POSSIBLE_LOSS, READY, ResourceReport, events};
-pub(crate) use report::{BUILDING_INDEXES, CREATING, DELETING, SHARDING, UPDATING};
+pub(crate) use report::{
+    BUILDING_INDEXES, CREATING, DELETING, NEEDED_FOR_REPLAY, SHARDING, UPDATING, WAITING_FOR_TOPIC,
+};
 pub use stranded::{StrandedStatus, Subject};
 
 use crate::balance::{self, Scene};
@@ -136,6 +138,10 @@ pub struct GroupStatus {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ShardStatus {
     pub name: String,
+    /// For AnyReplica, `replicas` are the nodes of its copies, `inSync` those of the whole ones, and `leader` is the
+    /// first of those while they are a majority.
+    #[serde(default)]
+    pub kind: ShardKind,
     /// Its ShardZone.
     pub zone: Option<String>,
     /// It is no longer declared, and goes once it is empty.
@@ -204,7 +210,7 @@ pub(crate) fn status(declared: &Declared, observation: &Observation) -> Status {
         cluster,
         resources,
     };
-    status.shards.sort_by_cached_key(|shard| (shard.zone.clone(), shard.name.len(), shard.name.clone()));
+    status.shards.sort_by_cached_key(|shard| (shard.zone.clone(), shard.kind, shard.name.len(), shard.name.clone()));
     status.topics.sort_by_cached_key(|topic| (INTERNAL_TOPICS.contains(&topic.name.as_str()), topic.name.clone()));
     status
 }
@@ -280,21 +286,33 @@ fn is_under_replicated(group: &Group, health: &GroupHealth) -> bool {
 
 fn group_status(id: GroupId, observation: &Observation) -> GroupStatus {
     let health = observation.groups.get(&id).cloned().unwrap_or_default();
-    let group = observation.catalog.group(id);
+    described(observation.catalog.group(id), health, bytes_of(id, observation))
+}
+
+fn described(group: Option<&Group>, health: GroupHealth, bytes: u64) -> GroupStatus {
     GroupStatus {
         leader: health.leader,
         under_replicated: group.is_some_and(|group| is_under_replicated(group, &health)),
         replicas: group.map(|group| group.replicas.clone()).unwrap_or_default(),
         in_sync: health.in_sync,
         lag: health.lag,
-        bytes: bytes_of(id, observation),
+        bytes,
         waiting: health.waiting.map(|blocker| blocker.to_string()),
     }
 }
 
 fn shard_status(shard: &Shard, chunks: u64, observation: &Observation) -> ShardStatus {
-    let group = group_status(Shard::group(shard.id), observation);
-    ShardStatus { name: shard.name.clone(), zone: shard.zone.clone(), draining: shard.is_draining, chunks, group }
+    let (group, health) = observation.as_one_group(shard).unzip();
+    let bytes = observation.gauges.shard_bytes(shard).unwrap_or(0);
+    let group = described(group.as_ref(), health.unwrap_or_default(), bytes);
+    ShardStatus {
+        name: shard.name.clone(),
+        kind: shard.kind,
+        zone: shard.zone.clone(),
+        draining: shard.is_draining,
+        chunks,
+        group,
+    }
 }
 
 fn topic_status(topic: &catalog::Topic, resource: Option<&str>, observation: &Observation) -> TopicStatus {

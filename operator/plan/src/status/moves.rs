@@ -1,7 +1,7 @@
 //! The moves that are running.
 
 use ballast_control::NodeId;
-use ballast_control::catalog::{Group, Migration, Phase, Shard};
+use ballast_control::catalog::{Group, Migration, Phase};
 use ballast_control::messages::Progress;
 use serde::{Deserialize, Serialize};
 
@@ -61,7 +61,7 @@ pub enum MovePhase {
 
 pub(crate) fn moves(cluster: &str, observation: &Observation) -> Vec<MoveStatus> {
     let catalog = &observation.catalog;
-    let shards = catalog.shards().map(|shard| (Shard::group(shard.id), &shard.name, None));
+    let shards = catalog.shards().flat_map(|shard| shard.groups().map(|id| (id, &shard.name, None)));
     let partitions = catalog.topics().flat_map(|topic| topic.groups().map(|id| (id, &topic.name, Some(id.index))));
     let mut moves: Vec<_> = catalog.migrations().filter_map(|migration| of_chunk(migration, observation)).collect();
     for (id, name, partition) in shards.chain(partitions) {
@@ -76,8 +76,9 @@ fn of_chunk(migration: &Migration, observation: &Observation) -> Option<MoveStat
     let Observation { catalog, gauges, .. } = observation;
     let collection = catalog.collection_with_id(migration.collection)?;
     let extent = catalog.chunks(collection).containing(&migration.range.min);
-    let reported = gauges.group(Shard::group(migration.recipient)).and_then(|reading| reading.migration);
-    let reported = reported.filter(|&(id, _)| id == migration.id).map(|(_, progress)| progress);
+    let copies = catalog.shard(migration.recipient).into_iter().flat_map(|shard| shard.groups());
+    let reported = copies.filter_map(|id| gauges.group(id)?.migration).filter(|&(id, _)| id == migration.id);
+    let reported = reported.map(|(_, progress)| progress).min_by_key(|progress| progress.done);
     let phase = match migration.phase {
         Phase::Clone => MovePhase::Clone,
         Phase::CatchUp => MovePhase::CatchUp,

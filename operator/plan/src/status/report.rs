@@ -22,8 +22,13 @@ pub(super) const CATALOG_SPREADING: &str = "CatalogSpreading";
 pub(super) const REPLICAS_BEHIND: &str = "ReplicasBehind";
 pub(crate) const BUILDING_INDEXES: &str = "BuildingIndexes";
 pub(crate) const SHARDING: &str = "Sharding";
+pub(crate) const WAITING_FOR_TOPIC: &str = "WaitingForTopic";
+pub(crate) const NEEDED_FOR_REPLAY: &str = "NeededForReplay";
+pub(super) const REBUILDING: &str = "Rebuilding";
 /// Reasons that are part of any ordinary change.
-const ROUTINE: [&str; 9] = [
+const ROUTINE: &[&str] = &[
+    WAITING_FOR_TOPIC,
+    REBUILDING,
     CREATING,
     UPDATING,
     DELETING,

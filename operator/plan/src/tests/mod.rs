@@ -7,6 +7,7 @@ mod chunk_changes;
 mod collections;
 mod conditions;
 mod disruption;
+mod kinds;
 mod layout;
 mod mirrors;
 mod paging;
@@ -120,7 +121,7 @@ impl World {
     }
 
     fn settle(&mut self) {
-        for _ in 0..4 {
+        for _ in 0..5 {
             catalog_edits(&self.declared, &self.catalog).into_iter().for_each(|edit| self.catalog.apply(edit));
         }
         assert_eq!(catalog_edits(&self.declared, &self.catalog), []);

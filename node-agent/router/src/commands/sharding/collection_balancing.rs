@@ -64,6 +64,7 @@ fn first_violation(catalog: &Catalog, collection: &Collection, bytes: &BTreeMap<
     // With tags, what a shard may hold depends on the data, and only the moves of the balancer tell.
     let general =
         catalog.shards().filter(|shard| collection.tags.is_empty() && shard.zone.is_none() && !shard.is_draining);
+    let general = general.filter(|shard| shard.kind == collection.kind);
     let shares: Vec<_> = general.map(|shard| bytes.get(&shard.id).copied().unwrap_or(0)).collect();
     let gap = shares.iter().max().zip(shares.iter().min()).map_or(0, |(most, least)| most - least);
     let is_moving = chunks.migrations().any(|it| it.began.motive != Motive::Hand);

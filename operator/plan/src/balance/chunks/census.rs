@@ -48,7 +48,7 @@ pub(super) struct Site<'a> {
     zone: Option<usize>,
 }
 
-/// The shards of one ShardZone, or the general ones, without those that drain.
+/// The shards of one kind in one ShardZone, or the general ones, without those that drain.
 #[derive(Default)]
 pub(super) struct Zone {
     pub sites: Vec<usize>,
@@ -137,13 +137,13 @@ impl<'a> Census<'a> {
                 notes.add_shard(Note::Failed, shard);
             }
             let next = zones.len();
-            let zone = (!shard.is_draining).then(|| *zones.entry(&shard.zone).or_insert(next));
+            let zone = (!shard.is_draining).then(|| *zones.entry((&shard.zone, shard.kind)).or_insert(next));
             census.zones.resize_with(zones.len(), Zone::default);
             zone.iter().for_each(|&zone| census.zones[zone].sites.push(census.sites.len()));
             census.sites.push(Site {
                 shard,
                 past,
-                is_busy: past.is_backing_off || !has_leader(scene, shard.id),
+                is_busy: past.is_backing_off || !can_migrate(scene, shard),
                 chunks: 0,
                 unmeasured: 0,
                 bytes: 0,
@@ -253,6 +253,7 @@ impl<'a> Census<'a> {
     }
 }
 
-pub(super) fn has_leader(scene: &Scene, shard: OwnerId) -> bool {
-    scene.observation.groups.get(&Shard::group(shard)).is_some_and(|health| health.leader.is_some())
+/// Every copy takes part in a migration.
+pub(super) fn can_migrate(scene: &Scene, shard: &Shard) -> bool {
+    shard.groups().all(|id| scene.observation.is_whole(id))
 }

@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 use std::mem;
 
 use ballast_control::OwnerId;
-use ballast_control::catalog::{Catalog, ChunkMap, Edit, Migration, Motive, Phase, Shard};
+use ballast_control::catalog::{Catalog, ChunkMap, Edit, Migration, Motive, Phase};
 
 use super::Planner;
-use super::census::{Site, has_leader};
+use super::census::{Site, can_migrate};
 use super::history::is_within;
 use super::notes::Note;
 use super::pieces::{admits, tag_of};
@@ -21,7 +21,8 @@ impl Planner<'_> {
             let shard = self.census.sites[donor].shard;
             for piece in mem::take(&mut self.census.sites[donor].strays) {
                 let sites = self.census.sites.iter().enumerate();
-                let mut homes = sites.filter(|(_, site)| admits(site.shard, piece.tag)).peekable();
+                let mut homes =
+                    sites.filter(|(_, it)| it.shard.kind == shard.kind && admits(it.shard, piece.tag)).peekable();
                 if homes.peek().is_none() && piece.tag.is_some() {
                     self.notes.add_zoned(Note::Homeless, self.census.map(&piece), piece.tag, None);
                 }
@@ -59,7 +60,7 @@ impl Planner<'_> {
         let is_unwanted = recipient.is_draining || (migration.began.motive != Motive::Hand && !admits(recipient, tag));
         is_unwanted
             || (map.collection().is_binned() && migration.began.motive != Motive::Drain)
-            || !(has_leader(&self.scene, recipient.id) || is_within(migration.began.at, self.scene.now, PATIENCE_MS))
+            || !(can_migrate(&self.scene, recipient) || is_within(migration.began.at, self.scene.now, PATIENCE_MS))
     }
 
     pub(super) fn retire_shards(&mut self) {
@@ -78,9 +79,9 @@ impl Planner<'_> {
 
     /// A shard that was never founded has no leader to say so.
     fn is_vacant(&self, site: &Site) -> bool {
-        let group = Shard::group(site.shard.id);
-        let is_founded = self.scene.catalog.group(group).is_some_and(|group| group.membership.is_some());
-        site.chunks == 0 && (!is_founded || self.scene.observation.gauges.group(group).is_some_and(|it| it.is_vacant))
+        let is_founded = |&id: &_| self.scene.catalog.group(id).is_some_and(|group| group.membership.is_some());
+        let says_so = |id| self.scene.observation.gauges.group(id).is_some_and(|it| it.is_vacant);
+        site.chunks == 0 && site.shard.groups().filter(is_founded).all(says_so)
     }
 }
 

@@ -1,6 +1,6 @@
 //! Splits and moves the ranges that make one shard much busier than the others of its zone.
 
-use ballast_control::catalog::{Motive, Shard};
+use ballast_control::catalog::Motive;
 
 use super::Planner;
 use super::census::Site;
@@ -35,7 +35,7 @@ impl<'a> Planner<'a> {
     }
 
     fn traffic(&self, site: &Site) -> u64 {
-        self.scene.observation.gauges.group(Shard::group(site.shard.id)).map_or(0, |reading| reading.load)
+        site.shard.groups().filter_map(|id| self.scene.observation.gauges.group(id)).map(|reading| reading.load).sum()
     }
 
     fn shed_load(&mut self, donor: usize, recipient: usize) {

@@ -1,8 +1,9 @@
 //! Makes a round's draft from the catalog, the health of nodes and groups, and the readings.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::iter;
 
-use ballast_control::catalog::{BinnedTopic, Group, Placer, Replication, Shard};
+use ballast_control::catalog::{BinnedTopic, Group, Placer, Replication, Shard, ShardKind};
 use ballast_control::{GroupId, NodeId};
 use ballast_crds::{Kind, ShardZone};
 
@@ -103,8 +104,8 @@ fn sites(scene: &Scene) -> (Vec<Site>, usize) {
             capacity: volume.map_or(u64::MAX, |bytes| bytes / 10 * 9),
             size: Size::default(),
             load: 0,
-            replicas: [0; 5],
-            leaders: [0; 5],
+            replicas: [0; 6],
+            leaders: [0; 6],
             effort: 0,
         }
     });
@@ -126,28 +127,46 @@ fn selection(scene: &Scene, sites: &[Site], zone: Option<&ShardZone>) -> Selecti
 }
 
 fn add_shards<'a>(scene: &Scene<'a>, draft: &mut Draft<'a>, chunks_move: bool) {
-    let bytes = |shard: &Shard| scene.observation.gauges.group(Shard::group(shard.id)).map(|reading| reading.bytes);
+    let bytes = |shard: &Shard| scene.observation.gauges.shard_bytes(shard);
     // A new shard is given chunks once it serves.
     let chunks_move = chunks_move || scene.catalog.shards().any(|shard| bytes(shard).is_none());
     let mut by_zone = BTreeMap::<_, Vec<_>>::new();
-    scene.catalog.shards().for_each(|shard| by_zone.entry(shard.zone.as_deref()).or_default().push(shard));
-    for (zone, shards) in by_zone {
+    scene
+        .catalog
+        .shards()
+        .for_each(|shard| by_zone.entry((shard.zone.as_deref(), shard.kind)).or_default().push(shard));
+    for ((zone, kind), shards) in by_zone {
         let position = scene.declared.zones.iter().position(|declared| Some(zone_name(declared)) == zone);
         let total: u64 = shards.iter().filter_map(|shard| bytes(shard)).sum();
         let (draining, staying): (Vec<_>, Vec<_>) = shards.into_iter().partition(|shard| shard.is_draining);
         let share = total / staying.len().max(1) as u64;
-        for (shards, class, expected) in [(staying, Class::Shard, share), (draining, Class::Draining, 0)] {
+        let class = if kind == ShardKind::Leader { Class::Shard } else { Class::Sole };
+        for (shards, class, expected) in [(staying, class, share), (draining, Class::Draining, 0)] {
             let owner = |shard: &'a Shard| Owner {
                 name: &shard.name,
                 resource: "",
                 class,
                 selection: position.map_or(0, |position| position + 1),
-                replication: shard.replication,
+                replication: shard.group_replication(),
                 is_unclaimed: false,
                 expected_bytes: chunks_move.then_some(expected),
             };
-            add_family(scene, draft, shards.into_iter().map(|shard| (Shard::group(shard.id), owner(shard))));
+            let first = draft.pieces.len();
+            let groups = shards.into_iter().flat_map(|shard| shard.groups().zip(iter::repeat(owner(shard))));
+            add_family(scene, draft, groups);
+            if kind == ShardKind::AnyReplica {
+                link_copies(&mut draft.pieces[first..], first);
+            }
         }
+    }
+}
+
+/// A copy moves for evenness only while all of its shard's are sound and at rest.
+fn link_copies(pieces: &mut [Piece], mut first: usize) {
+    for copies in pieces.chunk_by_mut(|a, b| a.group.id.owner == b.group.id.owner) {
+        let (end, are_free) = (first + copies.len(), copies.iter().all(|copy| copy.is_free));
+        copies.iter_mut().for_each(|copy| (copy.copies, copy.is_free) = (first..end, are_free));
+        first = end;
     }
 }
 
@@ -182,6 +201,7 @@ fn piece<'a>(scene: &Scene<'a>, draft: &Draft, group: &'a Group, owner: Owner<'a
     let is_sound = !is_by_hand
         && !matches!(owner.class, Class::Draining | Class::Binned)
         && health.leader.is_some()
+        && (!group.is_sole() || scene.observation.is_whole(group.id))
         && sites.len() == wanted
         && sites.iter().all(|&site| allows[site] && draft.sites[site].is_up)
         && (group.is_moving() || group.replicas.iter().all(|node| health.in_sync.contains(node)));
@@ -195,6 +215,8 @@ fn piece<'a>(scene: &Scene<'a>, draft: &Draft, group: &'a Group, owner: Owner<'a
         sites,
         placer: group.placer,
         wanted,
+        copies: 0..0,
+        is_replaceable: scene.observation.can_spare(group),
         min_in_sync: owner.replication.min_in_sync,
         size: Size { now, expected },
         load,

@@ -10,7 +10,7 @@ const SHORTLIST: usize = 8;
 
 pub(super) fn plan(draft: &mut Draft) {
     let mut own = vec![0; draft.sites.len()];
-    for class in [Class::Shard, Class::Partition, Class::Internal] {
+    for class in [Class::Shard, Class::Sole, Class::Partition, Class::Internal] {
         let (mut zones, mut sorted_at) = (draft.usable_by_zone(), None);
         for family in 0..draft.families.len() {
             let pieces = draft.families[family].pieces.clone();

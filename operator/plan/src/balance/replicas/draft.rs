@@ -36,8 +36,8 @@ pub(super) struct Site {
     /// Of the groups that it leads.
     pub(super) load: u64,
     /// By [`Class`].
-    pub(super) replicas: [usize; 5],
-    pub(super) leaders: [usize; 5],
+    pub(super) replicas: [usize; 6],
+    pub(super) leaders: [usize; 6],
     pub(super) effort: u64,
 }
 
@@ -55,6 +55,8 @@ pub(super) enum Class {
     Partition,
     Internal,
     Shard,
+    /// A Replay shard or a copy. It leads wherever it is, so it must not count against other shards' leaders.
+    Sole,
     /// A shard that is about to be deleted.
     Draining,
     /// A partition of a topic in the bin. It is repaired, but not balanced.
@@ -90,6 +92,10 @@ pub(super) struct Piece<'a> {
     pub(super) sites: Vec<usize>,
     pub(super) placer: Placer,
     pub(super) wanted: usize,
+    /// The pieces of its AnyReplica shard, with itself. They keep apart like the replicas of one group.
+    pub(super) copies: Range<usize>,
+    /// Nothing would be lost if an empty replica took the place of its only one.
+    pub(super) is_replaceable: bool,
     pub(super) min_in_sync: u8,
     pub(super) size: Size,
     pub(super) load: u64,
@@ -144,6 +150,10 @@ impl Piece<'_> {
         (1 + (self.size.now >> 20)).min(LARGE_COPY_EFFORT)
     }
 
+    pub(super) fn nodes_needed(&self) -> usize {
+        self.wanted.max(self.copies.len())
+    }
+
     /// Nothing can be copied until more of its voters are back, since none leads and none can be elected.
     pub(super) fn is_stranded(&self) -> bool {
         self.health.in_sync.is_empty()
@@ -162,14 +172,32 @@ impl Draft<'_> {
 
     /// How many of the piece's replicas are in `zone`, apart from the one on `without`.
     pub(super) fn in_zone(&self, piece: &Piece, zone: usize, without: Option<usize>) -> usize {
-        piece.sites.iter().filter(|&&site| Some(site) != without && self.sites[site].zone == zone).count()
+        let own = piece.sites.iter().copied().filter(|&site| Some(site) != without);
+        own.chain(self.sites_of_fellows(piece)).filter(|&site| self.sites[site].zone == zone).count()
+    }
+
+    /// The other copies of its shard.
+    pub(super) fn fellows(&self, piece: &Piece) -> impl Iterator<Item = &Piece<'_>> {
+        let own = piece.group.id;
+        self.pieces[piece.copies.clone()].iter().filter(move |other| other.group.id != own)
+    }
+
+    pub(super) fn sites_of_fellows(&self, piece: &Piece) -> impl Iterator<Item = usize> {
+        self.fellows(piece).flat_map(|other| other.sites.iter().copied())
+    }
+
+    /// Whether the piece is there, or another copy of its shard is, or has yet to leave.
+    pub(super) fn is_taken(&self, piece: &Piece, site: usize) -> bool {
+        let holds =
+            |other: &Piece| other.sites.contains(&site) || other.group.holders().any(|it| it == self.sites[site].id);
+        piece.sites.contains(&site) || self.fellows(piece).any(holds)
     }
 
     /// Whether the balancer may move this replica for the sake of evenness.
     pub(super) fn may_move(&self, piece: &Piece, from: usize, to: usize) -> bool {
         let (source, target) = (&self.sites[from], &self.sites[to]);
         piece.is_free
-            && !piece.sites.contains(&to)
+            && !self.is_taken(piece, to)
             && self.in_zone(piece, target.zone, Some(from)) <= self.in_zone(piece, source.zone, Some(from))
             && target.is_usable()
             && self.selections[piece.selection].allows[to]

@@ -15,7 +15,7 @@ pub(super) fn of(scene: &Scene, draft: &Draft, obstacles: &[(usize, Obstacle)], 
     let mut alike = BTreeMap::<_, Vec<_>>::new();
     for &(piece, obstacle) in obstacles.iter().filter(|(_, obstacle)| *obstacle != Obstacle::Turn) {
         let piece = &draft.pieces[piece];
-        alike.entry((obstacle, piece.selection, piece.wanted)).or_default().push(piece);
+        alike.entry((obstacle, piece.selection, piece.nodes_needed())).or_default().push(piece);
     }
     let mut remarks: Vec<_> = (alike.into_iter())
         .map(|((obstacle, selection, wanted), pieces)| {

@@ -1,9 +1,10 @@
 //! The moves that are made even with the balancer off: for lost and removed nodes, selectors, replica counts and zones.
 
 use std::cmp::Reverse;
+use std::collections::BTreeSet;
 
 use super::census::position;
-use super::draft::{Class, Draft, Piece};
+use super::draft::{Class, Draft, Piece, Selection};
 
 /// Each looks at every node.
 const ROUND_SEARCHES: usize = 2048;
@@ -39,12 +40,14 @@ fn copies_up(draft: &Draft, piece: &Piece) -> usize {
     piece.group.voters().filter_map(|node| position(&draft.sites, node)).filter(|&site| draft.sites[site].is_up).count()
 }
 
-/// A replica on a node that is lost, or else on one that the spec rules out.
+/// A replica on a node that is lost, or else on one that the spec rules out, or that a recovery gave two copies.
 fn misplaced(draft: &Draft, piece: &Piece) -> Option<usize> {
-    let is_spared = piece.class == Class::Draining && piece.size.now > DRAINED_BYTES;
-    let allows = &draft.selections[piece.selection].allows;
+    let Selection { allows, count, .. } = &draft.selections[piece.selection];
+    let is_spared = piece.class == Class::Draining && (piece.size.now > DRAINED_BYTES || *count < piece.copies.len());
     let sites = || piece.sites.iter().copied();
-    sites().find(|&site| draft.sites[site].is_lost).or_else(|| sites().find(|&site| !is_spared && !allows[site]))
+    let is_ruled_out =
+        |&site: &usize| (!is_spared && !allows[site]) || draft.sites_of_fellows(piece).any(|it| it == site);
+    sites().find(|&site| draft.sites[site].is_lost).or_else(|| sites().find(is_ruled_out))
 }
 
 /// A replica that would have fewer neighbours in another zone.
@@ -57,7 +60,9 @@ fn crowded(draft: &Draft, piece: &Piece) -> Option<usize> {
 
 fn mend(draft: &mut Draft, index: usize, searches: &mut usize) -> Result<(), Obstacle> {
     let piece = &draft.pieces[index];
-    if piece.is_stranded() || (piece.group.membership.is_some() && copies_up(draft, piece) == 0) {
+    let is_lost = |node| position(&draft.sites, node).is_none_or(|site| draft.sites[site].is_lost);
+    let starts_afresh = piece.is_replaceable && piece.group.voters().all(is_lost);
+    if !starts_afresh && (piece.is_stranded() || (piece.group.membership.is_some() && copies_up(draft, piece) == 0)) {
         return Err(Obstacle::NoLeader);
     }
     if draft.is_full() {
@@ -86,8 +91,9 @@ fn mend(draft: &mut Draft, index: usize, searches: &mut usize) -> Result<(), Obs
 
 fn check_nodes(draft: &Draft, piece: &Piece, is_for_loss: bool) -> Result<(), Obstacle> {
     let selection = &draft.selections[piece.selection];
-    let taken = piece.sites.iter().filter(|&&site| selection.allows[site] && !draft.sites[site].is_lost).count();
-    match (selection.count < piece.wanted, selection.count_not_lost > taken) {
+    let sites: BTreeSet<_> = piece.sites.iter().copied().chain(draft.sites_of_fellows(piece)).collect();
+    let taken = sites.into_iter().filter(|&site| selection.allows[site] && !draft.sites[site].is_lost).count();
+    match (selection.count < piece.nodes_needed(), selection.count_not_lost > taken) {
         // A spec that cannot be met moves nothing, but it does not keep a lost copy from being rebuilt.
         (true, has_spare) if !(is_for_loss && has_spare) => Err(Obstacle::TooFewNodes),
         (_, false) => Err(Obstacle::NodesDown),
@@ -99,7 +105,11 @@ fn check_nodes(draft: &Draft, piece: &Piece, is_for_loss: bool) -> Result<(), Ob
 fn target(draft: &Draft, piece: &Piece, from: Option<usize>, is_for_loss: bool) -> Result<usize, Obstacle> {
     let allows = &draft.selections[piece.selection].allows;
     let sites = draft.sites.iter().enumerate();
-    let open = sites.filter(|&(at, site)| allows[at] && !site.is_lost && !piece.sites.contains(&at));
+    let mut open = sites.filter(|&(at, site)| allows[at] && !site.is_lost && !draft.is_taken(piece, at)).peekable();
+    if open.peek().is_none() && !piece.copies.is_empty() {
+        // Another copy has yet to leave the node that is to spare.
+        return Err(Obstacle::NodesDown);
+    }
     let (at, site) = (open.filter(|(_, site)| site.has_space_for(piece)))
         .min_by_key(|(_, site)| {
             let is_late = is_for_loss && !site.can_bear(piece.effort());

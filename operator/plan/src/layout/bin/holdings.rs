@@ -25,7 +25,8 @@ pub(crate) fn bytes_of(binned: &Binned, catalog: &Catalog, gauges: &Gauges) -> O
 pub(super) fn bytes_by_node(binned: &Binned, catalog: &Catalog, gauges: &Gauges) -> BTreeMap<NodeId, Option<u64>> {
     let mut nodes = BTreeMap::new();
     for (id, bytes) in parts(binned, catalog, gauges) {
-        for node in catalog.group(id).into_iter().flat_map(|group| group.holders()) {
+        let groups = catalog.shard(id.owner).map_or_else(|| vec![id], |shard| shard.groups().collect());
+        for node in groups.into_iter().filter_map(|id| catalog.group(id)).flat_map(|group| group.holders()) {
             let sum = nodes.entry(node).or_insert(Some(0));
             *sum = sum.zip(bytes).map(|(sum, bytes)| sum + bytes);
         }

@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use ballast_control::catalog::{Balancing, Collection, Cut, Edit, PageId, Shard, Tag};
+use ballast_control::catalog::{Balancing, Collection, Cut, Edit, PageId, Shard, ShardKind, Tag};
 use ballast_control::key::KeyRange;
 use ballast_control::messages::{BalancerChange, Denial, Ground};
 
@@ -34,6 +34,7 @@ impl Clerk<'_> {
     }
 
     fn join(&mut self, mut shard: Shard, zone: &str) -> Result<(), Denial> {
+        check_declared(&shard)?;
         if zone.is_empty() {
             return Err(Ground::BadName.because("a zone's name cannot be empty"));
         }
@@ -51,13 +52,14 @@ impl Clerk<'_> {
     }
 
     fn leave(&mut self, mut shard: Shard, zone: &str) -> Result<(), Denial> {
+        check_declared(&shard)?;
         if shard.zone.as_deref() == Some(zone) {
             return Err(declared_zone(zone, "its shards"));
         }
         if !shard.tags.remove(zone) {
             return Ok(());
         }
-        let is_last = !self.catalog.shards().any(|other| other.id != shard.id && other.is_in(zone));
+        let is_last = !self.catalog.shards().any(|it| it.id != shard.id && it.kind == shard.kind && it.is_in(zone));
         let uses_it = |collection: &&Collection| collection.tags.iter().any(|tag| tag.zone == zone);
         if is_last && let Some(Collection { namespace, .. }) = self.catalog.collections().find(uses_it) {
             let message = format!("{} is the last shard of zone {zone}, which has a range of {namespace}", shard.name);
@@ -125,6 +127,14 @@ impl Clerk<'_> {
         }
         Ok(())
     }
+}
+
+/// A sibling follows its shard, in zones and as a database's primary.
+pub(super) fn check_declared(shard: &Shard) -> Result<(), Denial> {
+    let Some((declared, _)) = shard.name.rsplit_once('-').filter(|_| shard.kind != ShardKind::Leader) else {
+        return Ok(());
+    };
+    Err(Ground::Forbidden.because(format!("shard {} follows {declared}; name that one instead", shard.name)))
 }
 
 fn checked_size(bytes: u64) -> Result<u64, Denial> {

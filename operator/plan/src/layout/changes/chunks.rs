@@ -169,6 +169,12 @@ fn map_of(catalog: &Catalog, id: OwnerId) -> ChunkMap<'_> {
 
 fn check_recipient(collection: &Collection, range: &KeyRange, recipient: &Shard) -> Result<(), Denial> {
     let name = &recipient.name;
+    if recipient.kind != collection.kind {
+        let (has, needs) = (recipient.kind, collection.kind);
+        return Err(
+            Ground::Forbidden.because(format!("shard {name} is of kind {has:?}, and the collection of {needs:?}"))
+        );
+    }
     if recipient.is_draining {
         return Err(Ground::Forbidden.because(format!("shard {name} is being removed, and takes no chunks")));
     }

@@ -1,18 +1,20 @@
 //! Decides changes to collections and databases. MongoDB's rules are the router's; these are versions, resources and room.
 
-use ballast_control::catalog::{Collection, Database, Declaration, Deletion, Edit, Namespace};
+use ballast_control::catalog::{Collection, Database, Declaration, Deletion, Edit, Namespace, ShardKind};
 use ballast_control::messages::{Blueprint, CollectionChange, DatabaseChange, Denial, Ground, Revision, Seen};
 use ballast_crds::{Kind, ResourceKey};
 
 use super::Clerk;
+use super::balancer::check_declared;
 use crate::layout::declarations::Wish;
+use crate::layout::streams::{check_late_shard_key, peculiarity};
 use crate::layout::{Effect, Hold};
 use crate::status::DELETING;
 
 impl Clerk<'_> {
     /// A first insert may come a moment before a resource has made its collection, or before the last of it is gone.
     pub(super) fn can_create(&self, namespace: &Namespace) -> Result<(), Hold> {
-        self.layout.open_shards(None)?;
+        self.layout.open_shards(None, ShardKind::Leader)?;
         let Some(key) = self.claimant(namespace).filter(|_| self.catalog.collection(namespace).is_none()) else {
             return Ok(());
         };
@@ -76,6 +78,7 @@ impl Clerk<'_> {
                     Err(Ground::Exists.because(format!("the database {name} already has another primary shard")))
                 }
                 None => {
+                    self.catalog.shard(primary).map_or(Ok(()), check_declared)?;
                     let database = Database { name: name.to_owned(), primary };
                     self.layout
                         .room
@@ -101,7 +104,9 @@ impl Clerk<'_> {
         let (name, shard_key) = (namespace.clone(), blueprint.shard_key.clone());
         let mut collection = match blueprint.is_view {
             true => Collection::new(self.layout.collection_id(&self.catalog, namespace), name, Vec::new(), Vec::new()),
-            false => self.layout.new_collection(&self.catalog, name, shard_key, None).map_err(held)?,
+            false => {
+                self.layout.new_collection(&self.catalog, name, shard_key, ShardKind::Leader, None).map_err(held)?
+            }
         };
         (collection.options, collection.is_key_unique) = (blueprint.options.clone(), blueprint.is_key_unique);
         blueprint
@@ -116,7 +121,12 @@ impl Clerk<'_> {
         let mut after = Collection { version: before.version + 1, ..before.clone() };
         match revision {
             Revision::AddIndexes(new) => {
-                new.iter().for_each(|it| after.add_index(it.name.clone(), it.spec.clone(), &self.catalog))
+                new.iter().for_each(|it| after.add_index(it.name.clone(), it.spec.clone(), &self.catalog));
+                if before.kind == ShardKind::AnyReplica && after.indexes.iter().any(|it| it.has_flag("unique")) {
+                    return Err(Ground::Forbidden.because(
+                        "an index cannot be unique with writes: AnyReplica, since two replicas could each accept the same key",
+                    ));
+                }
             }
             Revision::DropIndexes(ids) => {
                 for dropped in after.indexes.extract_if(.., |index| ids.contains(&index.id)) {
@@ -130,6 +140,7 @@ impl Clerk<'_> {
                 }
             }
             Revision::Shard { shard_key, is_unique } => {
+                check_late_shard_key(&before).map_err(|why| Ground::Forbidden.because(why))?;
                 self.check_at_rest(&before)?;
                 let key = self.claimant(&before.namespace);
                 self.layout.propose_shard_key(&mut after, shard_key.clone(), *is_unique, key.as_ref()).map_err(held)?;
@@ -144,6 +155,8 @@ impl Clerk<'_> {
         if target.map(Seen::from) != replaces || source.namespace == *to {
             return Err(stale(to));
         }
+        check_plain(&source, "renamed")?;
+        target.map_or(Ok(()), |target| check_plain(target, "replaced"))?;
         self.unclaimed_collection(&source.namespace, "it cannot be renamed")?;
         let declaration = target.filter(|_| self.claimant(to).is_some()).map(|target| target.declaration.clone());
         let declaration: Declaration = declaration.unwrap_or_default();
@@ -192,6 +205,14 @@ impl Clerk<'_> {
             |key| Err(Ground::Forbidden.because(format!("the resource {key} declares {namespace}; {advice}")));
         self.claimant(namespace).map_or(Ok(()), refusal)
     }
+}
+
+/// What takes the place of a collection has none of its ties to topics, and is not merged with its other copies.
+fn check_plain(collection: &Collection, verb: &str) -> Result<(), Denial> {
+    let has = peculiarity(collection.kind, collection.source.is_some());
+    has.or(collection.change_topic.as_ref().map(|_| "a changeTopic")).map_or(Ok(()), |has| {
+        Err(Ground::Forbidden.because(format!("{} has {has}, so it cannot be {verb}", collection.namespace)))
+    })
 }
 
 fn stale(namespace: &Namespace) -> Denial {

@@ -5,6 +5,7 @@ use ballast_control::settings::INTERNAL_TOPICS;
 use ballast_crds::{CollectionSpec, Resource, validate};
 
 use super::Clerk;
+use crate::layout::replay::check_return;
 
 const TAKEN: &str = "choose another name with --as";
 
@@ -54,6 +55,7 @@ impl Clerk<'_> {
         if let Some(other) = databases.find(|other| *other != database && other.eq_ignore_ascii_case(database)) {
             return Err(format!("the database {other} differs from {database} only in case; {TAKEN}"));
         }
+        check_return(&self.catalog, binned)?;
         let carried = self.catalog.chunks(binned).carry_to(&namespace);
         let is_beside = PageId::of_collection(&namespace) == PageId::of_collection(&binned.namespace);
         let restored = Collection { namespace, version: binned.version + 1, deletion: None, ..binned.clone() };

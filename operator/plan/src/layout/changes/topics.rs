@@ -7,6 +7,7 @@ use ballast_control::settings::{self, Config, Kind, MAX_TOPIC_PARTITIONS, MIN_IN
 use ballast_crds::{MAX_REPLICAS, ReplicationSpec};
 
 use super::Clerk;
+use crate::layout::replay::{check_new_config, check_unneeded};
 use crate::layout::replication::check_node_count;
 
 const RESERVED_NAMES: [&str; 2] = ["__cluster_metadata", "__share_group_state"];
@@ -60,7 +61,10 @@ impl Clerk<'_> {
             _ if current.is_internal() => {
                 Err(Ground::Forbidden.because(format!("{name} is internal, and clients cannot change it")))
             }
-            TopicChange::Delete(_) => self.unclaimed(name, "delete that resource instead").map(|()| current),
+            TopicChange::Delete(_) => {
+                check_unneeded(&self.catalog, &current).map_err(|need| Ground::Forbidden.because(need))?;
+                self.unclaimed(name, "delete that resource instead").map(|()| current)
+            }
             TopicChange::Grow { partitions, assignment } => self.grown(current, *partitions, assignment),
             TopicChange::ReplaceConfig(config) => self.configured(current, checked(config)?),
             TopicChange::AlterConfig(alterations) => {
@@ -127,6 +131,7 @@ impl Clerk<'_> {
 
     fn configured(&self, topic: Topic, config: Config) -> Result<Topic, Denial> {
         settings::check_together(&config, topic.replication.durability).map_err(bad_config)?;
+        check_new_config(&self.catalog, &topic, &config).map_err(|why| Ground::Forbidden.because(why))?;
         if let Some(resource) = self.layout.claims.get(topic.name.as_str()) {
             let Ok(listed) = resource.spec.settings() else {
                 return Err(claimed(resource, "mend its spec.config first"));

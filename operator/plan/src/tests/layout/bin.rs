@@ -25,7 +25,7 @@ impl World {
     }
 
     /// Runs rounds and renames to their end, with every edit stored at once.
-    fn tend_bin(&mut self, now: i64) {
+    pub(in crate::tests) fn tend_bin(&mut self, now: i64) {
         for _ in 0..4 {
             self.catalog = self.healthy().catalog;
             self.bin_round(&self.healthy(), now);
@@ -35,7 +35,7 @@ impl World {
     }
 
     /// Of the latest deletion.
-    fn order_back(&mut self, name: &str) {
+    pub(in crate::tests) fn order_back(&mut self, name: &str) {
         let order = status(&self.declared, &self.healthy()).deleted[0].order(name);
         self.declared.cluster.metadata.annotations = Some([order].into());
     }
