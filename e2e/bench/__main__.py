@@ -12,9 +12,9 @@ import tempfile
 import time
 from pathlib import Path
 
-from bench import compaction, documents, files, groups, queries, report, setting, topics, transactions
+from bench import compaction, documents, files, groups, modes, queries, report, setting, topics, transactions
 from bench.measure import FULL, QUICK
-from bench.results import BALANCING, BALLAST, CLUSTER, Results, has_passed
+from bench.results import BALANCING, BALLAST, CLUSTER, CONSISTENCY, Results, has_passed
 from bench.run import Run
 from bench.workload import Api, api_of
 from harness.kubernetes.installation import PROVIDERS
@@ -25,10 +25,14 @@ APIS: tuple[Api, ...] = ("Kafka", "MongoDB")
 AREAS = (topics, groups, transactions, compaction, documents, queries, files)
 WORKLOADS = [workload for area in AREAS for workload in area.WORKLOADS]
 FAILOVERS = [*topics.FAILOVERS, *documents.FAILOVERS]
+STUDIES = {
+    "modes": modes.compare,
+}
 # The page has figures for each of these, which can be measured apart.
 PARTS = {api: [each.name for each in (*WORKLOADS, *FAILOVERS) if api_of(each.data) == api] for api in APIS} | {
     CLUSTER: ["ready"],
     BALANCING: ["chunk-move", "planning"],
+    CONSISTENCY: list(STUDIES),
 }
 NAMES = [name for names in PARTS.values() for name in names]
 PAGE = REPOSITORY / "docs/benchmark.md"
@@ -92,6 +96,9 @@ def measure(run: Run, options: argparse.Namespace) -> None:
             run.move_chunks(system)
     if with_ballast and "planning" in options.names:
         run.time_planning()
+    for name, conduct in STUDIES.items():
+        if with_ballast and name in options.names:
+            run.study(name, conduct)
     if options.kubernetes:
         run.kill_operator_node(options.kubernetes, options.image_profile)
 

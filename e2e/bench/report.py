@@ -40,6 +40,7 @@ def render(results: Results, setting: str) -> str:
             ("shard key", "system", "MB", "MB/s", "s", "worst stall, ms"),
             _moves(results),
         ),
+        *(_table(findings.title, findings.header, findings.rows) for findings in results.findings),
         _table(
             "Memory and idle CPU, over all server processes",
             (

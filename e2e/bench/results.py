@@ -12,6 +12,7 @@ from bench.workload import Api, Failover, Workload, api_of
 BALLAST = "Ballast"
 CLUSTER = "Cluster"
 BALANCING = "Balancing"
+CONSISTENCY = "Consistency"
 JIT_AT_REST = 0.03
 GAP_SECONDS = 1
 READY_SECONDS = 2
@@ -67,6 +68,16 @@ class Planning:
 
 
 @dataclass
+class Findings:
+    """The table of a study, which measures something that no peer has."""
+
+    title: str
+    header: Sequence[str]
+    rows: list[Sequence[str]] = field(default_factory=list)
+    bars: list["Bar"] = field(default_factory=list)
+
+
+@dataclass
 class Results:
     """`samples` and `gaps` are keyed by the name of the workload and of the system."""
 
@@ -82,10 +93,13 @@ class Results:
     # By shard key and system.
     moves: dict[tuple[str, str], list[Move]] = field(default_factory=dict)
     planning: Planning | None = None
+    findings: list[Findings] = field(default_factory=list)
     failures: list[str] = field(default_factory=list)
 
     def part(self, name: str) -> "Results":
-        """What belongs to one protocol, to `CLUSTER` or to `BALANCING`."""
+        """What belongs to one protocol, to `CLUSTER`, to `BALANCING` or to `CONSISTENCY`."""
+        if name == CONSISTENCY:
+            return Results([], [], findings=self.findings)
         if name == BALANCING:
             return Results([], [], moves=self.moves, planning=self.planning)
         if name == CLUSTER:
@@ -139,6 +153,8 @@ def bars(results: Results) -> Iterator[Bar]:
             what = f"`chunk-move` on `{key}`"
             yield _move_bar(what, moves, results.moves.get((key, "MongoDB")))
             yield _time_bar(f"{what}, write stall", [move.stall for move in moves], STALL_SECONDS)
+    for findings in results.findings:
+        yield from findings.bars
     if planning := results.planning:
         yield _time_bar("`planning`, a round", [planning.seconds], ROUND_SECONDS)
         pages = planning.pages_per_split

@@ -4,12 +4,12 @@ import shutil
 import sys
 import time
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
 from bench import compaction, groups, measure, moves, report, topics, transactions, usage
-from bench.results import BALLAST, Footprint, Results
+from bench.results import BALLAST, Findings, Footprint, Results
 from bench.systems import System, start_ballast, start_kafka, start_mongodb
 from bench.workload import Api, Workload, api_of
 from harness.dev import DevCluster
@@ -53,6 +53,11 @@ class Run:
     def time_planning(self) -> None:
         with self._attempt(f"{BALLAST}: planning"):
             self._results.planning = moves.time_planning()
+
+    def study(self, name: str, conduct: Callable[[Path, measure.Size], Findings]) -> None:
+        self._say(f"{BALLAST}: {name}")
+        with self._scratch(name) as folder, self._attempt(f"{BALLAST}: {name}"):
+            self._results.findings.append(conduct(folder, self._size))
 
     def kill_operator_node(self, provider_name: str, image_profile: str) -> None:
         """`ballast dev` has no standby operator, so only Kubernetes can show this."""

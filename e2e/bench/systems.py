@@ -171,4 +171,4 @@ def _manifest(name: str, data: Topic | Collection) -> str:
         replication = {"replicas": NODES, "minInSync": 2, "durability": data.durability}
         spec = {"replication": replication, "config": data.config}
         return "".join(manifests.topic(topic, data.partitions, **spec) for topic in data.names(name))
-    return manifests.collection(name, SHARD_KEY)
+    return manifests.collection(name, SHARD_KEY, writes=data.writes)

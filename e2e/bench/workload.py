@@ -9,6 +9,7 @@ from typing import Literal, Protocol
 # Each peer is named after its protocol.
 Api = Literal["Kafka", "MongoDB"]
 Durability = Literal["Replicated", "Disk"]
+Writes = Literal["Leader", "AnyReplica"]
 
 NODES = 3
 OUTPUT_SUFFIX = "-output"
@@ -37,6 +38,7 @@ class Collection:
 
     # If set, all workloads with this size share one collection, which the first of them loads.
     documents: int = 0
+    writes: Writes = "Leader"
 
 
 @dataclass(frozen=True)
