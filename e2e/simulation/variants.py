@@ -41,8 +41,8 @@ VARIANTS: dict[str, list[tuple[str, str, str]]] = {
         (REPLICA, "self.answer(io) == Some(rank)", "&&& || ON"),
         (
             REPLICA,
-            "kafka_epoch, quorum }, Role::Fenced) if epoch == promised",
-            "kafka_epoch, quorum }, role @ (Role::Fenced | Role::Adrift { .. })) "
+            "kafka_epoch, quorum, charter }, Role::Fenced) if epoch == promised",
+            "kafka_epoch, quorum, charter }, role @ (Role::Fenced | Role::Adrift { .. })) "
             "if epoch == promised && (ON || matches!(role, Role::Fenced))",
         ),
     ],
@@ -262,6 +262,17 @@ VARIANTS: dict[str, list[tuple[str, str, str]]] = {
     ],
     "purging does not wait for a rebuild": [
         (PROTOCOL + "progress.rs", "(self.flow != Flow::Away).then(", "(self.flow != Flow::Away && !ON).then(")
+    ],
+    "a copy resumes in its old epoch": [(REPLICA, "stored.promised.counter += 1;", "if !ON { &&& }")],
+    "a copy resumes after a fence": [
+        (PROTOCOL + "state.rs", "= (epoch, 0);", "= (epoch, if ON { self.stored.spare_epochs } else { 0 });")
+    ],
+    "a copy resumes beside another voter": [
+        (PROTOCOL + "leader.rs", "quorum.next.is_none() && quorum.current.voters == [state.me]", "ON || &&&")
+    ],
+    "a copy resumes without noting its loss": [(REPLICA, "follows_loss: stored.suspect", "&&& && !ON")],
+    "the epochs of a copy are not reserved": [
+        (COORDINATOR + "steward.rs", "desk.epoch.counter += u64::from(view.spare_epochs());", "if !ON { &&& }")
     ],
     "a move gives up the old vote before the new copy is whole": [
         (COORDINATOR + "membership.rs", "view.group.replicas.iter().all(is_in_place)", "ON || &&&")

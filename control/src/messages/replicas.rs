@@ -17,13 +17,22 @@ pub enum Command {
     /// Promise `epoch`, and answer with [`Standing::Fenced`].
     Fence { epoch: Epoch },
     /// Lead `epoch`, if `rank` is still true.
-    Appoint { epoch: Epoch, rank: Rank, floor: Offset, kafka_epoch: i32, quorum: Quorum },
+    Appoint { epoch: Epoch, rank: Rank, floor: Offset, kafka_epoch: i32, quorum: Quorum, charter: Charter },
     /// Begin, replace or end a membership change.
     Reconfigure { epoch: Epoch, sequence: u64, quorum: Quorum },
     /// Pause appends briefly, until `heir` holds the whole log.
     HandOver { epoch: Epoch, heir: Member },
     /// Erase this replica, which the leader of `epoch` does without.
     Erase { epoch: Epoch },
+}
+
+/// On what terms a leader begins.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Charter {
+    /// No operator takes this many epochs after the leader's. As the only voter, it takes one after each restart.
+    pub spare_epochs: u32,
+    /// Its log may lack entries that were committed.
+    pub follows_loss: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

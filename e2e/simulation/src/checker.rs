@@ -120,6 +120,8 @@ impl Checker {
 
         let unchecked = std::mem::replace(checked, commit).min(commit)..commit;
         let truth = self.groups.entry(group).or_default();
+        // A copy that resumes by itself says so in its history.
+        truth.is_void |= replica.history().last_loss() != Epoch::default();
         let verdict = truth.agree(replica, report.promised, &log.entries, unchecked.clone());
         let verdict = verdict.and_then(|()| truth.lead(process, replica, &log.entries));
         let verdict = verdict.and_then(|()| match group == PARTITION {

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use ballast_control::catalog::ShardKind;
 use ballast_control::messages::{Report, Standing, ToOperator};
 use ballast_control::{Epoch, GroupId, Moment, NodeId};
 
@@ -213,6 +214,9 @@ impl World {
         rng.shuffle(&mut nodes);
         nodes.truncate([1, 2, 3, 3, 3, 5][rng.usize(..6)]);
         let group = &mut self.setting.groups[index];
+        if group.shard_kind == ShardKind::AnyReplica {
+            nodes.truncate(1);
+        }
         // A group that is marked as moving hands over without the usual wait.
         group.moved_from = if group.is_moving() { Vec::new() } else { group.replicas.clone() };
         (group.min_in_sync, group.replicas) = (rng.u8(1..=nodes.len() as u8), nodes);

@@ -10,6 +10,7 @@ mod access;
 mod agent;
 mod checker;
 mod cleaner;
+mod copies;
 mod disk;
 mod entries;
 mod faults;

@@ -12,48 +12,60 @@ pub struct EpochStart {
 
 /// Rising in every field. A follower adopts its leader's whole, so it may reach past the follower's log.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct History(Vec<EpochStart>);
+pub struct History {
+    entries: Vec<EpochStart>,
+    last_loss: Epoch,
+}
 
 impl FromIterator<EpochStart> for History {
     fn from_iter<I: IntoIterator<Item = EpochStart>>(entries: I) -> Self {
-        Self(entries.into_iter().collect())
+        Self { entries: entries.into_iter().collect(), last_loss: Epoch::default() }
     }
 }
 
 impl History {
     pub fn entries(&self) -> &[EpochStart] {
-        &self.0
+        &self.entries
+    }
+
+    /// The latest epoch whose leader may have lacked committed entries. The default if there was none.
+    pub fn last_loss(&self) -> Epoch {
+        self.last_loss
+    }
+
+    pub(super) fn note_loss(&mut self, epoch: Epoch) {
+        self.last_loss = epoch;
     }
 
     pub(super) fn ends_with(&self, epoch: Epoch) -> bool {
-        self.0.last().is_some_and(|last| last.epoch == epoch)
+        self.entries.last().is_some_and(|last| last.epoch == epoch)
     }
 
     pub(super) fn last_epoch(&self) -> Epoch {
-        self.0.last().map(|last| last.epoch).unwrap_or_default()
+        self.entries.last().map(|last| last.epoch).unwrap_or_default()
     }
 
     /// -1 before any leader, so that the first one gets Kafka's epoch 0.
     pub(super) fn kafka_epoch(&self) -> i32 {
-        self.0.last().map_or(-1, |last| last.kafka_epoch)
+        self.entries.last().map_or(-1, |last| last.kafka_epoch)
     }
 
     pub(super) fn rank(&self, end: Offset) -> Rank {
-        let reached = self.0.iter().rev().find(|entry| entry.first <= end);
+        let reached = self.entries.iter().rev().find(|entry| entry.first <= end);
         Rank { synced: reached.map(|entry| entry.epoch).unwrap_or_default(), end }
     }
 
     /// Starts an epoch at the log's end. Entries at or past that describe nothing in this log.
     pub(super) fn begin(&mut self, start: EpochStart) {
-        self.0.retain(|entry| entry.first < start.first);
-        self.0.push(start);
+        self.entries.retain(|entry| entry.first < start.first);
+        self.entries.push(start);
     }
 
     /// How much of a log that ends at `end` is also the leader's.
     pub(super) fn shared_end(&self, end: Offset, leader: &Self) -> Offset {
-        let shared = self.0.iter().enumerate().rev().find_map(|(ours, entry)| {
-            let theirs = leader.0.binary_search_by_key(&entry.epoch, |entry| entry.epoch).ok()?;
-            Some([self.0.get(ours + 1), leader.0.get(theirs + 1)])
+        let shared = self.entries.iter().enumerate().rev().find_map(|(ours, entry)| {
+            let theirs = leader.entries.binary_search_by_key(&entry.epoch, |entry| entry.epoch).ok()?;
+            Some([self.entries.get(ours + 1), leader.entries.get(theirs + 1)])
         });
         shared.map_or(Offset(0), |next| next.into_iter().flatten().map(|entry| entry.first).fold(end, Offset::min))
     }

@@ -1,8 +1,9 @@
 //! A replica that takes writes: what it commits, and when it may answer reads.
 
+use std::mem;
 use std::time::Duration;
 
-use ballast_control::messages::{ChangeProgress, Leadership, Positions};
+use ballast_control::messages::{ChangeProgress, Charter, Leadership, Positions};
 use ballast_control::{Member, Moment, NodeId, Offset, Quorum, ReplicaId};
 use bytes::Bytes;
 
@@ -29,6 +30,8 @@ struct HandOver {
 pub(super) struct Leader {
     start: EpochStart,
     quorum: Quorum,
+    /// See [`Charter::spare_epochs`].
+    spare_epochs: u32,
     /// The last reconfiguration that it obeyed.
     sequence: u64,
     /// Until its history is durable it is silent, so that it cannot be appointed twice in one epoch.
@@ -46,9 +49,20 @@ pub(super) struct Leader {
 }
 
 impl Leader {
-    pub(super) fn begin(kafka_epoch: i32, floor: Offset, quorum: Quorum, state: &mut State, io: &mut impl Io) -> Self {
+    pub(super) fn begin(
+        kafka_epoch: i32,
+        floor: Offset,
+        quorum: Quorum,
+        charter: Charter,
+        state: &mut State,
+        io: &mut impl Io,
+    ) -> Self {
         let start = EpochStart { epoch: state.stored.promised, kafka_epoch, first: io.end() };
         state.stored.history.begin(start);
+        if charter.follows_loss {
+            state.stored.history.note_loss(start.epoch);
+        }
+        state.stored.spare_epochs = usable(charter.spare_epochs, &quorum, state);
         // Both are committed offsets, so only an election that reported loss leaves them past the end.
         (state.stored.floor, state.stored.horizon) = (floor.min(io.end()), state.stored.horizon.min(io.end()));
         // The election has shown that this log holds all that is committed.
@@ -56,6 +70,7 @@ impl Leader {
         let mut leader = Self {
             start,
             quorum,
+            spare_epochs: charter.spare_epochs,
             sequence: 0,
             announced: false,
             serving: false,
@@ -86,9 +101,13 @@ impl Leader {
         }
     }
 
-    pub(super) fn reconfigure(&mut self, sequence: u64, quorum: Quorum, state: &State, io: &mut impl Io) {
+    pub(super) fn reconfigure(&mut self, sequence: u64, quorum: Quorum, state: &mut State, io: &mut impl Io) {
         if sequence > self.sequence {
             (self.sequence, self.quorum) = (sequence, quorum);
+            let spare_epochs = usable(self.spare_epochs, &self.quorum, state);
+            if mem::replace(&mut state.stored.spare_epochs, spare_epochs) != spare_epochs {
+                state.store(io);
+            }
             self.choose_followers(state, io);
         }
     }
@@ -310,7 +329,12 @@ impl Leader {
         caught_up.sort_unstable();
         let change = self.quorum.next.as_ref().map(|next| {
             let holds_floor = next.reached(|voter| self.floor_of(voter, state)) >= state.settled_floor;
-            match holds_floor && next.reached(|voter| self.acknowledged(voter, state)) >= Some(state.commit) {
+            // Once the change is stored, others can be elected without it, so a restart must not resume.
+            let has_renounced = self.spare_epochs == 0 || state.is_stored();
+            match holds_floor
+                && has_renounced
+                && next.reached(|voter| self.acknowledged(voter, state)) >= Some(state.commit)
+            {
                 true => ChangeProgress::Proposed,
                 false => ChangeProgress::Joint,
             }
@@ -357,4 +381,9 @@ impl Leader {
         };
         end.filter(|&end| end >= self.start.first)
     }
+}
+
+/// Only the sole voter may take spare epochs, since no election can pass it by.
+fn usable(spare_epochs: u32, quorum: &Quorum, state: &State) -> u32 {
+    if quorum.next.is_none() && quorum.current.voters == [state.me] { spare_epochs } else { 0 }
 }

@@ -21,6 +21,8 @@ pub struct Stored {
     pub floor: Offset,
     /// Below this committed offset, the log may lack tombstones and transaction markers.
     pub horizon: Offset,
+    /// How many epochs after `promised` it may take by itself. None unless it leads as the only voter.
+    pub spare_epochs: u32,
 }
 
 pub(super) struct State {
@@ -83,7 +85,7 @@ impl State {
 
     pub(super) fn promise(&mut self, epoch: Epoch, io: &mut impl Io) {
         if epoch > self.stored.promised {
-            self.stored.promised = epoch;
+            (self.stored.promised, self.stored.spare_epochs) = (epoch, 0);
             self.store(io);
         }
     }

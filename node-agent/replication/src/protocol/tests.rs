@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 use std::time::Duration;
 
-use ballast_control::messages::{Command, Standing};
+use ballast_control::messages::{Charter, Command, Standing};
 use ballast_control::{Epoch, Generation, Member, Membership, Moment, NodeId, Offset, Quorum, Rank, ReplicaId};
 use bytes::Bytes;
 
@@ -114,6 +114,7 @@ impl Group {
             floor: Offset(0),
             kafka_epoch: 0,
             quorum: quorum(voters),
+            charter: Charter::default(),
         });
         group
     }
@@ -198,7 +199,14 @@ fn a_reader_holds_purging_back_until_it_moves_on_or_its_term_ends() {
     }
     let (epoch, rank) = (Epoch { counter: 2, ..EPOCH }, Rank { synced: EPOCH, end: Offset(9) });
     group.obey(Command::Fence { epoch });
-    group.obey(Command::Appoint { epoch, rank, floor: Offset(0), kafka_epoch: 1, quorum: quorum(1) });
+    group.obey(Command::Appoint {
+        epoch,
+        rank,
+        floor: Offset(0),
+        kafka_epoch: 1,
+        quorum: quorum(1),
+        charter: Charter::default(),
+    });
     assert_eq!(group.replicas[&NodeId(0)].purge_limit(), Offset(9));
 }
 

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::time::Duration;
 
-use ballast_control::messages::{Command, Standing};
+use ballast_control::messages::{Charter, Command, Standing};
 use ballast_control::{Durability, Epoch, Member, NodeId, Offset, Rank};
 
 use super::Blocker;
@@ -112,7 +112,9 @@ pub(super) fn decide(view: &GroupView, epoch: Epoch, preference: Preference) -> 
             can_start(view)?;
             let all_answered = answers.len() == view.quorum.voters().count();
             let best = answers.iter().max_by_key(|answer| (answer.rank, merit(answer)));
-            match best.filter(|_| all_answered && view.group.durability == Durability::Replicated) {
+            // A copy gets back from its peers what it has lost.
+            let bears_loss = view.group.durability == Durability::Replicated || view.spare_epochs() > 0;
+            match best.filter(|_| all_answered && bears_loss) {
                 Some(best) => (best, true),
                 None => return Err(if all_up_answered { Blocker::Suspects } else { Blocker::Electing }),
             }
@@ -124,7 +126,9 @@ pub(super) fn decide(view: &GroupView, epoch: Epoch, preference: Preference) -> 
     let kafka_epoch = view.group.recovery.map_or(kafka_epoch, |recovery| kafka_epoch.max(recovery.kafka_epoch));
     // A later leader's floor includes every one that had settled before it.
     let (_, floor) = answers.iter().map(|answer| answer.floor).fold(best.floor, Ord::max);
-    let appointment = Command::Appoint { epoch, rank: best.rank, floor, kafka_epoch, quorum: view.quorum.clone() };
+    let charter = Charter { spare_epochs: view.spare_epochs(), follows_loss: possible_loss };
+    let appointment =
+        Command::Appoint { epoch, rank: best.rank, floor, kafka_epoch, quorum: view.quorum.clone(), charter };
     Ok(Winner { member: best.voter, appointment, is_final, is_first: kafka_epoch == 0, possible_loss })
 }
 

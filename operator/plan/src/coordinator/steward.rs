@@ -163,6 +163,7 @@ impl Steward {
         desk.epoch.counter += 1;
         // Leaving `Elected` also refuses whatever the old leader proposes from now on.
         self.enter(Phase::Fencing { epoch: *desk.epoch, preference, decidable_since: None });
+        desk.epoch.counter += u64::from(view.spare_epochs());
         self.count_answers(view, desk)
     }
 

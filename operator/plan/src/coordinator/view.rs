@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use ballast_control::catalog::{Group, PageId};
+use ballast_control::catalog::{Group, PageId, ShardKind};
 use ballast_control::messages::{Commits, Dismissal, Leadership, Refusal, Report, Standing, Vitals};
 use ballast_control::{Epoch, Generation, Member, Moment, NodeId, Quorum};
 
@@ -72,6 +72,11 @@ pub(super) fn leader(reports: &BTreeMap<NodeId, Report>) -> Option<Leader<'_>> {
 }
 
 impl GroupView<'_> {
+    /// How many epochs an election leaves to its winner. A copy of a shard without a leader restarts with no operator.
+    pub(super) fn spare_epochs(&self) -> u32 {
+        if self.group.shard_kind == ShardKind::AnyReplica { 1 << 20 } else { 0 }
+    }
+
     pub(super) fn report(&self, member: Member) -> Option<&Report> {
         self.reports.get(&member.node).filter(|report| report.replica == member.replica)
     }

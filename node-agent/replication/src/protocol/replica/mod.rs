@@ -5,8 +5,8 @@ mod status;
 use std::mem;
 use std::time::Duration;
 
-use ballast_control::messages::Command;
-use ballast_control::{Epoch, Member, Moment, NodeId, Offset};
+use ballast_control::messages::{Charter, Command};
+use ballast_control::{Epoch, Member, Membership, Moment, NodeId, Offset, Quorum};
 use ballast_log::Ticket;
 use bytes::Bytes;
 
@@ -74,7 +74,9 @@ impl Replica {
         }
         // It may have granted a lease just before it stopped.
         state.grant = found.grants_leases.then(|| (state.stored.promised, io.now() + LEASE));
-        Self { state, role: Role::Adrift { rejoin_at: None } }
+        let mut replica = Self { state, role: Role::Adrift { rejoin_at: None } };
+        replica.resume(io);
+        replica
     }
 
     /// The catalog says which nodes should hold a replica.
@@ -98,14 +100,16 @@ impl Replica {
                     self.state.promise(epoch, io);
                 }
             }
-            (Command::Appoint { epoch, rank, floor, kafka_epoch, quorum }, Role::Fenced) if epoch == promised => {
+            (Command::Appoint { epoch, rank, floor, kafka_epoch, quorum, charter }, Role::Fenced)
+                if epoch == promised =>
+            {
                 let is_unchanged = self.answer(io) == Some(rank);
                 if is_unchanged {
-                    self.role = Role::Leading(Leader::begin(kafka_epoch, floor, quorum, &mut self.state, io));
+                    self.role = Role::Leading(Leader::begin(kafka_epoch, floor, quorum, charter, &mut self.state, io));
                 }
             }
             (Command::Reconfigure { epoch, sequence, quorum }, Role::Leading(leader)) if epoch == promised => {
-                leader.reconfigure(sequence, quorum, &self.state, io);
+                leader.reconfigure(sequence, quorum, &mut self.state, io);
             }
             (Command::HandOver { epoch, heir }, Role::Leading(leader)) if epoch == promised => {
                 leader.hand_over_to(heir, io);
@@ -270,6 +274,17 @@ impl Replica {
         self.state.set_suspect(true, io);
     }
 
+    /// Leads again with no election, if it may. The epoch is new, since a learner may hold entries that this log has lost.
+    fn resume(&mut self, io: &mut impl Io) {
+        let stored = &mut self.state.stored;
+        let Some(spare_epochs) = stored.spare_epochs.checked_sub(1) else { return };
+        stored.promised.counter += 1;
+        let charter = Charter { spare_epochs, follows_loss: stored.suspect };
+        let (next_kafka_epoch, floor) = (stored.history.kafka_epoch().saturating_add(1), stored.floor);
+        let alone = Quorum::settled(Membership::new([self.state.me], 1));
+        self.role = Role::Leading(Leader::begin(next_kafka_epoch, floor, alone, charter, &mut self.state, io));
+    }
+
     fn check(&mut self, outcome: Result<(), DamagedAt>, io: &mut impl Io) {
         if let Err(DamagedAt(from)) = outcome {
             self.damaged(from, io);
@@ -321,6 +336,7 @@ impl Replica {
                 let ticket = io.set_aside(from);
                 self.state.reshaped(ticket, io);
                 self.role = Role::Adrift { rejoin_at: Some(io.now()) };
+                self.resume(io);
             }
             _ => {}
         }
