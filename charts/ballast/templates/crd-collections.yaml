@@ -47,6 +47,14 @@ spec:
           spec:
             description: A MongoDB collection.
             properties:
+              changeTopic:
+                description: >-
+                  The Topic resource that gets one record for each change. Not with AnyReplica or
+                  Replay.
+                maxLength: 253
+                minLength: 1
+                nullable: true
+                type: string
               chunkSize:
                 description: |-
                   A chunk splits when its documents pass this size: whole Mi, from 1Mi to 1Gi.
@@ -158,7 +166,7 @@ spec:
               shardKey:
                 description: |-
                   The fields, in order, that decide which shard holds a document. Without them, one shard holds all.
-                  Can be set later, and cannot be changed once set.
+                  Can be set later, but not with a source or AnyReplica. Cannot be changed once set.
                 items:
                   description: One field of a shard key.
                   properties:
@@ -182,6 +190,47 @@ spec:
                 maxItems: 32
                 minItems: 1
                 type: array
+              source:
+                description: |-
+                  Keeps the collection equal to a topic that is passed through a pipeline. Clients cannot write to it.
+                  Cannot be added or removed.
+                nullable: true
+                properties:
+                  pipeline:
+                    description: >-
+                      A JSON array of stages that each look at one document. A change rebuilds the
+                      collection beside the old one.
+                    maxLength: 65536
+                    nullable: true
+                    type: string
+                  recovery:
+                    default: Replicas
+                    description: |-
+                      Replicas: stored like any collection. Replay: stored once, and a lost shard is recomputed from the topic.
+                      Cannot be changed.
+                    enum:
+                    - Replicas
+                    - Replay
+                    type: string
+                  topic:
+                    description: The name of the Topic resource.
+                    maxLength: 253
+                    minLength: 1
+                    type: string
+                required:
+                - topic
+                type: object
+                x-kubernetes-validations:
+                - message: recovery cannot be changed
+                  rule: self.recovery == oldSelf.recovery
+              writes:
+                description: |-
+                  Leader: one replica of each shard takes the writes. AnyReplica: each does, also in a network partition, and
+                  concurrent versions are merged. Cannot be changed.
+                enum:
+                - Leader
+                - AnyReplica
+                type: string
             required:
             - cluster
             - database
@@ -205,6 +254,28 @@ spec:
               rule: "!has(self.shardKey) || self.shardKey.all(a, self.shardKey.exists_one(b, a.field == b.field))"
             - message: a field of shardKey cannot lie inside another
               rule: "!has(self.shardKey) || self.shardKey.all(a, !self.shardKey.exists(b, b.field.startsWith(a.field + '.')))"
+            - message: writes cannot be changed
+              rule: >-
+                (has(self.writes) && self.writes == 'AnyReplica') == (has(oldSelf.writes) &&
+                oldSelf.writes == 'AnyReplica')
+            - message: source cannot be added or removed
+              rule: has(self.source) == has(oldSelf.source)
+            - message: "a collection with a source takes no writes, so it cannot have writes: AnyReplica"
+              rule: "!has(self.source) || !has(self.writes) || self.writes != 'AnyReplica'"
+            - message: "changeTopic cannot go with writes: AnyReplica, since replicas see changes in different orders"
+              rule: "!has(self.changeTopic) || !has(self.writes) || self.writes != 'AnyReplica'"
+            - message: "changeTopic cannot go with recovery: Replay, since a rebuild would publish every change again"
+              rule: "!has(self.changeTopic) || !has(self.source) || self.source.recovery != 'Replay'"
+            - message: >-
+                changeTopic cannot be the topic of source, since the collection would feed
+                itself
+              rule: "!has(self.changeTopic) || !has(self.source) || self.source.topic != self.changeTopic"
+            - message: "an index cannot be unique with writes: AnyReplica, since two replicas could each accept the same key"
+              rule: "!has(self.indexes) || !has(self.writes) || self.writes != 'AnyReplica' || !self.indexes.exists(it, it.unique)"
+            - message: "shardKey cannot be added to a collection with a source or with writes: AnyReplica"
+              rule: >-
+                has(self.shardKey) == has(oldSelf.shardKey) || (!has(self.source) &&
+                (!has(self.writes) || self.writes != 'AnyReplica'))
           status:
             description: What the operator last saw.
             nullable: true
