@@ -161,9 +161,15 @@ def values(fetched: Any) -> list[bytes]:
 
 
 class MongoConnection(Connection):
+    """A reply's cluster times differ even where the answer is the same, so they are kept apart, in `times`."""
+
+    times: Document
+
     def receive(self) -> Document:
         message = self.read(int.from_bytes(self.read(4), "little") - 4)
-        return bson.decode(message[17:])  # After the header, the flags and the section's kind.
+        reply = bson.decode(message[17:])  # After the header, the flags and the section's kind.
+        self.times = {name: reply.pop(name) for name in ("operationTime", "$clusterTime") if name in reply}
+        return reply
 
     def call(self, command: Document) -> Document:
         self.socket.sendall(op_msg(bson.encode(command)))

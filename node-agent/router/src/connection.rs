@@ -119,7 +119,8 @@ impl<'a> Connection<'a> {
             result = answer.map(Into::into).map_err(Into::into);
         }
         let reply = Outgoing::finish(result);
-        Ok((header, command, if command == Command::Hello { reply } else { reply.stamped(command, observed) }))
+        let tells_time = command != Command::Hello && !self.client.is_stranger();
+        Ok((header, command, if tells_time { reply.stamped(command, observed) } else { reply }))
     }
 
     async fn send(&mut self, to: Header, more_to_come: bool, reply: Outgoing) -> io::Result<()> {

@@ -1,4 +1,4 @@
-//! `getDefaultRWConcern`. The defaults are MongoDB's, and cannot be changed.
+//! `getDefaultRWConcern`. The defaults cannot be changed.
 
 use ballast_query::Result;
 use bson::{RawDocumentBuf, rawdoc};
@@ -10,7 +10,7 @@ pub(crate) fn run(mut request: Request<'_>) -> Result<RawDocumentBuf> {
     request.fields.flag("inMemory")?;
     request.finish()?;
     Ok(rawdoc! {
-        "defaultReadConcern": { "level": "local" },
+        "defaultReadConcern": { "level": "majority" },
         "defaultWriteConcern": { "w": "majority", "wtimeout": 0 },
         "defaultWriteConcernSource": "implicit",
         "defaultReadConcernSource": "implicit",
