@@ -127,6 +127,8 @@ def test_explain_describes_every_field(operator, kind):
         (manifests.collection("customers", {"region": 1}), "shardKey cannot be changed"),
         (manifests.collection("customers", None), "shardKey cannot be changed"),
         (manifests.collection("bad", {"a": "hashed", "b": "hashed"}), "at most one field"),
+        (manifests.collection("customers", {"_id": "hashed"}, writes="AnyReplica"), "writes cannot be changed"),
+        (manifests.collection("bad", None, writes="AnyReplica", changeTopic="orders"), "different orders"),
         (manifests.storage_cluster(nodes=0), "spec.nodes"),
     ],
     ids=lambda value: "manifest" if value.startswith("---") else value,
@@ -152,6 +154,27 @@ def test_a_topic_explains_a_problem_then_becomes_ready_grows_and_is_deleted(quic
             workload.wait_for_progress()
     wait_for("an event of recovery", lambda: any(event["type"] == "Normal" for event in events()))
     quickstart.kubectl("delete", "topic/logs", "--timeout", "1m")
+
+
+def test_writes_source_and_change_topic_apply_and_a_replayed_topic_outlasts_its_collection(quickstart):
+    def reason(name):
+        return conditions(quickstart.get(name)).get("Ready", {}).get("reason")
+
+    names = ["collection/carts", "collection/logged", "collection/replayed"]
+    quickstart.apply(
+        manifests.collection("carts", {"_id": "hashed"}, writes="AnyReplica")
+        + manifests.collection("logged", None, changeTopic="changes")
+        + manifests.collection("replayed", {"_id": "hashed"}, source={"topic": "changes", "recovery": "Replay"})
+    )
+    wait_for("the missing topic to show", lambda: reason("collection/replayed") == "TopicMissing", 60)
+    quickstart.apply(manifests.topic("changes", config={"cleanup.policy": "compact"}))
+    quickstart.kubectl("wait", *names, "--for", "condition=Ready", "--timeout", "2m")
+    copies = {(shard["kind"], len(set(shard["replicas"]))) for shard in quickstart.status()["shards"]}
+    assert copies == {("Leader", 3), ("AnyReplica", 3), ("Replay", 1)}
+    quickstart.kubectl("delete", "topic/changes", "--wait=false")
+    wait_for("the deletion to be held", lambda: reason("topic/changes") == "NeededForReplay", 60)
+    quickstart.kubectl("delete", *names, "--timeout", "1m")
+    wait_for("the topic to go", lambda: all(it["name"] != "changes" for it in quickstart.status()["topics"]), 60)
 
 
 def test_the_operator_may_not_do_more_than_it_needs(operator):

@@ -4,7 +4,7 @@ use ballast_control::catalog::{Catalog, Collection, Deletion, ShardKind, Topic};
 use ballast_control::settings::{Config, TOPIC};
 use ballast_crds::{Kind, ResourceKey};
 
-use super::{Effect, Layout, namespace_of};
+use super::{Effect, Hold, Layout, namespace_of};
 use crate::status::NEEDED_FOR_REPLAY;
 
 /// Compaction alone keeps each key's last record, which is all that a rebuild needs.
@@ -41,18 +41,23 @@ pub(super) fn check_return(catalog: &Catalog, binned: &Collection) -> Result<(),
 }
 
 impl Layout<'_> {
+    pub(crate) fn held_deletion(&self, key: &ResourceKey) -> Option<&Hold> {
+        self.holds.get(key)?.iter().find(|hold| hold.reason == NEEDED_FOR_REPLAY && hold.effect == Effect::Blocks)
+    }
+
     /// It waits for as long as a Replay collection needs the topic.
     pub(super) fn delete_topic(&mut self, key: &ResourceKey, topic: &Topic) {
         let Self { declared, catalog, .. } = *self;
         let Err(need) = check_unneeded(catalog, topic) else {
             return self.edit(key, self.topic_deletion(topic, Deletion::UNDATED));
         };
-        self.changing.insert(key.clone());
         let is_going = |replayer: &Collection| {
             let mut own = declared.collections.iter().filter(|it| namespace_of(it) == replayer.namespace);
             own.any(|it| declared.deletions.contains(&Kind::Collection.key(&it.metadata)))
         };
-        if !catalog.replayer(topic.id).is_some_and(is_going) {
+        if catalog.replayer(topic.id).is_some_and(is_going) {
+            self.changing.insert(key.clone());
+        } else {
             self.hold(key, Effect::Blocks.because(NEEDED_FOR_REPLAY, format!("{need}; delete that collection first")));
         }
     }

@@ -11,7 +11,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
 use super::collections::conflict_notice;
 use super::report::{
-    CATALOG_SPREADING, CREATING, DELETING, NEEDED_FOR_REPLAY, REBUILDING, REPLICAS_BEHIND, STARTING, UPDATING,
+    CATALOG_SPREADING, CREATING, DELETING, REBUILDING, REPLICAS_BEHIND, STARTING, UPDATING,
 };
 use super::{APPLIED, BALANCED, Finding, POSSIBLE_LOSS, READY, ResourceReport};
 use crate::Declared;
@@ -142,8 +142,8 @@ impl<'a> Judge<'a> {
             let message = format!("an election found only replicas that may have lost acknowledged writes: {doubtful}");
             finding(POSSIBLE_LOSS, Ok(()), "PossibleLoss", &message)
         }));
-        let erased =
-            self.declared.deletions.contains(&key) && self.layout().is_ok_and(|layout| !layout.changing.contains(&key));
+        let is_done = |layout: &Layout| !layout.changing.contains(&key) && layout.held_deletion(&key).is_none();
+        let erased = self.declared.deletions.contains(&key) && self.layout().is_ok_and(is_done);
         ResourceReport { key, generation: metadata.generation, conditions, erased, nodes: None }
     }
 
@@ -155,8 +155,7 @@ impl<'a> Judge<'a> {
     /// Objects unless the catalog has all of the spec, leaving out holds that are milder than `tolerance`.
     fn stored(&self, key: &ResourceKey, parts: &[Part<'_>], tolerance: Effect) -> Verdict {
         let layout = self.layout()?;
-        let needed = layout.holds.get(key).into_iter().flatten().find(|hold| hold.reason == NEEDED_FOR_REPLAY);
-        needed.filter(|hold| hold.effect == Effect::Blocks).map_or(Ok(()), |hold| Err(Objection::from(hold)))?;
+        layout.held_deletion(key).map_or(Ok(()), |hold| Err(Objection::from(hold)))?;
         object(DELETING, self.declared.deletions.contains(key).then(|| "it is being deleted".to_owned()))?;
         let mut holds: Vec<_> =
             layout.holds.get(key).into_iter().flatten().filter(|hold| hold.effect <= tolerance).collect();

@@ -176,7 +176,10 @@ fn the_document_has_the_documented_names() {
         "id": 0, "name": "demo-0", "pool": "default", "zone": "zone-1", "up": true, "current": true,
         "replicas": 29, "bytes": 0, "leaders": 10, "kafka": "demo-0:9092", "mongo": "demo-0:27017",
     });
-    let shard = json!({"name": "shard-0", "zone": null, "leader": 0, "replicas": [0, 1, 2], "inSync": [0, 1, 2], "lag": 0, "bytes": 0, "chunks": 1});
+    let shard = json!({
+        "name": "shard-0", "kind": "Leader", "zone": null, "leader": 0, "replicas": [0, 1, 2], "inSync": [0, 1, 2],
+        "lag": 0, "bytes": 0, "chunks": 1,
+    });
     assert_eq!((&document["balanced"], &document["nodes"][0], &document["shards"][0]), (&json!(true), &node, &shard));
     assert_eq!(document["topics"][0]["partitions"][1]["leader"], 1);
     assert_eq!(serde_json::from_value::<Status>(document).unwrap(), status);

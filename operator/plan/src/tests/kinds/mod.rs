@@ -52,6 +52,7 @@ impl World {
 
     fn order_deletion(&mut self, kind: Kind, name: &str) {
         self.declared.deletions.insert(key(kind, name));
+        catalog_edits(&self.declared, &self.catalog).into_iter().for_each(|edit| self.catalog.apply(edit.dated(0)));
         self.settle();
     }
 
@@ -168,7 +169,7 @@ fn a_topic_keeps_what_a_replay_collection_needs_until_that_is_deleted() {
     assert_eq!(world.settings("Events"), "retention.ms=-1 segment.ms=1000");
 
     world.order_deletion(Kind::Topic, "t");
-    assert!(world.complaints().starts_with("t:Ready=NeededForReplay"));
+    assert_eq!(world.complaints(), "t:Ready=NeededForReplay");
     assert!(status(&world.declared, &world.whole()).resources.iter().all(|report| !report.erased));
     assert!(world.catalog.topic("Events").is_some());
     world.order_deletion(Kind::Collection, "paid");
