@@ -103,10 +103,8 @@ pub(super) fn decide(view: &GroupView, epoch: Epoch, preference: Preference) -> 
     };
     // The one voter that a recovery has left may be a suspect, until it has led once.
     let is_kept = |answer: &Answer| view.group.recovery.is_some_and(|recovery| answer.floor.0 < recovery.epoch);
-    let (best, possible_loss) = match answers.iter().filter(holds_all).max_by_key(merit) {
-        _ if view.quorum.voters().count() == 1 && answers.first().is_some_and(is_kept) => {
-            (&answers[0], view.group.recovery.is_some_and(|recovery| recovery.was_ordered()))
-        }
+    let (best, follows_loss) = match answers.iter().filter(holds_all).max_by_key(merit) {
+        _ if view.quorum.voters().count() == 1 && answers.first().is_some_and(is_kept) => (&answers[0], true),
         Some(best) => (best, false),
         None => {
             can_start(view)?;
@@ -126,7 +124,10 @@ pub(super) fn decide(view: &GroupView, epoch: Epoch, preference: Preference) -> 
     let kafka_epoch = view.group.recovery.map_or(kafka_epoch, |recovery| kafka_epoch.max(recovery.kafka_epoch));
     // A later leader's floor includes every one that had settled before it.
     let (_, floor) = answers.iter().map(|answer| answer.floor).fold(best.floor, Ord::max);
-    let charter = Charter { spare_epochs: view.spare_epochs(), follows_loss: possible_loss };
+    let charter = Charter { spare_epochs: view.spare_epochs(), follows_loss };
+    // What a replacement lacks is elsewhere, or else whoever replaced it has raised the alarm.
+    let is_replacement = is_kept(best) && view.group.recovery.is_some_and(|recovery| !recovery.was_ordered());
+    let possible_loss = follows_loss && !is_replacement;
     let appointment =
         Command::Appoint { epoch, rank: best.rank, floor, kafka_epoch, quorum: view.quorum.clone(), charter };
     Ok(Winner { member: best.voter, appointment, is_final, is_first: kafka_epoch == 0, possible_loss })

@@ -128,29 +128,40 @@ impl<'a> Layout<'a> {
             (self.named_topic("source.topic", &source.topic)?, self.named_topic("changeTopic", change_topic)?);
         let (own, catalog) = (namespace_of(resource), self.catalog);
         let feeds = self.feeds.get_or_insert_with(|| feeds_of(catalog));
-        let (mut reached, mut due) = (BTreeSet::new(), vec![to.id]);
-        while let Some(topic) = due.pop() {
-            if reached.insert(topic) {
-                due.extend(
-                    feeds.iter().filter(|(name, feed)| **name != own && feed.0 == topic).map(|(_, feed)| feed.1),
-                );
-            }
-        }
-        if reached.contains(&from.id) {
-            let message =
-                format!("the collection would feed itself: records of {} come back in {}", to.name, from.name);
-            return Err(Effect::Blocks.because("TopicCycle", message));
-        }
+        check_feed(feeds, &own, (from.id, to.id)).map_err(|why| Effect::Blocks.because("TopicCycle", why))?;
         feeds.insert(own, (from.id, to.id));
         Ok(())
     }
 }
 
+/// A collection that returns from the bin may close a cycle too.
+pub(super) fn check_returning_feed(catalog: &Catalog, binned: &Collection) -> Result<(), String> {
+    feed_of(catalog, binned).map_or(Ok(()), |feed| check_feed(&feeds_of(catalog), &binned.namespace, feed))
+}
+
+fn check_feed(feeds: &Feeds, own: &Namespace, (from, to): (OwnerId, OwnerId)) -> Result<(), String> {
+    let (mut reached, mut due) = (BTreeSet::from([to]), vec![to]);
+    while let Some(topic) = due.pop() {
+        for (name, &(_, next)) in feeds.iter().filter(|(name, feed)| *name != own && feed.0 == topic) {
+            if next == from {
+                return Err(format!("the collection would feed itself, since its changes return through {name}"));
+            }
+            due.extend(reached.insert(next).then_some(next));
+        }
+    }
+    if from == to {
+        Err("the collection would feed itself, since it reads its change topic".to_owned())
+    } else {
+        Ok(())
+    }
+}
+
+fn feed_of(catalog: &Catalog, collection: &Collection) -> Option<(OwnerId, OwnerId)> {
+    Some((collection.source.as_ref()?.topic, catalog.topic(collection.change_topic.as_ref()?)?.id))
+}
+
 fn feeds_of(catalog: &Catalog) -> Feeds {
-    let feed = |it: &Collection| {
-        Some((it.namespace.clone(), (it.source.as_ref()?.topic, catalog.topic(it.change_topic.as_ref()?)?.id)))
-    };
-    catalog.collections().filter_map(feed).collect()
+    catalog.collections().filter_map(|it| feed_of(catalog, it).map(|feed| (it.namespace.clone(), feed))).collect()
 }
 
 /// What the stages mean is for the agents to check.

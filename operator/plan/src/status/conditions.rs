@@ -10,9 +10,7 @@ use ballast_crds::{DEFAULT_POOL, Kind, ResourceKey};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
 use super::collections::conflict_notice;
-use super::report::{
-    CATALOG_SPREADING, CREATING, DELETING, REBUILDING, REPLICAS_BEHIND, STARTING, UPDATING,
-};
+use super::report::{CATALOG_SPREADING, CREATING, DELETING, REBUILDING, REPLICAS_BEHIND, STARTING, UPDATING};
 use super::{APPLIED, BALANCED, Finding, POSSIBLE_LOSS, READY, ResourceReport};
 use crate::Declared;
 use crate::coordinator::{Blocker, GroupHealth, Observation};

@@ -176,10 +176,16 @@ impl Draft<'_> {
         own.chain(self.sites_of_fellows(piece)).filter(|&site| self.sites[site].zone == zone).count()
     }
 
-    /// The other copies of its shard.
-    pub(super) fn fellows(&self, piece: &Piece) -> impl Iterator<Item = &Piece<'_>> {
-        let own = piece.group.id;
-        self.pieces[piece.copies.clone()].iter().filter(move |other| other.group.id != own)
+    /// Whether it is a copy of a draining shard that has more of them than there are nodes. They may then share one,
+    /// since a lost copy must be replaced before the chunks can leave.
+    pub(super) fn is_squeezed(&self, piece: &Piece) -> bool {
+        piece.class == Class::Draining && self.selections[piece.selection].count < piece.copies.len()
+    }
+
+    /// The other copies of its shard, which it keeps away from.
+    fn fellows(&self, piece: &Piece) -> impl Iterator<Item = &Piece<'_>> {
+        let (own, copies) = (piece.group.id, if self.is_squeezed(piece) { 0..0 } else { piece.copies.clone() });
+        self.pieces[copies].iter().filter(move |other| other.group.id != own)
     }
 
     pub(super) fn sites_of_fellows(&self, piece: &Piece) -> impl Iterator<Item = usize> {

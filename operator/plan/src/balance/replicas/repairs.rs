@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
 use super::census::position;
-use super::draft::{Class, Draft, Piece, Selection};
+use super::draft::{Class, Draft, Piece};
 
 /// Each looks at every node.
 const ROUND_SEARCHES: usize = 2048;
@@ -42,8 +42,8 @@ fn copies_up(draft: &Draft, piece: &Piece) -> usize {
 
 /// A replica on a node that is lost, or else on one that the spec rules out, or that a recovery gave two copies.
 fn misplaced(draft: &Draft, piece: &Piece) -> Option<usize> {
-    let Selection { allows, count, .. } = &draft.selections[piece.selection];
-    let is_spared = piece.class == Class::Draining && (piece.size.now > DRAINED_BYTES || *count < piece.copies.len());
+    let is_spared = (piece.class == Class::Draining && piece.size.now > DRAINED_BYTES) || draft.is_squeezed(piece);
+    let allows = &draft.selections[piece.selection].allows;
     let sites = || piece.sites.iter().copied();
     let is_ruled_out =
         |&site: &usize| (!is_spared && !allows[site]) || draft.sites_of_fellows(piece).any(|it| it == site);

@@ -6,6 +6,7 @@ use ballast_crds::{CollectionSpec, Resource, validate};
 
 use super::Clerk;
 use crate::layout::replay::check_return;
+use crate::layout::streams::check_returning_feed;
 
 const TAKEN: &str = "choose another name with --as";
 
@@ -56,6 +57,7 @@ impl Clerk<'_> {
             return Err(format!("the database {other} differs from {database} only in case; {TAKEN}"));
         }
         check_return(&self.catalog, binned)?;
+        check_returning_feed(&self.catalog, binned)?;
         let carried = self.catalog.chunks(binned).carry_to(&namespace);
         let is_beside = PageId::of_collection(&namespace) == PageId::of_collection(&binned.namespace);
         let restored = Collection { namespace, version: binned.version + 1, deletion: None, ..binned.clone() };

@@ -209,6 +209,18 @@ fn a_replay_collection_returns_only_while_its_topic_is_kept() {
 }
 
 #[test]
+fn a_collection_does_not_return_into_a_cycle() {
+    let mut world =
+        world_of(&[KEPT, "Topic u partitions: 1", "Collection a database: shop, source: {topic: t}, changeTopic: u"]);
+    world.order_deletion(Kind::Collection, "a");
+    world.drop_deleted_resources();
+    world.apply(&["Collection b database: shop, source: {topic: u}, changeTopic: t"]);
+    world.order_back("shop.a");
+    let refusals = crate::bin::refusals(&world.declared, &world.catalog);
+    assert!(refusals.values().any(|why| why.contains("return through shop.b")), "{refusals:?}");
+}
+
+#[test]
 fn siblings_come_and_go_with_their_shards_their_collections_and_the_replica_count() {
     let cluster = |rest| format!("StorageCluster demo nodes: 5, keepDeletedFor: 0s, {rest}");
     let mut world = World::settled(&[&cluster("shards: 2"), CARTS, "ShardZone z shards: 1"]);

@@ -84,6 +84,16 @@ fn copies_that_a_recovery_put_together_part() {
 }
 
 #[test]
+fn a_draining_shard_with_too_few_nodes_doubles_up_only_for_a_lost_copy() {
+    let mut cluster = Cluster::new(&[&nodes(3), CARTS]);
+    cluster.apply(&["StorageCluster demo nodes: 2, shards: 4, replication: {replicas: 2}"]);
+    assert_eq!(cluster.sole_replicas_on(2), 4);
+    cluster.down.insert(NodeId(2), 300);
+    cluster.rest();
+    assert_eq!(cluster.nodes(), [0, 1]);
+}
+
+#[test]
 fn chunks_drain_to_shards_of_their_own_kind() {
     let mut world = world_of(&[KEPT, CARTS, PAID]);
     let before = world.whole();

@@ -118,14 +118,15 @@ impl Stage {
     }
 
     fn obey(&mut self, node: NodeId, order: &Order) {
-        let Some((report, _)) = self.disks.get_mut(&(node, order.group)) else { return };
+        let Some((report, is_refilling)) = self.disks.get_mut(&(node, order.group)) else { return };
         match order.command {
             Command::Fence { epoch } => {
                 let fenced =
                     Standing::Fenced { rank: Rank::default(), kafka_epoch: 0, floor: (Epoch::default(), Offset(0)) };
                 (report.promised, report.standing) = (epoch, fenced);
             }
-            Command::Appoint { .. } => {
+            Command::Appoint { charter, .. } => {
+                *is_refilling |= charter.follows_loss;
                 let (caught_up, change, heir) = (vec![Member { node, replica: report.replica }], None, None);
                 let leadership =
                     Leadership { kafka_epoch: 0, serving: true, stalled: false, sequence: 0, change, caught_up, heir };
@@ -145,7 +146,7 @@ impl Stage {
                 self.made += 1;
                 let (replica, promised) = (ReplicaId(self.made), Epoch::default());
                 let newborn = Report { replica, promised, suspect: false, standing: Standing::Adrift, rank: None };
-                self.disks.entry((node, group.id)).or_insert((newborn, group.membership.is_some()));
+                self.disks.entry((node, group.id)).or_insert((newborn, false));
             }
         }
         for (&(node, id), (report, is_refilling)) in self.disks.iter().filter(|((node, _), _)| self.up.contains(node)) {
