@@ -83,5 +83,9 @@ pub static BROKER: Table = Table(&[
     setting("transactional.id.expiration.ms", Int(1, INT_MAX), "604800000"),
 ]);
 
-pub static MONGO: Table =
-    Table(&[setting("cursorTimeoutMillis", Long(1), "600000"), setting("ttlMonitorSleepSecs", Int(1, INT_MAX), "60")]);
+pub static MONGO: Table = Table(&[
+    setting("cursorTimeoutMillis", Long(1), "600000"),
+    setting("ttlMonitorSleepSecs", Int(1, INT_MAX), "60"),
+    setting("changeStreamHistoryMB", Int(0, INT_MAX), "1024"),
+    setting("changeStreamHistorySeconds", Int(0, INT_MAX), "86400"),
+]);

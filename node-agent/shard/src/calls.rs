@@ -11,11 +11,11 @@ use bytes::Bytes;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::Shards;
 use crate::entry::{decode, encode};
 use crate::gate::Gate;
 use crate::migrate::{self, Reply};
 use crate::protocol::{Failure, Page, Read, Step, Stepped, Write, Written};
+use crate::{Shards, feed};
 
 const FORMAT_VERSION: u8 = 1;
 
@@ -24,7 +24,7 @@ pub type RouterHandler = Box<dyn Fn(Bytes) -> Pin<Box<dyn Future<Output = Bytes>
 
 /// Sent with references and received as values. Variants are only ever added at the end.
 #[derive(Serialize, Deserialize)]
-enum Call<R = Read, W = Write> {
+pub(crate) enum Call<R = Read, W = Write> {
     Read(OwnerId, R),
     Write(OwnerId, W),
     Router(Bytes),
@@ -32,6 +32,7 @@ enum Call<R = Read, W = Write> {
     Migrate(migrate::Request),
     ReadApplied(OwnerId, R),
     CommitOffset(OwnerId, (OwnerId, u64)),
+    Feed(OwnerId, feed::Ask),
 }
 
 impl Shards {
@@ -125,6 +126,9 @@ impl Shards {
             Ok((FORMAT_VERSION, Call::Step(shard, step))) => {
                 encode(&async { self.gate(host, shard)?.step(&step).await }.await)
             }
+            Ok((FORMAT_VERSION, Call::Feed(shard, ask))) => {
+                encode(&Box::pin(async { self.gate(host, shard)?.tell(ask).await }).await)
+            }
             Ok((FORMAT_VERSION, Call::Router(command))) => match self.router.get() {
                 Some(router) => encode(&Ok::<_, Failure>(router(command).await)),
                 None => encode(&Err::<(), _>(Failure::Unavailable)),
@@ -138,11 +142,15 @@ impl Shards {
     }
 }
 
-fn leader(host: &Host, shard: OwnerId) -> Result<NodeId, Failure> {
+pub(crate) fn leader(host: &Host, shard: OwnerId) -> Result<NodeId, Failure> {
     host.leader(Shard::group(shard)).map(|leader| leader.node).ok_or(Failure::Unavailable)
 }
 
-async fn call<T: DeserializeOwned>(host: &Host, node: NodeId, call: Call<&Read, &Write>) -> Result<T, Failure> {
+pub(crate) async fn call<T: DeserializeOwned>(
+    host: &Host,
+    node: NodeId,
+    call: Call<&Read, &Write>,
+) -> Result<T, Failure> {
     decode(&exchange(host, node, call).await?).unwrap_or(Err(Failure::Unknown))
 }
 

@@ -12,6 +12,7 @@ use bytes::{Bytes, BytesMut};
 
 use crate::commit::Table;
 use crate::entry::{self, Entry, Operation, Raw, Receipt};
+use crate::feed::Notice;
 use crate::holding::Holding;
 use crate::index::IndexChanges;
 use crate::machine::Replica;
@@ -30,6 +31,8 @@ pub(crate) struct Draft<'a> {
     /// The same for the whole batch.
     pub(crate) now: Instant,
     clock: u64,
+    /// The shard's cluster time before the batch.
+    time_before: u64,
     batch: BytesMut,
     entries: u32,
     receipts: Vec<(OwnerId, Receipt)>,
@@ -76,6 +79,7 @@ pub(crate) fn hold(locked: &mut Locked<'_>, collection: OwnerId, holding: Holdin
 impl<'a> Draft<'a> {
     pub(crate) fn new(replica: &'a mut Replica, base: Offset, capacity: usize) -> Self {
         Self {
+            time_before: replica.cluster_time,
             replica,
             base,
             now: Instant::now(),
@@ -179,6 +183,13 @@ impl<'a> Draft<'a> {
         self.add(Entry { cluster_time: 0, collection, migration: true, operation, indexes, receipt: None });
     }
 
+    /// Logs it at `time` if that has not passed, whatever the wall clock says. So idle shards come to rest at one time.
+    pub(crate) fn log_notice(&mut self, notice: Notice, time: u64) {
+        let clock = std::mem::replace(&mut self.clock, time);
+        self.log(OwnerId::default(), Operation::Notice(notice), IndexChanges::default(), None);
+        self.clock = clock;
+    }
+
     fn add(&mut self, mut entry: Entry<'_>) {
         entry.cluster_time = (self.replica.cluster_time + 1).max(self.clock);
         self.replica.cluster_time = entry.cluster_time;
@@ -197,7 +208,8 @@ impl<'a> Draft<'a> {
         for (key, page) in receipts::pages(&self.head(), logged, self.replica.cluster_time)? {
             self.replica.overlay.set(self.base, key, Some(page.into()));
         }
-        let header = Header { attributes: self.attributes, ..Header::new(self.entries, wall_clock()) };
+        let base_timestamp = self.time_before.cast_signed();
+        let header = Header { attributes: self.attributes, base_timestamp, ..Header::new(self.entries, wall_clock()) };
         batch::seal(&mut self.batch, &header);
         Ok(Some(self.batch))
     }

@@ -8,6 +8,7 @@ use ballast_log::batch;
 use bytes::{BufMut, BytesMut};
 use serde::{Deserialize, Serialize, Serializer};
 
+use crate::feed::Notice;
 use crate::holding::Holding;
 use crate::index::IndexChanges;
 use crate::layout;
@@ -68,6 +69,7 @@ pub(crate) enum Operation<'a> {
     },
     /// Of the store's keys.
     Erase(KeyRange),
+    Notice(Notice),
 }
 
 /// Encoded as [`ballast_control::key`] does.
@@ -104,6 +106,7 @@ impl Entry<'_> {
         let document_at = |key: &DocumentKey<'_>| layout::document(self.collection, key.shard_key.0, key.id.0);
         match &self.operation {
             Operation::Nothing | Operation::Load { .. } | Operation::Erase(_) => {}
+            Operation::Notice(_) => {}
             Operation::Transit(transit) => set(layout::TRANSIT.to_vec(), Some(&encode(transit))),
             Operation::Insert { key, document } => {
                 set(document_at(key), Some(document.0));

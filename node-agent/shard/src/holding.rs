@@ -30,6 +30,8 @@ pub(crate) struct Ownership {
     /// Requests of earlier versions were routed without the shard key, or by an earlier name.
     pub(crate) oldest_version: u64,
     pub(crate) namespace: String,
+    /// It is in the bin because a rename has put another collection in its place.
+    pub(crate) is_replaced: bool,
     pub(crate) shard_key: Vec<KeyField>,
     pub(crate) ranges: RangeSet,
     /// The range of the migration that is going on, while it has documents here and is not owned.

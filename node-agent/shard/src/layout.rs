@@ -8,6 +8,8 @@
 //! | `3, collection, index 1, _id` | its place, unless documents lie in the order of `_id` |
 //! | `3, collection, index, key, place, _id` | see [`crate::index::IndexEntry`] |
 //! | `3, collection, the last index number, index, note` | see [`Note`] |
+//! | `4, collection` | the names that it had within the log |
+//! | `5` | the shards that have given or taken chunks |
 //! | `8, commit, statement` | inserts that are prepared for a commit across shards |
 //! | `9, commit` | its decision, on its coordinator |
 //! | `10` | the shard's latest migration |
@@ -25,6 +27,8 @@ use ballast_control::key::KeyRange;
 pub(crate) const HOLDINGS: &[u8] = &[1];
 pub(crate) const RECEIPTS: &[u8] = &[2];
 const DATA: u8 = 3;
+pub(crate) const NAMES: &[u8] = &[4];
+pub(crate) const PARTNERS: &[u8] = &[5];
 pub(crate) const PREPARED: &[u8] = &[8];
 pub(crate) const DECISIONS: &[u8] = &[9];
 pub(crate) const TRANSIT: &[u8] = &[10];

@@ -15,6 +15,7 @@ use rustc_hash::FxHashMap;
 
 use crate::commit::Table;
 use crate::entry::{self, Operation};
+use crate::feed::{Chronicle, Readers};
 use crate::holding::Holding;
 use crate::migrate::{Desk, Transit};
 use crate::overlay::{Head, Overlay};
@@ -43,6 +44,8 @@ pub(crate) struct Replica {
     /// Kept up only while it leads.
     pub(crate) commits: Table,
     pub(crate) meter: Meter,
+    pub(crate) chronicle: Chronicle,
+    pub(crate) readers: Readers,
     /// The store's, decoded.
     pub(crate) transit: Option<Box<Transit>>,
     pub(crate) desk: Desk,
@@ -74,6 +77,8 @@ impl Replica {
             overlay: Overlay::default(),
             commits: Table::default(),
             meter: Meter::default(),
+            chronicle: Chronicle::default(),
+            readers: Readers::default(),
             transit: None,
             desk: Desk::default(),
             cluster_time: 0,
@@ -94,6 +99,7 @@ impl Replica {
         let Position { applied, cluster_time } = self.store.position();
         (self.applied, self.commit, self.cluster_time) = (applied, applied, cluster_time);
         self.transit = self.store.get(layout::TRANSIT)?.map(|stored| entry::decode(&stored)).transpose()?;
+        self.chronicle = Chronicle::load(&self.store)?;
         self.holdings.clear();
         for pair in self.store.detached_scan(&KeyRange::prefixed(layout::HOLDINGS)) {
             let (collection, holding) = entry::decode(&pair?.1)?;
@@ -130,6 +136,7 @@ impl Replica {
         self.holdings.values().all(|holding| !matches!(&**holding, Holding::Owns(it) if !it.ranges.is_empty()))
             && self.transit.as_ref().is_none_or(|transit| transit.has_ended())
             && !self.is_behind()
+            && !self.readers.lag_behind(self.chronicle.last_hold, Instant::now())
             && [layout::PREPARED, layout::DECISIONS]
                 .iter()
                 .all(|it| head.scan(&KeyRange::prefixed(it)).next().is_none())
@@ -179,9 +186,11 @@ impl Replica {
             entries.last().map_or_else(|| self.store.position().cluster_time, |entry| entry.cluster_time);
         let logged = entries.iter().filter_map(|entry| Some((entry.collection, entry.receipt.as_ref()?)));
         let pages = receipts::pages(&*self.store, logged, cluster_time)?;
+        let chronicled = self.chronicle.note(&entries, &self.holdings);
         self.store.write(Some(Position { applied: header.end_offset, cluster_time }), |batch| {
             entries.iter().for_each(|entry| entry.apply(batch));
             pages.iter().for_each(|(key, page)| batch.set(key, Some(page)));
+            chronicled.iter().for_each(|(key, value)| batch.set(key, value.as_deref()));
         });
         for entry in entries {
             self.meter.applied(&entry);

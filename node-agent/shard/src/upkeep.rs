@@ -18,6 +18,7 @@ use tokio::time::{interval, sleep, timeout};
 use crate::Shards;
 use crate::draft;
 use crate::entry::{Operation, Raw};
+use crate::feed::{self, Window};
 use crate::gate::Gate;
 use crate::index::{self, IndexChanges};
 use crate::machine::Replica;
@@ -150,9 +151,11 @@ async fn flush(shards: Arc<Shards>, host: Arc<Host>) {
         }
         let mut stores: Vec<_> = shards.groups().into_iter().map(|group| (store_of(&group), group)).collect();
         stores.sort_by_cached_key(|(store, _)| Reverse(store.unflushed_bytes()));
+        let replicas = stores.len();
         for (store, group) in stores {
             let due = if quiet { store.unflushed_bytes() > QUIET_BYTES } else { budget.wants_flush() };
-            if is_squeezing && let Err(error) = trim(&group) {
+            // The window of an idle shard shrinks too.
+            if let Err(error) = trim(&host, &group, replicas) {
                 report(&group, "trim the log of", error, &budget.pressure).await;
             }
             if !(due || is_squeezing || store.is_read_mostly() || store.has_erasures()) || store.unflushed_bytes() == 0
@@ -160,7 +163,7 @@ async fn flush(shards: Arc<Shards>, host: Arc<Host>) {
                 continue;
             }
             shards.signals.compact_while(MAX_STALL, || store.awaits_compaction() && is_in_use(&store, &group)).await;
-            if let Err(error) = on_thread(&store, Store::flush).await.and_then(|()| trim(&group)) {
+            if let Err(error) = on_thread(&store, Store::flush).await.and_then(|()| trim(&host, &group, replicas)) {
                 report(&group, "flush", error, &budget.pressure).await;
             }
             shards.signals.behind.notify_one();
@@ -172,15 +175,26 @@ async fn flush(shards: Arc<Shards>, host: Arc<Host>) {
     }
 }
 
-fn trim(group: &Group) -> io::Result<()> {
+fn trim(host: &Host, group: &Group, replicas: usize) -> io::Result<()> {
     let mut locked = group.lock();
     let needed = locked.needed_from();
     let (replica, log) = locked.machine_and_log::<Replica>();
     if replica.erased {
         return Ok(());
     }
-    let kept = kept_log(log.space().measure()?, log.space().level());
-    log.trim(trim_point(log.start()..log.end(), log.size(), kept, needed, replica.store.flushed()))
+    let (usage, level, start) = (log.space().measure()?, log.space().level(), log.start());
+    let point = trim_point(start..log.end(), log.size(), kept_log(usage, level), needed, replica.store.flushed());
+    let window = Window::new(&host.catalog(), (usage, level), replicas, wall_clock()).start(log.segments());
+    log.trim(window.map_or(point, |window| window.min(point)))?;
+    if log.start() > start {
+        feed::forget_trimmed(replica, log);
+    }
+    // It may have waited for a change stream that has since gone.
+    if replica.meter.is_retired {
+        drop(locked);
+        group.stir();
+    }
+    Ok(())
 }
 
 /// The bytes of log that are always kept, so that a follower that lags needs no snapshot, also from the next leader,

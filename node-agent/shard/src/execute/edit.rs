@@ -136,7 +136,8 @@ impl<'a, 'b> Scope<'a, 'b> {
     }
 
     fn remove(&mut self, keys: &Keys<'_>, old: &RawDocument, outcome: &Outcome) -> Result<(), Failure> {
-        let (indexes, key_document) = (self.index_changes(keys, Some(old), None)?, key_document(self.ownership, old));
+        let (indexes, key_document) =
+            (self.index_changes(keys, Some(old), None)?, key_document(&self.ownership.shard_key, old));
         self.effort.spend(indexes.weight());
         self.log(
             Operation::Delete { key: keys.logged(), key_document: Raw(key_document.as_bytes()) },

@@ -1,5 +1,6 @@
 //! Where a document is stored, and which keys it takes.
 
+use ballast_control::catalog::KeyField;
 use ballast_control::key::{KeyRange, RangeSet};
 use ballast_control::{OwnerId, key};
 use ballast_query::{Code, Error, Value, Writer, find, key_value, shard_key};
@@ -122,8 +123,8 @@ pub(super) fn id_document(document: &RawDocument) -> Result<RawDocumentBuf, Erro
 }
 
 /// The shard key and the `_id`, as a change stream shows them.
-pub(super) fn key_document(ownership: &Ownership, document: &RawDocument) -> RawDocumentBuf {
-    let paths = ownership.shard_key.iter().map(|field| field.path.as_str());
+pub(crate) fn key_document(shard_key: &[KeyField], document: &RawDocument) -> RawDocumentBuf {
+    let paths = shard_key.iter().map(|field| field.path.as_str());
     let mut out = Writer::with_capacity(64);
     for path in paths.filter(|&path| path != "_id").chain(["_id"]) {
         key_value(document, path).filter(is_single).into_iter().for_each(|value| out.value(path, value));

@@ -15,7 +15,7 @@ use bytes::Bytes;
 use self::change::Running;
 use self::edit::Scope;
 pub(crate) use self::edit::insert_prepared;
-pub(crate) use self::keys::{Keys, claims_of};
+pub(crate) use self::keys::{Keys, claims_of, key_document};
 use crate::commit::{self, Claim, Part};
 use crate::draft::Draft;
 use crate::entry::Operation;

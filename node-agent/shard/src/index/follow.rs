@@ -86,6 +86,8 @@ pub(super) fn followed(
 
     ownership.version = collection.version;
     ownership.namespace = collection.namespace.to_string();
+    // What replaces a derived collection has had no name, so no rename tells of it.
+    ownership.is_replaced = collection.source.is_none() && collection.deletion.is_some_and(|it| it.is_replacement);
     ownership.validation = Arc::new(Validation::new(collection.options.clone()));
     ownership.follow_indexes(collection, is_filled);
     if let Some(sharding) = proposed {

@@ -134,6 +134,9 @@ impl Gate<'_> {
     async fn do_chores(&self, chores: Chores) {
         for id in chores.drops {
             if let Ok(mut locked) = self.writable().await
+                // Otherwise its cluster time could be below that of an earlier entry.
+                && locked.serving().is_some()
+                && !locked.machine::<Replica>().is_behind()
                 && !locked.machine::<Replica>().overlay.contains(&layout::holding(id))
                 && let Err(failure) = draft::hold(&mut locked, id, Holding::Dropped)
             {

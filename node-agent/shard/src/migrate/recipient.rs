@@ -9,6 +9,7 @@ use super::post::{Post, Turned, commit, glance};
 use super::records::{Foreign, Handover, Passage, Place, Stage, Weight, refusal};
 use super::sweep::Sweep;
 use crate::draft::Draft;
+use crate::feed::Notice;
 use crate::holding::Ownership;
 use crate::protocol::Failure;
 use crate::receipts;
@@ -189,6 +190,7 @@ fn own(draft: &mut Draft<'_>, passage: &Passage, handover: &Handover) -> Turned<
     }
     let cluster_time = draft.cluster_time();
     *cluster_time = handover.cluster_time.max(*cluster_time);
+    draft.log_notice(Notice::Gained { donor: passage.donor, time: handover.cluster_time }, 0);
     passage.revise(draft, handover.weight, |ownership| ownership.gain(&passage.range));
     passage.log(draft, Stage::Telling(Ok(())));
     // Only the donor knew which keys have just changed. What is no document matches every filter.

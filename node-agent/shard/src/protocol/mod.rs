@@ -2,6 +2,7 @@
 
 mod commit;
 mod consistency;
+mod feed;
 mod read;
 mod selection;
 mod write;
@@ -16,6 +17,7 @@ use serde::{Deserialize, Serialize};
 
 pub use commit::*;
 pub use consistency::*;
+pub use feed::*;
 pub use read::*;
 pub use selection::*;
 pub use write::*;
