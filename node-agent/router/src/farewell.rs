@@ -59,8 +59,11 @@ impl Drop for Running<'_> {
 
 impl Router {
     pub(crate) async fn dawdle_if_leaving(&self) -> Result<()> {
-        let is_leaving = self.host.catalog().leaving_since(self.host.node()).is_some();
-        if is_leaving || self.host.vitals().borrow().is_stopping { self.hold_hello(HELLO_DELAY).await } else { Ok(()) }
+        if self.is_departing() { self.hold_hello(HELLO_DELAY).await } else { Ok(()) }
+    }
+
+    pub(crate) fn is_departing(&self) -> bool {
+        self.host.catalog().leaving_since(self.host.node()).is_some() || self.host.vitals().borrow().is_stopping
     }
 
     /// Waits, but fails as soon as the node is about to exit.

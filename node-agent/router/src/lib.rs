@@ -3,6 +3,7 @@
 
 mod access;
 mod causality;
+mod changes;
 mod commands;
 mod compression;
 mod concern;

@@ -41,6 +41,18 @@ impl Outgoing {
         namespace: &Namespace,
         is_partial: bool,
     ) -> Self {
+        let remark = is_partial.then_some(("partialResultsReturned", Value::Boolean(true)));
+        Self::cursor_with(batch_name, documents, id, namespace, remark)
+    }
+
+    /// The same, with one more field after the batch.
+    pub(crate) fn cursor_with(
+        batch_name: &str,
+        documents: Vec<Bytes>,
+        id: i64,
+        namespace: &Namespace,
+        remark: Option<(&str, Value<'_>)>,
+    ) -> Self {
         let copied_bytes: usize = documents.iter().map(Bytes::len).filter(|&bytes| bytes < MIN_SHARED_BYTES).sum();
         let (mut out, mut shared) = (Writer::with_capacity(256 + copied_bytes + 9 * documents.len()), Vec::new());
         let cursor = out.open(ElementType::EmbeddedDocument, "cursor");
@@ -57,8 +69,8 @@ impl Outgoing {
             }
         }
         out.close(batch);
-        if is_partial {
-            out.value("partialResultsReturned", Value::Boolean(true));
+        if let Some((name, value)) = remark {
+            out.value(name, value);
         }
         out.value("id", Value::Int64(id));
         out.value("ns", Value::String(&namespace.to_string()));

@@ -18,9 +18,7 @@ use crate::{Error, Field, Result, Variables, fields};
 const MAX_STAGES: usize = 1000;
 const MAX_NESTING: usize = 20;
 
-const UNSUPPORTED: [&str; 20] = [
-    "$changeStream",
-    "$changeStreamSplitLargeEvent",
+const UNSUPPORTED: [&str; 18] = [
     "$currentOp",
     "$geoNear",
     "$listCatalog",
@@ -94,7 +92,8 @@ impl<'a> Parser<'a> {
 
     fn check_place(self, name: &str, is_first: bool, is_last: bool) -> Result<()> {
         let writes = matches!(name, "$out" | "$merge");
-        let is_source = matches!(name, "$documents" | "$collStats" | "$indexStats" | "$shardedDataDistribution");
+        let is_source =
+            matches!(name, "$changeStream" | "$documents" | "$collStats" | "$indexStats" | "$shardedDataDistribution");
         match self.within {
             Within::Facet if writes || is_source || name == "$facet" => fail!(40600, "$facet cannot hold {name}"),
             Within::Lookup if writes => fail!(51047, "$lookup cannot hold {name}"),
@@ -163,6 +162,8 @@ impl<'a> Parser<'a> {
                 ensure!(stage.to_document(6789100)?.is_empty(), 6789100, "$shardedDataDistribution has no options");
                 return source(Source::DataDistribution);
             }
+            "$changeStream" => return Err(Error::unsupported("$changeStream in a view, a sub-pipeline or an explain")),
+            "$changeStreamSplitLargeEvent" => fail!(20, "$changeStreamSplitLargeEvent needs a $changeStream pipeline"),
             name if UNSUPPORTED.contains(&name) => return Err(Error::unsupported(format_args!("the stage {name}"))),
             name => fail!(40324, "Unrecognized pipeline stage name: '{name}'"),
         }))

@@ -45,7 +45,7 @@ impl Ticket {
 }
 
 impl Visitor {
-    fn rights(&self) -> Rights<'_> {
+    pub(crate) fn rights(&self) -> Rights<'_> {
         self.grants.as_deref().map_or(Rights::ALL, Rights::of)
     }
 }

@@ -72,6 +72,8 @@ pub(crate) async fn run(
     if command.rule() != Rule::Open {
         request.require(|request| command.rule().needs(database, body, &request.sequences))?;
     }
+    // To a change stream, that of a `getMore` is how long to wait. So the cursor's node keeps it.
+    let deadline = deadline.filter(|_| command != Command::GetMore);
     within(deadline.map(|deadline| deadline + writes::grace(name)), dispatch(command, name, request)).await
 }
 

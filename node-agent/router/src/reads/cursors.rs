@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use ballast_control::catalog::Namespace;
 use ballast_control::{NodeId, envelope, ids};
-use ballast_query::{Code, Error, Result};
+use ballast_query::{Code, Error, Result, Value};
 use ballast_shard::Shards;
 use bson::RawDocumentBuf;
 use bytes::Bytes;
@@ -18,6 +18,7 @@ use super::cursor::Cursor;
 use super::stream::Stream;
 use crate::Router;
 use crate::access::{Ticket, Visitor};
+use crate::changes::{Batch, ChangeStream};
 use crate::commands::within;
 use crate::outgoing::Outgoing;
 
@@ -33,8 +34,13 @@ const ERRAND_VERSION: u16 = 1;
 #[derive(Default)]
 pub(crate) struct Cursors(Mutex<FxHashMap<i64, (Ticket, Slot)>>);
 
+enum Open {
+    Query(Box<Cursor>),
+    Changes(Box<ChangeStream>),
+}
+
 enum Slot {
-    Idle(Box<Cursor>, Instant),
+    Idle(Open, Instant),
     /// Dropping the sender stops the `getMore` that has the cursor.
     InUse {
         _alive: oneshot::Sender<()>,
@@ -47,7 +53,7 @@ struct Loan<'a>(&'a Cursors, i64);
 /// A request about one cursor. Variants are only ever added at the end.
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Errand {
-    More { namespace: Namespace, count: Option<u64> },
+    More { namespace: Namespace, count: Option<u64>, time_limit: Option<Duration> },
     Kill,
 }
 
@@ -72,6 +78,17 @@ fn not_found(id: i64) -> Error {
     Error::new(Code::CURSOR_NOT_FOUND, format!("cursor id {id} not found"))
 }
 
+fn of_changes(batch_name: &str, batch: Batch, id: i64, namespace: &Namespace) -> Outgoing {
+    let (id, token) = (if batch.stays_open { id } else { 0 }, batch.token.to_document());
+    Outgoing::cursor_with(
+        batch_name,
+        batch.events,
+        id,
+        namespace,
+        Some(("postBatchResumeToken", Value::Document(&token))),
+    )
+}
+
 impl Cursors {
     pub(crate) fn is_empty(&self) -> bool {
         self.0.lock().is_empty()
@@ -87,7 +104,7 @@ impl Cursors {
     }
 
     /// Also gives what ends when the cursor is killed.
-    fn lend(&self, id: i64, visitor: &Visitor) -> Result<(Box<Cursor>, oneshot::Receiver<()>)> {
+    fn lend(&self, id: i64, visitor: &Visitor) -> Result<(Open, oneshot::Receiver<()>)> {
         let mut slots = self.0.lock();
         let (ticket, slot) = slots.get_mut(&id).ok_or_else(|| not_found(id))?;
         ticket.check_reader(visitor)?;
@@ -103,7 +120,7 @@ impl Cursors {
 }
 
 impl Loan<'_> {
-    fn put_back(self, cursor: Box<Cursor>) {
+    fn put_back(self, cursor: Open) {
         if let Some((_, slot)) = self.0.0.lock().get_mut(&self.1) {
             *slot = Slot::Idle(cursor, Instant::now());
         }
@@ -127,9 +144,17 @@ impl Router {
         let id = if stays_open { new_id(self.host.node()) } else { 0 };
         let reply = Outgoing::cursor("firstBatch", documents, id, &cursor.namespace, cursor.is_partial());
         if stays_open {
-            self.cursors.0.lock().insert(id, (ticket, Slot::Idle(Box::new(cursor), Instant::now())));
+            self.cursors.0.lock().insert(id, (ticket, Slot::Idle(Open::Query(Box::new(cursor)), Instant::now())));
         }
         Ok(reply)
+    }
+
+    pub(crate) fn open_change_cursor(&self, stream: ChangeStream, ticket: Ticket) -> Outgoing {
+        let (id, batch) =
+            (new_id(self.host.node()), Batch { events: Vec::new(), token: stream.token(), stays_open: true });
+        let reply = of_changes("firstBatch", batch, id, &stream.namespace);
+        self.cursors.0.lock().insert(id, (ticket, Slot::Idle(Open::Changes(Box::new(stream)), Instant::now())));
+        reply
     }
 
     /// The reply with the first batch of a result that is known already.
@@ -171,27 +196,48 @@ impl Router {
     }
 
     async fn run_errand(&self, id: i64, visitor: &Visitor, errand: Errand) -> Result<Outgoing> {
-        let Errand::More { namespace, count } = errand else {
+        let Errand::More { namespace, count, time_limit } = errand else {
             return self.cursors.kill(id, visitor).map(|()| RawDocumentBuf::new().into());
         };
         let (mut cursor, killed) = self.cursors.lend(id, visitor)?;
         let loan = Loan(&self.cursors, id);
-        cursor.check_collection(self)?;
-        let deadline = cursor.time_left.map(|left| Instant::now() + left);
-        let making = within(deadline, async {
-            let documents = cursor.next_batch(self, count.unwrap_or(u64::MAX)).await?;
-            Ok::<_, Error>((documents, cursor.park(self, deadline).await?))
-        });
-        let (documents, stays_open) = tokio::select! {
+        let count = count.unwrap_or(u64::MAX);
+        let making = async {
+            match &mut cursor {
+                Open::Query(cursor) => self.next_of_query(cursor, (id, &namespace), count, time_limit).await,
+                Open::Changes(stream) => {
+                    let batch = Box::pin(stream.next_batch(self, visitor, count as usize, time_limit)).await?;
+                    Ok((batch.stays_open, of_changes("nextBatch", batch, id, &namespace)))
+                }
+            }
+        };
+        let (stays_open, reply) = tokio::select! {
             made = making => made?,
             _ = killed => return Err(Error::new(Code::CURSOR_KILLED, format!("cursor id {id} was killed"))),
         };
-        let reply =
-            Outgoing::cursor("nextBatch", documents, if stays_open { id } else { 0 }, &namespace, cursor.is_partial());
         if stays_open {
             loan.put_back(cursor);
         }
         Ok(reply)
+    }
+
+    /// Tells too whether the cursor stays open.
+    async fn next_of_query(
+        &self,
+        cursor: &mut Cursor,
+        (id, namespace): (i64, &Namespace),
+        count: u64,
+        time_limit: Option<Duration>,
+    ) -> Result<(bool, Outgoing)> {
+        cursor.check_collection(self)?;
+        let [deadline, own] = [cursor.time_left, time_limit].map(|left| left.map(|left| Instant::now() + left));
+        let making = within(deadline.into_iter().chain(own).min(), async {
+            let documents = cursor.next_batch(self, count).await?;
+            Ok::<_, Error>((documents, cursor.park(self, deadline).await?))
+        });
+        let (documents, stays_open) = making.await?;
+        let id = if stays_open { id } else { 0 };
+        Ok((stays_open, Outgoing::cursor("nextBatch", documents, id, namespace, cursor.is_partial())))
     }
 
     pub(crate) async fn expire_cursors(&self) {
@@ -199,7 +245,9 @@ impl Router {
         loop {
             let limit = Duration::from_millis(catalogs.borrow_and_update().mongo_setting("cursorTimeoutMillis"));
             self.cursors.0.lock().retain(|_, (_, slot)| match slot {
-                Slot::Idle(cursor, since) if cursor.never_times_out => since.elapsed() < limit.max(LONGEST_IDLE_TIME),
+                Slot::Idle(Open::Query(cursor), since) if cursor.never_times_out => {
+                    since.elapsed() < limit.max(LONGEST_IDLE_TIME)
+                }
                 Slot::Idle(_, since) => since.elapsed() < limit,
                 Slot::InUse { .. } => true,
             });

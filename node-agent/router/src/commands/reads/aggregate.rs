@@ -9,7 +9,7 @@ use bson::RawDocument;
 use bytes::Bytes;
 
 use super::explain::{self, Verbosity};
-use super::{claim_keys, finish, subject};
+use super::{change_stream, claim_keys, finish, subject};
 use crate::access::Need;
 use crate::concern::WriteConcern;
 use crate::fields::Fields;
@@ -30,6 +30,9 @@ pub(super) struct Command<'a> {
 }
 
 pub(crate) async fn run(mut request: Request<'_>) -> Result<Outgoing> {
+    if let Some(spec) = change_stream::spec_of(request.body) {
+        return Box::pin(change_stream::run(request, spec)).await;
+    }
     let command = parse(&mut request, false).await?;
     if command.explains == Some(true) {
         return explain::pipeline(&request, command, Verbosity::QueryPlanner).await.map(Into::into);
@@ -41,12 +44,17 @@ pub(crate) async fn run(mut request: Request<'_>) -> Result<Outgoing> {
     request.router.open_cursor(cursor, request.ticket(), first).await
 }
 
+/// `None` for the database.
+pub(super) fn input(request: &Request<'_>) -> Result<Option<Namespace>> {
+    match Number::of(request.argument).map(Number::to_i64) {
+        None => subject(request).map(Some),
+        Some(Some(1)) => Ok(None),
+        Some(_) => Err(Error::new(Code::BAD_VALUE, "aggregate takes a collection's name, or 1")),
+    }
+}
+
 pub(super) async fn parse<'a>(request: &mut Request<'a>, is_dry_run: bool) -> Result<Command<'a>> {
-    let collection = match Number::of(request.argument).map(Number::to_i64) {
-        None => Some(subject(request)?),
-        Some(Some(1)) => None,
-        Some(_) => return Err(Error::new(Code::BAD_VALUE, "aggregate takes a collection's name, or 1")),
-    };
+    let collection = input(request)?;
     let has_cursor = ballast_query::find(request.body, "cursor").is_some();
     let (batch_size, fields) = (request.cursor_options()?, &mut request.fields);
     let (stages, explains) = (fields.required("pipeline", Fields::array)?, fields.boolean("explain")?);

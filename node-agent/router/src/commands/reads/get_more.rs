@@ -1,6 +1,7 @@
 //! `getMore`, through any agent.
 
 use ballast_query::{Code, Error, Result};
+use tokio::time::Instant;
 
 use crate::fields::Fields;
 use crate::outgoing::Outgoing;
@@ -17,6 +18,7 @@ pub(crate) async fn run(mut request: Request<'_>) -> Result<Outgoing> {
     if collection.is_empty() {
         return Err(Error::new(Code::INVALID_NAMESPACE, "a collection's name must not be empty"));
     }
-    let errand = Errand::More { namespace: request.namespace_of(collection), count };
+    let time_limit = request.deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
+    let errand = Errand::More { namespace: request.namespace_of(collection), count, time_limit };
     request.router.visit_cursor(id, &request.visitor()?, errand).await
 }

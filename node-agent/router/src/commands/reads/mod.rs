@@ -1,6 +1,7 @@
 //! Commands that read documents.
 
 pub(super) mod aggregate;
+mod change_stream;
 pub(super) mod count;
 pub(super) mod distinct;
 pub(super) mod explain;

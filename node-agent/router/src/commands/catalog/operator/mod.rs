@@ -51,10 +51,14 @@ impl Router {
         let unreachable = |cause| Error::new(Code::HOST_UNREACHABLE, format!("cannot change the catalog: {cause}"));
         let before = self.host.catalog();
         self.prepare_fences(&before, &change).await?;
+        self.log_doomed_names(&before, &change).await;
         let answer = self.host.change_catalog(vec![change.clone()], false, Instant::now() + OPERATOR_WAIT).await;
         let outcome = answer.map_err(unreachable)?.pop();
         let outcome = outcome.ok_or_else(|| Error::new(Code::INTERNAL_ERROR, "the operator gave no outcome"))?;
         self.raise_fences(&before, &change, &outcome).await?;
+        if outcome.is_ok() {
+            self.order_after_names(&before, &change).await;
+        }
         Ok(outcome)
     }
 
