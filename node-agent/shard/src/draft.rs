@@ -183,6 +183,11 @@ impl<'a> Draft<'a> {
         self.add(Entry { cluster_time: 0, collection, migration: true, operation, indexes, receipt: None });
     }
 
+    /// Puts its entries after one of another shard.
+    pub(crate) fn follow_shard(&mut self, time: u64) {
+        self.clock = self.clock.max(time + 1);
+    }
+
     /// Logs it at `time` if that has not passed, whatever the wall clock says. So idle shards come to rest at one time.
     pub(crate) fn log_notice(&mut self, notice: Notice, time: u64) {
         let clock = std::mem::replace(&mut self.clock, time);

@@ -53,11 +53,11 @@ pub async fn insert_in_order(courier: &impl Courier, mut writes: Vec<(OwnerId, W
     let decided = courier.deliver(coordinator, &own).await;
     let mut prefix = match &decided {
         Ok(written) => Prefix { cut: stop(&own, written).unwrap_or(limit), timed_out: written.timed_out },
-        Err(_) => close(courier, txn, own.concern).await?,
+        Err(_) => close(courier, txn, own.concern).await?.0,
     };
     let finishes = writes.iter().map(|(shard, write)| {
         let gains = write.statements.first().is_some_and(|(first, _)| *first < prefix.cut);
-        finish(courier, *shard, txn, gains.then_some(prefix.cut), own.concern)
+        finish(courier, *shard, txn, gains.then_some(prefix.cut), own.concern, 0)
     });
     for timed_out in join_all(finishes).await {
         prefix.timed_out |= timed_out?;
@@ -101,12 +101,12 @@ pub async fn complete_move(
     match decided {
         Ok((stopped, mut written)) => {
             let cut = stopped.is_none().then_some(number + 1);
-            written.timed_out |= finish(courier, destination, txn, cut, origin.concern).await?;
+            written.timed_out |= finish(courier, destination, txn, cut, origin.concern, written.time).await?;
             if written.outcomes.is_empty() { Err(Failure::Blocked) } else { Ok(written) }
         }
         Err(failure) => {
-            let cut = close(courier, txn, Concern::default()).await?.cut;
-            finish(courier, destination, txn, (cut > number).then_some(cut), origin.concern).await?;
+            let (Prefix { cut, .. }, time) = close(courier, txn, Concern::default()).await?;
+            finish(courier, destination, txn, (cut > number).then_some(cut), origin.concern, time).await?;
             Err(failure)
         }
     }
@@ -118,9 +118,10 @@ fn stop(write: &Write, written: &Written) -> Option<u32> {
     write.statements.get(done).map(|(number, _)| *number)
 }
 
-async fn close(courier: &impl Courier, txn: Txn, concern: Concern) -> Result<Prefix, Failure> {
+/// Also gives the coordinator's cluster time.
+async fn close(courier: &impl Courier, txn: Txn, concern: Concern) -> Result<(Prefix, u64), Failure> {
     match courier.insist(txn.coordinator, &Step::Close(txn, concern)).await? {
-        Stepped { report: Report::Closed { cut }, timed_out, .. } => Ok(Prefix { cut, timed_out }),
+        Stepped { report: Report::Closed { cut }, timed_out, time } => Ok((Prefix { cut, timed_out }, time)),
         _ => Err(Failure::Unknown),
     }
 }
@@ -133,10 +134,11 @@ async fn finish(
     txn: Txn,
     cut: Option<u32>,
     concern: Concern,
+    after: u64,
 ) -> Result<bool, Failure> {
     let Some(cut) = cut else {
-        courier.step(shard, &Step::Finish(vec![(txn, 0)], Concern::default())).await.ok();
+        courier.step(shard, &Step::Finish(vec![(txn, 0)], Concern::default(), 0)).await.ok();
         return Ok(false);
     };
-    Ok(courier.insist(shard, &Step::Finish(vec![(txn, cut)], concern)).await?.timed_out)
+    Ok(courier.insist(shard, &Step::Finish(vec![(txn, cut)], concern, after)).await?.timed_out)
 }

@@ -60,26 +60,28 @@ pub(crate) fn start(shards: &Arc<Shards>, host: &Arc<Host>) {
 
 /// One round for one shard. What fails is left to the next.
 pub(crate) async fn resolve(courier: &impl Courier, shard: OwnerId) {
-    let Ok(Stepped { report: Report::Undone { in_doubt, decided }, .. }) = courier.step(shard, &Step::Review).await
+    let Ok(Stepped { report: Report::Undone { in_doubt, decided }, time, .. }) =
+        courier.step(shard, &Step::Review).await
     else {
         return;
     };
     let inquiries = join_all(in_doubt.into_iter().map(|txn| async move {
-        if let Ok(Stepped { report: Report::Closed { cut }, .. }) =
+        if let Ok(Stepped { report: Report::Closed { cut }, time, .. }) =
             courier.step(txn.coordinator, &Step::Inquire(txn)).await
         {
-            finish(courier, shard, vec![(txn, cut)]).await;
+            finish(courier, shard, vec![(txn, cut)], time).await;
         }
     }));
-    futures::future::join(inquiries, forget(courier, shard, decided)).await;
+    futures::future::join(inquiries, forget(courier, shard, decided, time)).await;
 }
 
-async fn forget(courier: &impl Courier, coordinator: OwnerId, mut decided: Vec<(Txn, Decision)>) {
+async fn forget(courier: &impl Courier, coordinator: OwnerId, mut decided: Vec<(Txn, Decision)>, time: u64) {
     let mut cuts: BTreeMap<OwnerId, Vec<(Txn, u32)>> = BTreeMap::new();
     for (txn, Decision { cut, participants }) in &decided {
         participants.iter().for_each(|&shard| cuts.entry(shard).or_default().push((*txn, *cut)));
     }
-    let finishes = cuts.into_iter().map(|(shard, cuts)| async move { (shard, finish(courier, shard, cuts).await) });
+    let finishes =
+        cuts.into_iter().map(|(shard, cuts)| async move { (shard, finish(courier, shard, cuts, time).await) });
     let finished: BTreeMap<_, _> = join_all(finishes).await.into_iter().collect();
     decided.retain(|(_, decision)| decision.participants.iter().all(|shard| finished[shard]));
     if !decided.is_empty() {
@@ -87,6 +89,6 @@ async fn forget(courier: &impl Courier, coordinator: OwnerId, mut decided: Vec<(
     }
 }
 
-async fn finish(courier: &impl Courier, shard: OwnerId, cuts: Vec<(Txn, u32)>) -> bool {
-    courier.step(shard, &Step::Finish(cuts, Concern::default())).await.is_ok()
+async fn finish(courier: &impl Courier, shard: OwnerId, cuts: Vec<(Txn, u32)>, after: u64) -> bool {
+    courier.step(shard, &Step::Finish(cuts, Concern::default(), after)).await.is_ok()
 }

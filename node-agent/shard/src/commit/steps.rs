@@ -42,7 +42,8 @@ impl Job for Stepping<'_> {
                 draft.commits().expire(now);
                 self.report = ending(draft, *txn)?;
             }
-            Step::Finish(cuts, _) => {
+            Step::Finish(cuts, _, after) => {
+                draft.follow_shard(*after);
                 while let Some(&(txn, cut)) = cuts.get(self.finished) {
                     if draft.commits().is_pending(txn)
                         && let turn @ (Turn::More | Turn::Blocked) = finish_part(draft, txn, cut)?
@@ -73,7 +74,7 @@ impl Job for Stepping<'_> {
 
     fn concern(&self) -> Concern {
         match self.step {
-            Step::Close(_, concern) | Step::Finish(_, concern) => *concern,
+            Step::Close(_, concern) | Step::Finish(_, concern, _) => *concern,
             _ => Concern::default(),
         }
     }

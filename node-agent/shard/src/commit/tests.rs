@@ -51,7 +51,7 @@ fn with_arrival(arrival: RawDocumentBuf, test: impl FnOnce(&mut Draft<'_>)) {
 }
 
 fn finish(draft: &mut Draft<'_>) -> Turn {
-    Stepping::new(&Step::Finish(vec![(txn(1), 1)], Concern::default())).turn(draft).unwrap()
+    Stepping::new(&Step::Finish(vec![(txn(1), 1)], Concern::default(), 0)).turn(draft).unwrap()
 }
 
 #[test]

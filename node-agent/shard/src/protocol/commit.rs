@@ -47,8 +47,9 @@ pub enum Step {
     Close(Txn, Concern),
     /// To the coordinator, from a participant in doubt: closes the commit if its router has been silent for too long.
     Inquire(Txn),
-    /// To a participant, with each commit's cut.
-    Finish(Vec<(Txn, u32)>, Concern),
+    /// To a participant, with each commit's cut, and a cluster time that its entries follow. So a change stream has
+    /// a document's arrival after its departure, whatever the clocks say.
+    Finish(Vec<(Txn, u32)>, Concern, u64),
     /// To a shard from itself: what has been left undone.
     Review,
     /// To the coordinator, once every participant has finished.
