@@ -12,7 +12,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from bench import compaction, documents, files, groups, modes, queries, report, setting, topics, transactions
+from bench import changes, compaction, documents, files, groups, modes, queries, report, setting, topics, transactions
 from bench.measure import FULL, QUICK
 from bench.results import BALANCING, BALLAST, CLUSTER, CONSISTENCY, Results, has_passed
 from bench.run import Run
@@ -27,6 +27,7 @@ WORKLOADS = [workload for area in AREAS for workload in area.WORKLOADS]
 FAILOVERS = [*topics.FAILOVERS, *documents.FAILOVERS]
 STUDIES = {
     "modes": modes.compare,
+    "change-topic": changes.time_delivery,
 }
 # The page has figures for each of these, which can be measured apart.
 PARTS = {api: [each.name for each in (*WORKLOADS, *FAILOVERS) if api_of(each.data) == api] for api in APIS} | {

@@ -122,6 +122,7 @@ async fn serve(options: &Options, disk: Disk, recovered: Vec<ballast_log::Recove
     };
     let keys = options.keys.as_deref().filter(|_| options.tls).map(keys::for_clients);
     let gate = Gate { keys, needs_login: options.login };
+    let measured = shards.clone();
     let clients = async {
         if let Some(keys) = &gate.keys {
             keys.current().await;
@@ -142,7 +143,7 @@ async fn serve(options: &Options, disk: Disk, recovered: Vec<ballast_log::Recove
     tokio::select! {
         error = host.clone().run(listen(options.peer_port)?) => Err(error).context("replication failed"),
         ended = clients => ended,
-        () = metrics::serve(options.metrics_port.map(listen).transpose()?, &host, options.memory) => Ok(()),
+        () = metrics::serve(options.metrics_port.map(listen).transpose()?, &host, &measured, options.memory) => Ok(()),
         () = stop.obey(&host) => Ok(()),
     }
 }

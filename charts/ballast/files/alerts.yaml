@@ -115,6 +115,13 @@ groups:
         annotations:
           summary: >-
             Group {{ $labels.group }} of {{ $labels.namespace }}/{{ $labels.storage_cluster }} falls ever further behind on {{ $labels.topic }}.
+      - alert: BallastChangesUnpublished
+        expr: sum by (namespace, storage_cluster) (ballast_unpublished_changes) > 10000
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            Changes of {{ $labels.namespace }}/{{ $labels.storage_cluster }} wait for a change topic. A Collection's conditions say why.
       - alert: BallastFrequentElections
         expr: |
           sum by (namespace, storage_cluster) (increase(ballast_elections_total[10m])) > 3

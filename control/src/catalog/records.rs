@@ -119,6 +119,11 @@ impl Shard {
         GroupId { owner: id, index: 0 }
     }
 
+    /// What a change topic knows the shard with this id by. No two shards of a cluster ever have the same.
+    pub fn tag(id: OwnerId) -> u32 {
+        id.0 as u32
+    }
+
     /// All its groups. Only [`ShardKind::AnyReplica`] has several.
     pub fn groups(&self) -> impl Iterator<Item = GroupId> + use<> {
         let (owner, count) = (self.id, if self.kind == ShardKind::AnyReplica { self.replication.replicas } else { 1 });

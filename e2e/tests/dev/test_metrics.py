@@ -176,6 +176,7 @@ ALERT_CASES = [
     ("KafkaErrors", *({"kafka_requests_total{": "0+10", "kafka_errors_total{": rise} for rise in ("0+5", "0+1"))),
     ("MongoDBErrors", *({"mongodb_requests_total{": "0+10", "mongodb_errors_total{": rise} for rise in ("0+5", "0+1"))),
     ("ConsumerFallingBehind", *({LAG: lag, 'consumer_members{group="g"': "1"} for lag in ("0+500", "900000-500"))),
+    ("ChangesUnpublished", {"unpublished_changes{": "0+500"}, {"unpublished_changes{": "40"}),
     ("FrequentElections", {"elections_total{": "0+1"}, {"elections_total{": "500"}),
     ("ChunkMovesFailing", {"failed_chunk_moves_total{": "0+1"}, {"failed_chunk_moves_total{": "9"}),
     ("CertificateExpiring", *({"certificate_expiry_timestamp_seconds{": end} for end in ("86400", "3600+60"))),

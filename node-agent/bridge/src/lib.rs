@@ -1,9 +1,15 @@
 //! Joins topics to collections, inside the agent.
 
+mod publish;
+
 use std::sync::Arc;
 
 use ballast_replication::Host;
 use ballast_shard::Shards;
 
+pub use crate::publish::measure;
+
 /// Starts the background work, on a node that has a catalog. Each direction may hold half of `memory_bytes`.
-pub fn start(_host: &Arc<Host>, _shards: &Arc<Shards>, _memory_bytes: usize) {}
+pub fn start(host: &Arc<Host>, shards: &Arc<Shards>, memory_bytes: usize) {
+    tokio::spawn(publish::run(host.clone(), shards.clone(), memory_bytes / 2));
+}

@@ -3,7 +3,7 @@
 //! `connection` turns a socket into frames and replies, `api` has one file for each request, `records` looks inside
 //! batches, and `partition` is the state that every replica builds from its log. `groups` and `transactions` are the
 //! two coordinators, which keep their state through `ledger`. `cleaner` applies retention and compaction.
-//! `access` says what a client may do.
+//! `access` says what a client may do. `inlet` takes shards' changes into partitions.
 
 mod access;
 mod api;
@@ -11,6 +11,7 @@ mod cleaner;
 mod connection;
 mod error;
 mod groups;
+mod inlet;
 mod leaders;
 mod ledger;
 mod listener;
@@ -35,9 +36,10 @@ use crate::api::{Demands, FetchSessions};
 use crate::connection::Door;
 use crate::error::Hangup;
 use crate::groups::Groups;
+pub use crate::inlet::{ChangeRecord, Delivery, Undelivered};
 use crate::leaders::Leaders;
 use crate::listener::Listener;
-pub use crate::partition::Partitions;
+pub use crate::partition::{Partitions, Position};
 use crate::topics::Topics;
 use crate::transactions::Transactions;
 
@@ -89,6 +91,7 @@ pub async fn serve(
         demands: Demands::default(),
         memory_bytes,
     });
+    inlet::serve(&broker.host);
     tokio::spawn(groups::run(broker.clone()));
     tokio::spawn(transactions::run(broker.clone()));
     tokio::spawn(cleaner::run(broker.clone()));

@@ -78,7 +78,7 @@ impl Header {
 
     /// Whether the batch only stands for offsets whose batches a rewrite has dropped.
     pub fn is_filler(&self) -> bool {
-        self.size == HEADER_BYTES && self.record_count == 0 && self.producer_id < 0
+        self.size == HEADER_BYTES && self.record_count == 0 && self.producer_id == -1
     }
 
     /// The header of the first batch, all of which must be in `bytes`. Checks magic and sizes, not the CRC.

@@ -33,6 +33,7 @@ pub(crate) enum Call<R = Read, W = Write> {
     ReadApplied(OwnerId, R),
     CommitOffset(OwnerId, (OwnerId, u64)),
     Feed(OwnerId, feed::Ask),
+    ClearOutbox(OwnerId, String, u64),
 }
 
 impl Shards {
@@ -94,6 +95,14 @@ impl Shards {
         }
     }
 
+    /// One try at waiting until a shard has published the items of an outbox below `end`.
+    pub(crate) async fn clear_outbox(&self, host: &Host, shard: OwnerId, topic: &str, end: u64) -> Result<(), Failure> {
+        match leader(host, shard)? {
+            node if node == host.node() => self.gate(host, shard)?.clear_outbox(topic, end).await,
+            node => call(host, node, Call::ClearOutbox(shard, topic.into(), end)).await,
+        }
+    }
+
     /// Passes a command to the router of another node.
     pub async fn call_router(host: &Host, node: NodeId, command: Bytes) -> Result<Bytes, Failure> {
         call(host, node, Call::Router(command)).await
@@ -128,6 +137,9 @@ impl Shards {
             }
             Ok((FORMAT_VERSION, Call::Feed(shard, ask))) => {
                 encode(&Box::pin(async { self.gate(host, shard)?.tell(ask).await }).await)
+            }
+            Ok((FORMAT_VERSION, Call::ClearOutbox(shard, topic, end))) => {
+                encode(&async { self.gate(host, shard)?.clear_outbox(&topic, end).await }.await)
             }
             Ok((FORMAT_VERSION, Call::Router(command))) => match self.router.get() {
                 Some(router) => encode(&Ok::<_, Failure>(router(command).await)),

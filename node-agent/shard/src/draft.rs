@@ -19,6 +19,7 @@ use crate::machine::Replica;
 use crate::migrate::{Desk, Transit};
 use crate::overlay::Head;
 use crate::protocol::Failure;
+use crate::publication::Outboxes;
 use crate::store::View;
 use crate::{layout, receipts};
 
@@ -110,6 +111,11 @@ impl<'a> Draft<'a> {
 
     pub(crate) fn desk(&mut self) -> &mut Desk {
         &mut self.replica.desk
+    }
+
+    /// As of what is committed.
+    pub(crate) fn outboxes(&self) -> &Outboxes {
+        &self.replica.outboxes
     }
 
     /// Gives `Blocked` while the log has a later one.

@@ -14,6 +14,7 @@ use crate::index::IndexChanges;
 use crate::layout;
 use crate::migrate::Transit;
 use crate::protocol::{Outcome, Retry};
+use crate::publication::Publication;
 use crate::store::Batch;
 
 const FORMAT_VERSION: u8 = 1;
@@ -70,6 +71,8 @@ pub(crate) enum Operation<'a> {
     /// Of the store's keys.
     Erase(KeyRange),
     Notice(Notice),
+    /// Concerns the outbox for this topic.
+    Publication(String, Publication),
 }
 
 /// Encoded as [`ballast_control::key`] does.
@@ -107,6 +110,7 @@ impl Entry<'_> {
         match &self.operation {
             Operation::Nothing | Operation::Load { .. } | Operation::Erase(_) => {}
             Operation::Notice(_) => {}
+            Operation::Publication(..) => {}
             Operation::Transit(transit) => set(layout::TRANSIT.to_vec(), Some(&encode(transit))),
             Operation::Insert { key, document } => {
                 set(document_at(key), Some(document.0));

@@ -49,6 +49,7 @@ pub(crate) struct Ownership {
     /// Each lower id that no index has is dead.
     pub(crate) next_index: u32,
     pub(crate) validation: Arc<Validation>,
+    pub(crate) change_topic: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

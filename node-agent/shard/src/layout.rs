@@ -14,6 +14,8 @@
 //! | `9, commit` | its decision, on its coordinator |
 //! | `10` | the shard's latest migration |
 //! | `11, place, _id` | an arriving document whose `_id` is taken |
+//! | `20, topic` | the outbox for a change topic |
+//! | `21, topic, 0, number` | one of its items |
 //!
 //! A document's *place* is its shard key, so that a chunk is one range. It is empty if the collection has no shard key,
 //! or had documents before it got one. Place and `_id` together are the document's *locator*.
@@ -33,6 +35,8 @@ pub(crate) const PREPARED: &[u8] = &[8];
 pub(crate) const DECISIONS: &[u8] = &[9];
 pub(crate) const TRANSIT: &[u8] = &[10];
 pub(crate) const PARKED: &[u8] = &[11];
+pub(crate) const OUTBOXES: &[u8] = &[20];
+const OUTBOX_ITEMS: &[u8] = &[21];
 pub(crate) const DOCUMENTS: u32 = 0;
 pub(crate) const ID_INDEX: u32 = 1;
 pub(crate) const FIRST_INDEX: u32 = 2;
@@ -87,6 +91,14 @@ pub(crate) fn note(collection: OwnerId, index: u32, note: Note) -> Vec<u8> {
 
 pub(crate) fn parked(locator: &[u8]) -> Vec<u8> {
     [PARKED, locator].concat()
+}
+
+pub(crate) fn outbox(topic: &str) -> Vec<u8> {
+    [OUTBOXES, topic.as_bytes()].concat()
+}
+
+pub(crate) fn outbox_item(topic: &str, number: u64) -> Vec<u8> {
+    [OUTBOX_ITEMS, topic.as_bytes(), &[0], &number.to_be_bytes()].concat()
 }
 
 /// A collection's documents and index entries.

@@ -21,6 +21,7 @@ mod overlay;
 #[cfg(test)]
 mod played;
 mod protocol;
+mod publication;
 mod read;
 mod receipts;
 mod snapshot;
@@ -49,6 +50,7 @@ pub use crate::feed::Stamp;
 pub use crate::index::Statistics;
 use crate::machine::Replica;
 pub use crate::protocol::*;
+pub use crate::publication::{ChangeEvent, Debt, Next, Outbox, Route, Unpublished};
 pub use crate::receipts::SESSION_MINUTES;
 use crate::snapshot::Home;
 use crate::upkeep::Signals;

@@ -20,6 +20,7 @@ use crate::holding::Holding;
 use crate::migrate::{Desk, Transit};
 use crate::overlay::{Head, Overlay};
 use crate::protocol::Failure;
+use crate::publication::Outboxes;
 use crate::snapshot::{Home, Outgoing, Sink};
 use crate::store::{Position, Source, Store};
 use crate::survey::Meter;
@@ -49,6 +50,7 @@ pub(crate) struct Replica {
     /// The store's, decoded.
     pub(crate) transit: Option<Box<Transit>>,
     pub(crate) desk: Desk,
+    pub(crate) outboxes: Outboxes,
     /// The highest one applied or, as leader, appended.
     pub(crate) cluster_time: u64,
     /// The end of the last write that was answered before its commit. Reads wait for it.
@@ -81,6 +83,7 @@ impl Replica {
             readers: Readers::default(),
             transit: None,
             desk: Desk::default(),
+            outboxes: Outboxes::default(),
             cluster_time: 0,
             answered: Offset(0),
             current_at: None,
@@ -100,6 +103,7 @@ impl Replica {
         (self.applied, self.commit, self.cluster_time) = (applied, applied, cluster_time);
         self.transit = self.store.get(layout::TRANSIT)?.map(|stored| entry::decode(&stored)).transpose()?;
         self.chronicle = Chronicle::load(&self.store)?;
+        self.outboxes = Outboxes::load(&*self.store)?;
         self.holdings.clear();
         for pair in self.store.detached_scan(&KeyRange::prefixed(layout::HOLDINGS)) {
             let (collection, holding) = entry::decode(&pair?.1)?;
@@ -137,6 +141,7 @@ impl Replica {
             && self.transit.as_ref().is_none_or(|transit| transit.has_ended())
             && !self.is_behind()
             && !self.readers.lag_behind(self.chronicle.last_hold, Instant::now())
+            && self.outboxes.are_empty()
             && [layout::PREPARED, layout::DECISIONS]
                 .iter()
                 .all(|it| head.scan(&KeyRange::prefixed(it)).next().is_none())
@@ -191,6 +196,9 @@ impl Replica {
             entries.iter().for_each(|entry| entry.apply(batch));
             pages.iter().for_each(|(key, page)| batch.set(key, Some(page)));
             chronicled.iter().for_each(|(key, value)| batch.set(key, value.as_deref()));
+            if self.outboxes.apply((header, &entries), &self.holdings, batch) {
+                self.signals.outbox.notify_one();
+            }
         });
         for entry in entries {
             self.meter.applied(&entry);
@@ -264,7 +272,8 @@ impl Machine for Replica {
 
     fn reading(&mut self, _: &Log) -> Option<GroupReading> {
         let (migration, is_vacant) = (self.desk.progress(), self.meter.is_retired && self.is_vacant());
-        Some(GroupReading { bytes: self.meter.bytes?, migration, is_vacant, ..GroupReading::default() })
+        let stalls = self.outboxes.stalls();
+        Some(GroupReading { bytes: self.meter.bytes?, migration, is_vacant, stalls, ..GroupReading::default() })
     }
 
     fn snapshot(&mut self, _: Offset, _: &mut Log) -> io::Result<(Offset, Box<dyn SnapshotSource>)> {

@@ -56,6 +56,8 @@ pub(crate) struct Signals {
     pub(crate) migration: Notify,
     /// This node leads a shard with a TTL index.
     pub(crate) expiry: Notify,
+    /// A shard has opened an outbox.
+    pub(crate) outbox: Notify,
     /// Held through one run of an index build.
     pub(crate) building: tokio::sync::Mutex<()>,
 }

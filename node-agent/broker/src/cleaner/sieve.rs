@@ -99,7 +99,7 @@ impl Sieve {
             return Ok(Verdict::Keep);
         }
         let has_tombstones = self.choose_records(header, batch)?;
-        if self.kept.is_empty() && !(header.producer_id >= 0 && is_needed()) {
+        if self.kept.is_empty() && !(header.producer_id != -1 && is_needed()) {
             return Ok(Verdict::Drop);
         }
         let horizon = match has_tombstones {

@@ -1,8 +1,10 @@
-//! The state that every replica of a partition builds from its log: its producers and their transactions.
+//! The state that every replica of a partition builds from its log: its producers, their transactions, and the shards
+//! that publish to it.
 
 mod aborts;
 pub(crate) mod epochs;
 mod producers;
+mod sources;
 #[cfg(test)]
 mod tests;
 mod write;
@@ -21,6 +23,9 @@ use ballast_replication::{Group, Locked, Machine, Machines, SnapshotSink, Snapsh
 use bytes::Bytes;
 use producers::Settled;
 pub(crate) use producers::{Producers, Verdict, out_of_order};
+pub use sources::Position;
+pub(crate) use sources::Stamp;
+use sources::{Marks, Sources};
 pub(crate) use write::{Identity, Marker, Number, Write};
 
 use crate::records::CONTROL;
@@ -34,7 +39,7 @@ const CHECKPOINT_BYTES: usize = 64 << 20;
 const MARKER_BATCHES: usize = 16;
 
 /// What a checkpoint or a snapshot holds.
-type Stored = (Settled, Aborts);
+type Stored = (Settled, Aborts, Marks);
 
 /// Opens the replicas of topic partitions.
 pub struct Partitions;
@@ -54,8 +59,9 @@ pub(crate) fn last_stable(locked: &mut Locked<'_>) -> Offset {
 pub(crate) struct Partition {
     id: GroupId,
     pub(crate) producers: Producers,
+    pub(crate) sources: Sources,
     aborts: Aborts,
-    /// The offset that the settled producers and the aborts are as of.
+    /// The offset that the settled producers, the settled sources and the aborts are as of.
     settled_at: Offset,
     checkpoint: Checkpoint,
 }
@@ -80,8 +86,9 @@ impl Checkpoint {
 }
 
 impl Partition {
-    fn new(id: GroupId, settled_at: Offset, (settled, aborts): Stored) -> Self {
-        Self { id, producers: Producers::new(settled), aborts, settled_at, checkpoint: Checkpoint::new(settled_at) }
+    fn new(id: GroupId, settled_at: Offset, (settled, aborts, marks): Stored) -> Self {
+        let (producers, sources) = (Producers::new(settled), Sources::new(marks));
+        Self { id, producers, sources, aborts, settled_at, checkpoint: Checkpoint::new(settled_at) }
     }
 
     fn load(id: GroupId, log: &mut Log) -> io::Result<Self> {
@@ -94,7 +101,7 @@ impl Partition {
         let (mut partition, mut headers) = (Self::new(id, at, stored), Vec::new());
         log.headers(at, |header| {
             partition.checkpoint.count(header);
-            headers.extend((header.producer_id >= 0).then_some(*header));
+            headers.extend((header.producer_id != -1).then_some(*header));
         })?;
         let now = wall_clock();
         for header in headers {
@@ -106,6 +113,7 @@ impl Partition {
     }
 
     fn note(&mut self, header: &Header, batch: &[u8], now: i64) {
+        self.sources.append(header);
         if let Some(write) = Write::of(header, batch) {
             self.producers.append(write, now);
         }
@@ -115,12 +123,14 @@ impl Partition {
         // After a restart the commit offset climbs back to the checkpoint.
         if commit > self.settled_at {
             self.settled_at = commit;
+            self.sources.commit(commit);
             self.producers.commit(commit, |aborted| self.aborts.push(aborted));
         }
     }
 
     fn store_checkpoint(&mut self, log: &mut Log) -> io::Result<()> {
-        log.store_checkpoint(self.settled_at, &envelope::seal(FORMAT, &(self.producers.settled(), &self.aborts)))?;
+        let stored = (self.producers.settled(), &self.aborts, self.sources.settled());
+        log.store_checkpoint(self.settled_at, &envelope::seal(FORMAT, &stored))?;
         self.checkpoint = Checkpoint::new(self.settled_at);
         Ok(())
     }
@@ -136,9 +146,10 @@ impl Partition {
         self.aborts.overlapping(range, self.settled_at, log)
     }
 
-    /// Whether compaction must keep this batch's header, since a replica that copies the log learns a producer from it.
+    /// Whether compaction must keep this batch's header, since a replica that copies the log learns a producer or a
+    /// shard's last change from it.
     pub(crate) fn needs_header(&self, header: &Header) -> bool {
-        self.producers.settled().rests_on(header)
+        self.producers.settled().rests_on(header) || self.sources.rests_on(header)
     }
 
     /// Compaction is about to drop these markers and their records, under the same hold of the lock. A client that is
@@ -161,6 +172,7 @@ impl Machine for Partition {
     fn truncated(&mut self, log: &mut Log) -> io::Result<()> {
         if (log.start()..=log.end()).contains(&self.settled_at) {
             self.producers.truncate(log.end());
+            self.sources.truncate(log.end());
         } else {
             // What is left of the committed part stays committed, and no rise of the commit offset will say so.
             let committed = self.settled_at.min(log.end());
@@ -195,7 +207,8 @@ impl Machine for Partition {
     /// As of the log's start, so that the follower goes on to copy every record that is retained, and finds the
     /// aborts among them by itself.
     fn snapshot(&mut self, _commit: Offset, log: &mut Log) -> io::Result<(Offset, Box<dyn SnapshotSource>)> {
-        let stored: Stored = (self.producers.settled().below(log.start()), Aborts::default());
+        let marks = self.sources.below(log.start());
+        let stored: Stored = (self.producers.settled().below(log.start()), Aborts::default(), marks);
         Ok((log.start(), Box::new(Snapshot(envelope::seal(FORMAT, &stored)))))
     }
 
@@ -216,7 +229,7 @@ impl Machine for Partition {
     }
 }
 
-/// Sealed producers. Their number is bounded, so one part holds them all.
+/// Sealed producers and sources. Their number is bounded, so one part holds them all.
 struct Snapshot(Vec<u8>);
 
 impl SnapshotSource for Snapshot {

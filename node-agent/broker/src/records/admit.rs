@@ -93,8 +93,10 @@ pub(crate) async fn admit(
         // Some producers leave the max timestamp unset, and lookups by time rely on it.
         (attributes, survey.latest)
     };
-    if stamped != (header.attributes, header.max_timestamp) {
+    // To Kafka, any negative producer id is none. Here the lower ones are kept for shards' changes.
+    if stamped != (header.attributes, header.max_timestamp) || header.producer_id < -1 {
         (header.attributes, header.max_timestamp) = stamped;
+        header.producer_id = header.producer_id.max(-1);
         batch::seal(&mut batch, &header);
     }
     match settings.compression {

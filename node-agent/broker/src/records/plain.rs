@@ -45,7 +45,7 @@ pub(super) fn varint_bytes(number: u64) -> usize {
     number.max(1).ilog2() as usize / 7 + 1
 }
 
-/// One batch. Its records have the batch's timestamp, and no headers.
+/// One batch. Its records have no headers.
 #[derive(Default)]
 pub(crate) struct Builder {
     batch: BytesMut,
@@ -57,21 +57,28 @@ pub(crate) struct Builder {
 impl Builder {
     /// A `value` of `None` is a tombstone.
     pub(crate) fn push(&mut self, key: &[u8], value: Option<&[u8]>) {
+        self.push_later(key, value, 0);
+    }
+
+    /// Adds a record that is `delay` milliseconds younger than the batch, whose max timestamp is then left to `admit`.
+    pub(crate) fn push_later(&mut self, key: &[u8], value: Option<&[u8]>, delay: i64) {
         if self.records == 0 {
             self.batch = batch::begin(256);
         }
         let numbers = [u64::from(self.records), key.len() as u64].map(|number| 2 * number);
         let value_length = value.map_or(1, |value| 2 * value.len() as u64);
         let value = value.unwrap_or_default();
-        let length = 3
+        let length = 2
+            + varint_bytes(zigzag(delay))
             + varint_bytes(numbers[0])
             + varint_bytes(numbers[1])
             + key.len()
             + varint_bytes(value_length)
             + value.len();
         put_varint(&mut self.batch, 2 * length as u64);
-        // No attributes, and a timestamp delta of 0.
-        self.batch.put_u16(0);
+        // No attributes.
+        self.batch.put_u8(0);
+        put_varint(&mut self.batch, zigzag(delay));
         numbers.into_iter().for_each(|number| put_varint(&mut self.batch, number));
         self.batch.put_slice(key);
         put_varint(&mut self.batch, value_length);

@@ -184,7 +184,9 @@ fn hand_over(
         ownership.foreign = Some((passage.range.clone(), Foreign::Lent));
         ownership.handed = Some((passage.range.clone(), passage.recipient));
     });
-    let handover = Handover { session: id, weight, next_index, cluster_time: *draft.cluster_time() };
+    // Every change to the range has been pulled, so it is committed and in its outbox.
+    let outbox_ends = draft.outboxes().ends(passage.collection);
+    let handover = Handover { session: id, weight, next_index, cluster_time: *draft.cluster_time(), outbox_ends };
     passage.log(draft, Stage::HandedOver(handover.clone()));
     end_session(draft, passage);
     Ok(Reply::HandedOver(handover))

@@ -12,6 +12,7 @@ use crate::draft::Draft;
 use crate::feed::Notice;
 use crate::holding::Ownership;
 use crate::protocol::Failure;
+use crate::publication::log_debts;
 use crate::receipts;
 use crate::store::unpack;
 
@@ -191,6 +192,7 @@ fn own(draft: &mut Draft<'_>, passage: &Passage, handover: &Handover) -> Turned<
     let cluster_time = draft.cluster_time();
     *cluster_time = handover.cluster_time.max(*cluster_time);
     draft.log_notice(Notice::Gained { donor: passage.donor, time: handover.cluster_time }, 0);
+    log_debts(draft, collection, passage.donor, &handover.outbox_ends);
     passage.revise(draft, handover.weight, |ownership| ownership.gain(&passage.range));
     passage.log(draft, Stage::Telling(Ok(())));
     // Only the donor knew which keys have just changed. What is no document matches every filter.

@@ -60,6 +60,8 @@ pub(crate) struct Handover {
     /// The donor vouches for the documents under all indexes below this one.
     pub(super) next_index: u32,
     pub(super) cluster_time: u64,
+    /// See [`crate::publication::Outboxes::ends`].
+    pub(super) outbox_ends: Vec<(String, u64)>,
 }
 
 /// Why a shard stores documents of a range that it does not own.

@@ -205,7 +205,16 @@ impl<'a> Layout<'a> {
             let digest: [u8; 16] = Md5::digest(format!("{} {kind} {attempt} {name}", self.cluster)).into();
             OwnerId(u128::from_le_bytes(digest) as u64)
         });
-        ids.find(|id| !self.tombstones.contains(id) && !self.topic_ids.contains(id)).expect("few ids are taken")
+        let is_free = |id: &OwnerId| !self.tombstones.contains(id) && !self.topic_ids.contains(id);
+        ids.find(|id| is_free(id) && (kind != "shard" || self.is_tag_free(*id, name))).expect("few ids are taken")
+    }
+
+    /// Whether no other shard has, had or is about to get the [`Shard::tag`] of this id.
+    fn is_tag_free(&self, id: OwnerId, name: &str) -> bool {
+        let planned =
+            self.edits.iter().filter_map(|it| if let Edit::PutShard(shard) = it { Some(shard) } else { None });
+        let others = self.catalog.shards().chain(planned).filter(|shard| shard.name != name).map(|shard| shard.id);
+        others.chain(self.tombstones.iter().copied()).all(|other| Shard::tag(other) != Shard::tag(id))
     }
 
     /// The resources that own their data name. Each of the others gets a hold that names the owner.

@@ -1,6 +1,7 @@
 //! Judges each resource. Messages hold nothing that changes by itself, such as lag or time.
 
 mod disks;
+mod publishing;
 
 use std::collections::BTreeMap;
 
@@ -85,6 +86,7 @@ pub(super) fn reports(declared: &Declared, observation: &Observation) -> Vec<Res
         let parts: Option<Vec<_>> = shards.into_iter().map(|id| catalog.shard(id).map(Part::of_shard)).collect();
         let mut report = judge.report(Kind::Collection, &collection.metadata, &parts.unwrap_or_default());
         report.conditions.extend(stored.and_then(|it| conflict_notice(it, observation)));
+        report.conditions.extend(stored.and_then(|it| publishing::notice(it, observation)));
         reports.push(report);
     }
     for zone in &declared.zones {

@@ -29,6 +29,7 @@ use crate::index::IndexChanges;
 use crate::layout::{self, DATA_PREFIX_BYTES, DOCUMENTS, FIRST_INDEX, ID_INDEX};
 use crate::played::{Shard, Task, poll_one, seeds};
 use crate::protocol::{Concern, Failure, Hint, Selection, Write};
+use crate::publication::played::{TOPIC, Topic};
 use crate::store::Source;
 use crate::walk::{Effort, Walk};
 use crate::write::{Job, Proof, Turn};
@@ -56,6 +57,7 @@ fn layout_of(seed: u64) -> Ownership {
         shard_key: vec![KeyField { path: path.into(), hashed: false }],
         keeps_id_layout: seed % 4 == 2,
         indexes: index.into_iter().collect(),
+        change_topic: Some(TOPIC.into()),
         ..Ownership::default()
     }
 }
@@ -142,7 +144,7 @@ fn operate(state: &mut State, collection: OwnerId, shard: usize, may_begin: bool
 }
 
 /// Gives how each migration ended.
-fn schedule(world: &World, mut clients: Vec<Task>, seed: u64) -> Vec<Phase> {
+fn schedule(world: &World, mut clients: Vec<Task>, topic: &mut Topic, seed: u64) -> Vec<Phase> {
     let (mut random, collection, mut endings) = (fastrand::Rng::with_seed(seed), world.collection, Vec::new());
     let (mut others, mut duties): (Vec<Task>, [Vec<Task>; SHARDS]) = Default::default();
     let mut known: [Option<Migration>; SHARDS] = Default::default();
@@ -152,6 +154,7 @@ fn schedule(world: &World, mut clients: Vec<Task>, seed: u64) -> Vec<Phase> {
         let (state, id) = (&mut *guard, OwnerId(shard as u64));
         state.has_faults = !clients.is_empty();
         others.append(&mut state.spawned);
+        topic.step(&mut state.shards, state.now);
         match random.u32(..1200) {
             0..2 if state.has_faults => {
                 state.shards[shard].fail_over(at % 3);
@@ -226,10 +229,18 @@ fn run(seed: u64, flaw: Option<Flaw>) -> Vec<Phase> {
             expected.lock().extend(documents);
         })
     };
-    let endings = schedule(&world, (0..CLIENTS).map(client).collect(), seed);
+    let mut topic = Topic::new(seed, flaw != Some(Flaw::ARecipientPublishesAtOnce));
+    let endings = schedule(&world, (0..CLIENTS).map(client).collect(), &mut topic, seed);
 
     let (state, expected) = (&mut *world.state.lock(), expected.lock());
     state.spawned.clear();
+    let published =
+        topic.finish(&mut state.shards, state.now).map(|it| ["_id", "k", "n"].map(|field| it.get_i32(field).unwrap()));
+    assert_eq!(
+        published.map(|[id, key, count]| (id, (key, count))).collect::<Documents>(),
+        *expected,
+        "the change topic"
+    );
     for (number, shard) in state.shards.iter().enumerate() {
         let ranges = ranges_of(&state.map, number);
         assert_eq!(ownership(shard, collection).ranges, ranges, "the catalog routes to the owners");
@@ -272,6 +283,7 @@ fn the_model_notices_each_planted_flaw() {
         Flaw::ALostPullIsAskedAgain,
         Flaw::ARecallOverridesTheHandOver,
         Flaw::NothingIsPulledOnceFrozen,
+        Flaw::ARecipientPublishesAtOnce,
     ] {
         let is_noticed = |seed| catch_unwind(AssertUnwindSafe(|| run(seed, Some(flaw)))).is_err();
         assert!((0..10 * SEEDS).any(is_noticed), "{flaw:?}");

@@ -30,6 +30,7 @@ pub(super) enum Flaw {
     ALostPullIsAskedAgain,
     ARecallOverridesTheHandOver,
     NothingIsPulledOnceFrozen,
+    ARecipientPublishesAtOnce,
 }
 
 pub(super) struct State {
