@@ -101,7 +101,9 @@ def test_a_wiped_node_gets_its_shards_back(cluster):
 
 def test_the_siblings_go_with_their_last_collection_and_return_with_the_next(cluster):
     cluster.delete(CARTS + PAID + EVENTS)
-    wait_for("the siblings to go", lambda: [it["name"] for it in cluster.status()["shards"]] == ["shard-0", "shard-1"], 90)
+    wait_for(
+        "the siblings to go", lambda: [it["name"] for it in cluster.status()["shards"]] == ["shard-0", "shard-1"], 90
+    )
     cluster.apply(CARTS + PAID + EVENTS)
     fill(cluster)
 
