@@ -1,7 +1,9 @@
 """Replay and AnyReplica shards are made, guarded, healed, moved and removed with no order from a person."""
 
 import json
+import os
 import shutil
+import signal
 
 import pytest
 from confluent_kafka import KafkaException, TopicPartition
@@ -99,6 +101,18 @@ def test_a_wiped_node_gets_its_shards_back(cluster):
     assert_whole(cluster)
 
 
+@pytest.mark.slow
+def test_a_lost_catalog_returns_with_its_kinds_and_still_heals(cluster):
+    before = shards(cluster, "AnyReplica"), shards(cluster, "Replay")
+    cluster.stop()
+    shutil.rmtree(cluster.data / "catalog")
+    shutil.rmtree(cluster.data / f"nodes/{before[1]['shard-1-replay'][0]}")
+    cluster.start(120)
+    cluster.wait_until_balanced(120)
+    assert (shards(cluster, "AnyReplica"), shards(cluster, "Replay")) == before
+    assert_whole(cluster)
+
+
 def test_the_siblings_go_with_their_last_collection_and_return_with_the_next(cluster):
     cluster.delete(CARTS + PAID + EVENTS)
     wait_for(
@@ -135,3 +149,22 @@ def test_scaling_in_moves_sole_replicas_and_then_drains_into_fewer_copies(own):
     wait_for("three shards", lambda: [shard["name"] for shard in own.status()["shards"]] == names, 240)
     own.wait_until_balanced(120)
     assert_whole(own)
+
+
+@pytest.mark.slow
+@pytest.mark.manifest(manifests.storage_cluster(3, shards=1) + CARTS)
+def test_a_shard_that_has_lost_a_majority_of_its_copies_goes_on_from_the_last_and_says_so(own):
+    def conditions():
+        (carts,) = (it for it in own.status()["resources"] if it["name"] == "carts")
+        return {it["type"] for it in carts["conditions"] if it["status"]}
+
+    with mongo_client(own.mongo_uri, w=3) as client:
+        client.shop.carts.insert_many({"n": n} for n in range(COUNT))
+    with own.frozen(1, 2):
+        for node in (1, 2):
+            shutil.rmtree(own.node(node)["dataDir"])
+        for pid in [own.node_pids()[node] for node in (1, 2)]:
+            os.kill(pid, signal.SIGKILL)
+    wait_for("the copies to be refilled", lambda: conditions() == {"Ready", "Applied", "PossibleLoss"}, 120)
+    with mongo_client(own.mongo_uri) as client:
+        assert client.shop.carts.count_documents({}) == COUNT
