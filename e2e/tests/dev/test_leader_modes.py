@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager
 
 import pytest
 from pymongo import ReadPreference
-from pymongo.errors import OperationFailure, PyMongoError
+from pymongo.errors import ExecutionTimeout, OperationFailure, PyMongoError
 
 from harness import manifests
 from harness.clients import mongo_client
@@ -80,6 +80,14 @@ def is_refused(request):
     return refusal.value.code in (6, 50, 64, FAILED_TO_SATISFY_READ_PREFERENCE)
 
 
+def is_refused_now(collection):
+    try:
+        collection.find_one(max_time_ms=300)
+    except ExecutionTimeout:
+        return True
+    return False
+
+
 def insert_briefly(collection, identifier, **concern):
     reply = collection.database.command(
         "insert", collection.name, documents=[{"_id": identifier}], writeConcern=concern, maxTimeMS=500
@@ -99,6 +107,18 @@ def test_eager_loses_nothing_and_is_never_stale_but_the_minority_is_unavailable(
             assert is_refused(lambda collection=collection: stock(collection, max_time_ms=300))
     scene.settle()
     assert [list(collection.find()) for collection in scene.via] == [[{"_id": "stock", "n": 2}]] * 3
+
+
+def test_an_agent_that_has_missed_a_new_collection_does_not_call_it_empty(scene):
+    behind, other = (scene.via[node].database for node in scene.followers)
+    with scene.cluster.cut({scene.followers[0]}, {OPERATOR}):
+        other.unheard.insert_one({"_id": "stock", "n": 1})
+        wait_for("the agent to miss the operator", lambda: is_refused_now(behind.unheard))
+        delete = {"delete": "unheard", "deletes": [{"q": {}, "limit": 1}], "maxTimeMS": 300}
+        assert is_refused(lambda: behind.command(delete))
+        assert reading(behind.unheard, "local").find_one() is None
+        assert behind.never_made.find_one() is None
+    assert wait_for("the collection", behind.unheard.find_one) == {"_id": "stock", "n": 1}
 
 
 def test_lazy_writes_need_only_the_leader_and_are_lost_with_it(scene):

@@ -13,7 +13,7 @@ use crate::owners::{Forwards, stale};
 use crate::{Router, causality};
 
 /// Below the 30 s after which drivers give up, so that they get the reason and can still try another agent.
-const LEADER_WAIT: Duration = Duration::from_secs(15);
+pub(crate) const LEADER_WAIT: Duration = Duration::from_secs(15);
 /// A refusal can also end with no change of leader, as when a shard learns of a new collection.
 const RETRY_PAUSE: Duration = Duration::from_millis(25);
 /// A refusal usually names the next owner, so this many are followed without a pause.
@@ -129,7 +129,7 @@ impl Router {
         self.host.catalog().collections().any(|it| it.id == id && it.version <= version)
     }
 
-    async fn await_news(&self) {
+    pub(crate) async fn await_news(&self) {
         let (mut leaders, mut catalogs) = (self.host.leader_changes(), self.host.catalog_changes());
         leaders.mark_unchanged();
         catalogs.mark_unchanged();

@@ -1,6 +1,7 @@
 //! Serves MongoDB drivers as a `mongos` does: reads their commands, sends each to the shards that it concerns,
 //! and merges the answers. Documents stay raw BSON from the socket to the store and back.
 
+mod absence;
 mod access;
 mod causality;
 mod changes;

@@ -2,7 +2,7 @@
 
 use std::pin::Pin;
 
-use ballast_control::catalog::Shard;
+use ballast_control::catalog::{Namespace, Shard};
 use ballast_control::transport::READ_BYTES;
 use ballast_control::{NodeId, Offset, OwnerId};
 use ballast_query::{Code, Error};
@@ -34,6 +34,7 @@ pub(crate) enum Call<R = Read, W = Write> {
     CommitOffset(OwnerId, (OwnerId, u64)),
     Feed(OwnerId, feed::Ask),
     ClearOutbox(OwnerId, String, u64),
+    Collection(Namespace),
 }
 
 impl Shards {
@@ -103,6 +104,14 @@ impl Shards {
         }
     }
 
+    /// The id under which `node`'s catalog has a collection.
+    pub async fn collection_on(host: &Host, node: NodeId, namespace: &Namespace) -> Result<Option<OwnerId>, Failure> {
+        match node == host.node() {
+            true => Ok(host.catalog().collection(namespace).map(|collection| collection.id)),
+            false => call(host, node, Call::Collection(namespace.clone())).await,
+        }
+    }
+
     /// Passes a command to the router of another node.
     pub async fn call_router(host: &Host, node: NodeId, command: Bytes) -> Result<Bytes, Failure> {
         call(host, node, Call::Router(command)).await
@@ -131,6 +140,9 @@ impl Shards {
             }
             Ok((FORMAT_VERSION, Call::CommitOffset(shard, collection))) => {
                 encode(&async { self.gate(host, shard)?.commit_offset(collection).await }.await)
+            }
+            Ok((FORMAT_VERSION, Call::Collection(namespace))) => {
+                encode(&Self::collection_on(host, host.node(), &namespace).await)
             }
             Ok((FORMAT_VERSION, Call::Step(shard, step))) => {
                 encode(&async { self.gate(host, shard)?.step(&step).await }.await)

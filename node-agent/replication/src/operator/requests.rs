@@ -51,6 +51,10 @@ impl Askers {
 }
 
 impl Host {
+    pub fn reaches_operator(&self) -> bool {
+        self.services.reports.line.questions.lock().as_ref().is_some_and(|questions| !questions.is_closed())
+    }
+
     /// Asks once, and fails at once without an operator. A request that was sent stands even if this is dropped.
     pub async fn ask_operator(&self, request: &Request) -> Answer {
         let line = &self.services.reports.line;

@@ -216,6 +216,12 @@ impl ScanStep {
 impl Step for ScanStep {
     fn pull<'a>(&'a mut self, router: &'a Router, _: &'a mut Inbox, want: Want) -> Pulling<'a> {
         Box::pin(async move {
+            if self.reads.is_empty() && !self.has_begun {
+                if !self.scope.consistency.allows_stale() && router.was_only_unheard_of(&self.namespace).await? {
+                    self.plan_again(&router.host.catalog())?;
+                }
+                self.has_begun = self.reads.is_empty();
+            }
             self.round_bytes = self.round_bytes.min(want.bytes.max(FIRST_ROUND_BYTES));
             loop {
                 match self.gather.pull(want).await? {

@@ -104,9 +104,13 @@ impl Router {
                 }
                 _ => {}
             }
+            let mut is_surely_missing = false;
             loop {
                 let Some(&number) = numbers.first().filter(|_| !tally.is_stopped()) else { return Ok(()) };
                 let Some(outcome) = on_missing_collection(&operations[number as usize], options) else { break };
+                if !std::mem::replace(&mut is_surely_missing, true) && self.was_only_unheard_of(namespace).await? {
+                    return Err(crate::owners::stale());
+                }
                 tally.add(number, outcome);
                 numbers = &numbers[1..];
                 tokio::task::coop::consume_budget().await;

@@ -16,6 +16,13 @@ pub struct Consistency {
     pub after: u64,
 }
 
+impl Consistency {
+    /// Whether the client has asked for no more than some earlier state.
+    pub fn allows_stale(&self) -> bool {
+        self.after == 0 && (self.level == Level::Local || self.preference.is_some())
+    }
+}
+
 /// A read concern's level, on a leader. A follower serves what it knows to be committed under each.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Level {
