@@ -49,7 +49,9 @@ class Registers:
 
     def _update(self, collection: Collection[Document], operation: Operation, condition: Document) -> None:
         try:
-            result = collection.update_one({"_id": operation.register, **condition}, {"$set": {"value": operation.value}})
+            result = collection.update_one(
+                {"_id": operation.register, **condition}, {"$set": {"value": operation.value}}
+            )
             operation = replace(operation, ended=time.monotonic())
             if not result.matched_count:
                 assert condition, f"{operation} found no document"

@@ -32,7 +32,9 @@ def metrics_port():
 
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory, metrics_port):
-    with DevCluster(tmp_path_factory.mktemp("concerns"), MANIFEST, options=[f"--metrics-port={metrics_port}"]) as cluster:
+    with DevCluster(
+        tmp_path_factory.mktemp("concerns"), MANIFEST, options=[f"--metrics-port={metrics_port}"]
+    ) as cluster:
         cluster.wait_until_balanced()
         yield cluster
 
@@ -68,7 +70,10 @@ def test_a_read_preference_picks_the_replica(cluster, via):
     ]
     for agent, preference, expected in cases:
         collection = via[agent].with_options(read_preference=preference)
-        wait_for(f"{preference} to be served by {expected}", lambda it=collection, node=expected: server_of(cluster, it) == node)
+        wait_for(
+            f"{preference} to be served by {expected}",
+            lambda it=collection, node=expected: server_of(cluster, it) == node,
+        )
         assert wait_for("the document", lambda it=collection: it.find_one(0)) == {"_id": 0, "n": 0}
     assert server_of(cluster, via[leader].with_options(read_preference=Secondary())) != leader
     with pytest.raises(OperationFailure, match="nowhere") as refusal:
