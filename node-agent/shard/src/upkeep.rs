@@ -6,6 +6,7 @@ use std::ops::{ControlFlow, Range};
 use std::sync::Arc;
 use std::time::Duration;
 
+use ballast_control::catalog::ShardKind;
 use ballast_control::clock::wall_clock;
 use ballast_control::{Offset, OwnerId};
 use ballast_log::{Level, Usage};
@@ -186,7 +187,10 @@ fn trim(host: &Host, group: &Group, replicas: usize) -> io::Result<()> {
     }
     let (usage, level, start) = (log.space().measure()?, log.space().level(), log.start());
     let point = trim_point(start..log.end(), log.size(), kept_log(usage, level), needed, replica.store.flushed());
-    let window = Window::new(&host.catalog(), (usage, level), replicas, wall_clock()).start(log.segments());
+    let catalog = host.catalog();
+    let is_watched = catalog.shard(group.id().owner).is_none_or(|shard| shard.kind == ShardKind::Leader);
+    let window = Window::new(&catalog, (usage, level), replicas, wall_clock()).start(log.segments());
+    let window = window.filter(|_| is_watched);
     log.trim(window.map_or(point, |window| window.min(point)))?;
     if log.start() > start {
         feed::forget_trimmed(replica, log);

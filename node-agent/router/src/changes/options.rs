@@ -22,7 +22,7 @@ pub(crate) struct Options {
 
 impl Options {
     pub(crate) fn parse(spec: Value<'_>, database: &str, collection: Option<&Namespace>) -> Result<Self> {
-        let spec = spec.as_document().ok_or_else(|| Error::new(Code(50808), "$changeStream takes a document"))?;
+        let spec = spec.as_document().ok_or_else(|| Error::new(Code(6188500), "$changeStream takes a document"))?;
         let mut fields = Fields::new("$changeStream", spec)?;
         let is_cluster = fields.boolean("allChangesForCluster")? == Some(true);
         // The log has the document that each update left, so all three give just that.
@@ -106,6 +106,9 @@ pub(crate) fn split_pipeline(stages: &RawDocument) -> Result<(Bytes, bool)> {
                     return Err(Error::new(Code(7182800), format!("{SPLIT_STAGE} takes an empty document")));
                 }
                 splits = true;
+            }
+            Some(second) if second.name() == "$changeStream" => {
+                return Err(Error::new(Code(40602), "$changeStream must be the first stage"));
             }
             _ => rest.push(stage.value()),
         }

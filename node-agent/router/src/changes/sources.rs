@@ -14,9 +14,11 @@ use futures::stream::FuturesUnordered;
 use super::Options;
 use super::merge::{Merge, Source};
 use crate::Router;
+use crate::memory::Use;
 
-/// The log that one round reads from all shards together, and at least from each.
+/// The log that one round reads from all shards together.
 const ROUND_BYTES: usize = 2 << 20;
+/// What each shard reads while memory is short, and for a stream that waits. It takes no share of the pool.
 const MIN_PAGE_BYTES: usize = 32 << 10;
 
 pub(super) struct Sources {
@@ -93,7 +95,9 @@ impl Sources {
 
     /// Waits until some shard has an event, or each has waited in vain.
     pub(super) async fn listen(&mut self, router: &Router, delivered: Token, wait: Duration) -> Result<()> {
-        let request = |(shard, source)| (shard, Listen { wait, ..self.request_for(shard, source, delivered) });
+        let request = |(shard, source)| {
+            (shard, Listen { wait, max_bytes: MIN_PAGE_BYTES, ..self.request_for(shard, source, delivered) })
+        };
         let mut answers = ask_all(router, self.merge.empty().map(request).collect());
         while self.merge.is_idle()
             && let Some(answer) = answers.next().await
@@ -106,8 +110,11 @@ impl Sources {
 
     /// Brings the shards that hold the stream back up to the others.
     pub(super) async fn level(&mut self, router: &Router, delivered: Token) -> Result<()> {
-        let reach = self.merge.latest();
-        let request = |(shard, source)| (shard, Listen { reach, ..self.request_for(shard, source, delivered) });
+        let (reach, mut memory) = (self.merge.latest(), router.cursor_memory.share());
+        let round_bytes = if memory.resize_for(Use::Transit, ROUND_BYTES) { ROUND_BYTES } else { 0 };
+        let max_bytes = (round_bytes / self.merge.shards().count().max(1)).max(MIN_PAGE_BYTES);
+        let request =
+            |(shard, source)| (shard, Listen { reach, max_bytes, ..self.request_for(shard, source, delivered) });
         let mut answers = ask_all(router, self.merge.lagging().map(request).collect());
         while let Some(answer) = answers.next().await {
             if let Some((shard, heard)) = answer? {
@@ -125,9 +132,8 @@ impl Sources {
     }
 
     fn request_for(&self, shard: OwnerId, source: &Source, delivered: Token) -> Listen {
-        let max_bytes = (ROUND_BYTES / self.merge.shards().count()).max(MIN_PAGE_BYTES);
         let (after, offset, delivered) = (source.after, source.offset, delivered.passed_on(shard));
-        Listen { after, offset, delivered, max_bytes, ..self.request.clone() }
+        Listen { after, offset, delivered, ..self.request.clone() }
     }
 }
 
