@@ -1,7 +1,9 @@
 """`watch()`: its events and options, and that no fault repeats, skips or reorders a change."""
 
 import itertools
+import os
 import shutil
+import signal
 import time
 import uuid
 from collections import defaultdict
@@ -17,7 +19,7 @@ from pymongo.errors import OperationFailure, PyMongoError
 
 from harness import manifests
 from harness.clients import IMPATIENT_MONGO, mongo_client
-from harness.dev import DevCluster
+from harness.dev import DevCluster, is_running
 from harness.mongo_access import Door, user
 from harness.racing import repeating
 from harness.waiting import wait_for
@@ -263,7 +265,8 @@ class Counters:
         assert self.seen == expected
 
 
-def test_each_change_comes_once_and_in_order_through_kills_and_moves(cluster, database):
+@pytest.mark.parametrize("how", [signal.SIGKILL, pytest.param(signal.SIGTERM, marks=pytest.mark.slow)])
+def test_each_change_comes_once_and_in_order_through_kills_and_moves(cluster, database, how):
     counters = Counters(sharded(database.items, shards=(0, 0, 0)))
     items = counters.collection
     with items.watch(max_await_time_ms=200) as stream:
@@ -273,7 +276,9 @@ def test_each_change_comes_once_and_in_order_through_kills_and_moves(cluster, da
             for node in range(3):
                 move(items, node * 10, (node + 1) % 3)
                 advance(20)
-                cluster.kill_node(node)
+                pid = cluster.node_pids()[node]
+                os.kill(pid, how)
+                wait_for(f"node {node} to exit", lambda it=pid: not is_running(it), 60)
                 advance(20)
                 wait_for("a move", lambda it=node: move(items, 0, it) or True, 60, ignore=(PyMongoError,))
                 cluster.wait_until_balanced(120)
