@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use ballast_control::OwnerId;
+use ballast_control::catalog::ShardKind;
 use ballast_query::{Code, Error, Result};
 use ballast_replication::Refusal;
 use ballast_shard::{Courier, Failure, Page, Read, Step, Stepped, Write, Written};
@@ -142,9 +143,12 @@ impl Router {
 
     /// Drivers retry on `HostUnreachable`, and do not take it as a fault of this agent.
     pub(crate) fn explain_failure(&self, shard: OwnerId, failure: Failure) -> Error {
+        let is_leaderless = self.host.catalog().shard(shard).is_some_and(|it| it.kind == ShardKind::AnyReplica);
         let reason = match failure {
             Failure::Error(error) => return error,
             Failure::Full(node) => return Error::new(Code::OUT_OF_DISK_SPACE, Refusal::Full(node).to_string()),
+            Failure::Unknown if is_leaderless => "lost a replica or stalled, and a write may or may not have happened",
+            Failure::Unavailable if is_leaderless => "has too few whole replicas within reach for this concern",
             Failure::Unknown => "lost its leader or stalled, and a write may or may not have happened",
             Failure::Unavailable => "has no leader that can serve this request",
             Failure::Overloaded => "is overloaded: its disks do not keep up",

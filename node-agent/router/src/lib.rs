@@ -9,6 +9,7 @@ mod commands;
 mod compression;
 mod concern;
 mod config;
+mod conflicts;
 mod connection;
 mod failover;
 mod farewell;

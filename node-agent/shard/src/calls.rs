@@ -4,7 +4,7 @@ use std::pin::Pin;
 
 use ballast_control::catalog::{Namespace, Shard};
 use ballast_control::transport::READ_BYTES;
-use ballast_control::{NodeId, Offset, OwnerId};
+use ballast_control::{GroupId, NodeId, Offset, OwnerId};
 use ballast_query::{Code, Error};
 use ballast_replication::{Answer, CallError, Callee, Host};
 use bytes::Bytes;
@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::entry::{decode, encode};
 use crate::gate::Gate;
+use crate::merge::{self, leaderless};
 use crate::migrate::{self, Reply};
 use crate::protocol::{Failure, Page, Read, Step, Stepped, Write, Written};
 use crate::{Shards, feed};
@@ -35,11 +36,17 @@ pub(crate) enum Call<R = Read, W = Write> {
     Feed(OwnerId, feed::Ask),
     ClearOutbox(OwnerId, String, u64),
     Collection(Namespace),
+    ReadCopy(GroupId, R),
+    WriteCopy(GroupId, W),
+    Merge(merge::Request),
 }
 
 impl Shards {
     /// One try at one step of a query.
     pub async fn read(&self, host: &Host, shard: OwnerId, read: &Read) -> Result<Page, Failure> {
+        if leaderless(host, shard) {
+            return Box::pin(self.read_anywhere(host, shard, read)).await;
+        }
         match leader(host, shard)? {
             node if node == host.node() => self.gate(host, shard)?.read(read).await,
             node => open(&exchange(host, node, Call::Read(shard, read)).await?),
@@ -48,6 +55,9 @@ impl Shards {
 
     /// One try at a write.
     pub async fn write(&self, host: &Host, shard: OwnerId, write: &Write) -> Result<Written, Failure> {
+        if leaderless(host, shard) {
+            return Box::pin(self.write_anywhere(host, shard, write)).await;
+        }
         match leader(host, shard)? {
             node if node == host.node() => self.gate(host, shard)?.write(write).await,
             node => call(host, node, Call::Write(shard, write)).await,
@@ -112,6 +122,30 @@ impl Shards {
         }
     }
 
+    pub(crate) async fn read_copy(
+        &self,
+        host: &Host,
+        (copy, node): (GroupId, NodeId),
+        read: &Read,
+    ) -> Result<Page, Failure> {
+        match node == host.node() {
+            true => self.gate_of(host, copy)?.read_on_copy(read).await,
+            false => open(&exchange(host, node, Call::ReadCopy(copy, read)).await?),
+        }
+    }
+
+    pub(crate) async fn write_copy(
+        &self,
+        host: &Host,
+        (copy, node): (GroupId, NodeId),
+        write: &Write,
+    ) -> Result<Written, Failure> {
+        match node == host.node() {
+            true => self.gate_of(host, copy)?.write_on_copy(write).await,
+            false => call(host, node, Call::WriteCopy(copy, write)).await,
+        }
+    }
+
     /// Passes a command to the router of another node.
     pub async fn call_router(host: &Host, node: NodeId, command: Bytes) -> Result<Bytes, Failure> {
         call(host, node, Call::Router(command)).await
@@ -123,7 +157,11 @@ impl Shards {
     }
 
     pub(crate) fn gate<'a>(&'a self, host: &'a Host, shard: OwnerId) -> Result<Gate<'a>, Failure> {
-        Ok(Gate { host, signals: &self.signals, group: host.group(Shard::group(shard)).ok_or(Failure::Unavailable)? })
+        self.gate_of(host, Shard::group(shard))
+    }
+
+    pub(crate) fn gate_of<'a>(&'a self, host: &'a Host, group: GroupId) -> Result<Gate<'a>, Failure> {
+        Ok(Gate { host, signals: &self.signals, group: host.group(group).ok_or(Failure::Unavailable)? })
     }
 
     pub(crate) async fn answer(&self, host: &Host, request: &[u8]) -> Answer {
@@ -153,6 +191,15 @@ impl Shards {
             Ok((FORMAT_VERSION, Call::ClearOutbox(shard, topic, end))) => {
                 encode(&async { self.gate(host, shard)?.clear_outbox(&topic, end).await }.await)
             }
+            Ok((FORMAT_VERSION, Call::ReadCopy(copy, read))) => {
+                return seal(Box::pin(self.read_copy(host, (copy, host.node()), &read)).await);
+            }
+            Ok((FORMAT_VERSION, Call::WriteCopy(copy, write))) => {
+                encode(&Box::pin(self.write_copy(host, (copy, host.node()), &write)).await)
+            }
+            Ok((FORMAT_VERSION, Call::Merge(request))) => {
+                encode(&Box::pin(async { self.gate_of(host, request.to)?.answer_copy(request).await }).await)
+            }
             Ok((FORMAT_VERSION, Call::Router(command))) => match self.router.get() {
                 Some(router) => encode(&Ok::<_, Failure>(router(command).await)),
                 None => encode(&Err::<(), _>(Failure::Unavailable)),
@@ -164,6 +211,10 @@ impl Shards {
         };
         Bytes::from(reply).into()
     }
+}
+
+pub(crate) async fn call_copy(host: &Host, node: NodeId, request: merge::Request) -> Result<merge::Reply, Failure> {
+    call(host, node, Call::Merge(request)).await
 }
 
 pub(crate) fn leader(host: &Host, shard: OwnerId) -> Result<NodeId, Failure> {

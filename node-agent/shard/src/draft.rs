@@ -16,6 +16,7 @@ use crate::feed::Notice;
 use crate::holding::Holding;
 use crate::index::IndexChanges;
 use crate::machine::Replica;
+use crate::merge::Ledger;
 use crate::migrate::{Desk, Transit};
 use crate::overlay::Head;
 use crate::protocol::Failure;
@@ -107,6 +108,20 @@ impl<'a> Draft<'a> {
 
     pub(crate) fn commits(&mut self) -> &mut Table {
         &mut self.replica.commits
+    }
+
+    pub(crate) fn ledger(&self) -> &Ledger {
+        &self.replica.ledger
+    }
+
+    /// The least cluster time of its entries.
+    pub(crate) fn clock(&self) -> u64 {
+        self.clock
+    }
+
+    #[cfg(test)]
+    pub(crate) fn set_clock(&mut self, clock: u64) {
+        self.clock = clock;
     }
 
     pub(crate) fn desk(&mut self) -> &mut Desk {

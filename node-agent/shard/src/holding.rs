@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::index::Validation;
 use crate::layout::{self, FIRST_INDEX};
+use crate::merge::conflicts_of;
 use crate::migrate::Foreign;
 use crate::protocol::Failure;
 use ballast_control::key::{KeyRange, RangeSet};
@@ -98,7 +99,9 @@ impl Holding {
 
     /// The keys that nothing will read or write again.
     pub(crate) fn garbage(&self, collection: OwnerId) -> Vec<KeyRange> {
-        let Self::Owns(ownership) = self else { return vec![layout::data(collection)] };
+        let Self::Owns(ownership) = self else {
+            return [collection, conflicts_of(collection)].map(layout::data).into();
+        };
         let live = || ownership.indexes.iter().map(|index| index.id);
         let starts = [FIRST_INDEX].into_iter().chain(live().map(|id| id + 1));
         let gaps = starts.zip(live().chain([ownership.next_index])).filter(|(start, end)| start < end);

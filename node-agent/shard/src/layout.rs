@@ -16,6 +16,11 @@
 //! | `11, place, _id` | an arriving document whose `_id` is taken |
 //! | `20, topic` | the outbox for a change topic |
 //! | `21, topic, 0, number` | one of its items |
+//! | `30, time` | on a copy of [`crate::merge`], an entry of its sequence |
+//! | `31` | the copy's origin, and whether it is whole |
+//! | `32, copy` | its cursor into the sequence of another copy |
+//! | `33, session, transaction, statement, origin` | a try of a retryable write |
+//! | `3, collection, the ninth last index number, place, _id` | a document's version, or its tombstone |
 //!
 //! A document's *place* is its shard key, so that a chunk is one range. It is empty if the collection has no shard key,
 //! or had documents before it got one. Place and `_id` together are the document's *locator*.
@@ -37,6 +42,11 @@ pub(crate) const TRANSIT: &[u8] = &[10];
 pub(crate) const PARKED: &[u8] = &[11];
 pub(crate) const OUTBOXES: &[u8] = &[20];
 const OUTBOX_ITEMS: &[u8] = &[21];
+pub(crate) const SEQUENCE: &[u8] = &[30];
+pub(crate) const STANDING: &[u8] = &[31];
+const CURSORS: &[u8] = &[32];
+pub(crate) const TRIES: &[u8] = &[33];
+pub(crate) const VERSIONS: u32 = u32::MAX - 8;
 pub(crate) const DOCUMENTS: u32 = 0;
 pub(crate) const ID_INDEX: u32 = 1;
 pub(crate) const FIRST_INDEX: u32 = 2;
@@ -99,6 +109,14 @@ pub(crate) fn outbox(topic: &str) -> Vec<u8> {
 
 pub(crate) fn outbox_item(topic: &str, number: u64) -> Vec<u8> {
     [OUTBOX_ITEMS, topic.as_bytes(), &[0], &number.to_be_bytes()].concat()
+}
+
+pub(crate) fn sequence(time: u64) -> Vec<u8> {
+    [SEQUENCE, &time.to_be_bytes()].concat()
+}
+
+pub(crate) fn cursor(copy: u32) -> Vec<u8> {
+    [CURSORS, &copy.to_be_bytes()].concat()
 }
 
 /// A collection's documents and index entries.

@@ -16,6 +16,7 @@ mod holding;
 mod index;
 mod layout;
 mod machine;
+mod merge;
 mod migrate;
 mod overlay;
 #[cfg(test)]
@@ -93,6 +94,7 @@ impl Shards {
         commit::start(self, &host);
         tokio::spawn(migrate::tend(self.clone(), host.clone()));
         tokio::spawn(follower::sample_links(self.clone(), host.clone()));
+        tokio::spawn(merge::tend(self.clone(), host.clone()));
         tokio::spawn(survey::run(self.clone(), host.clone()));
         let (shards, callee) = (self.clone(), host.clone());
         host.serve_calls(Callee::Shards, move |request| {

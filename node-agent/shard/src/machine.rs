@@ -17,6 +17,7 @@ use crate::commit::Table;
 use crate::entry::{self, Operation};
 use crate::feed::{Chronicle, Readers};
 use crate::holding::Holding;
+use crate::merge::{self, Ledger};
 use crate::migrate::{Desk, Transit};
 use crate::overlay::{Head, Overlay};
 use crate::protocol::Failure;
@@ -51,6 +52,7 @@ pub(crate) struct Replica {
     pub(crate) transit: Option<Box<Transit>>,
     pub(crate) desk: Desk,
     pub(crate) outboxes: Outboxes,
+    pub(crate) ledger: Ledger,
     /// The highest one applied or, as leader, appended.
     pub(crate) cluster_time: u64,
     /// The end of the last write that was answered before its commit. Reads wait for it.
@@ -84,6 +86,7 @@ impl Replica {
             transit: None,
             desk: Desk::default(),
             outboxes: Outboxes::default(),
+            ledger: Ledger::default(),
             cluster_time: 0,
             answered: Offset(0),
             current_at: None,
@@ -104,6 +107,7 @@ impl Replica {
         self.transit = self.store.get(layout::TRANSIT)?.map(|stored| entry::decode(&stored)).transpose()?;
         self.chronicle = Chronicle::load(&self.store)?;
         self.outboxes = Outboxes::load(&*self.store)?;
+        self.ledger.load(&self.store)?;
         self.holdings.clear();
         for pair in self.store.detached_scan(&KeyRange::prefixed(layout::HOLDINGS)) {
             let (collection, holding) = entry::decode(&pair?.1)?;
@@ -200,6 +204,7 @@ impl Replica {
                 self.signals.outbox.notify_one();
             }
         });
+        self.ledger.applied(&entries)?;
         for entry in entries {
             self.meter.applied(&entry);
             match entry.operation {
@@ -273,7 +278,9 @@ impl Machine for Replica {
     fn reading(&mut self, _: &Log) -> Option<GroupReading> {
         let (migration, is_vacant) = (self.desk.progress(), self.meter.is_retired && self.is_vacant());
         let stalls = self.outboxes.stalls();
-        Some(GroupReading { bytes: self.meter.bytes?, migration, is_vacant, stalls, ..GroupReading::default() })
+        let reading =
+            GroupReading { bytes: self.meter.bytes?, migration, is_vacant, stalls, ..GroupReading::default() };
+        Some(merge::complete_reading(self, reading))
     }
 
     fn snapshot(&mut self, _: Offset, _: &mut Log) -> io::Result<(Offset, Box<dyn SnapshotSource>)> {

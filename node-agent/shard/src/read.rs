@@ -15,7 +15,7 @@ use crate::overlay::Head;
 use crate::protocol::{Explanation, Failure, Level, Output, Page, Read};
 use crate::store::{Source, View};
 use crate::walk::{Effort, Halt, Walk};
-use crate::{index, layout};
+use crate::{index, layout, merge};
 
 /// Enough for a first batch of 101 small documents. A step that needs more starts again on a blocking thread.
 const INLINE_EFFORT: usize = 256 << 10;
@@ -191,7 +191,8 @@ pub(crate) fn step(
         let statistics = Some(Box::new(index::statistics(source, read.collection, ownership)?));
         return Ok((Page { statistics, ..Page::default() }, Halt::End));
     };
-    let mut walk = Walk::open(source, read.collection, ownership, &read.selection, &read.resume)?;
+    let (collection, ownership) = merge::subject(read.collection, ownership, read.selection.of_conflicts);
+    let mut walk = Walk::open(source, collection, &ownership, &read.selection, &read.resume)?;
     let (rows, matched, halt) = if read.limit == 0 {
         (Rows::default(), 0, Halt::Visitor)
     } else if part.only_counts() {

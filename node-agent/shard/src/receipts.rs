@@ -149,6 +149,15 @@ pub(crate) fn keep_image(draft: &mut Draft<'_>, retry: Retry, image: &[u8]) {
     draft.keep(OwnerId::default(), &layout::receipts(&retry.session, IMAGE_PAGE), &encode(&page));
 }
 
+/// For a write that another copy has run, and that its session may have left behind.
+pub(crate) fn keep_image_unless_outdated(draft: &mut Draft<'_>, retry: Retry, image: &[u8]) -> io::Result<()> {
+    let stored = draft.head().get(&layout::receipts(&retry.session, IMAGE_PAGE))?;
+    if stored.map(|page| decode::<i64>(&page)).transpose()?.is_none_or(|latest| latest < retry.transaction) {
+        keep_image(draft, retry, image);
+    }
+    Ok(())
+}
+
 pub(crate) fn image(source: &impl Source, retry: Retry) -> io::Result<Option<Bytes>> {
     let Some(page) = source.get(&layout::receipts(&retry.session, IMAGE_PAGE))? else { return Ok(None) };
     let (transaction, _, image): ImagePage<'_> = decode(&page)?;

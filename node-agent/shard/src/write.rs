@@ -15,7 +15,7 @@ use crate::machine::Replica;
 use crate::protocol::{Acknowledgement, Concern, Failure, Statement, Step, Stepped, Write, Written};
 
 /// How long `w: <number>` waits for a replica when the client names no `wtimeout`.
-const DEFAULT_COPY_TIMEOUT: Duration = Duration::from_secs(30);
+pub(crate) const DEFAULT_COPY_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// A write that has begun may not be repeatable, so it sits out an overloaded shard or a held key for this long.
 const MAX_STALL: Duration = Duration::from_secs(60);

@@ -20,7 +20,7 @@ use super::worker::{Work, Worker};
 use crate::failover::{Answer, Chase};
 use crate::memory::Use;
 use crate::owners::{Forwards, Owners};
-use crate::{Router, target};
+use crate::{Router, conflicts, target};
 
 /// What one round asks of all shards together. The first takes no share of the pool.
 const FIRST_ROUND_BYTES: usize = 256 << 10;
@@ -37,7 +37,8 @@ pub(super) struct Origin(Namespace, OwnerId);
 
 impl Origin {
     pub(super) fn find<'a>(&self, catalog: &'a Catalog) -> Result<&'a Collection> {
-        catalog.collection(&self.0).filter(|collection| collection.id == self.1).ok_or_else(|| ended(&self.0))
+        let named = catalog.collection(&self.0).or_else(|| conflicts::subject(catalog, &self.0));
+        named.filter(|collection| collection.id == self.1).ok_or_else(|| ended(&self.0))
     }
 }
 
@@ -245,10 +246,13 @@ fn first_reads(
     hint: &Option<Hint>,
     scope: &Scope,
 ) -> Vec<(OwnerId, Read)> {
-    let Some(collection) = catalog.collection(namespace).filter(|collection| !collection.is_view()) else {
+    let subject = conflicts::subject(catalog, namespace);
+    let Some(collection) = subject.or(catalog.collection(namespace)).filter(|collection| !collection.is_view()) else {
         return Vec::new();
     };
-    let shards = target::of_filter(&Owners::new(catalog, collection), &scan.parsed).shards;
+    let owners = Owners::new(catalog, collection);
+    let shards =
+        if subject.is_some() { conflicts::shards(&owners) } else { target::of_filter(&owners, &scan.parsed).shards };
     let has_all_matches = shards.len() == 1;
     let reads = shards.into_iter().map(|(shard, ranges)| {
         let selection = Selection {
@@ -258,6 +262,7 @@ fn first_reads(
             has_all_matches,
             sort: scan.sort.clone(),
             hint: hint.clone(),
+            of_conflicts: subject.is_some(),
         };
         let read = Read::first(collection.id, collection.version, selection, Output::Rows(scan.shard.clone()), 0);
         (shard, Read { consistency: scope.consistency.clone(), may_run_long: scope.may_run_long, ..read })

@@ -6,7 +6,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use ballast_control::OwnerId;
-use ballast_control::catalog::{Catalog, Collection};
+use ballast_control::catalog::{Catalog, Collection, ShardKind};
 use ballast_query::{Code, Error, Result, document};
 use ballast_shard::{Acknowledgement, Concern, Courier, Failure, Outcome, Statement, Write, Written, complete_move};
 use futures::future::join_all;
@@ -27,6 +27,8 @@ pub(super) struct Batch<'a> {
     pub(super) refusals: Refusals,
     pub(super) options: &'a Options,
     pub(super) tally: &'a mut Tally,
+    /// The statements are about `<collection>.conflicts`.
+    pub(super) is_of_conflicts: bool,
     concern: Concern,
     queued: Queue,
 }
@@ -49,7 +51,22 @@ impl<'a> Batch<'a> {
             }
         }
         let (owners, refusals) = (Owners::new(catalog, collection), Refusals::default());
-        Ok(Self { router, collection, owners, refusals, options, tally, concern, queued: Queue::default() })
+        Ok(Self {
+            router,
+            collection,
+            owners,
+            refusals,
+            options,
+            tally,
+            is_of_conflicts: false,
+            concern,
+            queued: Queue::default(),
+        })
+    }
+
+    /// Without leaders there is no commit across shards, no logged choice of a shard, and no change of shard key.
+    pub(super) fn has_leaders(&self) -> bool {
+        self.collection.kind != ShardKind::AnyReplica
     }
 
     /// After `StaleConfig`, the operations that the tally lacks have done nothing.
@@ -77,7 +94,10 @@ impl<'a> Batch<'a> {
             let operation = &operations[number as usize];
             let (owners, rest) = (&self.owners, self.refusals.rests.get(&number));
             let routing = Routing { owners, options, number, is_alone: operations.len() == 1, rest };
-            let route = self.tally.admit(operation).and_then(|()| routing.route(operation));
+            let route = self.tally.admit(operation).and_then(|()| match self.is_of_conflicts {
+                true => routing.route_to_conflicts(operation),
+                false => routing.route(operation),
+            });
             let joins = match &route {
                 Ok(Route::One(shard, statement)) => !options.ordered || self.queued.keeps_order(*shard, statement),
                 Ok(Route::Each { .. }) | Err(_) => !options.ordered,
@@ -94,7 +114,7 @@ impl<'a> Batch<'a> {
                 Ok(Route::One(shard, statement)) => self.queued.push(shard, number, statement),
                 Ok(Route::Each { parts, is_pinned }) => {
                     for (shard, part) in parts {
-                        if is_pinned {
+                        if is_pinned && self.has_leaders() {
                             self.queued.pin(shard, &part);
                         }
                         self.queued.push(shard, number, part);

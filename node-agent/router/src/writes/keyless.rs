@@ -5,7 +5,7 @@ use std::time::Duration;
 use ballast_control::OwnerId;
 use ballast_control::key::RangeSet;
 use ballast_query::{Code, Error, Result};
-use ballast_shard::{Attempt, Change, Choice, Outcome, Selection, Statement, Upsert, Write, overlaps};
+use ballast_shard::{Attempt, Change, Choice, Outcome, Selection, Statement, Upsert, overlaps};
 use bytes::Bytes;
 use futures::future::try_join_all;
 use tokio::sync::Mutex;
@@ -141,7 +141,7 @@ impl Batch<'_> {
     /// A retry through any agent must go to the same shard, so the owner of the first chunk logs the choice. `None`
     /// after a refusal.
     async fn choose(&mut self, number: u32, choice: Choice) -> Result<Option<Choice>> {
-        if self.options.retry.is_none() {
+        if self.options.retry.is_none() || !self.has_leaders() {
             return Ok(Some(choice));
         }
         match self.ask(self.owners.first(), number, Statement::Choose(choice)).await? {
@@ -157,7 +157,11 @@ impl Batch<'_> {
 
     /// Runs a statement that changes no document.
     async fn ask(&self, shard: OwnerId, number: u32, statement: Statement) -> Result<Answer<Option<Outcome>>> {
-        let write = Write { concern: Default::default(), ..self.write_of(vec![(number, statement)]) };
+        let mut write = self.write_of(vec![(number, statement)]);
+        // Without leaders, the concern also says how many replicas are read.
+        if self.has_leaders() {
+            write.concern = Default::default();
+        }
         Ok(self.write(shard, &write).await?.and_then(|mut written| match written.outcomes.pop() {
             Some(Outcome::Moved(forwards)) => Err(forwards),
             outcome => Ok(outcome),

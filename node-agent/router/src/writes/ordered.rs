@@ -19,7 +19,7 @@ impl Batch<'_> {
         let mut window = MAX_DOCUMENTS;
         while !left.is_empty() && !self.is_interrupted() {
             let is_late = self.options.deadline.is_some_and(|deadline| deadline <= tokio::time::Instant::now());
-            let together = together(&left[..left.len().min(window)]).filter(|_| !is_late);
+            let together = together(&left[..left.len().min(window)]).filter(|_| !is_late && self.has_leaders());
             window = MAX_DOCUMENTS.min(2 * window);
             if let Some(together) = together {
                 let inserted = insert_in_order(self.router, self.writes_of(together.iter().cloned())).await;

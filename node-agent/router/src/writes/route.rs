@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use ballast_control::catalog::KeyField;
+use ballast_control::catalog::{KeyField, ShardKind};
 use ballast_control::key::RangeSet;
 use ballast_control::{OwnerId, key};
 use ballast_query::{Code, Error, Filter, Result, Sort, Update, Value, document, fields, find, prepare_insert};
@@ -13,6 +13,7 @@ use bytes::Bytes;
 
 use super::operation::is_replacement;
 use super::{Operation, Options, Wanted};
+use crate::conflicts;
 use crate::owners::Owners;
 use crate::target::{self, Targets};
 
@@ -54,6 +55,22 @@ impl Routing<'_> {
             Operation::Change(wanted) => self.route_change(wanted),
             Operation::Refused(error) => Err(error.clone()),
         }
+    }
+
+    pub(super) fn route_to_conflicts(&self, operation: &Operation) -> Result<Route> {
+        let mut change = match operation {
+            Operation::Change(wanted) if wanted.change.update.is_none() => wanted.complete(self.options)?,
+            Operation::Refused(error) => return Err(error.clone()),
+            _ => return Err(conflicts::refusal(self.owners.collection)),
+        };
+        check(&change, self.options, true)?;
+        change.selection.of_conflicts = true;
+        let shards = self.rest.map_or_else(|| conflicts::shards(self.owners), |it| self.owners.of_ranges(it.ranges()));
+        if !change.multi {
+            return Ok(Route::Keyless(Box::new(Keyless { change, shards, upsert: None })));
+        }
+        let parts = shards.into_iter().map(|(shard, ranges)| (shard, within(change.clone(), ranges))).collect();
+        Ok(Route::Each { parts, is_pinned: false })
     }
 
     fn route_change(&self, wanted: &Wanted) -> Result<Route> {
@@ -131,8 +148,10 @@ impl Routing<'_> {
 
     /// The shard of a new document, the same in every try, and the document as it is stored.
     fn place(&self, mut bytes: Bytes) -> Result<(OwnerId, Bytes)> {
+        let collection = self.owners.collection;
         if let Some(retry) = self.options.retry
-            && self.owners.collection.shard_key.iter().any(|field| field.path == "_id")
+            && (collection.kind == ShardKind::AnyReplica
+                || collection.shard_key.iter().any(|field| field.path == "_id"))
             && find(document(&bytes)?, "_id").is_none()
         {
             let mut named = document(&bytes)?.to_owned();
@@ -194,7 +213,7 @@ fn check(change: &Change, options: &Options, is_sharded: bool) -> Result<()> {
     Ok(())
 }
 
-/// A fresh `_id` could send a retry to another shard, and so insert the document twice or never.
+/// A fresh `_id` could send a retry to another shard or copy, and so insert the document twice or never.
 fn repeatable_id(retry: Retry, number: u32) -> ObjectId {
     let hash = |half| key::hash(Value::String(&format!("{:?} {} {number} {half}", retry.session, retry.transaction)));
     let halves = [0, 1].map(|half| hash(half).to_le_bytes());

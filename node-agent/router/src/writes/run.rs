@@ -8,10 +8,10 @@ use tokio::time::Instant;
 use super::batch::Batch;
 use super::route::on_missing_collection;
 use super::{Operation, Options, Tally};
-use crate::Router;
 use crate::commands::catalog::{check_new, lookup};
 use crate::concern::WriteConcern;
 use crate::reply::Refusal;
+use crate::{Router, conflicts};
 
 /// Each new plan takes a change to the collection in the catalog.
 const MAX_PLANS: usize = 16;
@@ -95,6 +95,11 @@ impl Router {
         tally: &mut Tally,
     ) -> Result<()> {
         let mut catalog = self.host.catalog();
+        if let Some(subject) = conflicts::subject(&catalog, namespace) {
+            let mut batch = Batch::new(self, &catalog, subject, options, tally)?;
+            batch.is_of_conflicts = true;
+            return Box::pin(batch.run(operations, numbers)).await;
+        }
         if catalog.collection(namespace).is_none() {
             match check_new(&catalog, namespace) {
                 // The other faults matter only to a write that creates the collection.

@@ -63,6 +63,7 @@ impl Running {
         if let (None, Some(update)) = (&self.update, &change.update) {
             self.update = Some(update.parse(&change.selection.variables)?);
         }
+        scope.admit_update(change.update.as_ref())?;
         let search = match &mut self.search {
             Some(search) => search,
             none => {
@@ -203,7 +204,7 @@ impl Edit<'_, '_, '_> {
     fn upsert(&mut self, filter: &Filter) -> Result<Outcome, Failure> {
         let new: Bytes = match (&self.change.upsert, self.update) {
             (Upsert::FromFilter, Some(update)) => {
-                Bytes::copy_from_slice(prepare_insert(&update.upsert(filter)?)?.as_bytes())
+                Bytes::copy_from_slice(prepare_insert(&self.scope.named_repeatably(update.upsert(filter)?))?.as_bytes())
             }
             (Upsert::Document(new), _) => new.clone(),
             _ => return Ok(Outcome::NO_MATCH),
@@ -214,6 +215,7 @@ impl Edit<'_, '_, '_> {
         if Keys::of_updated(self.scope.ownership, document(&new)?)?.is_owned() || self.change.attempt.is_some() {
             return self.scope.insert(document(&new)?, &outcome).map(|()| outcome);
         }
+        self.scope.require_leader("an upsert whose document belongs to another shard than its filter")?;
         self.require_retry("an upsert whose document belongs to another shard than its filter")?;
         self.scope.validate(None, document(&new)?)?;
         self.leave(None, new, outcome)
@@ -236,6 +238,7 @@ impl Edit<'_, '_, '_> {
 impl<'b> Edit<'_, 'b, '_> {
     /// The keys of the old version.
     fn admit_key_change(&mut self, old: &bson::RawDocument) -> Result<Keys<'b>, Failure> {
+        self.scope.require_leader("an update that changes a shard key")?;
         if self.change.multi {
             return Err(
                 Error::new(Code::INVALID_OPTIONS, "an update with multi: true cannot change a shard key").into()

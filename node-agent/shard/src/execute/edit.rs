@@ -11,6 +11,7 @@ use crate::draft::Draft;
 use crate::entry::{Operation, Raw, Receipt};
 use crate::holding::Ownership;
 use crate::index::{self, IndexChanges};
+use crate::merge::Increments;
 use crate::migrate::Copies;
 use crate::protocol::{Failure, Outcome, Retry, Txn};
 use crate::store::Source;
@@ -27,6 +28,10 @@ pub(super) struct Scope<'a, 'b> {
     pub(super) owed: Option<(Retry, u32)>,
     /// The document that the statement returns.
     pub(super) image: Option<Bytes>,
+    /// `collection` is the id of a collection's conflicts.
+    pub(super) is_of_conflicts: bool,
+    /// Set on a copy, for an update.
+    pub(super) increments: Increments,
 }
 
 /// Logs an insert that was checked when it was prepared.
@@ -51,12 +56,23 @@ impl<'a, 'b> Scope<'a, 'b> {
         collection: OwnerId,
         ownership: &'a Ownership,
     ) -> Self {
-        Self { draft, effort, collection, ownership, validates: true, owed: None, image: None }
+        Self {
+            draft,
+            effort,
+            collection,
+            ownership,
+            validates: true,
+            owed: None,
+            image: None,
+            is_of_conflicts: false,
+            increments: Increments::default(),
+        }
     }
 
     pub(super) fn insert(&mut self, new: &RawDocument, outcome: &Outcome) -> Result<(), Failure> {
         let keys = Keys::of(self.ownership, new)?;
         let indexes = self.check_insert(&keys, new)?;
+        self.log_version(&keys, Some(new), true, outcome)?;
         self.log_insert(&keys, new, indexes, outcome);
         Ok(())
     }
@@ -83,7 +99,7 @@ impl<'a, 'b> Scope<'a, 'b> {
         let (collection, ownership) = (self.collection, self.ownership);
         let rival = self.draft.head().get(&keys.of_id(collection))?;
         if let Some(rival) = rival
-            && !(Copies { draft: self.draft, collection, ownership }).evict(keys, rival)?
+            && (self.is_on_copy() || !(Copies { draft: self.draft, collection, ownership }).evict(keys, rival)?)
         {
             return Err(index::duplicate_id(self.ownership, new).into());
         }
@@ -109,6 +125,7 @@ impl<'a, 'b> Scope<'a, 'b> {
             false => IndexChanges::of_resize(old, new),
         };
         self.effort.spend(new.as_bytes().len() + indexes.weight());
+        self.log_version(keys, Some(new), false, &Outcome::ONE_CHANGE)?;
         let (document, description) = (Raw(new.as_bytes()), description.map(|description| Raw(description.as_bytes())));
         self.log(Operation::Update { key: keys.logged(), document, description }, indexes, &Outcome::ONE_CHANGE);
         Ok(())
@@ -139,6 +156,7 @@ impl<'a, 'b> Scope<'a, 'b> {
         let (indexes, key_document) =
             (self.index_changes(keys, Some(old), None)?, key_document(&self.ownership.shard_key, old));
         self.effort.spend(indexes.weight());
+        self.log_version(keys, None, false, outcome)?;
         self.log(
             Operation::Delete { key: keys.logged(), key_document: Raw(key_document.as_bytes()) },
             indexes,

@@ -4,9 +4,11 @@ mod change;
 mod edit;
 mod keys;
 mod search;
+mod versioned;
 
 use std::time::{Duration, Instant};
 
+use ballast_control::OwnerId;
 use ballast_control::key::{KeyRange, RangeSet};
 use ballast_query::{Code, Error, document};
 use ballast_replication::Need;
@@ -22,6 +24,7 @@ use crate::entry::Operation;
 use crate::gate::ARRIVAL_WAIT;
 use crate::holding::Ownership;
 use crate::index::IndexChanges;
+use crate::merge;
 use crate::protocol::{Concern, Decision, Failure, Outcome, Phase, Statement, Write, Written};
 use crate::receipts::{self, CHOICE, Earlier};
 use crate::walk::Effort;
@@ -57,7 +60,8 @@ impl Job for Execution<'_> {
     fn turn(&mut self, draft: &mut Draft<'_>) -> Result<Turn, Failure> {
         let Write { collection, retry, phase, .. } = self.write;
         let holding = draft.holding(*collection).ok_or(Failure::NotOwned)?;
-        let (ownership, now) = (holding.ownership()?, draft.now);
+        let (space, ownership) = merge::subject(*collection, holding.ownership()?, self.is_of_conflicts());
+        let (ownership, now) = ((space, &*ownership), draft.now);
         // A shard that waited while others hold keys for the same commit could wait for ever.
         let without_waiting = |turn| if turn == Turn::Blocked { Turn::Done } else { turn };
         match *phase {
@@ -65,7 +69,7 @@ impl Job for Execution<'_> {
             _ if draft.desk().holds_back(*collection, phase, now) => Ok(Turn::Blocked),
             Phase::Direct => self.run_statements(draft, ownership, None),
             // A build would not see the keys of a prepared document.
-            Phase::Prepare { .. } if ownership.builds_unique() || !draft.commits().may_prepare(*collection, now) => {
+            Phase::Prepare { .. } if ownership.1.builds_unique() || !draft.commits().may_prepare(*collection, now) => {
                 Ok(Turn::Done)
             }
             Phase::Prepare { txn, is_arrival } => {
@@ -157,6 +161,15 @@ impl<'a> Execution<'a> {
         self.written
     }
 
+    /// All statements of a write are about one collection.
+    fn is_of_conflicts(&self) -> bool {
+        match self.write.statements.first() {
+            Some((_, Statement::Change(change))) => change.selection.of_conflicts,
+            Some((_, Statement::Probe(selection))) => selection.of_conflicts,
+            _ => false,
+        }
+    }
+
     fn has_failed(&self) -> bool {
         self.written.outcomes.last().is_some_and(Outcome::stops)
     }
@@ -164,10 +177,10 @@ impl<'a> Execution<'a> {
     fn run_statements(
         &mut self,
         draft: &mut Draft<'_>,
-        ownership: &Ownership,
+        (space, ownership): (OwnerId, &Ownership),
         mut part: Option<&mut Part>,
     ) -> Result<Turn, Failure> {
-        let Write { collection, retry, statements, phase, .. } = self.write;
+        let Write { retry, statements, phase, .. } = self.write;
         let txn = match *phase {
             Phase::Direct => None,
             Phase::Prepare { txn, .. } | Phase::Decide(txn, _) => Some(txn),
@@ -203,7 +216,8 @@ impl<'a> Execution<'a> {
             } else if is_held {
                 return Ok(Turn::Blocked);
             }
-            let mut scope = Scope::new(draft, &mut effort, *collection, ownership);
+            let mut scope = Scope::new(draft, &mut effort, space, ownership);
+            scope.is_of_conflicts = space != self.write.collection;
             let owed = retry.filter(|_| !matches!(statement, Statement::Probe(_))).map(|retry| (retry, number));
             (scope.validates, scope.owed) = (!self.write.bypass_validation, owed);
             let outcome = match self.run(&mut scope, (number, statement), part.as_deref_mut()) {
@@ -239,6 +253,7 @@ impl<'a> Execution<'a> {
     ) -> Result<Option<Outcome>, Failure> {
         match (statement, part, &self.write.phase) {
             (Statement::Insert(new), Some(part), _) => scope.prepare(part, number, new)?,
+            (Statement::Insert(new), None, _) if scope.has_inserted(document(new)?)? => {}
             (Statement::Insert(new), None, _) => scope.insert(document(new)?, &Outcome::ONE_CHANGE)?,
             (Statement::Change(change), _, Phase::Direct) => return self.running.change(scope, change),
             (Statement::Probe(selection), _, Phase::Direct) => return self.running.probe(scope, selection),

@@ -46,7 +46,7 @@ impl Gate<'_> {
         let written = tokio::select! {
             biased;
             _ = catalogs.wait_for(is_outdated) => return,
-            written = self.write(&delete) => written,
+            written = self.write_with_quorum(&delete) => written,
         };
         match written.as_ref().map(|written| written.outcomes.iter().find(|it| matches!(it, Outcome::Failed(_)))) {
             Ok(None) => {}

@@ -17,6 +17,8 @@ pub struct Selection {
     /// A sort that an index should give, if one can.
     pub sort: Option<Bytes>,
     pub hint: Option<Hint>,
+    /// It is about `<collection>.conflicts`.
+    pub of_conflicts: bool,
 }
 
 /// The client's choice of index.

@@ -1,6 +1,6 @@
 //! `createIndexes`. It waits for the builds, which go on if the client does not.
 
-use ballast_control::catalog::{Catalog, Collection, Index, MAX_INDEXES, Namespace, shard_key};
+use ballast_control::catalog::{Catalog, Collection, Index, MAX_INDEXES, Namespace, ShardKind, shard_key};
 use ballast_control::messages::{Blueprint, Change, NewIndex, Revision};
 use ballast_query::index::IndexSpec;
 use ballast_query::{Code, Error, Result, Value, Writer, document};
@@ -121,6 +121,12 @@ pub(super) fn missing(current: Option<&Collection>, specs: &[IndexSpec]) -> Resu
     for spec in specs {
         if spec.is_id() || spec.is_among(&known)? {
             continue;
+        }
+        if spec.refuses_duplicates() && current.is_some_and(|it| it.kind == ShardKind::AnyReplica) {
+            let reason = "two replicas could each accept the same key";
+            let message =
+                format!("the index {} cannot be unique under writes: AnyReplica, since {reason}", spec.name());
+            return Err(Error::new(Code::CANNOT_CREATE_INDEX, message));
         }
         if spec.is_unique() && !shard_key::allows_unique(key, spec.pattern()) {
             let message = format!("the unique index {} must start with the collection's shard key", spec.name());

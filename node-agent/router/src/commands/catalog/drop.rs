@@ -13,6 +13,7 @@ use crate::request::Request;
 pub(crate) async fn run(mut request: Request<'_>) -> Result<RawDocumentBuf> {
     let namespace = names::subject(&request)?;
     operator::finish(&mut request)?;
+    crate::conflicts::check_name_is_free(&request.router.host.catalog(), &namespace)?;
     request.router.drop_collection(&namespace, None).await.map(|()| RawDocumentBuf::new())
 }
 

@@ -62,6 +62,7 @@ pub(crate) fn check_new(catalog: &Catalog, namespace: &Namespace) -> Result<()> 
     let Namespace { database, collection } = namespace;
     check_new_database(catalog, database)?;
     check_collection(collection)?;
+    crate::conflicts::check_name_is_free(catalog, namespace)?;
     if database.len() + 1 + collection.len() > MAX_NAMESPACE_BYTES {
         return Err(invalid(format!("the name {namespace} is longer than {MAX_NAMESPACE_BYTES} bytes")));
     }
