@@ -65,6 +65,7 @@ impl Leader {
         state.stored.spare_epochs = usable(charter.spare_epochs, &quorum, state);
         // Both are committed offsets, so only an election that reported loss leaves them past the end.
         (state.stored.floor, state.stored.horizon) = (floor.min(io.end()), state.stored.horizon.min(io.end()));
+        state.settled_floor = state.settled_floor.min(io.end());
         // The election has shown that this log holds all that is committed.
         state.set_suspect(false, io);
         let mut leader = Self {
