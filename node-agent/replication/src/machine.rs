@@ -35,6 +35,11 @@ pub trait Machine: Any + Send {
     /// How much committed state it holds outside the log. A log that ends before this is emptied to start here.
     fn applied(&self) -> Offset;
 
+    /// Whether it must stay for now, although a recovery has replaced it.
+    fn may_have_unshared_writes(&self) -> bool {
+        false
+    }
+
     /// The size of that state, by a measure on which equal replicas agree.
     fn state_bytes(&self) -> Option<u64> {
         None

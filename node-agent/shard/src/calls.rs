@@ -13,8 +13,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::entry::{decode, encode};
 use crate::gate::Gate;
+use crate::merge::bequest::Bequest;
 use crate::merge::{self, leaderless};
-use crate::migrate::{self, Reply};
+use crate::migrate::{self, Reply, roaming};
 use crate::protocol::{Failure, Page, Read, Step, Stepped, Write, Written};
 use crate::{Shards, feed};
 
@@ -39,6 +40,8 @@ pub(crate) enum Call<R = Read, W = Write> {
     ReadCopy(GroupId, R),
     WriteCopy(GroupId, W),
     Merge(merge::Request),
+    Roam(roaming::Request),
+    Inherit(GroupId, Bequest),
 }
 
 impl Shards {
@@ -200,6 +203,10 @@ impl Shards {
             Ok((FORMAT_VERSION, Call::Merge(request))) => {
                 encode(&Box::pin(async { self.gate_of(host, request.to)?.answer_copy(request).await }).await)
             }
+            Ok((FORMAT_VERSION, Call::Roam(request))) => encode(&Box::pin(roaming::answer(self, host, request)).await),
+            Ok((FORMAT_VERSION, Call::Inherit(copy, bequest))) => {
+                encode(&Box::pin(async { self.gate_of(host, copy)?.inherit(bequest).await }).await)
+            }
             Ok((FORMAT_VERSION, Call::Router(command))) => match self.router.get() {
                 Some(router) => encode(&Ok::<_, Failure>(router(command).await)),
                 None => encode(&Err::<(), _>(Failure::Unavailable)),
@@ -215,6 +222,23 @@ impl Shards {
 
 pub(crate) async fn call_copy(host: &Host, node: NodeId, request: merge::Request) -> Result<merge::Reply, Failure> {
     call(host, node, Call::Merge(request)).await
+}
+
+pub(crate) async fn call_roaming(
+    host: &Host,
+    node: NodeId,
+    request: roaming::Request,
+) -> Result<roaming::Reply, Failure> {
+    call(host, node, Call::Roam(request)).await
+}
+
+pub(crate) async fn call_heir(
+    host: &Host,
+    node: NodeId,
+    copy: GroupId,
+    bequest: Bequest,
+) -> Result<Option<u64>, Failure> {
+    call(host, node, Call::Inherit(copy, bequest)).await
 }
 
 pub(crate) fn leader(host: &Host, shard: OwnerId) -> Result<NodeId, Failure> {

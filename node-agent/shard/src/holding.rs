@@ -37,6 +37,8 @@ pub(crate) struct Ownership {
     pub(crate) ranges: RangeSet,
     /// The range of the migration that is going on, while it has documents here and is not owned.
     pub(crate) foreign: Option<(KeyRange, Foreign)>,
+    /// The totals include those documents, as they do on a shard without a leader.
+    pub(crate) counts_foreign: bool,
     /// The latest hand-over. The catalog knows of all earlier ones.
     pub(crate) handed: Option<(KeyRange, OwnerId)>,
     /// The collection had documents when it got its shard key, and they stayed in the order of `_id`.

@@ -95,6 +95,8 @@ impl Shards {
         tokio::spawn(migrate::tend(self.clone(), host.clone()));
         tokio::spawn(follower::sample_links(self.clone(), host.clone()));
         tokio::spawn(merge::tend(self.clone(), host.clone()));
+        tokio::spawn(merge::bequest::tend(self.clone(), host.clone()));
+        tokio::spawn(migrate::roaming::tend(self.clone(), host.clone()));
         tokio::spawn(survey::run(self.clone(), host.clone()));
         let (shards, callee) = (self.clone(), host.clone());
         host.serve_calls(Callee::Shards, move |request| {

@@ -265,6 +265,10 @@ impl Machine for Replica {
         self.applied
     }
 
+    fn may_have_unshared_writes(&self) -> bool {
+        self.ledger.may_have_unshared_writes()
+    }
+
     fn state_bytes(&self) -> Option<u64> {
         let view = self.store.view();
         let owned = self.holdings.iter().filter(|(_, holding)| matches!(***holding, Holding::Owns(_)));

@@ -11,7 +11,7 @@ use std::io;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Weak};
 
-use ballast_control::catalog::GroupKind;
+use ballast_control::catalog::{Catalog, GroupKind};
 use ballast_control::messages::{Positions, Report};
 use ballast_control::{Epoch, GroupId, Member, Moment, Offset, ReplicaId, ids};
 use ballast_log::{Log, Ticket};
@@ -90,6 +90,13 @@ impl Group {
 
     pub fn id(&self) -> GroupId {
         self.description.group
+    }
+
+    /// Whether a recovery has given the group to another node since this replica last had a leader.
+    pub fn is_replaced(&self, catalog: &Catalog) -> bool {
+        let elsewhere = catalog.group(self.id()).filter(|it| it.holders().all(|node| node != self.services.node));
+        let Some(recovery) = elsewhere.and_then(|group| group.recovery) else { return false };
+        self.lock().history().entries().last().is_some_and(|last| last.epoch < recovery.epoch)
     }
 
     /// Held briefly, and never across an `await`.

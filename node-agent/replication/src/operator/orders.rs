@@ -4,7 +4,7 @@ use std::io;
 use std::mem;
 
 use ballast_control::GroupId;
-use ballast_control::messages::Order;
+use ballast_control::messages::{Command, Order};
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
@@ -21,6 +21,13 @@ impl Orders {
             if order.awaits_disk(&served, &written) {
                 self.0.lock().insert(order.group, order);
             } else if let Some(group) = host.group(order.group) {
+                // The operator repeats the order.
+                if matches!(order.command, Command::Erase { .. })
+                    && group.is_replaced(&served)
+                    && group.lock().any_machine_and_log().0.may_have_unshared_writes()
+                {
+                    continue;
+                }
                 group.drive(|replica, io| {
                     if replica.member().replica == order.replica {
                         replica.obey(order.command, io);

@@ -5,7 +5,7 @@ use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use ballast_control::OwnerId;
-use ballast_control::catalog::{self, Collection, Sharding, shard_key};
+use ballast_control::catalog::{self, Collection, ShardKind, Sharding, shard_key};
 use ballast_control::messages::Verdict;
 use ballast_query::index::IndexSpec;
 use ballast_query::{Code, Error, document};
@@ -18,6 +18,7 @@ use crate::gate::Gate;
 use crate::holding::{Holding, Index, Ownership, Stage};
 use crate::layout::{self, DOCUMENTS};
 use crate::machine::Replica;
+use crate::migrate::roaming::join_late;
 use crate::overlay::Head;
 use crate::protocol::Failure;
 use crate::store::Source;
@@ -35,9 +36,12 @@ impl Gate<'_> {
                 let is_expected = map.migrations().any(|migration| migration.recipient == shard)
                     || collection.indexes.iter().any(|index| index.unbuilt.contains(&shard));
                 let head = Head { overlay: &replica.overlay, store: &replica.store };
-                let ownership = followed(held, collection, shard, || map.ranges_of(shard), &head)?;
+                let mut ownership = followed(held, collection, shard, || map.ranges_of(shard), &head)?;
                 if held.is_none() && ownership.ranges.is_empty() && !is_expected {
                     return Err(Failure::NotOwned);
+                }
+                if held.is_none() && collection.kind == ShardKind::AnyReplica {
+                    join_late(&mut ownership, shard, map.migrations());
                 }
                 ownership.into()
             }

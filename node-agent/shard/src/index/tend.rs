@@ -3,9 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use ballast_control::OwnerId;
 use ballast_control::catalog::{Catalog, Collection, Fault};
 use ballast_control::messages::{Change, CollectionChange};
+use ballast_control::{GroupId, OwnerId};
 use ballast_query::Error;
 use ballast_replication::{Group, Host};
 use rustc_hash::FxHashMap;
@@ -35,7 +35,7 @@ struct Chores {
 
 pub(crate) async fn tend(shards: Arc<Shards>, host: Arc<Host>) {
     let (mut catalogs, mut leaders) = (host.catalog_changes(), host.leader_changes());
-    let mut builds: FxHashMap<(OwnerId, OwnerId), JoinHandle<()>> = FxHashMap::default();
+    let mut builds: FxHashMap<(GroupId, OwnerId), JoinHandle<()>> = FxHashMap::default();
     loop {
         let catalog = catalogs.borrow_and_update().clone();
         let (mut rounds, mut is_unfinished) = (JoinSet::new(), false);
@@ -47,7 +47,7 @@ pub(crate) async fn tend(shards: Arc<Shards>, host: Arc<Host>) {
             }
             for &collection in &chores.builds {
                 let start = || tokio::spawn(build(shards.clone(), host.clone(), group.clone(), collection));
-                builds.entry((group.id().owner, collection)).or_insert_with(start);
+                builds.entry((group.id(), collection)).or_insert_with(start);
             }
             let is_busy = !(chores.drops.is_empty() && chores.follows.is_empty() && chores.reports.is_empty());
             is_unfinished |= is_busy || chores.is_unsettled || !chores.builds.is_empty();

@@ -26,7 +26,7 @@ pub(crate) struct Absorption<'a> {
     pub(super) via: Option<Origin>,
     /// To be stored after the items, with that copy's number.
     pub(super) cursor: Option<(u32, Cursor)>,
-    pub(super) need: Need,
+    pub(crate) need: Need,
 }
 
 impl<'a> Absorption<'a> {

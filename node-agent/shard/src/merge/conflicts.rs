@@ -65,6 +65,7 @@ pub(crate) fn ownership_of_conflicts(of: &Ownership) -> Ownership {
         version: of.version,
         namespace: format!("{}.conflicts", of.namespace),
         foreign: of.foreign.clone(),
+        counts_foreign: of.counts_foreign,
         handed: of.handed.clone(),
         ..Ownership::new(of.shard_key.iter().map(within_key).collect(), of.ranges.clone())
     }

@@ -31,6 +31,8 @@ pub(crate) struct Cursor {
     /// All that the copy held at this time is merged. `read` does not say that, since a record that changes again
     /// moves ahead of the reader.
     pub(super) merged: u64,
+    /// The origin before, and how far that was merged.
+    pub(super) former: (Origin, u64),
 }
 
 /// Follows the committed entries. It stays empty on a shard with a leader.
@@ -41,6 +43,8 @@ pub(crate) struct Ledger {
     pub(super) latest: watch::Sender<u64>,
     /// A holding has changed, which can leave old entries of the sequence without their records.
     pub(super) needs_review: bool,
+    /// It has been replaced, and the others have its writes.
+    pub(super) has_bequeathed: bool,
 }
 
 impl Ledger {
@@ -77,6 +81,10 @@ impl Ledger {
         self.standing.is_some_and(|standing| standing.is_whole)
     }
 
+    pub(crate) fn may_have_unshared_writes(&self) -> bool {
+        self.is_copy() && !self.has_bequeathed
+    }
+
     pub(super) fn origin(&self) -> Origin {
         self.standing.map(|standing| standing.origin).unwrap_or_default()
     }
@@ -89,7 +97,15 @@ impl Cursor {
 
     /// One into another origin says nothing of this one.
     pub(super) fn within(self, origin: Origin) -> Self {
-        if self.origin == origin { self } else { Self { origin, read: 0, merged: 0 } }
+        if self.origin == origin {
+            self
+        } else {
+            Self { origin, read: 0, merged: 0, former: (self.origin, self.merged) }
+        }
+    }
+
+    pub(super) fn merged_of(self, origin: Origin) -> Option<u64> {
+        [(self.origin, self.merged), self.former].into_iter().find(|known| known.0 == origin).map(|known| known.1)
     }
 }
 

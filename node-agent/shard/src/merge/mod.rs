@@ -5,6 +5,8 @@
 //! past it. So one mechanism serves a copy that is in step, one that was away for any time, and an empty one.
 
 mod absorb;
+pub(crate) mod bequest;
+pub(crate) mod chunks;
 mod conflicts;
 mod exchange;
 mod ledger;
@@ -17,7 +19,6 @@ mod route;
 mod shelf;
 mod tally;
 mod tend;
-#[allow(dead_code)]
 pub(crate) mod transfer;
 mod tries;
 mod version;

@@ -17,7 +17,7 @@ use crate::layout;
 use crate::store::Source;
 
 /// A parcel ends with the item that takes it past this.
-pub(super) const PARCEL_BYTES: usize = 1 << 20;
+pub(crate) const PARCEL_BYTES: usize = 1 << 20;
 /// About what an origin or a total takes in a version.
 const VERSION_PART_BYTES: usize = 32;
 
@@ -95,9 +95,9 @@ impl Parcel {
     /// Where its reader stands once it has merged the parcel. `None` if it must not: the parcel would leave a gap, or
     /// is so late that it could bring back a document whose tombstone has been purged.
     pub(super) fn advance(&self, reader: Origin, cursor: Cursor) -> Option<Cursor> {
-        let Cursor { origin, read, merged } = cursor.within(self.from);
+        let cursor @ Cursor { read, merged, .. } = cursor.within(self.from);
         let next =
-            Cursor { origin, read: read.max(self.until), merged: if self.is_last { self.until } else { merged } };
+            Cursor { read: read.max(self.until), merged: if self.is_last { self.until } else { merged }, ..cursor };
         (self.to == reader && self.after <= read && self.until > merged).then_some(next)
     }
 }

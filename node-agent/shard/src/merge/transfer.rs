@@ -6,15 +6,11 @@ use ballast_control::OwnerId;
 use ballast_control::key::KeyRange;
 use bytes::Bytes;
 
-#[allow(unused_imports)]
 pub(crate) use super::absorb::Absorption;
 use super::conflicts::conflicts_of;
-pub(crate) use super::parcel::Item;
-use super::parcel::PARCEL_BYTES;
+pub(crate) use super::parcel::{Item, PARCEL_BYTES};
 use super::shelf::Address;
-use crate::gate::{Gate, PATIENCE};
 use crate::layout::{self, DATA_PREFIX_BYTES, VERSIONS};
-use crate::protocol::Failure;
 use crate::store::Source;
 
 /// The next documents, tombstones and conflicts of a range of the shard key after `last`, and where to go on.
@@ -45,16 +41,4 @@ pub(crate) fn export(
         }
     }
     Ok((items, None))
-}
-
-impl Gate<'_> {
-    /// Merges what `copies` whole copies hold by now, this one among them.
-    pub(crate) async fn level(&self, copies: usize) -> Result<(), Failure> {
-        self.whole_exchange()?.level(self.host, copies, PATIENCE).await
-    }
-
-    /// Waits until `copies` copies hold all that this one has applied.
-    pub(crate) async fn spread(&self, copies: usize) -> Result<(), Failure> {
-        if self.exchange()?.spread(copies, PATIENCE).await { Ok(()) } else { Err(Failure::Unavailable) }
-    }
 }

@@ -33,7 +33,7 @@ pub(super) fn duty(replica: &Replica, shard: OwnerId, intent: Option<&Migration>
     let duty = match stage {
         Stage::Giving if is_dropped => Duty::Abort("the collection was deleted"),
         Stage::Giving if intent.is_some_and(|intent| intent.id == passage.id && intent.is_recalled) => RECALLED,
-        Stage::Giving | Stage::HandedOver(_) | Stage::Ended(_) => return None,
+        Stage::Giving | Stage::HandedOver(_) | Stage::Ended(_) | Stage::Roaming(_) => return None,
         Stage::Receiving { .. } => Duty::Receive,
         Stage::Telling(ending) => Duty::Tell(ending.clone()),
         Stage::Clearing(ending) => Duty::Clear(ending.clone()),

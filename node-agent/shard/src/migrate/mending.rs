@@ -120,14 +120,25 @@ pub(super) async fn perform(
             let Some((surplus, copier)) = commit(post, |draft| realign(draft, &marker, catalog)).await? else {
                 return Ok(());
             };
-            let range = xxh3_64(&surplus.range.min);
-            let file = salvage.join(format!("{}-{}.{}-{range:x}.bson", surplus.collection, id.generation, id.counter));
-            let name = catalog.record_with_id(surplus.collection).map(|it| it.namespace.to_string());
-            tracing::warn!(%shard, collection = name, ?file, "setting aside a chunk that has moved to another shard");
-            let weight = post.aside(move || set_aside(copier, &file)).await?;
+            let weight = self::salvage(post, catalog, salvage, &surplus, copier).await?;
             commit(post, |draft| shed(draft, &surplus, weight)).await
         }
     }
+}
+
+/// Writes a chunk into a file in `folder`.
+pub(super) async fn salvage(
+    post: &impl Post,
+    catalog: &Catalog,
+    folder: &Path,
+    chunk: &Passage,
+    copier: Copier,
+) -> Result<Weight, Failure> {
+    let (Passage { id, collection, donor: shard, .. }, range) = (chunk, xxh3_64(&chunk.range.min));
+    let file = folder.join(format!("{collection}-{}.{}-{range:x}.bson", id.generation, id.counter));
+    let name = catalog.record_with_id(*collection).map(|it| it.namespace.to_string());
+    tracing::warn!(%shard, collection = name, ?file, "setting aside a chunk that has moved to another shard");
+    Ok(post.aside(move || set_aside(copier, &file)).await?)
 }
 
 fn discard(draft: &mut Draft<'_>, passage: &Passage) -> Turned<()> {

@@ -20,6 +20,7 @@ mod model;
 mod post;
 mod recipient;
 mod records;
+pub(crate) mod roaming;
 mod source;
 mod sweep;
 mod tend;

@@ -48,6 +48,8 @@ pub(super) enum Stage {
     /// This shard's copy is being deleted.
     Clearing(Ending),
     Ended(Ending),
+    /// Of a copy of a shard without a leader.
+    Roaming(super::roaming::Part),
 }
 
 /// That the recipient owns the range, or why it never will.

@@ -26,9 +26,14 @@ pub(super) struct Sieve {
 impl Sieve {
     pub(super) fn new(ownership: &Ownership, range: &KeyRange) -> Self {
         if ownership.is_in_key_order() || *range == KeyRange::default() {
-            return Self { locators: range.clone(), by_key: None };
+            return Self::contiguous(range);
         }
         Self { locators: KeyRange::default(), by_key: Some(Arc::new((ownership.shard_key.clone(), range.clone()))) }
+    }
+
+    /// For documents that lie in the order of their shard key.
+    pub(super) fn contiguous(range: &KeyRange) -> Self {
+        Self { locators: range.clone(), by_key: None }
     }
 
     pub(super) fn is_contiguous(&self) -> bool {

@@ -4,7 +4,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ballast_control::catalog::{Catalog, Migration, Phase};
+use ballast_control::catalog::{Catalog, Migration, Phase, ShardKind};
 use ballast_control::messages::{Change, ChunkChange};
 use ballast_control::{Epoch, OwnerId};
 use ballast_query::{Code, Error};
@@ -40,9 +40,9 @@ enum Task {
     Report(Epoch, bool),
 }
 
-struct Leader<'a> {
-    shards: &'a Shards,
-    gate: Gate<'a>,
+pub(super) struct Leader<'a> {
+    pub(super) shards: &'a Shards,
+    pub(super) gate: Gate<'a>,
 }
 
 pub(crate) async fn tend(shards: Arc<Shards>, host: Arc<Host>) {
@@ -50,7 +50,10 @@ pub(crate) async fn tend(shards: Arc<Shards>, host: Arc<Host>) {
     let (mut tasks, mut running) = (JoinSet::new(), FxHashSet::default());
     loop {
         let catalog = catalogs.borrow_and_update().clone();
-        for group in shards.groups() {
+        // Copies move their chunks in `roaming`.
+        let has_leader =
+            |group: &Arc<Group>| catalog.group(group.id()).is_some_and(|it| it.shard_kind != ShardKind::AnyReplica);
+        for group in shards.groups().into_iter().filter(has_leader) {
             let (shard, mut locked) = (group.id().owner, group.lock());
             if locked.serving().is_none() {
                 locked.machine::<Replica>().desk = Desk::default();
@@ -88,7 +91,7 @@ pub(crate) async fn tend(shards: Arc<Shards>, host: Arc<Host>) {
     }
 }
 
-fn intent_of(catalog: &Catalog, shard: OwnerId) -> Option<&Migration> {
+pub(super) fn intent_of(catalog: &Catalog, shard: OwnerId) -> Option<&Migration> {
     catalog.migrations().filter(|it| it.donor == shard || it.recipient == shard).max_by_key(|it| it.id)
 }
 

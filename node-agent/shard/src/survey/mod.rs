@@ -15,7 +15,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use ballast_control::messages::Survey;
-use ballast_control::{Epoch, OwnerId};
+use ballast_control::{Epoch, GroupId};
 use ballast_replication::{Group, Host};
 use rustc_hash::FxHashMap;
 use tokio::sync::Notify;
@@ -35,8 +35,8 @@ const MAX_PAUSE: Duration = Duration::from_secs(1);
 const PAUSE_FACTOR: u32 = 3;
 const CHUNKS_PER_MESSAGE: usize = 512;
 
-/// By their shards, each for one term.
-type Surveyors = FxHashMap<OwnerId, (Epoch, Surveyor)>;
+/// Each for one term.
+type Surveyors = FxHashMap<GroupId, (Epoch, Surveyor)>;
 
 pub(crate) async fn run(shards: Arc<Shards>, host: Arc<Host>) {
     let (mut catalogs, mut leaders, mut operators) =
@@ -51,7 +51,7 @@ pub(crate) async fn run(shards: Arc<Shards>, host: Arc<Host>) {
         let rounds = spawn_blocking(move || {
             let (mut kept, mut surveys, mut is_busy) = (Surveyors::default(), Vec::new(), false);
             for group in groups {
-                let shard = group.id().owner;
+                let shard = group.id();
                 match round(&group, surveyors.remove(&shard), &host, &signal, &mut surveys) {
                     Ok(led) => kept.extend(led.map(|led| (shard, led))),
                     Err(error) => {
@@ -91,13 +91,14 @@ fn round(
     stirred: &Arc<Notify>,
     surveys: &mut Vec<Survey>,
 ) -> std::io::Result<Option<(Epoch, Surveyor)>> {
-    let epoch = {
+    let (epoch, is_refilling) = {
         let mut locked = group.lock();
         let Some(term) = locked.serving() else {
             locked.machine::<Replica>().meter = Meter::default();
             return Ok(None);
         };
-        term.epoch
+        let ledger = &locked.machine::<Replica>().ledger;
+        (term.epoch, ledger.is_copy() && !ledger.is_whole())
     };
     let known = known.filter(|(led, _)| *led == epoch);
     let mut surveyor = known.map_or_else(|| Surveyor::new(group.id().owner), |(_, surveyor)| surveyor);
@@ -105,7 +106,12 @@ fn round(
     let redrawn = surveyor.follow(host.catalog());
     let glimpse = surveyor.glimpse(redrawn, group.lock().machine(), stirred);
     let written_bytes = glimpse.written_bytes();
-    surveys.extend(surveyor.survey(glimpse, Instant::now())?);
+    let news = surveyor.survey(glimpse, Instant::now())?;
+    // The operator goes by whichever copy it has heard last, and one that refills holds only a part.
+    match is_refilling {
+        true => surveyor.forget_sent(),
+        false => surveys.extend(news),
+    }
     let after = (surveyor.bytes(), surveyor.is_retired());
     if written_bytes > 0 || after != before {
         let mut locked = group.lock();

@@ -107,7 +107,7 @@ pub(crate) struct Walk {
     collection: OwnerId,
     ranges: RangeSet,
     is_placed: bool,
-    /// The ranges are all that the shard owns.
+    /// The ranges are all that the shard's totals count.
     is_whole: bool,
     fence: Fence,
     plan: Plan,
@@ -143,7 +143,8 @@ impl Walk {
             () if selection.has_all_matches => Fence::Open,
             () => Fence::ByDocument(ownership.shard_key.clone()),
         };
-        let (is_whole, ranges, examined) = (*ranges == ownership.ranges, ranges.clone(), Examined::default());
+        let is_whole = *ranges == ownership.ranges && !(ownership.counts_foreign && ownership.foreign.is_some());
+        let (ranges, examined) = (ranges.clone(), Examined::default());
         let written_filter = selection.filter.clone();
         Ok(Self {
             filter,
