@@ -206,6 +206,55 @@ def test_changes_are_given_up_once_nothing_names_their_missing_topic(cluster, cl
     assert (feed.stall(), metric(port, "unpublished_changes")) == (None, 0)
 
 
+@pytest.mark.parametrize("durability", ["Disk", pytest.param("Replicated", marks=pytest.mark.slow)])
+def test_each_change_arrives_once_and_in_order_under_kills_a_wiped_disk_and_moves(cluster, client, durability):
+    feed = Feed(cluster, client, {"k": 1}, replication={"durability": durability})
+    feed.split(8, 16)
+    draw, outcomes = random.Random(1), []
+
+    def write(_):
+        number = draw.randrange(24)
+        try:
+            if draw.random() < 0.9:
+                bump(feed.collection, number)
+            elif not feed.collection.delete_one({"_id": number, "k": number}).deleted_count:
+                return
+            outcomes.append("done")
+        except PyMongoError:
+            outcomes.append("unknown")
+
+    def depose(node):
+        """It wakes up as a stale leader, with batches on their way."""
+        with cluster.frozen(node):
+            wait_for("another leader", lambda: cluster.status()["shards"][2].get("leader") not in (None, node), 60)
+            advance(5)
+
+    faults = [
+        lambda: depose(cluster.status()["shards"][2]["leader"]),
+        lambda: cluster.kill_node(cluster.status()["shards"][0]["leader"]),
+        lambda: cluster.kill_node(partition_leaders(cluster.bootstrap, feed.name)[0]),
+        lambda: cluster.wipe_node(cluster.status()["shards"][1]["leader"]),
+    ]
+    with repeating(write, write, write) as (_, advance):
+        for turn, fault in enumerate(faults):
+            for chunk in range(3):
+                feed.move(8 * chunk, SHARDS[(chunk + turn) % 3])
+                advance(10)
+            fault()
+            advance(20)
+            cluster.wait_until_balanced(120)
+    for number in range(24):
+        bump(feed.collection, number)
+    expected = list(feed.collection.find().sort("_id"))
+
+    def published():
+        events = [json_util.loads(record.value()) for record in feed.records()]
+        return events if len(events) >= outcomes.count("done") + 24 and replay(events) == expected else None
+
+    assert len(wait_for("every change", published, 90)) <= len(outcomes) + 24
+
+
+# After all that wipe a disk, since its topic has one replica.
 def test_repeats_are_dropped_after_compaction_deletion_growth_and_a_crash(cluster, client, port):
     """While one partition is down, the shard cannot clear its outbox. So its next leader repeats all of it."""
     config = {"cleanup.policy": "compact,delete", "segment.ms": 100, "min.cleanable.dirty.ratio": 0}
@@ -238,48 +287,8 @@ def test_repeats_are_dropped_after_compaction_deletion_growth_and_a_crash(cluste
     wait_for("an empty outbox", lambda: metric(port, "unpublished_changes") == 0 and feed.stall() is None, 90)
     with closing(Consumer({"bootstrap.servers": cluster.bootstrap, "group.id": "unused"})) as consumer:
         ends = [consumer.get_watermark_offsets(TopicPartition(feed.name, it), 30)[1] for it in range(5)]
+    assert metric(port, "published_changes_total") >= 61, "all were sent again"
     assert sum(ends) == 60 + counts[1] + 1
-
-
-@pytest.mark.parametrize("durability", ["Disk", pytest.param("Replicated", marks=pytest.mark.slow)])
-def test_each_change_arrives_once_and_in_order_under_kills_a_wiped_disk_and_moves(cluster, client, durability):
-    feed = Feed(cluster, client, {"k": 1}, replication={"durability": durability})
-    feed.split(8, 16)
-    draw, outcomes = random.Random(1), []
-
-    def write(_):
-        number = draw.randrange(24)
-        try:
-            if draw.random() < 0.9:
-                bump(feed.collection, number)
-            elif not feed.collection.delete_one({"_id": number, "k": number}).deleted_count:
-                return
-            outcomes.append("done")
-        except PyMongoError:
-            outcomes.append("unknown")
-
-    faults = [
-        lambda: cluster.kill_node(cluster.status()["shards"][0]["leader"]),
-        lambda: cluster.kill_node(partition_leaders(cluster.bootstrap, feed.name)[0]),
-        lambda: cluster.wipe_node(cluster.status()["shards"][1]["leader"]),
-    ]
-    with repeating(write, write, write) as (_, advance):
-        for turn, fault in enumerate(faults):
-            for chunk in range(3):
-                feed.move(8 * chunk, SHARDS[(chunk + turn) % 3])
-                advance(10)
-            fault()
-            advance(20)
-            cluster.wait_until_balanced(120)
-    for number in range(24):
-        bump(feed.collection, number)
-    expected = list(feed.collection.find().sort("_id"))
-
-    def published():
-        events = [json_util.loads(record.value()) for record in feed.records()]
-        return events if len(events) >= outcomes.count("done") + 24 and replay(events) == expected else None
-
-    assert len(wait_for("every change", published, 90)) <= len(outcomes) + 24
 
 
 @pytest.mark.slow

@@ -155,6 +155,32 @@ fn a_snapshot_carries_the_producers_and_transactions_whose_batches_are_gone() {
 }
 
 #[test]
+fn a_shards_last_change_outlasts_a_cut_a_trim_expiry_a_snapshot_and_a_restart() {
+    let position = |offset| Position { kafka_epoch: 1, offset: Offset(offset) };
+    let publish = |replica: &mut Replica, shard, offset| {
+        let mut batch = batch::begin(0);
+        batch::seal(&mut batch, &Stamp { shard, position: position(offset) }.on(Header::new(1, 0)));
+        replica.append(batch);
+    };
+    let known = |replica: &Replica| [7, 8].map(|shard| replica.partition.sources.latest(shard));
+    let (mut leader, mut follower) = (Replica::new(), Replica::new());
+    publish(&mut leader, 7, 40);
+    leader.commit();
+    publish(&mut leader, 7, 41);
+    leader.cut(1);
+    leader.partition.will_trim(Offset(1), &mut leader.log).unwrap();
+    leader.log.trim(Offset(1)).unwrap();
+    leader.partition.producers.expire(i64::MAX);
+    publish(&mut leader, 8, 3);
+    let mut leader = leader.restart();
+    assert_eq!(known(&leader), [Some(position(40)), Some(position(3))]);
+
+    leader.commit();
+    assert_eq!(follower.copy_snapshot(&mut leader), Offset(1));
+    assert_eq!(known(&follower.restart()), [Some(position(40)), None]);
+}
+
+#[test]
 fn the_stable_offset_waits_for_the_markers_commit_and_a_cut_takes_the_marker_back() {
     let mut replica = Replica::new();
     replica.write(1, 0);
