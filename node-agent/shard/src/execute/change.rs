@@ -190,7 +190,10 @@ impl Edit<'_, '_, '_> {
             Some(_) if !keys.is_owned() => {
                 return self.leave(Some(found), new.into_bytes().into(), Outcome::ONE_CHANGE);
             }
-            Some(old_keys) if old_keys.pair() != keys.pair() => self.scope.relocate((&old_keys, old), (&keys, &new))?,
+            // Also where its place in the store stays the same: to a reader of changes, the old key has gone.
+            Some(old_keys) if old_keys.shard_key() != keys.shard_key() => {
+                self.scope.relocate((&old_keys, old), (&keys, &new))?
+            }
             _ => self.scope.replace(
                 &keys,
                 versions,

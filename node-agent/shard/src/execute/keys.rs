@@ -52,6 +52,10 @@ impl<'a> Keys<'a> {
         self.ownership.check(&RangeSet::from_iter([KeyRange::prefixed(&self.encoded[..self.id_start])]))
     }
 
+    pub(super) fn shard_key(&self) -> &[u8] {
+        &self.encoded[..self.id_start]
+    }
+
     /// The place and the `_id`.
     pub(crate) fn pair(&self) -> (&[u8], &[u8]) {
         let (shard_key, id) = self.encoded.split_at(self.id_start);
