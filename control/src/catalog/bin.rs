@@ -94,7 +94,7 @@ impl Namespace {
     /// The database that clients knew.
     pub(super) fn shown_database(&self) -> &str {
         let hidden = self.database.strip_prefix(HIDDEN).and_then(|rest| rest.split_once('.'));
-        hidden.map_or(&self.database, |(_, database)| database)
+        hidden.map(|(_, database)| database).or(self.shadowed_database()).unwrap_or(&self.database)
     }
 }
 

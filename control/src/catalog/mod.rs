@@ -5,6 +5,7 @@ mod chunks;
 mod collection;
 mod page;
 mod records;
+mod shadows;
 pub mod shard_key;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -92,7 +93,7 @@ impl Catalog {
     }
 
     pub fn collection(&self, namespace: &Namespace) -> Option<&Collection> {
-        self.record(namespace).filter(|it| !it.is_binned())
+        self.record(namespace).filter(|it| it.is_shown())
     }
 
     /// Like [`Self::collection`], but it also knows the hidden names of those in the bin.
@@ -102,7 +103,7 @@ impl Catalog {
 
     /// Looks at every collection.
     pub fn collection_with_id(&self, id: OwnerId) -> Option<&Collection> {
-        self.record_with_id(id).filter(|it| !it.is_binned())
+        self.record_with_id(id).filter(|it| it.is_shown())
     }
 
     /// The same, also of one in the bin.
@@ -145,10 +146,10 @@ impl Catalog {
 
     /// Midway through a rename, a collection also comes under its old name, with a lower version.
     pub fn collections(&self) -> impl Iterator<Item = &Collection> {
-        self.records().filter(|it| !it.is_binned())
+        self.records().filter(|it| it.is_shown())
     }
 
-    /// The same, with those in the bin: all that shards hold.
+    /// The same, with shadows and those in the bin: all that shards hold.
     pub fn records(&self) -> impl Iterator<Item = &Collection> {
         self.record_pages().flat_map(|page| page.collections.values())
     }

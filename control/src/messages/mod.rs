@@ -5,6 +5,7 @@
 
 mod chunks;
 mod collections;
+mod derivations;
 mod readings;
 mod replicas;
 mod requests;
@@ -18,6 +19,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::chunks::*;
 pub use self::collections::*;
+pub use self::derivations::*;
 pub use self::readings::*;
 pub use self::replicas::*;
 pub use self::requests::*;

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::Derivation;
 use crate::catalog::Cut;
 use crate::key::KeyRange;
 use crate::{Epoch, GroupId, NodeId, OwnerId};
@@ -29,6 +30,7 @@ pub struct GroupReading {
     pub is_refilling: bool,
     /// From a copy: how many losing versions of each collection it has kept.
     pub conflicts: Vec<(OwnerId, u64)>,
+    pub derivations: Vec<Derivation>,
     /// The change topics that a shard cannot publish to.
     pub stalls: Vec<Stall>,
 }

@@ -16,6 +16,7 @@ mod leaders;
 mod ledger;
 mod listener;
 mod metrics;
+mod outlet;
 mod partition;
 mod records;
 mod settings;
@@ -40,6 +41,8 @@ pub use crate::inlet::{ChangeRecord, Delivery, Undelivered};
 use crate::leaders::Leaders;
 use crate::listener::Listener;
 pub use crate::partition::{Partitions, Position};
+pub use crate::outlet::{Draw, Portion, Unserved, serve_draws};
+pub use crate::records::WholeRecord;
 use crate::topics::Topics;
 use crate::transactions::Transactions;
 

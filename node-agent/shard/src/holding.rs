@@ -53,6 +53,7 @@ pub(crate) struct Ownership {
     pub(crate) next_index: u32,
     pub(crate) validation: Arc<Validation>,
     pub(crate) change_topic: Option<String>,
+    pub(crate) is_derived: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

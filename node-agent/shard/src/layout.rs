@@ -7,6 +7,8 @@
 //! | `3, collection, index 0, place, _id` | the document |
 //! | `3, collection, index 1, _id` | its place, unless documents lie in the order of `_id` |
 //! | `3, collection, index, key, place, _id` | see [`crate::index::IndexEntry`] |
+//! | `3, collection, the third last index number, place, _id` | in a derived collection, the record that it follows |
+//! | `3, collection, the second last index number, place, _id` | likewise, the records that were skipped |
 //! | `3, collection, the last index number, index, note` | see [`Note`] |
 //! | `4, collection` | the names that it had within the log |
 //! | `5` | the shards that have given or taken chunks |
@@ -50,6 +52,8 @@ pub(crate) const VERSIONS: u32 = u32::MAX - 8;
 pub(crate) const DOCUMENTS: u32 = 0;
 pub(crate) const ID_INDEX: u32 = 1;
 pub(crate) const FIRST_INDEX: u32 = 2;
+const STAMPS: u32 = u32::MAX - 2;
+const SKIPS: u32 = u32::MAX - 1;
 const NOTES: u32 = u32::MAX;
 
 /// The most that a document's encoded shard key and `_id` take together.
@@ -67,6 +71,9 @@ pub(crate) enum Note {
     Marks,
     /// The locator at which its build goes on.
     Progress,
+    /// Of the documents of a derived collection: the two parts of [`crate::derived::Progress`].
+    SourceSpans,
+    SourceOffsets,
 }
 
 pub(crate) fn holding(collection: OwnerId) -> [u8; 9] {
@@ -97,6 +104,19 @@ pub(crate) fn id_entry(collection: OwnerId, id: &[u8]) -> Vec<u8> {
 
 pub(crate) fn note(collection: OwnerId, index: u32, note: Note) -> Vec<u8> {
     [&prefix(collection, NOTES)[..], &index.to_be_bytes(), &[note as u8]].concat()
+}
+
+pub(crate) fn stamp(collection: OwnerId, locator: &[u8]) -> Vec<u8> {
+    [&prefix(collection, STAMPS), locator].concat()
+}
+
+pub(crate) fn skips(collection: OwnerId, locator: &[u8]) -> Vec<u8> {
+    [&prefix(collection, SKIPS), locator].concat()
+}
+
+/// The stamps and the skips of a chunk of a derived collection.
+pub(crate) fn lineage(collection: OwnerId, chunk: &KeyRange) -> [KeyRange; 2] {
+    [STAMPS, SKIPS].map(|index| chunk.under(&prefix(collection, index)))
 }
 
 pub(crate) fn parked(locator: &[u8]) -> Vec<u8> {

@@ -6,6 +6,7 @@
 mod budget;
 mod calls;
 mod commit;
+mod derived;
 mod draft;
 mod entry;
 mod execute;
@@ -48,6 +49,7 @@ use crate::budget::Budget;
 pub use crate::calls::RouterHandler;
 pub use crate::commit::{Courier, PIN_RENEWAL, Prefix, complete_move, insert_in_order, overlaps};
 pub use crate::feed::Stamp;
+pub use crate::derived::{Advance, Effect, Seat, SourceRecord, Standing, Stretch};
 pub use crate::index::Statistics;
 use crate::machine::Replica;
 pub use crate::protocol::*;

@@ -14,6 +14,7 @@ use bytes::Bytes;
 use rustc_hash::FxHashMap;
 
 use crate::commit::Table;
+use crate::derived::Board;
 use crate::entry::{self, Operation};
 use crate::feed::{Chronicle, Readers};
 use crate::holding::Holding;
@@ -53,6 +54,7 @@ pub(crate) struct Replica {
     pub(crate) desk: Desk,
     pub(crate) outboxes: Outboxes,
     pub(crate) ledger: Ledger,
+    pub(crate) derivations: Board,
     /// The highest one applied or, as leader, appended.
     pub(crate) cluster_time: u64,
     /// The end of the last write that was answered before its commit. Reads wait for it.
@@ -87,6 +89,7 @@ impl Replica {
             desk: Desk::default(),
             outboxes: Outboxes::default(),
             ledger: Ledger::default(),
+            derivations: Board::default(),
             cluster_time: 0,
             answered: Offset(0),
             current_at: None,
@@ -122,6 +125,7 @@ impl Replica {
             self.signals.compaction.notify_one();
         }
         self.holdings.insert(collection, Arc::new(holding));
+        self.signals.held.notify_waiters();
     }
 
     /// Takes up the unfinished commits of earlier epochs, whose entries must all be applied.

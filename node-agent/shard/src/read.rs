@@ -75,7 +75,7 @@ impl Gate<'_> {
     pub(crate) async fn read(&self, read: &Read) -> Result<Page, Failure> {
         let purpose = match read.output {
             Output::Rows(_) => Purpose::Select(&read.selection),
-            Output::Statistics if self.lacks(read).await => return Ok(Page::default()),
+            Output::Statistics if read.selection.ranges.is_empty() && self.lacks(read).await => return Ok(Page::default()),
             Output::Statistics => Purpose::Read,
         };
         if read.consistency.level == Level::Local
@@ -187,6 +187,7 @@ pub(crate) fn step(
     read: &Read,
     pace: Pace,
 ) -> Result<(Page, Halt), Failure> {
+    crate::derived::check_built(source, ownership, read)?;
     let Output::Rows(part) = &read.output else {
         let statistics = Some(Box::new(index::statistics(source, read.collection, ownership)?));
         return Ok((Page { statistics, ..Page::default() }, Halt::End));

@@ -53,6 +53,8 @@ pub(crate) struct Signals {
     compacted: Notify,
     /// A shard has logged a new version of a collection, or built its indexes.
     pub(crate) followed: Notify,
+    /// Wakes all who wait for a replica to apply a holding.
+    pub(crate) held: Notify,
     /// A shard has applied a step of a migration.
     pub(crate) migration: Notify,
     /// This node leads a shard with a TTL index.

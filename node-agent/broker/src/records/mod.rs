@@ -7,6 +7,7 @@ mod plain;
 mod repack;
 #[cfg(test)]
 pub(crate) mod samples;
+mod whole;
 
 use std::io;
 
@@ -20,6 +21,8 @@ pub(crate) use parse::{Records, with_records};
 pub(crate) use plain::{Builder, Record, marker, plain_records};
 pub(crate) use repack::{delete_horizon, retain};
 use tokio::sync::Semaphore;
+pub use whole::WholeRecord;
+pub(crate) use whole::visit_whole;
 
 /// The most that a producer's batch may expand to.
 const MAX_EXPANDED_BYTES: usize = 100 << 20;

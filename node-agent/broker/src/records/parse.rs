@@ -68,8 +68,14 @@ impl<'a> Records<'a> {
     /// Checks and steps over one record. `key` is given its key, maybe in parts.
     #[inline]
     pub(crate) fn record(&mut self, key: impl FnMut(&[u8])) -> io::Result<Parsed> {
+        self.record_and_value(key, |_| {})
+    }
+
+    /// The same, and `value` is given its value.
+    #[inline]
+    pub(super) fn record_and_value(&mut self, key: impl FnMut(&[u8]), value: impl FnMut(&[u8])) -> io::Result<Parsed> {
         let head = self.head()?;
-        let (key, value) = (self.field(key)?, self.field(|_| {})?);
+        let (key, value) = (self.field(key)?, self.field(value)?);
         let headers = self.varint()?;
         for _ in 0..headers {
             self.field(|_| {})?.ok_or_else(|| malformed("a record header has no key"))?;

@@ -11,6 +11,7 @@ pub(crate) mod limits;
 mod nested;
 mod optimize;
 mod parse;
+mod per_document;
 mod plan;
 mod run;
 mod stage;
@@ -29,6 +30,7 @@ pub use self::external::{
     UnionWith, Unmatched,
 };
 use self::parse::Parser;
+pub use self::per_document::PerDocument;
 pub use self::plan::{Plan, Scan, Source, Stages, Step};
 pub use self::run::{Bounds, Chain, Collector, Gather, Next, Row, Rows, ShardPart, SpillFile, Workspace};
 use self::stage::{Portable, Spec, Stage};

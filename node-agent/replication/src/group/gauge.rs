@@ -64,6 +64,7 @@ impl Gauge {
                 || sent.stalls != reading.stalls
                 || differs(sent.load, reading.load, LOAD_STEP)
                 || (sent.is_refilling, &sent.conflicts) != (reading.is_refilling, &reading.conflicts)
+                || sent.derivations != reading.derivations
                 || (&sent.copies, sent.migration, sent.is_vacant)
                     != (&reading.copies, reading.migration, reading.is_vacant)
         });

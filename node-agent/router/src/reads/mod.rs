@@ -13,3 +13,5 @@ pub(crate) mod stream;
 pub(crate) mod trace;
 mod views;
 mod worker;
+
+pub(crate) use statistics::Extent;

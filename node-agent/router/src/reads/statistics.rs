@@ -2,6 +2,7 @@
 
 use ballast_control::catalog::{Collection, Shard};
 use ballast_control::{NodeId, OwnerId};
+use ballast_control::key::RangeSet;
 use ballast_query::{Error, Result};
 use ballast_shard::{Output, Page, Read, Selection, Statistics};
 use futures::future::try_join_all;
@@ -10,10 +11,21 @@ use crate::Router;
 use crate::failover::Chase;
 use crate::owners::stale;
 
+/// What to tell of a derived collection that is being built.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Extent {
+    /// What its shards have by now, as they take up room.
+    Stored,
+    /// Nothing until it is built, since a client would take the count for that of the collection.
+    Whole,
+}
+
 impl Router {
     /// One entry for each shard that has a chunk, or has been handed one that the map does not show there yet.
-    pub(crate) async fn statistics(&self, collection: &Collection) -> Result<Vec<(OwnerId, Statistics)>> {
-        let read = &Read::first(collection.id, collection.version, Selection::default(), Output::Statistics, 0);
+    pub(crate) async fn statistics(&self, collection: &Collection, extent: Extent) -> Result<Vec<(OwnerId, Statistics)>> {
+        let waits = extent == Extent::Whole && collection.source.is_some();
+        let selection = Selection { ranges: waits.then(RangeSet::everything).unwrap_or_default(), ..Selection::default() };
+        let read = &Read::first(collection.id, collection.version, selection, Output::Statistics, 0);
         let mut chase = Chase::default();
         loop {
             let catalog = self.host.catalog();

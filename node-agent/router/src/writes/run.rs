@@ -8,7 +8,7 @@ use tokio::time::Instant;
 use super::batch::Batch;
 use super::route::on_missing_collection;
 use super::{Operation, Options, Tally};
-use crate::commands::catalog::{check_new, lookup};
+use crate::commands::catalog::{check_new, check_writable, lookup};
 use crate::concern::WriteConcern;
 use crate::reply::Refusal;
 use crate::{Router, conflicts};
@@ -124,6 +124,14 @@ impl Router {
         }
         let dropped = || Error::new(Code::STALE_CONFIG, format!("{namespace} was dropped as it was created"));
         let collection = lookup(&catalog, namespace)?.ok_or_else(dropped)?;
+        if let Err(error) = check_writable(collection) {
+            for &number in numbers {
+                if !tally.is_stopped() {
+                    tally.add(number, Outcome::Failed(error.clone()));
+                }
+            }
+            return Ok(());
+        }
         Batch::new(self, &catalog, collection, options, tally)?.run(operations, numbers).await
     }
 }

@@ -94,6 +94,7 @@ pub(super) fn followed(
     ownership.is_replaced = collection.source.is_none() && collection.deletion.is_some_and(|it| it.is_replacement);
     ownership.validation = Arc::new(Validation::new(collection.options.clone()));
     ownership.change_topic.clone_from(&collection.change_topic);
+    ownership.is_derived = collection.source.is_some();
     ownership.follow_indexes(collection, is_filled);
     if let Some(sharding) = proposed {
         let verdict = ownership.judge(sharding, is_filled, head, collection.id)?;

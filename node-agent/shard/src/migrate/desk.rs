@@ -10,6 +10,7 @@ use ballast_control::{Epoch, OwnerId, ids};
 use parking_lot::Mutex;
 
 use super::source::Copier;
+use crate::derived::Luggage;
 use crate::entry::{Entry, Operation};
 use crate::protocol::Phase;
 
@@ -36,6 +37,7 @@ pub(super) struct Session {
     /// Clients' sessions whose receipts have yet to be pulled.
     pub(super) clients: BTreeSet<[u8; 16]>,
     locator_bytes: usize,
+    pub(super) luggage: Luggage,
     hush: Option<(Hush, Instant)>,
 }
 
@@ -89,11 +91,12 @@ impl Desk {
 
 impl Session {
     pub(super) fn new(collection: OwnerId, locators: KeyRange) -> Self {
-        let (copier, changed, clients, locator_bytes, hush) = Default::default();
-        Self { id: ids::random(), collection, locators, copier, changed, clients, locator_bytes, hush }
+        let (copier, changed, clients, locator_bytes, luggage, hush) = Default::default();
+        Self { id: ids::random(), collection, locators, copier, changed, clients, locator_bytes, luggage, hush }
     }
 
     fn note(&mut self, entry: &Entry<'_>) {
+        self.luggage.note(entry);
         self.clients.extend(entry.receipt.as_ref().map(|receipt| receipt.retry.session));
         if let Operation::Insert { key, .. } | Operation::Update { key, .. } | Operation::Delete { key, .. } =
             &entry.operation
@@ -106,12 +109,12 @@ impl Session {
     }
 
     fn bytes(&self) -> usize {
-        self.locator_bytes + self.backlog() * KEY_OVERHEAD_BYTES
+        self.locator_bytes + self.luggage.changed_bytes + self.backlog() * KEY_OVERHEAD_BYTES
     }
 
     /// How many documents and clients have yet to be pulled.
     pub(super) fn backlog(&self) -> usize {
-        self.changed.len() + self.clients.len()
+        self.changed.len() + self.clients.len() + self.luggage.backlog()
     }
 
     pub(super) fn take_changed(&mut self) -> Option<Vec<u8>> {

@@ -10,6 +10,7 @@ use super::messages::{Ask, Closing, Opening, Parcel, Reply};
 use super::post::{Post, Turned, commit, glance};
 use super::records::{Ending, Foreign, Handover, Passage, Place, Stage, Weight};
 use super::source::{Copier, Sieve, estimate};
+use crate::derived::{self, Luggage};
 use crate::draft::Draft;
 use crate::protocol::Failure;
 use crate::store::{Packed, Source};
@@ -91,7 +92,8 @@ fn begin(draft: &mut Draft<'_>, passage: &Passage) -> Result<Reply, Failure> {
         passage.log(draft, Stage::Giving);
     }
     end_session(draft, passage);
-    let session = Session::new(passage.collection, Sieve::new(ownership, &passage.range).locators);
+    let mut session = Session::new(passage.collection, Sieve::new(ownership, &passage.range).locators);
+    session.luggage = Luggage::of(passage.collection, ownership, &passage.range);
     Ok(Reply::Opened(Opening {
         session: draft.desk().session.insert(session).id,
         version: ownership.version,
@@ -162,8 +164,11 @@ fn pull(
             break;
         }
     }
+    let mut unsent = std::mem::take(&mut session_of(draft, id)?.luggage);
+    let luggage = unsent.pack(&draft.head(), bytes)?;
+    session_of(draft, id)?.luggage = unsent;
     let has_more = session_of(draft, id)?.backlog() > 0;
-    Ok(Some((Parcel { documents: documents.0.into(), receipts: pages.0.into(), has_more, is_frozen }, hush)))
+    Ok(Some((Parcel { documents: documents.0.into(), receipts: pages.0.into(), luggage, has_more, is_frozen }, hush)))
 }
 
 fn hand_over(
@@ -179,6 +184,7 @@ fn hand_over(
         return Ok(Reply::NotYet);
     }
     let next_index = passage.holding(draft)?.ownership()?.next_index;
+    let offsets = derived::offsets_of(draft, passage.collection, &passage.range)?;
     passage.revise(draft, -weight, |ownership| {
         ownership.ranges = ownership.ranges.without(&passage.range);
         ownership.foreign = Some((passage.range.clone(), Foreign::Lent));
@@ -186,7 +192,7 @@ fn hand_over(
     });
     // Every change to the range has been pulled, so it is committed and in its outbox.
     let outbox_ends = draft.outboxes().ends(passage.collection);
-    let handover = Handover { session: id, weight, next_index, cluster_time: *draft.cluster_time(), outbox_ends };
+    let handover = Handover { session: id, weight, next_index, cluster_time: *draft.cluster_time(), outbox_ends, offsets };
     passage.log(draft, Stage::HandedOver(handover.clone()));
     end_session(draft, passage);
     Ok(Reply::HandedOver(handover))

@@ -66,6 +66,8 @@ pub(crate) struct Parcel {
     pub(super) documents: Bytes,
     /// Packed keys and pages of receipts.
     pub(super) receipts: Bytes,
+    /// Packed pairs of a derived collection.
+    pub(super) luggage: Bytes,
     /// More is waiting to be pulled.
     pub(super) has_more: bool,
     /// The donor lets nothing change.
@@ -74,7 +76,7 @@ pub(crate) struct Parcel {
 
 impl Parcel {
     pub(super) fn len(&self) -> usize {
-        self.documents.len() + self.receipts.len()
+        self.documents.len() + self.receipts.len() + self.luggage.len()
     }
 
     pub(super) fn is_last(&self) -> bool {

@@ -13,8 +13,8 @@ use crate::feed::Notice;
 use crate::holding::Ownership;
 use crate::protocol::Failure;
 use crate::publication::log_debts;
-use crate::receipts;
 use crate::store::unpack;
+use crate::{derived, receipts};
 
 /// How many parcels are being read, sent or synced at a time.
 const LANES: usize = 3;
@@ -132,8 +132,10 @@ impl<P: Post> Fetch<'_, P> {
             return Ok(weight);
         }
         let (mut documents, mut pages) = (parcel.documents.clone(), parcel.receipts.clone());
+        let mut luggage = parcel.luggage.clone();
         let mut patch = |copies: &mut Copies<'_, '_>| {
             weight = weight + copies.patch(&mut documents)?;
+            derived::unpack_luggage(copies.draft, copies.collection, &std::mem::take(&mut luggage));
             unpack(&std::mem::take(&mut pages))
                 .try_for_each(|(key, page)| receipts::import(copies.draft, key, page))?;
             // An `_id` that is taken fails the migration before anything has been handed over.
@@ -193,6 +195,7 @@ fn own(draft: &mut Draft<'_>, passage: &Passage, handover: &Handover) -> Turned<
     *cluster_time = handover.cluster_time.max(*cluster_time);
     draft.log_notice(Notice::Gained { donor: passage.donor, time: handover.cluster_time }, 0);
     log_debts(draft, collection, passage.donor, &handover.outbox_ends);
+    derived::adopt(draft, collection, &passage.range, handover.offsets.clone())?;
     passage.revise(draft, handover.weight, |ownership| ownership.gain(&passage.range));
     passage.log(draft, Stage::Telling(Ok(())));
     // Only the donor knew which keys have just changed. What is no document matches every filter.

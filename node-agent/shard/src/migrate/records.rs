@@ -9,6 +9,7 @@ use ballast_control::{Epoch, OwnerId};
 use ballast_query::{Code, Error};
 use serde::{Deserialize, Serialize};
 
+use crate::derived::Progress;
 use crate::draft::Draft;
 use crate::entry::Operation;
 use crate::holding::{Holding, Ownership};
@@ -64,6 +65,8 @@ pub(crate) struct Handover {
     pub(super) cluster_time: u64,
     /// See [`crate::publication::Outboxes::ends`].
     pub(super) outbox_ends: Vec<(String, u64)>,
+    /// Of a derived collection.
+    pub(super) offsets: Progress,
 }
 
 /// Why a shard stores documents of a range that it does not own.

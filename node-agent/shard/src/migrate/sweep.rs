@@ -41,6 +41,7 @@ impl<'a> Sweep<'a> {
         {
             return Ok(None);
         }
+        crate::derived::discard(draft, self.passage.collection, &self.passage.range)?;
         let parked = KeyRange::prefixed(layout::PARKED);
         if draft.head().visit(&parked, false, |_, _| ControlFlow::Break(()))?.is_break() {
             draft.log_migration(self.passage.collection, Operation::Erase(parked), IndexChanges::default());

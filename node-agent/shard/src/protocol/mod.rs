@@ -44,6 +44,8 @@ pub enum Failure {
     Unknown,
     /// Trying again will not help.
     Error(Error),
+    /// Nothing was done: the shard is still computing these keys of a derived collection.
+    Rebuilding,
 }
 
 impl From<Error> for Failure {

@@ -59,7 +59,8 @@ impl Read {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Output {
     Rows(ShardPart),
-    /// Of all that the shard holds of the collection, whatever the selection.
+    /// Of all that the shard holds of the collection, whatever the selection. With ranges in that, it waits for a
+    /// derived collection to be built.
     Statistics,
 }
 

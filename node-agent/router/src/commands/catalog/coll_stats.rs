@@ -11,6 +11,7 @@ use super::names;
 use super::sizes::Totals;
 use crate::reply::{self, count};
 use crate::request::Request;
+use crate::reads::Extent;
 
 pub(crate) async fn run(mut request: Request<'_>) -> Result<RawDocumentBuf> {
     let namespace = names::subject(&request)?;
@@ -29,7 +30,7 @@ pub(crate) async fn run(mut request: Request<'_>) -> Result<RawDocumentBuf> {
     let (mut whole, mut shards) = (Statistics::default(), Writer::with_capacity(512));
     let mut reply = rawdoc! { "sharded": collection.is_some_and(|collection| !collection.shard_key.is_empty()) };
     if let Some(collection) = collection {
-        for (shard, part) in request.router.sizes(collection).await? {
+        for (shard, part) in request.router.sizes_of(collection, Extent::Whole).await? {
             let name = catalog.shard(shard).map_or("", |shard| &shard.name);
             if collection.shard_key.is_empty() {
                 reply.append(cstr!("primary"), name);

@@ -26,6 +26,6 @@ mod stand_in;
 mod views;
 
 pub(crate) use self::coll_stats::storage_stats;
-pub(crate) use self::names::{check_new, lookup};
+pub(crate) use self::names::{check_new, check_writable, lookup};
 pub(crate) use self::stand_in::{StandIn, StandIns};
 pub(crate) use self::views::view_of;

@@ -103,6 +103,15 @@ pub(crate) fn lookup<'a>(catalog: &'a Catalog, namespace: &Namespace) -> Result<
     }
 }
 
+/// Refuses a derived collection.
+pub(crate) fn check_writable(collection: &Collection) -> Result<()> {
+    if collection.source.is_none() {
+        return Ok(());
+    }
+    let message = format!("{} is derived from a topic, so write to that topic instead", collection.namespace);
+    Err(Error::new(Code::ILLEGAL_OPERATION, message))
+}
+
 pub(crate) fn existing<'a>(catalog: &'a Catalog, namespace: &Namespace) -> Result<&'a Collection> {
     lookup(catalog, namespace)?.ok_or_else(|| not_found(namespace))
 }

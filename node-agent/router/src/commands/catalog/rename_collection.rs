@@ -29,6 +29,7 @@ pub(crate) async fn run(mut request: Request<'_>) -> Result<RawDocumentBuf> {
                 format!("the target {to} exists, and is a view or dropTarget is not set"),
             ));
         }
+        target.map_or(Ok(()), names::check_writable)?;
         names::check_new(catalog, &to).map_err(|error| match error.code {
             Code::INVALID_NAMESPACE => Error { code: Code::ILLEGAL_OPERATION, ..error },
             _ => error,

@@ -9,6 +9,7 @@ use ballast_shard::Statistics;
 use futures::{StreamExt, TryStreamExt, stream};
 
 use crate::Router;
+use crate::reads::Extent;
 
 const ASKED_AT_ONCE: usize = 32;
 
@@ -50,9 +51,13 @@ impl Totals {
 impl Router {
     /// Nothing for a collection that is dropped meanwhile.
     pub(crate) async fn sizes(&self, collection: &Collection) -> Result<Vec<(OwnerId, Statistics)>> {
+        self.sizes_of(collection, Extent::Stored).await
+    }
+
+    pub(super) async fn sizes_of(&self, collection: &Collection, extent: Extent) -> Result<Vec<(OwnerId, Statistics)>> {
         let mut newer = None;
         loop {
-            match self.statistics(newer.as_ref().unwrap_or(collection)).await {
+            match self.statistics(newer.as_ref().unwrap_or(collection), extent).await {
                 Err(error) if matches!(error.code, Code::STALE_CONFIG | Code::NAMESPACE_NOT_FOUND) => {
                     let is_stale = error.code == Code::STALE_CONFIG;
                     newer = self.host.catalog().collection_with_id(collection.id).filter(|_| is_stale).cloned();

@@ -108,6 +108,7 @@ fn is_stand_in(collection: &Collection, prefix: &str) -> bool {
 
 fn blueprint_of(target: Option<&Collection>) -> Result<Blueprint> {
     let Some(target) = target else { return Ok(Blueprint::default()) };
+    names::check_writable(target)?;
     if !target.coming_shard_key().is_empty() {
         return Err(Error::new(OUT_TO_SHARDED, format!("$out cannot replace {}, which is sharded", target.namespace)));
     }

@@ -10,6 +10,7 @@ use bson::RawDocument;
 use bytes::Bytes;
 
 use crate::Router;
+use crate::reads::Extent;
 use crate::memory::{Share, Use};
 use crate::reads::job::Scope;
 use crate::reads::step::{Inbox, PIECE_BYTES, Pulled, Want, weigh};
@@ -146,7 +147,7 @@ impl HashJoin {
         if self.whole == Whole::Unasked && locals >= MIN_DOCUMENTS_FOR_WHOLE {
             self.whole = match router.host.catalog().collection(&self.from) {
                 Some(collection) if !collection.is_view() => {
-                    let shards = router.statistics(collection).await.unwrap_or_default();
+                    let shards = router.statistics(collection, Extent::Stored).await.unwrap_or_default();
                     Whole::Waits { documents: shards.iter().map(|(_, statistics)| statistics.documents).sum() }
                 }
                 _ => Whole::TooLarge,

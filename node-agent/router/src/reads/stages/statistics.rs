@@ -9,6 +9,7 @@ use bson::raw::cstr;
 use bson::{DateTime, RawDocument, RawDocumentBuf, rawdoc};
 
 use crate::commands::catalog::storage_stats;
+use crate::reads::Extent;
 use crate::reads::step::{Inbox, Pulling, Step, Want};
 use crate::{Router, reply};
 
@@ -69,7 +70,7 @@ async fn collection_stats(
             None => Err(Error::new(Code::NAMESPACE_NOT_FOUND, format!("collection {namespace} not found"))),
         };
     };
-    let documents = router.statistics(collection).await?.into_iter().map(|(shard, statistics)| {
+    let documents = router.statistics(collection, Extent::Whole).await?.into_iter().map(|(shard, statistics)| {
         let mut document = head(shard);
         if let Some(scale) = wanted.storage_scale {
             document.append(cstr!("storageStats"), storage_stats(collection, &statistics, scale));

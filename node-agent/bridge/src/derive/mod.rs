@@ -1,0 +1,126 @@
+//! Keeps derived collections equal to their topics.
+//!
+//! The leader of each shard reads every partition, and keeps the records whose keys it owns. So shards need nothing
+//! from each other, and a lost one is recomputed alone.
+
+mod consumer;
+mod json;
+mod positions;
+mod recipe;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use ballast_control::catalog::{Catalog, Collection, KeyField, Shard, ShardKind, Source};
+use ballast_control::{Epoch, OwnerId};
+use ballast_replication::Host;
+use ballast_shard::{Seat, Shards};
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+
+use self::consumer::Consumer;
+
+/// All that a consumer needs of the catalog. It starts again when that changes.
+#[derive(Clone, Debug, PartialEq)]
+struct Brief {
+    collection: OwnerId,
+    version: u64,
+    shard_key: Vec<KeyField>,
+    source: Source,
+    /// `None` while the topic is deleted.
+    partitions: Option<u32>,
+    /// It is neither a replay nor a rebuild, so it takes the topic as it finds it.
+    may_start_late: bool,
+    /// Clients read it, and it has no other replica.
+    is_sole: bool,
+}
+
+/// By shard and collection, with the epoch in which this node leads the shard.
+type Duties = BTreeMap<(OwnerId, OwnerId), (Epoch, Arc<Brief>)>;
+
+pub(crate) fn start(host: &Arc<Host>, shards: &Arc<Shards>) {
+    ballast_broker::serve_draws(host);
+    tokio::spawn(supervise(host.clone(), shards.clone()));
+}
+
+async fn supervise(host: Arc<Host>, shards: Arc<Shards>) {
+    let (mut catalogs, mut leaders) = (host.catalog_changes(), host.leader_changes());
+    let mut wanted = briefs(&catalogs.borrow_and_update().clone());
+    let (duties, mut tasks, mut running) = (watch::Sender::new(Duties::new()), JoinSet::new(), BTreeSet::new());
+    loop {
+        let (mut led, mut seats) = (Duties::new(), Vec::new());
+        for (shard, brief) in &wanted {
+            let Some(group) = host.group(Shard::group(*shard)) else { continue };
+            let Some(term) = group.lock().serving() else { continue };
+            let key = (*shard, brief.collection);
+            led.insert(key, (term.epoch, brief.clone()));
+            if running.insert(key) {
+                seats.push((key, term.epoch, Seat::new(shards.clone(), host.clone(), group, brief.collection)));
+            }
+        }
+        duties.send_replace(led);
+        for (key, epoch, seat) in seats {
+            tasks.spawn(serve(Consumer::new(host.clone(), seat), key, epoch, duties.subscribe()));
+        }
+        tokio::select! {
+            Ok(()) = catalogs.changed() => wanted = briefs(&catalogs.borrow_and_update().clone()),
+            Ok(()) = leaders.changed() => {}
+            Some(key) = tasks.join_next() => _ = running.remove(&key.expect("a consumer does not panic")),
+            else => return,
+        }
+    }
+}
+
+/// Ends with its duty, or with the term: the next may be that of another replica.
+async fn serve(
+    mut consumer: Consumer,
+    key: (OwnerId, OwnerId),
+    epoch: Epoch,
+    mut duties: watch::Receiver<Duties>,
+) -> (OwnerId, OwnerId) {
+    while let Some(duty) = duty_of(&duties, key).filter(|(led, _)| *led == epoch) {
+        tokio::select! {
+            () = consumer.follow(&duty.1) => {}
+            is_stopping = async { duties.wait_for(|now| now.get(&key) != Some(&duty)).await.is_err() } => {
+                if is_stopping {
+                    break;
+                }
+            }
+        }
+    }
+    key
+}
+
+fn duty_of(duties: &watch::Receiver<Duties>, key: (OwnerId, OwnerId)) -> Option<(Epoch, Arc<Brief>)> {
+    duties.borrow().get(&key).cloned()
+}
+
+/// For each shard of each derived collection that is not in the bin.
+fn briefs(catalog: &Catalog) -> Vec<(OwnerId, Arc<Brief>)> {
+    let mut all = Vec::new();
+    for collection in catalog.collections().chain(catalog.shadows()) {
+        if let Some(brief) = Brief::of(catalog, collection).map(Arc::new) {
+            let shards = catalog.chunks(collection).shards_and_recipients();
+            all.extend(shards.into_iter().map(|shard| (shard, brief.clone())));
+        }
+    }
+    // Midway through a rename a collection has two records, and the later must win.
+    all.sort_by_key(|(_, brief)| brief.version);
+    all
+}
+
+impl Brief {
+    fn of(catalog: &Catalog, collection: &Collection) -> Option<Self> {
+        let (source, is_replayed) = (collection.source.clone()?, collection.kind == ShardKind::Replay);
+        let replaced = collection.namespace.shadowed().and_then(|name| catalog.collection(&name)?.source.as_ref());
+        Some(Self {
+            collection: collection.id,
+            version: collection.version,
+            shard_key: collection.shard_key.clone(),
+            partitions: catalog.topics().find(|topic| topic.id == source.topic).map(|topic| topic.partitions),
+            may_start_late: !is_replayed && replaced.is_none_or(|old| old.topic != source.topic),
+            is_sole: is_replayed && !collection.namespace.is_shadow(),
+            source,
+        })
+    }
+}
