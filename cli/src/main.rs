@@ -1,5 +1,6 @@
 //! The `ballast` binary. On the PATH as `kubectl-ballast`, it is also `kubectl ballast`.
 
+mod derived;
 mod forecast;
 mod logging;
 mod recover;

@@ -44,6 +44,7 @@ pub(crate) fn render(status: &Status) -> String {
             ["COLLECTION", "SHARD KEY", "CHUNKS", "SHARDS", "SIZE", "RESOURCE"],
             status.collections.iter().map(collection_row),
         ),
+        crate::derived::render(status),
         problems(status),
     ])
 }

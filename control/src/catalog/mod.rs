@@ -166,7 +166,8 @@ impl Catalog {
     pub fn replayer(&self, topic: OwnerId) -> Option<&Collection> {
         self.shards().find(|shard| shard.kind == ShardKind::Replay)?;
         let reads_it = |source: &Source| source.topic == topic;
-        self.collections().find(|it| it.kind == ShardKind::Replay && it.source.as_ref().is_some_and(reads_it))
+        self.records()
+            .find(|it| it.kind == ShardKind::Replay && !it.is_binned() && it.source.as_ref().is_some_and(reads_it))
     }
 
     pub fn databases(&self) -> impl Iterator<Item = &Database> {

@@ -29,7 +29,7 @@ impl Namespace {
 
 impl Collection {
     /// Whether clients can see it.
-    pub(super) fn is_shown(&self) -> bool {
+    pub fn is_shown(&self) -> bool {
         !self.is_binned() && !self.namespace.is_shadow()
     }
 }

@@ -155,7 +155,9 @@ impl Router {
             Failure::NotOwned | Failure::Moved(_) | Failure::Arriving => {
                 "does not own the keys that the catalog gives it"
             }
-            Failure::Rebuilding => "is still computing its part of this collection from the topic; see `ballast status`",
+            Failure::Rebuilding => {
+                "is still computing its part of this collection from the topic; see `ballast status`"
+            }
             Failure::Blocked => {
                 "holds this request back for a write across shards, a chunk move or a unique index build"
             }

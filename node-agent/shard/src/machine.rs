@@ -286,9 +286,10 @@ impl Machine for Replica {
     fn reading(&mut self, _: &Log) -> Option<GroupReading> {
         let (migration, is_vacant) = (self.desk.progress(), self.meter.is_retired && self.is_vacant());
         let stalls = self.outboxes.stalls();
+        let (derivations, is_refilling) = (self.derivations.readings(), self.derivations.is_refilling());
         let reading =
             GroupReading { bytes: self.meter.bytes?, migration, is_vacant, stalls, ..GroupReading::default() };
-        Some(merge::complete_reading(self, reading))
+        Some(merge::complete_reading(self, GroupReading { derivations, is_refilling, ..reading }))
     }
 
     fn snapshot(&mut self, _: Offset, _: &mut Log) -> io::Result<(Offset, Box<dyn SnapshotSource>)> {

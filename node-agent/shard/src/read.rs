@@ -75,7 +75,9 @@ impl Gate<'_> {
     pub(crate) async fn read(&self, read: &Read) -> Result<Page, Failure> {
         let purpose = match read.output {
             Output::Rows(_) => Purpose::Select(&read.selection),
-            Output::Statistics if read.selection.ranges.is_empty() && self.lacks(read).await => return Ok(Page::default()),
+            Output::Statistics if read.selection.ranges.is_empty() && self.lacks(read).await => {
+                return Ok(Page::default());
+            }
             Output::Statistics => Purpose::Read,
         };
         if read.consistency.level == Level::Local

@@ -89,7 +89,8 @@ impl Consumer {
     }
 
     async fn begin(&mut self, brief: &Brief) -> Result<Infallible, Stop> {
-        let Standing { keys, next, is_built, skips } = self.seat.standing(brief.version, brief.partitions.unwrap_or(0)).await?;
+        let Standing { keys, next, is_built, skips } =
+            self.seat.standing(brief.version, brief.partitions.unwrap_or(0)).await?;
         let reading = self.reading(brief);
         (reading.is_built, reading.skips) = (is_built, skips);
         if keys.is_empty() {
@@ -165,7 +166,7 @@ impl Consumer {
     }
 
     fn post(&self, brief: &Brief) {
-        self.seat.post(self.reading.clone(), brief.is_sole);
+        self.seat.post(self.reading.clone(), brief.is_replacement);
     }
 }
 

@@ -178,7 +178,8 @@ impl<'a> Parser<'a> {
     }
 
     fn scalar(&mut self) -> Option<Value<'static>> {
-        let length = self.rest().iter().take_while(|byte| byte.is_ascii_alphanumeric() || b"+-.".contains(byte)).count();
+        let length =
+            self.rest().iter().take_while(|byte| byte.is_ascii_alphanumeric() || b"+-.".contains(byte)).count();
         let value = match self.text.get(self.at..self.at + length)? {
             "true" => Value::Boolean(true),
             "false" => Value::Boolean(false),

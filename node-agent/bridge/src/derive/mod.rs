@@ -31,8 +31,8 @@ struct Brief {
     partitions: Option<u32>,
     /// It is neither a replay nor a rebuild, so it takes the topic as it finds it.
     may_start_late: bool,
-    /// Clients read it, and it has no other replica.
-    is_sole: bool,
+    /// Clients read it, and the shard's only replica has taken the place of a lost one.
+    is_replacement: bool,
 }
 
 /// By shard and collection, with the epoch in which this node leads the shard.
@@ -65,7 +65,7 @@ async fn supervise(host: Arc<Host>, shards: Arc<Shards>) {
         tokio::select! {
             Ok(()) = catalogs.changed() => wanted = briefs(&catalogs.borrow_and_update().clone()),
             Ok(()) = leaders.changed() => {}
-            Some(key) = tasks.join_next() => _ = running.remove(&key.expect("a consumer does not panic")),
+            Some(key) = tasks.join_next() => drop(running.remove(&key.expect("a consumer does not panic"))),
             else => return,
         }
     }
@@ -98,10 +98,9 @@ fn duty_of(duties: &watch::Receiver<Duties>, key: (OwnerId, OwnerId)) -> Option<
 /// For each shard of each derived collection that is not in the bin.
 fn briefs(catalog: &Catalog) -> Vec<(OwnerId, Arc<Brief>)> {
     let mut all = Vec::new();
-    for collection in catalog.collections().chain(catalog.shadows()) {
-        if let Some(brief) = Brief::of(catalog, collection).map(Arc::new) {
-            let shards = catalog.chunks(collection).shards_and_recipients();
-            all.extend(shards.into_iter().map(|shard| (shard, brief.clone())));
+    for collection in catalog.collections().filter(|it| it.source.is_some()).chain(catalog.shadows()) {
+        for shard in catalog.chunks(collection).shards_and_recipients() {
+            all.extend(Brief::of(catalog, collection, shard).map(|brief| (shard, Arc::new(brief))));
         }
     }
     // Midway through a rename a collection has two records, and the later must win.
@@ -110,7 +109,7 @@ fn briefs(catalog: &Catalog) -> Vec<(OwnerId, Arc<Brief>)> {
 }
 
 impl Brief {
-    fn of(catalog: &Catalog, collection: &Collection) -> Option<Self> {
+    fn of(catalog: &Catalog, collection: &Collection, shard: OwnerId) -> Option<Self> {
         let (source, is_replayed) = (collection.source.clone()?, collection.kind == ShardKind::Replay);
         let replaced = collection.namespace.shadowed().and_then(|name| catalog.collection(&name)?.source.as_ref());
         Some(Self {
@@ -119,7 +118,9 @@ impl Brief {
             shard_key: collection.shard_key.clone(),
             partitions: catalog.topics().find(|topic| topic.id == source.topic).map(|topic| topic.partitions),
             may_start_late: !is_replayed && replaced.is_none_or(|old| old.topic != source.topic),
-            is_sole: is_replayed && !collection.namespace.is_shadow(),
+            is_replacement: is_replayed
+                && collection.is_shown()
+                && catalog.group(Shard::group(shard)).is_some_and(|group| group.recovery.is_some()),
             source,
         })
     }

@@ -135,7 +135,8 @@ mod tests {
     use super::*;
 
     fn run(keys: RangeSet, key: Option<&[u8]>, value: Option<&str>) -> Option<Effect> {
-        let stages = rawdoc! { "0": { "$match": { "n": { "$ne": 9 } } }, "1": { "$set": { "n": { "$abs": "$n" }, "_id": 0 } } };
+        let stages =
+            rawdoc! { "0": { "$match": { "n": { "$ne": 9 } } }, "1": { "$set": { "n": { "$abs": "$n" }, "_id": 0 } } };
         let recipe = Recipe::new(stages.as_bytes(), vec![KeyField { path: "_id".into(), hashed: true }], keys).unwrap();
         let record = WholeRecord { offset: Offset(0), timestamp: 0, key, value: value.map(str::as_bytes) };
         recipe.record(record).map(|record| record.effect)
@@ -150,7 +151,10 @@ mod tests {
             (br#"{"id":1}"#, rawdoc! { "_id": r#"{"id":1}"#, "n": 1 }),
             (&[255], rawdoc! { "_id": binary, "n": 1 }),
         ] {
-            assert_eq!(run(RangeSet::everything(), Some(key), Some(r#"{"n":-1,"_id":7}"#)), Some(Effect::Put(expected)));
+            assert_eq!(
+                run(RangeSet::everything(), Some(key), Some(r#"{"n":-1,"_id":7}"#)),
+                Some(Effect::Put(expected))
+            );
         }
         for value in [None, Some(r#"{"n":9}"#)] {
             assert_eq!(run(RangeSet::everything(), Some(b"a"), value), Some(Effect::Delete));
@@ -170,7 +174,8 @@ mod tests {
             (Some(b"b"), "", "not a JSON object"),
             (Some(b"c"), r#"{"n":"text"}"#, "the pipeline failed"),
         ] {
-            let effects: Vec<_> = halves.iter().filter_map(|half| run([half.clone()].into_iter().collect(), key, Some(value))).collect();
+            let effects: Vec<_> =
+                halves.iter().filter_map(|half| run([half.clone()].into_iter().collect(), key, Some(value))).collect();
             assert!(matches!(&effects[..], [Effect::Skip(given)] if given.contains(cause)), "{effects:?}");
         }
     }

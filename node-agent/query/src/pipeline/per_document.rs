@@ -66,7 +66,8 @@ mod tests {
 
     #[test]
     fn each_document_gives_one_or_none() {
-        let pipeline = parse(rawdoc! { "$set": { "b": { "$divide": [6, "$c"] }, "d": { "$literal": "$$NOW" } } }).unwrap();
+        let pipeline =
+            parse(rawdoc! { "$set": { "b": { "$divide": [6, "$c"] }, "d": { "$literal": "$$NOW" } } }).unwrap();
         let apply = |document: RawDocumentBuf| pipeline.apply(&document).map(|made| made.map(Cow::into_owned));
         assert_eq!(apply(rawdoc! { "a": 1, "c": 4 }), Ok(Some(rawdoc! { "a": 1, "c": 4, "b": 1.5, "d": "$$NOW" })));
         assert_eq!(apply(rawdoc! { "a": 0, "c": 0 }), Ok(None));

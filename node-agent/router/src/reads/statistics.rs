@@ -1,8 +1,8 @@
 //! What statistics and `explain` say about shards.
 
 use ballast_control::catalog::{Collection, Shard};
-use ballast_control::{NodeId, OwnerId};
 use ballast_control::key::RangeSet;
+use ballast_control::{NodeId, OwnerId};
 use ballast_query::{Error, Result};
 use ballast_shard::{Output, Page, Read, Selection, Statistics};
 use futures::future::try_join_all;
@@ -22,9 +22,14 @@ pub(crate) enum Extent {
 
 impl Router {
     /// One entry for each shard that has a chunk, or has been handed one that the map does not show there yet.
-    pub(crate) async fn statistics(&self, collection: &Collection, extent: Extent) -> Result<Vec<(OwnerId, Statistics)>> {
+    pub(crate) async fn statistics(
+        &self,
+        collection: &Collection,
+        extent: Extent,
+    ) -> Result<Vec<(OwnerId, Statistics)>> {
         let waits = extent == Extent::Whole && collection.source.is_some();
-        let selection = Selection { ranges: waits.then(RangeSet::everything).unwrap_or_default(), ..Selection::default() };
+        let selection =
+            Selection { ranges: waits.then(RangeSet::everything).unwrap_or_default(), ..Selection::default() };
         let read = &Read::first(collection.id, collection.version, selection, Output::Statistics, 0);
         let mut chase = Chase::default();
         loop {

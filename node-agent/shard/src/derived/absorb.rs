@@ -130,7 +130,12 @@ impl<'a> Absorption<'a> {
         Self { collection, advance, stretch: 0, record: 0, turns: 0, skips: Skips::default() }
     }
 
-    fn apply_some(&mut self, draft: &mut Draft<'_>, ownership: &Ownership, spans: &mut [Span]) -> Result<Turn, Failure> {
+    fn apply_some(
+        &mut self,
+        draft: &mut Draft<'_>,
+        ownership: &Ownership,
+        spans: &mut [Span],
+    ) -> Result<Turn, Failure> {
         let (advance, mut applied) = (self.advance, 0);
         while let Some(stretch @ &Stretch { partition, .. }) = advance.stretches.get(self.stretch) {
             spans.iter().try_for_each(|span| self.check_adjoins(span, stretch))?;
@@ -139,7 +144,10 @@ impl<'a> Absorption<'a> {
                     spans.iter_mut().for_each(|span| span.raise(partition, record.offset));
                     return Ok(Turn::More);
                 }
-                if spans.iter().any(|span| span.keys.contains(&record.shard_key) && span.next(partition) <= record.offset) {
+                if spans
+                    .iter()
+                    .any(|span| span.keys.contains(&record.shard_key) && span.next(partition) <= record.offset)
+                {
                     self.apply(draft, ownership, partition, record)?;
                 }
                 (self.record, applied) = (self.record + 1, applied + 1);

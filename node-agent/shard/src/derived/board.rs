@@ -12,8 +12,8 @@ pub(crate) struct Board(pub(super) BTreeMap<OwnerId, Posting>);
 pub(super) struct Posting {
     /// `None` until the leader has looked at the topic.
     pub(super) reading: Option<Derivation>,
-    /// Clients read it, and no other replica has it.
-    pub(super) is_sole: bool,
+    /// Clients read it, and this replica has taken the place of the only one that had it.
+    pub(super) is_replacement: bool,
 }
 
 impl Board {
@@ -24,6 +24,6 @@ impl Board {
     /// Not for a build that has halted, which would hold up rollouts for good.
     pub(crate) fn is_refilling(&self) -> bool {
         let is_building = |it: &Derivation| !it.is_built && it.halt.is_none();
-        self.0.values().any(|posting| posting.is_sole && posting.reading.as_ref().is_none_or(is_building))
+        self.0.values().any(|posting| posting.is_replacement && posting.reading.as_ref().is_none_or(is_building))
     }
 }

@@ -78,9 +78,9 @@ impl Seat {
         }
     }
 
-    /// Tells the operator. `is_sole` says that clients read the collection, and that no other replica has it.
-    pub fn post(&self, reading: Option<Derivation>, is_sole: bool) {
-        let posting = Posting { reading, is_sole };
+    /// Tells the operator. `is_replacement` says that the shard counts as refilling until the collection is built.
+    pub fn post(&self, reading: Option<Derivation>, is_replacement: bool) {
+        let posting = Posting { reading, is_replacement };
         let mut locked = self.group.lock();
         let board = &mut locked.machine::<Replica>().derivations.0;
         if board.get(&self.collection) != Some(&posting) {

@@ -62,7 +62,11 @@ impl Derived {
     fn new(keys: RangeSet) -> Self {
         let dir = tempfile::tempdir().unwrap();
         let ownership = Ownership::new(vec![KeyField { path: "_id".into(), hashed: false }], keys);
-        Self { shard: Shard::open(dir.path().join("a")), ownership: Ownership { is_derived: true, ..ownership }, _dir: dir }
+        Self {
+            shard: Shard::open(dir.path().join("a")),
+            ownership: Ownership { is_derived: true, ..ownership },
+            _dir: dir,
+        }
     }
 
     fn standing(&self) -> Standing {

@@ -60,6 +60,7 @@ impl<'a> Layout<'a> {
             return Ok(());
         }
         let wish = Wish::of(&resource.spec)?;
+        super::derivations::check_spec(&resource.spec, &wish.shard_key)?;
         let mut wanted = match current {
             Some(view) if view.is_view() => {
                 return Err(Effect::Blocks.because("NameTaken", format!("{namespace} is a view")));

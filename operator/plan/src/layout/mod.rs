@@ -12,6 +12,7 @@ mod changes;
 mod chunks;
 mod collections;
 mod declarations;
+mod derivations;
 mod groups;
 mod placement;
 mod ranges;
@@ -147,6 +148,7 @@ impl<'a> Layout<'a> {
         layout.plan_topics();
         layout.configure(declared.cluster.spec.mongodb.settings(), catalog.mongo_config(), Edit::ConfigureMongo);
         layout.plan_collections();
+        layout.drop_stray_shadows();
         layout.plan_users();
         layout.edits.append(&mut layout.room.purges);
         Some(layout)

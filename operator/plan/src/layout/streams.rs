@@ -81,13 +81,6 @@ impl<'a> Layout<'a> {
         holds
     }
 
-    fn follow_source(&mut self, _key: &ResourceKey, wanted: Source, collection: &mut Collection) -> Result<(), Hold> {
-        if collection.source == Some(wanted) {
-            return Ok(());
-        }
-        Err(Effect::Harmless.because("SourceChangeUnsupported", "the topic and pipeline of source cannot be changed"))
-    }
-
     /// For a resource that has a source.
     pub(super) fn wanted_source(&self, resource: &ballast_crds::Collection) -> Result<Source, Hold> {
         let source = resource.spec.source.as_ref().expect("the caller has looked");

@@ -9,6 +9,7 @@ use bson::{Bson, Document};
 use serde::{Deserialize, Serialize};
 
 use super::Finding;
+use super::derivations::{SourceStatus, source_status};
 use crate::coordinator::Observation;
 
 /// The most chunks that are listed: of one collection, and of all.
@@ -40,6 +41,8 @@ pub struct CollectionStatus {
     /// If those are not all: the shards of some chunks, at even steps through the whole key range.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub sample: Vec<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub source: Option<SourceStatus>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -70,6 +73,7 @@ pub(super) fn survey(
             shard_key: collection.shard_key.iter().map(field).collect(),
             kind: collection.kind,
             conflicts: conflicts(collection, observation),
+            source: source_status(collection, observation),
             ..CollectionStatus::default()
         };
         let mut shards = BTreeSet::new();

@@ -24,6 +24,7 @@ pub fn measure(sheet: &mut Sheet, status: &Status, observation: &Observation) {
     topics(sheet, status, observation);
     collections(sheet, status);
     consumers(sheet, status);
+    super::derivations::measure(sheet, status);
     changes(sheet, status, observation);
 }
 

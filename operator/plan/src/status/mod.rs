@@ -5,6 +5,7 @@ mod collections;
 mod conditions;
 mod consumers;
 mod deleted;
+mod derivations;
 mod metrics;
 mod moves;
 mod remarks;
@@ -23,12 +24,14 @@ pub use changelog::ChangeStatus;
 pub use collections::{ChunkStatus, CollectionStatus};
 pub use consumers::{ConsumerGroupStatus, TopicLag};
 pub use deleted::DeletedStatus;
+pub(crate) use derivations::derivation_of;
+pub use derivations::{SkipStatus, SourceStatus};
 pub use metrics::measure;
 pub(crate) use moves::moves;
 pub use moves::{MoveKind, MovePhase, MoveStatus};
 pub use report::{APPLIED, BALANCED, Event, Finding, POSSIBLE_LOSS, READY, ResourceReport, events};
 pub(crate) use report::{
-    BUILDING_INDEXES, CREATING, DELETING, NEEDED_FOR_REPLAY, SHARDING, UPDATING, WAITING_FOR_TOPIC,
+    BUILDING_INDEXES, CREATING, DELETING, NEEDED_FOR_REPLAY, REBUILDING, SHARDING, UPDATING, WAITING_FOR_TOPIC,
 };
 pub use stranded::{StrandedStatus, Subject};
 
@@ -179,7 +182,8 @@ pub fn assess(declared: &Declared, observation: &Observation, now: i64) -> Statu
 pub(crate) fn status(declared: &Declared, observation: &Observation) -> Status {
     let catalog = &observation.catalog;
     let cluster = declared.cluster_name().to_owned();
-    let resources = conditions::reports(declared, observation);
+    let mut resources = conditions::reports(declared, observation);
+    derivations::judge(&mut resources, declared, observation);
     let names = resource_names(declared.topics.iter().map(|topic| (topic.topic_name(), &topic.metadata)));
     let collection_names = resource_names(declared.collections.iter().map(|it| (namespace_of(it), &it.metadata)));
     let (collections, chunk_counts) = collections::survey(&collection_names, observation);

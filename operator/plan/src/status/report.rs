@@ -24,7 +24,7 @@ pub(crate) const BUILDING_INDEXES: &str = "BuildingIndexes";
 pub(crate) const SHARDING: &str = "Sharding";
 pub(crate) const WAITING_FOR_TOPIC: &str = "WaitingForTopic";
 pub(crate) const NEEDED_FOR_REPLAY: &str = "NeededForReplay";
-pub(super) const REBUILDING: &str = "Rebuilding";
+pub(crate) const REBUILDING: &str = "Rebuilding";
 /// Reasons that are part of any ordinary change.
 const ROUTINE: &[&str] = &[
     WAITING_FOR_TOPIC,

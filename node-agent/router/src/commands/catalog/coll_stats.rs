@@ -9,9 +9,9 @@ use bson::{RawArrayBuf, RawDocumentBuf, rawdoc};
 
 use super::names;
 use super::sizes::Totals;
+use crate::reads::Extent;
 use crate::reply::{self, count};
 use crate::request::Request;
-use crate::reads::Extent;
 
 pub(crate) async fn run(mut request: Request<'_>) -> Result<RawDocumentBuf> {
     let namespace = names::subject(&request)?;

@@ -10,8 +10,8 @@ use bson::RawDocument;
 use bytes::Bytes;
 
 use crate::Router;
-use crate::reads::Extent;
 use crate::memory::{Share, Use};
+use crate::reads::Extent;
 use crate::reads::job::Scope;
 use crate::reads::step::{Inbox, PIECE_BYTES, Pulled, Want, weigh};
 use crate::reads::stream::Query;

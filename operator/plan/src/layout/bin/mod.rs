@@ -20,7 +20,7 @@ pub fn round(scene: &Scene) -> Vec<Edit> {
         return Vec::new();
     }
     let (mut catalog, mut edits) = (scene.catalog.clone(), Vec::new());
-    for step in [tidy, orders::restoration, purges::due, purges::for_disks] {
+    for step in [tidy, super::derivations::switches, orders::restoration, purges::due, purges::for_disks] {
         let more = step(&Scene { catalog: &catalog, ..*scene });
         more.iter().for_each(|edit| catalog.apply(edit.clone()));
         edits.extend(more);

@@ -7,6 +7,7 @@ use ballast_crds::{Kind, ResourceKey};
 use super::Clerk;
 use super::balancer::check_declared;
 use crate::layout::declarations::Wish;
+use crate::layout::derivations::check_revision;
 use crate::layout::streams::{check_late_shard_key, peculiarity};
 use crate::layout::{Effect, Hold};
 use crate::status::DELETING;
@@ -33,7 +34,7 @@ impl Clerk<'_> {
         // Shards go on reporting about a collection in the bin, under its hidden name.
         let is_report =
             matches!(change, CollectionChange::IndexBuilt { .. } | CollectionChange::ShardingDecided { .. });
-        let current = self.catalog.record(namespace).filter(|it| is_report || !it.is_binned()).cloned();
+        let current = self.catalog.record(namespace).filter(|it| is_report || it.is_shown()).cloned();
         let with_id = |id| {
             let missing = || Ground::Missing.because(format!("the collection {namespace} does not exist"));
             current.clone().filter(|current| current.id == id).ok_or_else(missing)
@@ -146,6 +147,7 @@ impl Clerk<'_> {
                 self.layout.propose_shard_key(&mut after, shard_key.clone(), *is_unique, key.as_ref()).map_err(held)?;
             }
         }
+        check_revision(&before, &after).map_err(|why| Ground::Forbidden.because(why))?;
         self.check_against_resource(&before, &after).map(|()| after)
     }
 

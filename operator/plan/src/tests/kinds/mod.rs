@@ -1,11 +1,12 @@
 //! Collections with `writes`, `source` or `changeTopic`, and the shards that they get.
 
+mod deriving;
 mod placing;
 mod replacing;
 
 use ballast_control::catalog::{KeyField, Shard, ShardKind};
 use ballast_control::messages::{
-    BalancerChange, Blueprint, ChunkChange, GroupReading, NewIndex, Readings, Revision, Seen,
+    BalancerChange, Blueprint, ChunkChange, Derivation, GroupReading, NewIndex, Readings, Revision, Seen,
 };
 use bson::rawdoc;
 
@@ -26,7 +27,10 @@ impl World {
     /// Every group has a leader, and says that it lacks nothing.
     fn whole(&self) -> Observation {
         let mut observation = self.healthy();
-        let groups = self.catalog.groups().map(|group| (group.id, GroupReading::default())).collect();
+        let derived = self.catalog.collections().filter(|it| it.source.is_some());
+        let derivations = derived.map(|it| Derivation { collection: it.id, is_built: true, ..Derivation::default() });
+        let reading = GroupReading { derivations: derivations.collect(), ..GroupReading::default() };
+        let groups = self.catalog.groups().map(|group| (group.id, reading.clone())).collect();
         observation.gauges.record(Readings { groups, surveys: Vec::new() });
         observation
     }

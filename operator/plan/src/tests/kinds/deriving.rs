@@ -1,0 +1,118 @@
+//! A changed source, and what status says of a derived collection.
+
+use ballast_control::Offset;
+use ballast_control::messages::{Halt, Skip, Skips};
+
+use super::*;
+use crate::balance::Scene;
+use crate::reception::rename_steps;
+
+fn paid(pipeline: &str) -> String {
+    format!(
+        "Collection paid database: shop, indexes: [{{keys: [{{field: a}}]}}], source: {{topic: t, pipeline: '{pipeline}'}}"
+    )
+}
+
+const FIRST: &str = r#"[{"$unset":"a"}]"#;
+const SECOND: &str = r#"[{"$unset":"b"}]"#;
+
+impl World {
+    /// Every shard says this of every derived collection and shadow.
+    fn told(&self, reading: &Derivation) -> Observation {
+        let (mut observation, of) = (self.healthy(), |id| Derivation { collection: id, ..reading.clone() });
+        let derivations = self.catalog.records().map(|it| of(it.id)).collect();
+        let reading = GroupReading { derivations, ..GroupReading::default() };
+        let groups = self.catalog.groups().map(|group| (group.id, reading.clone())).collect();
+        observation.gauges.record(Readings { groups, surveys: Vec::new() });
+        observation
+    }
+
+    fn run_round(&mut self, reading: &Derivation) {
+        let observation = self.told(reading);
+        let scene = Scene { declared: &self.declared, catalog: &self.catalog, observation: &observation, now: 0 };
+        crate::bin::round(&scene).into_iter().for_each(|edit| self.catalog.apply(edit));
+        for _ in 0..2 {
+            self.settle();
+            rename_steps(&self.catalog, &self.catalog).into_iter().for_each(|edit| self.catalog.apply(edit));
+        }
+    }
+
+    fn shadow_ids(&self) -> Vec<OwnerId> {
+        self.catalog.shadows().map(|it| it.id).collect()
+    }
+}
+
+fn built() -> Derivation {
+    Derivation { is_built: true, ..Derivation::default() }
+}
+
+#[test]
+fn a_changed_pipeline_takes_over_only_once_it_has_caught_up() {
+    let mut world = world_of(&[KEPT, &paid(FIRST)]);
+    let old = world.collection("paid").unwrap().clone();
+    world.apply(&[&paid(SECOND)]);
+    let [shadow] = world.shadow_ids()[..] else { panic!("there is one shadow") };
+    assert_eq!((world.complaints(), world.catalog.collections().count()), ("paid:Applied=Rebuilding".to_owned(), 1));
+    let halted = Derivation { halt: Some(Halt::TopicDeleted), ..built() };
+    for reading in [Derivation::default(), halted] {
+        world.run_round(&reading);
+        assert_eq!(world.collection("paid"), Some(&old));
+    }
+    world.run_round(&built());
+    let new = world.collection("paid").unwrap();
+    assert_eq!((new.id, new.indexes.len(), &new.declaration), (shadow, 1, &old.declaration));
+    assert!(world.catalog.is_deleted(old.id) && !world.catalog.is_deleted(shadow));
+    assert_eq!((world.complaints(), world.catalog.records().count()), (String::new(), 1));
+}
+
+#[test]
+fn a_shadow_goes_with_a_second_change_a_revert_or_its_collection() {
+    let mut world = world_of(&[KEPT, &paid(FIRST)]);
+    let mut seen = BTreeSet::new();
+    for (pipeline, count) in [(SECOND, 1), ("[]", 1), (FIRST, 0), (SECOND, 1)] {
+        world.apply(&[&paid(pipeline)]);
+        assert_eq!(world.shadow_ids().len(), count);
+        assert!(seen.iter().all(|&id| world.catalog.is_deleted(id)));
+        seen.extend(world.shadow_ids());
+    }
+    world.order_deletion(Kind::Collection, "paid");
+    assert!(seen.len() == 3 && seen.iter().all(|&id| world.catalog.is_deleted(id)));
+}
+
+#[test]
+fn a_shadow_that_the_resource_no_longer_names_does_not_take_over() {
+    let mut world = world_of(&[KEPT, &paid(FIRST)]);
+    let old = world.collection("paid").unwrap().id;
+    world.apply(&[&paid(SECOND)]);
+    world.apply(&[&paid("no JSON")]);
+    world.run_round(&built());
+    assert_eq!(world.collection("paid").unwrap().id, old);
+}
+
+#[test]
+fn conditions_stay_the_same_while_only_the_figures_move() {
+    let world = world_of(&[KEPT, &paid(FIRST)]);
+    let judged = |lag, count| {
+        let latest = Some(Skip { timestamp: 0, partition: 0, offset: Offset(count), cause: "bad".into() });
+        let reading = Derivation { lag, is_late: true, skips: Skips { count, latest }, ..built() };
+        status(&world.declared, &world.told(&reading))
+    };
+    let (early, late) = (judged(2000, 300), judged(7000, 400));
+    assert_eq!(early.resources, late.resources);
+    let source = late.collections[0].source.as_ref().unwrap();
+    assert_eq!((source.lag, source.skipped, source.last_skipped.as_ref().unwrap().offset), (Some(7000), 400, 400));
+    let few = judged(2000, 3).resources.pop().unwrap();
+    assert!(few.is("Lagging") && few.condition("RecordsSkipped").unwrap().message.contains("offset 3 of partition 0"));
+}
+
+#[test]
+fn what_a_topic_cannot_decide_is_refused() {
+    for (fields, reason) in [
+        ("shardKey: [{field: a}]", "InvalidShardKey"),
+        ("indexes: [{keys: [{field: a}], unique: true}]", "InvalidIndex"),
+        ("indexes: [{keys: [{field: a}], expireAfterSeconds: 5}]", "InvalidIndex"),
+    ] {
+        let world = world_of(&[KEPT, &format!("Collection paid database: shop, source: {{topic: t}}, {fields}")]);
+        assert_eq!(world.complaints(), format!("paid:Ready={reason}"));
+    }
+}
