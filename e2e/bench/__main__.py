@@ -12,7 +12,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from bench import changes, compaction, documents, files, groups, modes, queries, report, setting, topics, transactions, watching
+from bench import changes, compaction, documents, files, groups, modes, queries, recovery, report, setting, topics, transactions, watching
 from bench.measure import FULL, QUICK
 from bench.results import BALANCING, BALLAST, CLUSTER, CONSISTENCY, Results, has_passed
 from bench.run import Run
@@ -29,6 +29,7 @@ STUDIES = {
     "modes": modes.compare,
     "change-topic": changes.time_delivery,
     "watch": watching.follow,
+    "recovery": recovery.compare,
 }
 # The page has figures for each of these, which can be measured apart.
 PARTS = {api: [each.name for each in (*WORKLOADS, *FAILOVERS) if api_of(each.data) == api] for api in APIS} | {

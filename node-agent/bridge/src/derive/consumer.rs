@@ -10,7 +10,7 @@ use ballast_control::key::RangeSet;
 use ballast_control::messages::{Derivation, Halt};
 use ballast_control::{GroupId, NodeId};
 use ballast_replication::{Host, Refusal};
-use ballast_shard::{Advance, Failure, Seat, Standing, Stretch};
+use ballast_shard::{Advance, Failure, Footing, Seat, Stretch};
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use tokio::sync::Semaphore;
@@ -89,8 +89,8 @@ impl Consumer {
     }
 
     async fn begin(&mut self, brief: &Brief) -> Result<Infallible, Stop> {
-        let Standing { keys, next, is_built, skips } =
-            self.seat.standing(brief.version, brief.partitions.unwrap_or(0)).await?;
+        let Footing { keys, next, is_built, skips } =
+            self.seat.footing(brief.version, brief.partitions.unwrap_or(0)).await?;
         let reading = self.reading(brief);
         (reading.is_built, reading.skips) = (is_built, skips);
         if keys.is_empty() {

@@ -15,4 +15,4 @@ pub use absorb::{Advance, Effect, SourceRecord, Stretch};
 pub(crate) use board::Board;
 pub(crate) use luggage::{Luggage, adopt, discard, offsets_of, unpack_luggage};
 pub(crate) use progress::{Progress, check_built};
-pub use seat::{Seat, Standing};
+pub use seat::{Footing, Seat};

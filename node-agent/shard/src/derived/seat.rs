@@ -30,7 +30,7 @@ pub struct Seat {
 
 /// Where a shard stands with a collection.
 #[derive(Debug)]
-pub struct Standing {
+pub struct Footing {
     pub keys: RangeSet,
     /// For each partition, the first offset that any of those keys lacks.
     pub next: Vec<Offset>,
@@ -44,7 +44,7 @@ impl Seat {
     }
 
     /// Takes the collection up, if the shard has not yet.
-    pub async fn standing(&self, version: u64, partitions: u32) -> Result<Standing, Failure> {
+    pub async fn footing(&self, version: u64, partitions: u32) -> Result<Footing, Failure> {
         let (gate, collection) = (self.gate(), self.collection);
         // Once the log is committed, the store has all that earlier advances have done.
         let end = gate.pass(Purpose::Resume, (collection, version), |locked, _, _| {
@@ -56,7 +56,7 @@ impl Seat {
             Ok((locked.machine::<Replica>().store.view(), holding.ownership()?.ranges.clone()))
         });
         let (view, keys) = look.await?;
-        Ok(spawn_blocking(move || standing(&view, collection, keys, partitions)).await.map_err(io::Error::from)??)
+        Ok(spawn_blocking(move || footing(&view, collection, keys, partitions)).await.map_err(io::Error::from)??)
     }
 
     /// Gives the records that it has skipped. After an error, any first part of the advance may have been applied.
@@ -102,12 +102,12 @@ impl Drop for Seat {
 }
 
 /// Blocks.
-pub(super) fn standing(
+pub(super) fn footing(
     source: &impl Source,
     collection: OwnerId,
     keys: RangeSet,
     partitions: u32,
-) -> io::Result<Standing> {
+) -> io::Result<Footing> {
     let Progress(spans) = Progress::load(source, collection)?.cut_whole(&keys);
     let next = (0..partitions).map(|partition| spans.iter().map(|span| span.next(partition)).min().unwrap_or_default());
     let mut skips = Skips::default();
@@ -117,5 +117,5 @@ pub(super) fn standing(
             skips.add(decode(&pair?.1)?);
         }
     }
-    Ok(Standing { next: next.collect(), is_built: spans.iter().all(|span| span.is_built), skips, keys })
+    Ok(Footing { next: next.collect(), is_built: spans.iter().all(|span| span.is_built), skips, keys })
 }

@@ -11,7 +11,7 @@ use ballast_query::{Value, document};
 use bson::rawdoc;
 
 use super::absorb::Absorption;
-use super::seat::standing;
+use super::seat::footing;
 use super::*;
 use crate::holding::Ownership;
 use crate::layout::{self, DOCUMENTS};
@@ -69,9 +69,9 @@ impl Derived {
         }
     }
 
-    fn standing(&self) -> Standing {
+    fn footing(&self) -> Footing {
         let head = Head { overlay: &self.shard.replica.overlay, store: &self.shard.replica.store };
-        standing(&head, COLLECTION, self.ownership.ranges.clone(), PARTITIONS).unwrap()
+        footing(&head, COLLECTION, self.ownership.ranges.clone(), PARTITIONS).unwrap()
     }
 
     fn advance(&mut self, advance: Advance) -> Result<(), Failure> {
@@ -83,7 +83,7 @@ impl Derived {
     }
 
     fn read_on(&mut self, topic: &Topic, partition: u32, count: usize, completes: bool) {
-        let from = self.standing().next[partition as usize];
+        let from = self.footing().next[partition as usize];
         let records: Vec<_> = topic[partition as usize].iter().skip(from.0 as usize).take(count).cloned().collect();
         let stretch = Stretch { partition, from, to: from + records.len() as u64, records };
         self.advance(Advance { stretches: vec![stretch], completes, ..Advance::default() }).unwrap();
@@ -94,7 +94,7 @@ impl Derived {
         self.shard.commit(usize::MAX);
         let stored = self.shard.replica.store.scan(&KeyRange::prefixed(&layout::prefix(COLLECTION, DOCUMENTS)));
         let pair = |bytes: &[u8]| ["_id", "n"].map(|name| document(bytes).unwrap().get_i32(name).unwrap()).into();
-        (stored.map(|stored| pair(&stored.unwrap().1)).collect(), self.standing().skips.count)
+        (stored.map(|stored| pair(&stored.unwrap().1)).collect(), self.footing().skips.count)
     }
 
     fn serves(&self, ranges: RangeSet) -> bool {
