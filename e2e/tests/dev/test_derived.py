@@ -8,11 +8,11 @@ import pytest
 from bson import Int64, ObjectId, json_util
 from confluent_kafka import Producer, TopicPartition
 from confluent_kafka.admin import AdminClient
-from pymongo import InsertOne
+from pymongo import InsertOne, ReadPreference
 from pymongo.errors import OperationFailure, PyMongoError
 
 from harness import manifests
-from harness.clients import mongo_client, produce
+from harness.clients import consume, mongo_client, produce
 from harness.derived import KEPT, RECOVERIES, conditions, derived, move_a_chunk, source_status, wait_until_equal
 from harness.dev import DevCluster
 from harness.processes import CommandError, run
@@ -24,7 +24,8 @@ numbers = itertools.count()
 
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory):
-    with DevCluster(tmp_path_factory.mktemp("derived"), manifests.storage_cluster()) as running:
+    manifest = manifests.storage_cluster(kafka={"config": {"log.cleaner.backoff.ms": 100}})
+    with DevCluster(tmp_path_factory.mktemp("derived"), manifest) as running:
         with mongo_client(running.mongo_uri) as client:
             client.admin.command("balancerStop")
         pids = running.node_pids()
@@ -252,6 +253,33 @@ def test_a_first_build_takes_what_is_left_and_a_rebuild_refuses_to(stream):
         raise CommandError(stream.objects("Applied", "RecordsLost"))
     stream.send([("d", {})], partition=0)
     stream.becomes({"_id": key} for key in "bcd")
+
+
+def test_a_compacted_topic_is_replayed_across_its_gaps(stream):
+    eager = {"segment.ms": 1, "min.cleanable.dirty.ratio": "0", "delete.retention.ms": 0}
+    stream.cluster.apply(manifests.topic(stream.name, 3, config={"cleanup.policy": "compact", **eager}))
+    for value in [{"v": 1}, {"v": 2}]:
+        stream.send(((key, value) for key in "abc"), {"compression_type": "lz4"}, partition=0)
+    stream.send([("a", None)], partition=0)
+
+    def is_compacted():
+        stream.send([("z", {"v": 2})], partition=0)
+        return [record.key() for record in consume(stream.cluster.bootstrap, stream.name, [0])[0]][:3] == [b"b", b"c", b"z"]
+
+    wait_for("compaction", is_compacted, 60)
+    stream.derive(recovery="Replay")
+    assert list(stream.collection.find().sort("_id")) == [{"_id": key, "v": 2} for key in "bcz"]
+
+
+def test_followers_and_change_streams_show_it(stream):
+    stream.derive(key=None)
+    stream.becomes([])
+    with stream.collection.watch() as changes:
+        stream.send([("a", {"v": 1}), ("a", {"v": 1}), ("a", {"v": 2}), ("a", None), ("b", {})], partition=0)
+        assert [changes.next()["operationType"] for _ in range(4)] == ["insert", "replace", "delete", "insert"]
+        wait_until_equal(stream.collection.with_options(read_preference=ReadPreference.SECONDARY), [{"_id": "b"}])
+        stream.derive({"$set": {"v": 3}}, key=None)
+        assert [change["operationType"] for change in changes] == ["drop", "invalidate"]
 
 
 def test_a_deleted_collection_returns_from_the_bin_and_catches_up(stream):

@@ -1,7 +1,7 @@
 //! Joins topics to collections, inside the agent.
 
-mod publish;
 mod derive;
+mod publish;
 
 use std::sync::Arc;
 
@@ -13,5 +13,5 @@ pub use crate::publish::measure;
 /// Starts the background work, on a node that has a catalog. Each direction may hold half of `memory_bytes`.
 pub fn start(host: &Arc<Host>, shards: &Arc<Shards>, memory_bytes: usize) {
     tokio::spawn(publish::run(host.clone(), shards.clone(), memory_bytes / 2));
-    derive::start(host, shards);
+    derive::start(host, shards, memory_bytes / 2);
 }

@@ -9,6 +9,7 @@ use ballast_broker::{Draw, Portion, Unserved};
 use ballast_control::key::RangeSet;
 use ballast_control::messages::{Derivation, Halt};
 use ballast_control::{GroupId, NodeId};
+use ballast_query::Code;
 use ballast_replication::{Host, Refusal};
 use ballast_shard::{Advance, Failure, Footing, Seat, Stretch};
 use futures::StreamExt;
@@ -25,12 +26,10 @@ const DRAW_BYTES: usize = 512 << 10;
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
 const HALT_PAUSE: Duration = Duration::from_secs(2);
 
-/// Leaves blocking threads to queries, and bounds the memory of records that are being parsed.
-static PARSERS: Semaphore = Semaphore::const_new(4);
-
 pub(super) struct Consumer {
     host: Arc<Host>,
     seat: Seat,
+    turns: Arc<Semaphore>,
     reading: Option<Derivation>,
 }
 
@@ -45,6 +44,8 @@ impl From<Failure> for Stop {
     fn from(failure: Failure) -> Self {
         match failure {
             Failure::Error(error) if error.code == Advance::GAP => Self::Halted(Halt::RecordsLost(error.message)),
+            // The catalog is about to say so.
+            Failure::Error(error) if error.code == Code::NAMESPACE_NOT_FOUND => Self::Interrupted,
             Failure::Error(error) => Self::Halted(Halt::Stalled(error.message)),
             Failure::Full(node) => Self::Halted(Halt::Stalled(Refusal::Full(node).to_string())),
             _ => Self::Interrupted,
@@ -65,8 +66,8 @@ type Routes = BTreeMap<NodeId, Vec<u32>>;
 type Drawn = (NodeId, Draw, Vec<Result<Portion, Unserved>>);
 
 impl Consumer {
-    pub(super) fn new(host: Arc<Host>, seat: Seat) -> Self {
-        Self { host, seat, reading: None }
+    pub(super) fn new(host: Arc<Host>, seat: Seat, turns: Arc<Semaphore>) -> Self {
+        Self { host, seat, turns, reading: None }
     }
 
     /// Never returns, and may be cancelled at any point.
@@ -145,6 +146,7 @@ impl Consumer {
             return Err(Stop::Halted(Halt::RecordsLost(loss)));
         }
         let ends: Vec<_> = portions.iter().map(|(_, portion)| portion.end).collect();
+        let _turn = self.turns.clone().acquire_owned().await;
         let (stretches, now) = (prepare(run.recipe.clone(), portions).await?, Instant::now());
         stretches.iter().zip(ends).for_each(|(it, end)| run.positions.pass(it.partition, it.to, end, now));
         let (brief, positions) = (run.brief, &run.positions);
@@ -191,11 +193,7 @@ async fn draw(host: &Host, node: NodeId, draw: Draw, pauses: bool) -> Drawn {
 
 /// One stretch for each portion.
 async fn prepare(recipe: Arc<Recipe>, portions: Vec<(u32, Portion)>) -> Result<Vec<Stretch>, Stop> {
-    let turn = PARSERS.acquire().await;
-    let prepared = spawn_blocking(move || {
-        let _turn = turn;
-        recipe.stretches(&portions)
-    });
+    let prepared = spawn_blocking(move || recipe.stretches(&portions));
     let unreadable = |error| Stop::Halted(Halt::Stalled(format!("cannot read the topic: {error}")));
     prepared.await.map_err(std::io::Error::from).flatten().map_err(unreadable)
 }

@@ -15,10 +15,15 @@ use ballast_control::catalog::{Catalog, Collection, KeyField, Shard, ShardKind, 
 use ballast_control::{Epoch, OwnerId};
 use ballast_replication::Host;
 use ballast_shard::{Seat, Shards};
-use tokio::sync::watch;
+use tokio::sync::{Semaphore, watch};
 use tokio::task::JoinSet;
 
 use self::consumer::Consumer;
+use self::recipe::PREPARED_BYTES;
+
+/// How many consumers hold parsed records at a time. One slow shard must not stop the rest, and each takes a thread.
+const MIN_TURNS: usize = 2;
+const MAX_TURNS: usize = 8;
 
 /// All that a consumer needs of the catalog. It starts again when that changes.
 #[derive(Clone, Debug, PartialEq)]
@@ -38,12 +43,13 @@ struct Brief {
 /// By shard and collection, with the epoch in which this node leads the shard.
 type Duties = BTreeMap<(OwnerId, OwnerId), (Epoch, Arc<Brief>)>;
 
-pub(crate) fn start(host: &Arc<Host>, shards: &Arc<Shards>) {
+pub(crate) fn start(host: &Arc<Host>, shards: &Arc<Shards>, memory_bytes: usize) {
     ballast_broker::serve_draws(host);
-    tokio::spawn(supervise(host.clone(), shards.clone()));
+    let turns = Semaphore::new((memory_bytes / PREPARED_BYTES).clamp(MIN_TURNS, MAX_TURNS));
+    tokio::spawn(supervise(host.clone(), shards.clone(), Arc::new(turns)));
 }
 
-async fn supervise(host: Arc<Host>, shards: Arc<Shards>) {
+async fn supervise(host: Arc<Host>, shards: Arc<Shards>, turns: Arc<Semaphore>) {
     let (mut catalogs, mut leaders) = (host.catalog_changes(), host.leader_changes());
     let mut wanted = briefs(&catalogs.borrow_and_update().clone());
     let (duties, mut tasks, mut running) = (watch::Sender::new(Duties::new()), JoinSet::new(), BTreeSet::new());
@@ -60,7 +66,7 @@ async fn supervise(host: Arc<Host>, shards: Arc<Shards>) {
         }
         duties.send_replace(led);
         for (key, epoch, seat) in seats {
-            tasks.spawn(serve(Consumer::new(host.clone(), seat), key, epoch, duties.subscribe()));
+            tasks.spawn(serve(Consumer::new(host.clone(), seat, turns.clone()), key, epoch, duties.subscribe()));
         }
         tokio::select! {
             Ok(()) = catalogs.changed() => wanted = briefs(&catalogs.borrow_and_update().clone()),

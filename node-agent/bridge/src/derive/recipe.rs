@@ -20,7 +20,7 @@ const MAX_VALUE_BYTES: usize = 64 << 20;
 /// Of a key, and of its `_id` as the store encodes it. A shard stores that twice in a document's key.
 const MAX_KEY_BYTES: usize = 15_000;
 /// A small batch can expand to much, and so can a small document. The rest is read again.
-const PREPARED_BYTES: usize = 4 << 20;
+pub(super) const PREPARED_BYTES: usize = 4 << 20;
 const RECORD_OVERHEAD_BYTES: usize = 160;
 
 pub(super) struct Recipe {

@@ -192,7 +192,8 @@ fn hand_over(
     });
     // Every change to the range has been pulled, so it is committed and in its outbox.
     let outbox_ends = draft.outboxes().ends(passage.collection);
-    let handover = Handover { session: id, weight, next_index, cluster_time: *draft.cluster_time(), outbox_ends, offsets };
+    let handover =
+        Handover { session: id, weight, next_index, cluster_time: *draft.cluster_time(), outbox_ends, offsets };
     passage.log(draft, Stage::HandedOver(handover.clone()));
     end_session(draft, passage);
     Ok(Reply::HandedOver(handover))

@@ -100,9 +100,9 @@ pub(super) fn judge(reports: &mut [ResourceReport], declared: &Declared, observa
         for finding in &mut report.conditions {
             let objection = match (finding.type_.as_str(), finding.status, &next) {
                 // The fault of an old copy is no reason to give up waiting for the new.
-                (READY, true, Some(_)) => unbuilt(READY, &own).map(|it| Finding { is_moving: true, ..it }),
-                (READY, true, None) => unbuilt(READY, &own),
-                (APPLIED, true, _) => halted(APPLIED, &own).or_else(|| unbuilt(APPLIED, &own)),
+                (READY, true, Some(_)) => unready(&own).map(|it| Finding { is_moving: true, ..it }),
+                (READY, true, None) => unready(&own),
+                (APPLIED, true, _) => halted(APPLIED, &own),
                 (APPLIED, false, Some(next)) if finding.reason == REBUILDING => {
                     halted(APPLIED, next).or_else(|| Some(Finding { is_moving: next.is_reported, ..finding.clone() }))
                 }
@@ -116,15 +116,15 @@ pub(super) fn judge(reports: &mut [ResourceReport], declared: &Declared, observa
     }
 }
 
-fn unbuilt(type_: &str, summary: &Summary) -> Option<Finding> {
+fn unready(summary: &Summary) -> Option<Finding> {
     match (summary.sum.is_built, summary.is_reported) {
         (true, true) => None,
         // Under this reason, a condition that has been true stays so.
         (true, false) => {
-            Some(Finding::new(type_, false, CATALOG_SPREADING, "its shards have yet to look at the topic"))
+            Some(Finding::new(READY, false, CATALOG_SPREADING, "its shards have yet to look at the topic"))
         }
-        (false, _) => halted(type_, summary).or_else(|| {
-            let finding = Finding::new(type_, false, BUILDING, "it is being computed from the topic, and reads wait");
+        (false, _) => halted(READY, summary).or_else(|| {
+            let finding = Finding::new(READY, false, BUILDING, "it is being computed from the topic, and reads wait");
             Some(Finding { is_moving: true, ..finding })
         }),
     }
