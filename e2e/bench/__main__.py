@@ -12,7 +12,21 @@ import tempfile
 import time
 from pathlib import Path
 
-from bench import changes, compaction, documents, files, groups, modes, queries, recovery, report, setting, topics, transactions, watching
+from bench import (
+    changes,
+    compaction,
+    documents,
+    files,
+    groups,
+    modes,
+    queries,
+    recovery,
+    report,
+    setting,
+    topics,
+    transactions,
+    watching,
+)
 from bench.measure import FULL, QUICK
 from bench.results import BALANCING, BALLAST, CLUSTER, CONSISTENCY, Results, has_passed
 from bench.run import Run

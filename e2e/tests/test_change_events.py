@@ -1,7 +1,6 @@
 """Change events, and the errors of change streams, are those of real MongoDB."""
 
 import shutil
-from contextlib import suppress
 
 import pytest
 from bson import Timestamp
@@ -18,14 +17,12 @@ MEGABYTE = "x" * 2**20
 
 @pytest.fixture(scope="module")
 def clients(mongo_peer, tmp_path_factory):
-    with DevCluster(tmp_path_factory.mktemp("events"), manifests.storage_cluster(shards=2)) as cluster:
-        with mongo_client(mongo_peer) as real, mongo_client(cluster.mongo_uri) as ours:
-            # Otherwise each event waits up to 10 s for an idle shard.
-            for shard in real.admin.command("getShardMap")["map"].values():
-                with mongo_client(f"mongodb://{shard.split('/')[1]}", directConnection=True) as member:
-                    with suppress(OperationFailure):
-                        member.admin.command("setParameter", 1, periodicNoopIntervalSecs=1)
-            yield real, ours
+    with (
+        DevCluster(tmp_path_factory.mktemp("events"), manifests.storage_cluster(shards=2)) as cluster,
+        mongo_client(mongo_peer) as real,
+        mongo_client(cluster.mongo_uri) as ours,
+    ):
+        yield real, ours
     shutil.rmtree(cluster.data)
 
 
@@ -157,7 +154,9 @@ def refusals(database):
     return {f"{number} {case[1:]}".replace(token["_data"], ""): outcome(*case) for number, case in enumerate(cases)}
 
 
-@pytest.mark.parametrize("scenario", [edits, full_documents, renames, after_the_end, large_events, changed_tokens, refusals])
+@pytest.mark.parametrize(
+    "scenario", [edits, full_documents, renames, after_the_end, large_events, changed_tokens, refusals]
+)
 def test_as_in_mongodb(clients, scenario):
     real, ours = (scenario(client[f"changes_{scenario.__name__}"]) for client in clients)
     assert ours == real

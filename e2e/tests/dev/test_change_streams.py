@@ -151,7 +151,10 @@ def test_out_ends_the_stream_of_its_target(database):
 
 def test_stages_shape_events_and_a_quiet_stream_moves_on(cluster, database):
     items = sharded(database.items)
-    stages = [{"$match": {"fullDocument.k": {"$gte": 20}}}, {"$project": {"twice": {"$multiply": ["$fullDocument.k", 2]}}}]
+    stages = [
+        {"$match": {"fullDocument.k": {"$gte": 20}}},
+        {"$project": {"twice": {"$multiply": ["$fullDocument.k", 2]}}},
+    ]
     opened = database.command("aggregate", "items", pipeline=[{"$changeStream": {}}, *stages], cursor={})["cursor"]
 
     def more(node, milliseconds):
