@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use ballast_control::OwnerId;
 use ballast_control::catalog::{
     self, Catalog, Chunk, ChunkMap, Collection, Cut, Deed, Edit, KeyField, Namespace, Phase, Replication,
 };
