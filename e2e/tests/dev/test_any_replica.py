@@ -16,6 +16,10 @@ from pymongo.read_concern import ReadConcern
 from harness import manifests
 from harness.clients import mongo_client
 from harness.cuts import OPERATOR, CuttableCluster, why_cuts_cannot_run
+from harness.dev import DevCluster
+from harness.filling import CollectionFiller, volume
+from harness.processes import run
+from harness.racing import repeating
 from harness.waiting import wait_for
 from harness.wire import MongoConnection
 
@@ -180,6 +184,9 @@ def test_commands_work_through_any_node(carts):
     with pytest.raises(BulkWriteError) as stopped:
         one.insert_many([{"_id": number % 20, "n": number} for number in range(30)])
     assert stopped.value.details["nInserted"] == two.count_documents({}) == 20
+    with pytest.raises(BulkWriteError):
+        two.insert_many([{"_id": number} for number in [*range(100, 150), 7, *range(150, 200)]])
+    assert three.delete_many({"_id": {"$gte": 100}}).deleted_count == 50
     with pytest.raises(DuplicateKeyError):
         three.insert_one({"_id": 0})
     two.create_index("n")
@@ -200,7 +207,8 @@ def test_commands_work_through_any_node(carts):
     carts.converge_on(list(one.find({"n": {"$gte": 100}}).sort("_id")))
 
 
-def test_what_needs_a_leader_is_refused_with_the_reason(carts):
+def test_what_needs_a_leader_is_refused_with_the_reason(cluster, clients):
+    carts = declare(cluster, clients, None)
     collection = carts.quorum[0]
     collection.insert_one({"_id": 1, "list": [1]})
     for reason, attempt in [
@@ -217,10 +225,46 @@ def test_what_needs_a_leader_is_refused_with_the_reason(carts):
             attempt()
 
 
+def test_a_nodes_death_fails_no_request_and_loses_no_increment(cluster, carts):
+    carts.insert_everywhere([{"_id": 1, "n": 0}])
+
+    def add(node):
+        def step(count):
+            carts.quorum[node].update_one({"_id": 1}, {"$inc": {"n": 1, f"by.{node}": 1}})
+            assert carts.quorum[3 - node].find_one({"_id": 1})["by"][str(node)] == count
+
+        return step
+
+    # With no operator, a shard that needed an election would stay down.
+    with cluster.isolated(OPERATOR), repeating(add(1), add(2)) as (counts, advance):
+        advance(20)
+        with cluster.frozen(0):
+            advance(20)
+        advance(20)
+        cluster.kill_node(0)
+        advance(20)
+    cluster.wait_until_balanced()
+    total = carts.quorum[1].find_one()
+    assert total == {"_id": 1, "n": sum(counts), "by": {"1": counts[0], "2": counts[1]}}
+    carts.converge_on([total])
+
+
+def test_a_deleted_collection_returns_with_its_conflicts(cluster, carts):
+    with cluster.cut(*SPLIT):
+        for node in (0, 1):
+            carts.lazy[node].insert_one({"_id": 1, "by": node})
+    state = [{"_id": 1, "by": 1}], [{"_id": 1, "by": 0}]
+    carts.converge_on(*state)
+    cluster.delete(manifests.collection(carts.name, {"_id": "hashed"}, writes="AnyReplica"))
+    carts.converge_on([])
+    run(cluster.binary, "undelete", "collection", f"shop.{carts.name}", "--dir", cluster.data, seconds=90)
+    carts.converge_on(*state)
+
+
 def test_a_wiped_node_serves_only_once_it_is_refilled(cluster, carts):
     carts.insert_everywhere([{"_id": number} for number in range(200)])
     with cluster.cut({0, 1}, {2}):
-        # Only nodes 0 and 1 have these, so node 2 and an empty node 0 must not pass for a majority.
+        # Only nodes 0 and 1 are sure to have these, so node 2 and an empty node 0 must not pass for a majority.
         carts.quorum[0].delete_many({"_id": {"$gte": 100}})
         cluster.split({0, 2}, {1})
         cluster.wipe_node(0)
@@ -229,7 +273,6 @@ def test_a_wiped_node_serves_only_once_it_is_refilled(cluster, carts):
             return carts.name in carts.quorum[0].database.list_collection_names()
 
         wait_for("node 0 to return", is_back, 60, ignore=(PyMongoError,))
-        # Node 2 may have got the deletes from node 0 before the wipe, so it is the refusal that counts.
         with pytest.raises(OperationFailure, match="exceeded time limit"):
             carts.quorum[2].count_documents({}, maxTimeMS=2000)
     cluster.wait_until_balanced()
@@ -256,3 +299,21 @@ def test_an_absence_longer_than_the_log_brings_no_deleted_document_back(cluster,
         wait_for("the logs to lose their start", trimmed, 90, ignore=(FileNotFoundError,))
         assert carts.lazy[0].count_documents({}) == 100
     carts.converge_on([{"_id": number} for number in range(50)])
+
+
+@pytest.mark.slow
+def test_full_disks_refuse_inserts_serve_reads_and_recover_after_a_delete(tmp_path):
+    manifest = manifests.storage_cluster(shards=1) + manifests.collection("bulk", None, writes="AnyReplica")
+    cluster = DevCluster(tmp_path, manifest)
+    with ExitStack() as stack:
+        for node, mebibytes in enumerate([512, 64, 64]):
+            stack.enter_context(volume(cluster.data / "nodes" / str(node), mebibytes))
+        stack.enter_context(cluster).wait_until_balanced()
+        pids = cluster.node_pids()
+        filler = CollectionFiller(stack.enter_context(mongo_client(cluster.mongo_uri_of(0))).shop.bulk)
+        filler.fill()
+        assert filler.lost() == []
+        filler.collection.delete_many({})
+        filler.acknowledged.clear()
+        wait_for("inserts to be taken", lambda: not filler.write(), 90)
+        assert (filler.lost(), cluster.node_pids()) == ([], pids)

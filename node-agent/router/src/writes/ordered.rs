@@ -1,7 +1,9 @@
 //! Ordered inserts that alternate between shards, as they do under a hashed key.
 
+use std::collections::BTreeSet;
+
 use ballast_query::Result;
-use ballast_shard::{Outcome, Statement, insert_in_order};
+use ballast_shard::{Acknowledgement, Concern, Outcome, Statement, insert_in_order};
 
 use super::batch::Batch;
 use super::queue::Routed;
@@ -17,18 +19,19 @@ const MAX_RUN_BYTES: usize = 128 << 10;
 impl Batch<'_> {
     pub(super) async fn insert_across_shards(&mut self, mut left: &[Routed]) -> Result<()> {
         let mut window = MAX_DOCUMENTS;
+        let waits = self.options.concern.concern.wait_for != Acknowledgement::Appended;
+        let may_group = self.has_leaders() || (waits && self.options.retry.is_some());
         while !left.is_empty() && !self.is_interrupted() {
             let is_late = self.options.deadline.is_some_and(|deadline| deadline <= tokio::time::Instant::now());
-            let together = together(&left[..left.len().min(window)]).filter(|_| !is_late && self.has_leaders());
+            let together = together(&left[..left.len().min(window)]).filter(|_| !is_late && may_group);
             window = MAX_DOCUMENTS.min(2 * window);
             if let Some(together) = together {
-                let inserted = insert_in_order(self.router, self.writes_of(together.iter().cloned())).await;
-                let prefix = inserted.map_err(|failure| self.router.explain_failure(together[0].shard, failure))?;
-                let done = together.partition_point(|insert| insert.number < prefix.cut);
-                self.tally.timed_out |= prefix.timed_out;
-                together[..done].iter().for_each(|insert| self.tally.add(insert.number, Outcome::ONE_CHANGE));
+                let done = match self.has_leaders() {
+                    true => self.commit_together(together).await?,
+                    false => self.confirm_together(together).await?,
+                };
                 left = &left[done..];
-                if done == together.len() {
+                if done == together.len() || self.is_interrupted() {
                     continue;
                 }
                 // Otherwise a batch that is stopped often would be prepared over and over.
@@ -40,6 +43,36 @@ impl Batch<'_> {
             left = &left[run.len()..];
         }
         Ok(())
+    }
+
+    /// Gives the number of inserts that are done.
+    async fn commit_together(&mut self, inserts: &[Routed]) -> Result<usize> {
+        let inserted = insert_in_order(self.router, self.writes_of(inserts.iter().cloned())).await;
+        let prefix = inserted.map_err(|failure| self.router.explain_failure(inserts[0].shard, failure))?;
+        let done = inserts.partition_point(|insert| insert.number < prefix.cut);
+        self.tally.timed_out |= prefix.timed_out;
+        inserts[..done].iter().for_each(|insert| self.tally.add(insert.number, Outcome::ONE_CHANGE));
+        Ok(done)
+    }
+
+    /// The same without leaders. After a shard's first run, which meets all earlier writes, one copy takes the rest in
+    /// turn. They are then retried all at once under the client's concern, which holds on whichever copy that reaches.
+    async fn confirm_together(&mut self, inserts: &[Routed]) -> Result<usize> {
+        let (mut met, mut done) = (BTreeSet::new(), 0);
+        for run in runs(inserts) {
+            let mut write = self.write_of(run.iter().map(|insert| (insert.number, insert.statement.clone())).collect());
+            if !met.insert(run[0].shard) {
+                write.concern = Concern { wait_for: Acknowledgement::Appended, ..Concern::default() };
+            }
+            let outcomes = self.write(run[0].shard, &write).await?.map(|written| written.outcomes).unwrap_or_default();
+            let inserted = outcomes.iter().take_while(|&outcome| *outcome == Outcome::ONE_CHANGE).count();
+            done += inserted;
+            if inserted < run.len() {
+                break;
+            }
+            tokio::task::coop::consume_budget().await;
+        }
+        self.send(inserts[..done].to_vec()).await.map(|()| done)
     }
 }
 

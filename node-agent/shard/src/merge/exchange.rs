@@ -65,6 +65,8 @@ pub(super) struct Peer {
     pub(super) merged: u64,
     /// All that it held when this round began is merged here.
     pub(super) round: u64,
+    /// The latest such round in which it was whole.
+    pub(super) whole_round: u64,
 }
 
 /// What a copy says of itself in each message.
@@ -119,7 +121,9 @@ impl Exchange {
             let Ok(round) = due else { return };
             let pulled = self.pull(gate, copy).await;
             if let Ok(state) = pulled {
-                self.note(copy, state, |peer| peer.round = round);
+                self.note(copy, state, |peer| {
+                    (peer.round, peer.whole_round) = (round, if state.is_whole { round } else { peer.whole_round });
+                });
             }
             self.pace(gate.host, copy, pulled.err(), &mut pause).await;
         }

@@ -59,13 +59,11 @@ impl Exchange {
             return Err(Failure::Unavailable);
         }
         let (round, mut is_level) = (self.begin_round(), false);
-        let may_count = |copy, peer: &Peer| match peer.round >= round {
-            true => peer.state.is_whole,
-            false => holder(host, self.id_of(copy)).is_some(),
-        };
+        let may_count = |copy, peer: &Peer| peer.round < round && holder(host, self.id_of(copy)).is_some();
+        let counts = |peer: &Peer| peer.whole_round >= round;
         let decided = self.until(|progress| {
-            is_level = progress.count(|_, peer| peer.round >= round && peer.state.is_whole) >= copies;
-            is_level || progress.count(may_count) < copies
+            is_level = progress.count(|_, peer| counts(peer)) >= copies;
+            is_level || progress.count(|copy, peer| counts(peer) || may_count(copy, peer)) < copies
         });
         if timeout(patience, decided).await.is_err() {
             self.progress.send_modify(|progress| progress.overdue = progress.overdue.max(round));
