@@ -2,6 +2,7 @@
 
 import itertools
 import json
+from contextlib import suppress
 from datetime import datetime
 
 import pytest
@@ -9,7 +10,7 @@ from bson import Int64, ObjectId, json_util
 from confluent_kafka import Producer, TopicPartition
 from confluent_kafka.admin import AdminClient
 from pymongo import InsertOne, ReadPreference
-from pymongo.errors import OperationFailure, PyMongoError
+from pymongo.errors import ExecutionTimeout, OperationFailure, PyMongoError
 
 from harness import manifests
 from harness.clients import consume, mongo_client, produce
@@ -222,7 +223,7 @@ def test_a_pipeline_that_cannot_run_serves_nothing_until_it_is_mended(stream):
     stream.send([("a", {})])
     with pytest.raises(CommandError, match=r"the stage \$group is not allowed"):
         stream.derive({"$group": {"_id": None}})
-    with pytest.raises(OperationFailure):
+    with pytest.raises(ExecutionTimeout):
         stream.collection.count_documents({}, maxTimeMS=300)
     assert stream.collection.database.command("dbStats")["ok"]
     stream.derive()
@@ -248,11 +249,22 @@ def test_a_first_build_takes_what_is_left_and_a_rebuild_refuses_to(stream):
     stream.delete_records(0, 1)
     stream.derive()
     stream.becomes({"_id": key} for key in "bc")
-    with pytest.raises(CommandError, match="partition 0 starts at offset 1, and offset 0 is needed"):
+    # The command returns once the copy has begun, which may be before it finds the gap.
+    with suppress(CommandError):
         stream.derive({"$set": {"v": 2}})
-        raise CommandError(stream.objects("Applied", "RecordsLost"))
+    assert "partition 0 starts at offset 1, and offset 0 is needed" in stream.objects("Applied", "RecordsLost")
     stream.send([("d", {})], partition=0)
     stream.becomes({"_id": key} for key in "bcd")
+
+
+def test_a_replay_that_finds_the_start_gone_serves_nothing(stream):
+    stream.send(((key, {}) for key in "abc"), partition=0)
+    stream.delete_records(0, 1)
+    with suppress(CommandError):
+        stream.derive(recovery="Replay")
+    assert "partition 0 starts at offset 1" in stream.objects("Ready", "RecordsLost")
+    with pytest.raises(ExecutionTimeout):
+        stream.collection.count_documents({}, maxTimeMS=300)
 
 
 def test_a_compacted_topic_is_replayed_across_its_gaps(stream):
@@ -264,7 +276,11 @@ def test_a_compacted_topic_is_replayed_across_its_gaps(stream):
 
     def is_compacted():
         stream.send([("z", {"v": 2})], partition=0)
-        return [record.key() for record in consume(stream.cluster.bootstrap, stream.name, [0])[0]][:3] == [b"b", b"c", b"z"]
+        return [record.key() for record in consume(stream.cluster.bootstrap, stream.name, [0])[0]][:3] == [
+            b"b",
+            b"c",
+            b"z",
+        ]
 
     wait_for("compaction", is_compacted, 60)
     stream.derive(recovery="Replay")

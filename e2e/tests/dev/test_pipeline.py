@@ -11,6 +11,8 @@ from pymongo.errors import PyMongoError
 from harness import manifests
 from harness.clients import mongo_client, produce
 from harness.derived import KEPT, MIRROR, RECOVERIES, derived, move_a_chunk, source_status, wait_until_equal
+from harness.dev import DevCluster
+from harness.filling import MIB, volume
 from harness.processes import run
 from harness.racing import repeating
 from harness.tools import REPOSITORY
@@ -127,3 +129,53 @@ def test_a_lost_shard_is_recomputed_alone_and_never_read_in_part(own):
             wait_for("reads", lambda: len(answers) > before + 2 * len(reads), 180)
         assert set(answers) == {count}
         wait_for("the count of skips", lambda: source_status(own, "replay")["skipped"] == 30, 60)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("recovery", RECOVERIES)
+@pytest.mark.manifest(EVENTS)
+def test_chunks_split_spread_and_drain_while_records_flow(own, recovery):
+    own.apply(
+        derived("ranged", "events", (), recovery, {"_id": 1}, chunkSize="1Mi", indexes=[{"keys": [{"field": "v"}]}])
+    )
+    chance, latest = random.Random(1), {}
+
+    def send(turn, count=200):
+        changes = {f"k{chance.randrange(20_000)}": {"v": turn, "pad": "x" * 500} for _ in range(count)}
+        changes |= {f"k{chance.randrange(20_000)}": None for _ in range(count // 10)}
+        records = ({"key": key, "value": value and json.dumps(value)} for key, value in changes.items())
+        produce(own.bootstrap, "events", [*records, {"key": f"bad{turn}", "value": "bad"}], enable_idempotence=True)
+        latest.update(changes)
+
+    def lies_on(shards):
+        (status,) = own.status()["collections"]
+        return status["shardCount"] == shards
+
+    send(0, 30_000)
+    with repeating(send) as (turns, _):
+        wait_for("chunks on every shard", lambda: lies_on(3), 180)
+        own.apply(manifests.storage_cluster(shards=1))
+        wait_for("chunks on one shard", lambda: lies_on(1), 180)
+    with mongo_client(own.mongo_uri) as client:
+        ranged, expected = client[manifests.DATABASE].ranged, [{"_id": k, **v} for k, v in latest.items() if v]
+        wait_until_equal(ranged, expected)
+        assert ranged.count_documents({"v": {"$gte": 0}}, hint="v_1") == len(expected)
+    wait_for("each skip to count once", lambda: source_status(own, "ranged")["skipped"] == turns[0] + 1)
+
+
+def test_a_full_disk_stalls_it_until_there_is_room(tmp_path):
+    cluster = DevCluster(tmp_path, EVENTS + derived("replay", "events", (), "Replay"))
+    with volume(cluster.data / "nodes/0", 128) as small, cluster, mongo_client(cluster.mongo_uri) as client:
+        replay = client[manifests.DATABASE].replay
+        cluster.wait_until_balanced()
+        wait_until_equal(replay, [])
+        small.clutter(4 * MIB)
+        wait_for("a full disk", lambda: cluster.node(0)["disk"]["full"])
+        produce(cluster.bootstrap, "events", ({"key": f"k{n}", "value": "{}"} for n in range(100)))
+        assert "the disk of node 0 is full" in wait_for(
+            "the stall", lambda: source_status(cluster, "replay").get("halted")
+        )
+        assert replay.count_documents({}) < 100
+        small.tidy()
+        wait_until_equal(replay, ({"_id": f"k{n}"} for n in range(100)))
+        wait_for("the end of the stall", lambda: "halted" not in source_status(cluster, "replay"))
