@@ -82,7 +82,7 @@ def test_the_topic_of_a_replay_collection_keeps_its_records(cluster):
     with Admin(cluster.bootstrap) as admin:
         with pytest.raises(KafkaException, match=r"shop\.paid is rebuilt from events"):
             admin.alter("events", "retention.bytes", "1000")
-        with pytest.raises(KafkaException, match=r"shop\.paid is rebuilt from events"):
+        with pytest.raises(KafkaException, match="POLICY_VIOLATION"):
             admin.delete("events")
         (deletion,) = admin.client.delete_records([TopicPartition("events", 0, -1)]).values()
         with pytest.raises(KafkaException, match="POLICY_VIOLATION"):
