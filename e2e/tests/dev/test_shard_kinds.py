@@ -13,7 +13,7 @@ from harness import manifests
 from harness.admin import Admin
 from harness.clients import mongo_client, produce
 from harness.dev import DevCluster
-from harness.processes import CommandError
+from harness.processes import CommandError, run
 from harness.waiting import wait_for
 
 COUNT = 200
@@ -167,4 +167,33 @@ def test_a_shard_that_has_lost_a_majority_of_its_copies_goes_on_from_the_last_an
             os.kill(pid, signal.SIGKILL)
     wait_for("the copies to be refilled", lambda: conditions() == {"Ready", "Applied", "PossibleLoss"}, 120)
     with mongo_client(own.mongo_uri) as client:
+        assert client.shop.carts.count_documents({}) == COUNT
+
+
+@pytest.mark.slow
+@pytest.mark.manifest(manifests.storage_cluster(3, shards=1) + CARTS)
+def test_a_recovery_puts_every_copy_on_the_last_node_and_they_part_later(own):
+    with mongo_client(own.mongo_uri, w=3) as client:
+        client.shop.carts.insert_many({"n": n} for n in range(COUNT))
+    groups = 1 + 2 + sum(len(topic["partitions"]) for topic in own.status()["topics"])
+    with own.frozen(1, 2), mongo_client(f"mongodb://127.0.0.1:{own.mongo_port}") as client:
+        wait_for("the shard, two copies and each partition to be stranded", lambda: len(own.status()["stranded"]) == groups)
+        run(own.binary, "recover", "--dir", own.data, "--lost", "1,2", "--accept-loss", seconds=120)
+        assert shards(own, "AnyReplica") == {"shard-0-any3": [0, 0, 0]}
+        client.shop.carts.insert_one({"n": COUNT})
+    own.wait_until_balanced(120)
+    assert sorted(shards(own, "AnyReplica")["shard-0-any3"]) == [0, 1, 2]
+    with mongo_client(own.mongo_uri) as client:
+        assert client.shop.carts.count_documents({}) == COUNT + 1
+
+
+@pytest.mark.slow
+@pytest.mark.manifest(manifests.storage_cluster(3, shards=1) + CARTS)
+def test_a_cluster_of_three_shrinks_to_the_two_nodes_that_are_left(own):
+    with mongo_client(own.mongo_uri) as client:
+        client.shop.carts.insert_many({"n": n} for n in range(COUNT))
+    with own.frozen(2), mongo_client(f"mongodb://127.0.0.1:{own.mongo_port}") as client:
+        wait_for("node 2 to be missed", lambda: not own.node(2)["up"])
+        own.apply(manifests.storage_cluster(2, shards=1, replication={"replicas": 2}, replaceLostNodeAfter="3s"))
+        wait_for("the old shard to go", lambda: list(shards(own, "AnyReplica")) == ["shard-0-any2"], 120)
         assert client.shop.carts.count_documents({}) == COUNT

@@ -201,6 +201,10 @@ impl Host {
 
     /// Has `node`'s handler answer a request. There is no timeout but the link's own.
     pub async fn call(&self, node: NodeId, callee: Callee, request: Bytes) -> Result<Bytes, CallError> {
+        // It has no link to itself, and may hold two copies of one shard after a recovery.
+        if node == self.node() {
+            return Ok(self.handle_call(callee, request).await.0.concat().into());
+        }
         self.services.peers.get(node).call(Service::Application(callee), request).await
     }
 
