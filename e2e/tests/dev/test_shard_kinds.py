@@ -177,7 +177,9 @@ def test_a_recovery_puts_every_copy_on_the_last_node_and_they_part_later(own):
         client.shop.carts.insert_many({"n": n} for n in range(COUNT))
     groups = 1 + 2 + sum(len(topic["partitions"]) for topic in own.status()["topics"])
     with own.frozen(1, 2), mongo_client(f"mongodb://127.0.0.1:{own.mongo_port}") as client:
-        wait_for("the shard, two copies and each partition to be stranded", lambda: len(own.status()["stranded"]) == groups)
+        wait_for(
+            "the shard, two copies and each partition to be stranded", lambda: len(own.status()["stranded"]) == groups
+        )
         run(own.binary, "recover", "--dir", own.data, "--lost", "1,2", "--accept-loss", seconds=120)
         assert shards(own, "AnyReplica") == {"shard-0-any3": [0, 0, 0]}
         client.shop.carts.insert_one({"n": COUNT})
@@ -197,3 +199,21 @@ def test_a_cluster_of_three_shrinks_to_the_two_nodes_that_are_left(own):
         own.apply(manifests.storage_cluster(2, shards=1, replication={"replicas": 2}, replaceLostNodeAfter="3s"))
         wait_for("the old shard to go", lambda: list(shards(own, "AnyReplica")) == ["shard-0-any2"], 120)
         assert client.shop.carts.count_documents({}) == COUNT
+
+
+@pytest.mark.slow
+@pytest.mark.manifest(manifests.storage_cluster(3, shards=1) + CARTS)
+def test_a_replacement_is_not_whole_while_the_only_other_holder_of_a_write_is_away(own):
+    def copies():
+        return next(shard for shard in own.status()["shards"] if shard["kind"] == "AnyReplica")
+
+    def leads():
+        return own.node(0)["leaders"]
+
+    with own.frozen(1):
+        own.wipe_node(0)
+        wait_for("node 0 to be missed", lambda: leads() == 0)
+        wait_for("the replacement to be elected", lambda: leads() > 0, 60)
+        with pytest.raises(TimeoutError):
+            wait_for("the replacement to pass for whole", lambda: 0 in copies()["inSync"], 3)
+    wait_for("three whole copies", lambda: len(copies()["inSync"]) == 3, 60)
