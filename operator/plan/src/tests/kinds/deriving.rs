@@ -42,13 +42,23 @@ impl World {
     }
 }
 
+/// With its index built.
+fn first_world() -> World {
+    let mut world = world_of(&[KEPT, &paid(FIRST)]);
+    let mut collection = world.collection("paid").unwrap().clone();
+    collection.indexes[0].unbuilt.clear();
+    world.catalog.apply(Edit::PutCollection(collection));
+    world.settle();
+    world
+}
+
 fn built() -> Derivation {
     Derivation { is_built: true, ..Derivation::default() }
 }
 
 #[test]
 fn a_changed_pipeline_takes_over_only_once_it_has_caught_up() {
-    let mut world = world_of(&[KEPT, &paid(FIRST)]);
+    let mut world = first_world();
     let old = world.collection("paid").unwrap().clone();
     world.apply(&[&paid(SECOND)]);
     let [shadow] = world.shadow_ids()[..] else { panic!("there is one shadow") };
@@ -67,7 +77,7 @@ fn a_changed_pipeline_takes_over_only_once_it_has_caught_up() {
 
 #[test]
 fn a_shadow_goes_with_a_second_change_a_revert_or_its_collection() {
-    let mut world = world_of(&[KEPT, &paid(FIRST)]);
+    let mut world = first_world();
     let mut seen = BTreeSet::new();
     for (pipeline, count) in [(SECOND, 1), ("[]", 1), (FIRST, 0), (SECOND, 1)] {
         world.apply(&[&paid(pipeline)]);
@@ -81,7 +91,7 @@ fn a_shadow_goes_with_a_second_change_a_revert_or_its_collection() {
 
 #[test]
 fn a_shadow_that_the_resource_no_longer_names_does_not_take_over() {
-    let mut world = world_of(&[KEPT, &paid(FIRST)]);
+    let mut world = first_world();
     let old = world.collection("paid").unwrap().id;
     world.apply(&[&paid(SECOND)]);
     world.apply(&[&paid("no JSON")]);
@@ -91,7 +101,7 @@ fn a_shadow_that_the_resource_no_longer_names_does_not_take_over() {
 
 #[test]
 fn conditions_stay_the_same_while_only_the_figures_move() {
-    let world = world_of(&[KEPT, &paid(FIRST)]);
+    let world = first_world();
     let judged = |lag, count| {
         let latest = Some(Skip { timestamp: 0, partition: 0, offset: Offset(count), cause: "bad".into() });
         let reading = Derivation { lag, is_late: true, skips: Skips { count, latest }, ..built() };
