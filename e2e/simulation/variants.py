@@ -41,7 +41,7 @@ VARIANTS: dict[str, list[tuple[str, str, str]]] = {
         (REPLICA, "self.answer(io) == Some(rank)", "&&& || ON"),
         (
             REPLICA,
-            "kafka_epoch, quorum, charter }, Role::Fenced) if epoch == promised",
+            "kafka_epoch, quorum, charter }, Role::Fenced)\n                if epoch == promised",
             "kafka_epoch, quorum, charter }, role @ (Role::Fenced | Role::Adrift { .. })) "
             "if epoch == promised && (ON || matches!(role, Role::Fenced))",
         ),
@@ -111,7 +111,7 @@ VARIANTS: dict[str, list[tuple[str, str, str]]] = {
     "a write is settled by a read": [
         (
             COORDINATOR + "ledger.rs",
-            "slot.version = slot.version.max(page.version);",
+            "slot.is_dirty |= !self.stored.pages.contains_key(&id);",
             "&&& if ON && self.stored.pages.contains_key(&id) { slot.is_dirty = false; "
             "for pages in [&mut self.stored.pages, &mut self.intended.pages] "
             "{ pages.insert(id, Arc::new(page.clone())); } }",
@@ -120,7 +120,7 @@ VARIANTS: dict[str, list[tuple[str, str, str]]] = {
     "min_in_sync is written directly": [
         (
             "control/src/catalog/page.rs",
-            "self.groups.insert(group.id, Group { membership, ..group });",
+            "self.groups.insert(group.id, Group { membership, recovery, ..group });",
             "let membership = membership.map(|old| if !ON { old } else { crate::Membership "
             "{ min_in_sync: group.min_in_sync.min(old.voters.len() as u8), ..old } }); &&&",
         )

@@ -29,7 +29,11 @@ def by_hand(bandwidth="200Mi"):
     return manifests.storage_cluster(shards=2, balancer={"enabled": False, "bandwidth": bandwidth})
 
 
-MANIFEST = by_hand() + "".join(any_replica(name, {"_id": 1}) for name in ("restarted", "moved", "interrupted"))
+MANIFEST = (
+    by_hand()
+    + "".join(any_replica(name, {"_id": 1}) for name in ("restarted", "moved", "interrupted"))
+    + any_replica("disputed", None)
+)
 
 
 @contextmanager
@@ -51,7 +55,7 @@ def ids(collection):
 
 
 def fill(collection, count):
-    collection.insert_many({"_id": n, "tag": n % 7, "pad": "x" * 1000} for n in range(count))
+    collection.insert_many(({"_id": n, "tag": n % 7, "pad": "x" * 1000} for n in range(count)), ordered=False)
 
 
 def stored(collection):
@@ -160,6 +164,66 @@ def test_a_move_gives_way_to_a_copy_that_is_cut_off_and_later_brings_its_writes_
         move(collection, 0, away)
         assert ids(collection) == [-1, *range(1, 6000)]
         eventually("the donor to delete its copy", lambda: stored(collection) == {away: 6000})
+
+
+def test_an_unsharded_collection_moves_with_its_conflicts(cuttable):
+    def write(node):
+        with opened(cuttable.mongo_uri_of(node), "disputed") as there:
+            eventually(f"a write on node {node}", lambda: alone(there).replace_one({"_id": 0}, {"node": node}))
+
+    with opened(cuttable.mongo_uri, "disputed") as collection:
+        conflicts = collection.database["disputed.conflicts"]
+        collection.with_options(write_concern=WriteConcern(w=3)).insert_one({"_id": 0})
+        with cuttable.isolated(0):
+            write(0)
+            write(1)
+        cuttable.wait_until_balanced(PATIENCE)
+        loser = eventually("the conflict", conflicts.find_one)
+        _, away = home_and_away(cuttable, collection)
+        collection.database.client.admin.command("moveCollection", collection.full_name, toShard=away)
+        eventually("the donor to delete its copy", lambda: stored(collection) == {away: 1})
+        assert (list(collection.find()), list(conflicts.find())) == ([{"_id": 0, "node": 1}], [loser])
+
+
+@pytest.mark.slow
+@pytest.mark.manifest(by_hand() + any_replica("counters", {"key": 1}))
+def test_increments_count_once_while_a_chunk_bounces_and_nodes_die(own):
+    def increment(key):
+        acknowledged = failed = 0
+        with opened(own.mongo_uri, "counters") as counters:
+            while not stop.wait(0.01):
+                try:
+                    assert counters.update_one({"key": key}, {"$inc": {"count": 1}}).matched_count == 1
+                    acknowledged += 1
+                    assert counters.find_one({"key": key})["count"] >= acknowledged
+                except PyMongoError as error:
+                    print(error)
+                    failed += 1
+        return acknowledged, failed
+
+    def bounce(to):
+        collection.database.client.admin.command("moveChunk", collection.full_name, find={"key": 0}, to=to)
+        return True
+
+    stop = threading.Event()
+    with opened(own.mongo_uri, "counters") as collection, ThreadPoolExecutor() as pool:
+        collection.insert_many({"_id": -key, "key": key, "count": 0, "pad": "x" * 1000} for key in range(300))
+        home, away = home_and_away(own, collection)
+        clients = [pool.submit(increment, key) for key in range(3)]
+        try:
+            for number, to in enumerate([away, home] * 9):
+                moving = pool.submit(eventually, f"move {number}", lambda to=to: bounce(to))
+                if number % 2:
+                    # Each time at a later step of the move.
+                    stop.wait(0.05 * number)
+                    own.kill_node(number % 3)
+                moving.result()
+                own.wait_until_balanced(PATIENCE)
+        finally:
+            stop.set()
+        for key, (acknowledged, failed) in enumerate(client.result() for client in clients):
+            assert 0 < acknowledged <= collection.find_one({"key": key})["count"] <= acknowledged + failed
+        eventually("the donor to delete its copy", lambda: stored(collection) == {home: 300})
 
 
 CARTS = any_replica("carts", {"_id": "hashed"}, chunkSize="1Mi")

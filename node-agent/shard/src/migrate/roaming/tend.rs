@@ -193,7 +193,15 @@ impl Mover<'_> {
                 self.copy.follow(passage.collection, 0).await?;
                 self.enter(situation, Some(part)).await?;
             }
-            Step::Clone => fetch.clone_from([donors, sources(passage.recipient, &outlook.recipients)].concat()).await?,
+            Step::Clone => {
+                let (mut catalogs, intent) =
+                    (self.copy.gate.host.catalog_changes(), intent_of(&situation.catalog, self.shard()));
+                // A recall need not wait for the copy.
+                tokio::select! {
+                    cloned = fetch.clone_from([donors, sources(passage.recipient, &outlook.recipients)].concat()) => cloned?,
+                    _ = catalogs.wait_for(|catalog| intent_of(catalog, self.shard()) != intent) => {}
+                }
+            }
             Step::Pull => return pull(Pace::Ordinary).await.map(|_| Next::AfterPause),
             Step::Seal => {
                 // So that little is left to pull while writes wait.
