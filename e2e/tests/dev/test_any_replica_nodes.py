@@ -131,6 +131,9 @@ def test_a_chunk_goes_there_and_back_under_writes_and_leaves_nothing(cuttable):
     with opened(cuttable.mongo_uri, "moved") as collection:
         fill(collection, 2000)
         collection.create_index("tag")
+        for node in range(3):
+            with opened(cuttable.mongo_uri_of(node), "moved") as there:
+                assert there.count_documents({"tag": 0}, hint="tag_1") == len(range(0, 2000, 7))
         collection.database.client.admin.command("split", collection.full_name, middle={"_id": 500})
         home, away = home_and_away(cuttable, collection)
         with Writer(collection, 2000) as writer:

@@ -42,6 +42,7 @@ pub(crate) enum Call<R = Read, W = Write> {
     Merge(merge::Request),
     Roam(roaming::Request),
     Inherit(GroupId, Bequest),
+    OwesIndex(GroupId, (OwnerId, u32)),
 }
 
 impl Shards {
@@ -204,6 +205,9 @@ impl Shards {
                 encode(&Box::pin(async { self.gate_of(host, request.to)?.answer_copy(request).await }).await)
             }
             Ok((FORMAT_VERSION, Call::Roam(request))) => encode(&Box::pin(roaming::answer(self, host, request)).await),
+            Ok((FORMAT_VERSION, Call::OwesIndex(copy, (collection, index)))) => {
+                encode(&self.gate_of(host, copy).map(|gate| gate.owes_index(collection, index)))
+            }
             Ok((FORMAT_VERSION, Call::Inherit(copy, bequest))) => {
                 encode(&Box::pin(async { self.gate_of(host, copy)?.inherit(bequest).await }).await)
             }
@@ -230,6 +234,15 @@ pub(crate) async fn call_roaming(
     request: roaming::Request,
 ) -> Result<roaming::Reply, Failure> {
     call(host, node, Call::Roam(request)).await
+}
+
+pub(crate) async fn call_builder(
+    host: &Host,
+    node: NodeId,
+    copy: GroupId,
+    index: (OwnerId, u32),
+) -> Result<bool, Failure> {
+    call(host, node, Call::OwesIndex(copy, index)).await
 }
 
 pub(crate) async fn call_heir(

@@ -151,8 +151,9 @@ impl Gate<'_> {
                 _ => {}
             }
         }
-        if !chores.reports.is_empty()
-            && let Err(error) = self.host.change_catalog(chores.reports, false, Instant::now() + PATIENCE).await
+        let reports = self.due_reports(chores.reports).await;
+        if !reports.is_empty()
+            && let Err(error) = self.host.change_catalog(reports, false, Instant::now() + PATIENCE).await
         {
             tracing::debug!(%error, "the operator has not heard of a build or a verdict");
         }

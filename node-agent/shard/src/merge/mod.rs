@@ -6,6 +6,7 @@
 
 mod absorb;
 pub(crate) mod bequest;
+mod builds;
 pub(crate) mod chunks;
 mod conflicts;
 mod exchange;
