@@ -150,11 +150,12 @@ def test_a_chunk_goes_there_and_back_under_writes_and_leaves_nothing(cuttable):
         assert collection.count_documents({"tag": 3}, hint="tag_1") == len(range(3, 1900, 7))
 
 
+@pytest.mark.slow
 def test_a_move_gives_way_to_a_copy_that_is_cut_off_and_later_brings_its_writes_along(cuttable):
     cuttable.apply(by_hand("1Mi"))
     with opened(cuttable.mongo_uri_of(1), "interrupted") as collection, ThreadPoolExecutor() as pool:
         fill(collection, 6000)
-        home, away = home_and_away(cuttable, collection)
+        _, away = home_and_away(cuttable, collection)
         moving = pool.submit(move, collection, 0, away)
         eventually("the copying to begin", lambda: away in stored(collection))
         with cuttable.isolated(0), opened(cuttable.mongo_uri_of(0), "interrupted") as there:
@@ -186,6 +187,22 @@ def test_an_unsharded_collection_moves_with_its_conflicts(cuttable):
         collection.database.client.admin.command("moveCollection", collection.full_name, toShard=away)
         eventually("the donor to delete its copy", lambda: stored(collection) == {away: 1})
         assert (list(collection.find()), list(conflicts.find())) == ([{"_id": 0, "node": 1}], [loser])
+
+
+def test_deleting_a_collection_in_the_middle_of_its_move_frees_both_shards(cuttable):
+    doomed, next_one = any_replica("doomed", {"_id": 1}), any_replica("next", {"_id": 1})
+    cuttable.apply(by_hand("1Mi") + doomed + next_one)
+    with opened(cuttable.mongo_uri, "doomed") as collection, ThreadPoolExecutor() as pool:
+        fill(collection, 4000)
+        _, away = home_and_away(cuttable, collection)
+        pool.submit(move, collection, 0, away)
+        eventually("the copying to begin", lambda: away in stored(collection))
+        cuttable.delete(doomed)
+        cuttable.apply(by_hand())
+        other = collection.database["next"]
+        fill(other, 10)
+        _, away = home_and_away(cuttable, other)
+        eventually("the next move", lambda: move(other, 0, away) or stored(other) == {away: 10})
 
 
 @pytest.mark.slow
@@ -264,7 +281,10 @@ def test_a_lost_copy_is_replaced_and_refilled_and_if_it_returns_its_writes_are_k
         cluster.wait_until_balanced(PATIENCE)
         lost, *others = shard()["replicas"]
         (spare,) = set(range(4)) - {lost, *others}
-        with opened(cluster.mongo_uri_of(spare), "carts") as carts, opened(cluster.mongo_uri_of(lost), "carts") as there:
+        with (
+            opened(cluster.mongo_uri_of(spare), "carts") as carts,
+            opened(cluster.mongo_uri_of(lost), "carts") as there,
+        ):
             fill(there.with_options(write_concern=WriteConcern(w=3)), 1000)
             with cluster.isolated(lost):
                 eventually("a delete", lambda: carts.delete_many({"_id": {"$lt": 100}}))
