@@ -85,7 +85,11 @@ def _round(clients: Clients, servers: list[int], changes: int) -> Sample:
     latencies = clients.run_round()
     seconds = time.monotonic() - began
     return Sample(
-        changes, seconds, usage.cpu_seconds(servers) - before[0], usage.cpu_seconds(clients.pids()) - before[1], latencies
+        changes,
+        seconds,
+        usage.cpu_seconds(servers) - before[0],
+        usage.cpu_seconds(clients.pids()) - before[1],
+        latencies,
     )
 
 

@@ -275,7 +275,9 @@ def test_repeats_are_dropped_after_compaction_deletion_growth_and_a_crash(cluste
         collection.insert_many({"_id": n} for n in ids)
         wait_for("the other partitions", lambda: [len(held(it)) for it in (1, 2)] == [counts[1], counts[2]], 90)
         assert "partition 0" in wait_for("a notice", feed.stall, 60)
-        produce(servers, feed.name, [{"key": key, "value": "new", "partition": 1} for key in places if places[key] == 1])
+        produce(
+            servers, feed.name, [{"key": key, "value": "new", "partition": 1} for key in places if places[key] == 1]
+        )
         wait_for("compaction", lambda: held(1) == [b"new"] * counts[1], 60)
         for deleted in admin.client.delete_records([TopicPartition(feed.name, 2, counts[2])]).values():
             deleted.result(60)
