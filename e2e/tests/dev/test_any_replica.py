@@ -126,7 +126,11 @@ def test_majorities_see_every_acknowledged_write_but_a_minority_is_refused(clust
         with cluster.cut({alone}, set(NODES) - {alone}, {OPERATOR}):
             for _ in range(5):
                 expected += 1
-                writer.update_one({"_id": 1, "n": expected - 1} if expected > 1 else {"_id": 1}, {"$set": {"n": expected}}, upsert=True)
+                writer.update_one(
+                    {"_id": 1, "n": expected - 1} if expected > 1 else {"_id": 1},
+                    {"$set": {"n": expected}},
+                    upsert=True,
+                )
                 assert reader.find_one({"_id": 1}) == {"_id": 1, "n": expected}
                 writer, reader = reader, writer
             lone = carts.quorum[alone]
@@ -136,7 +140,9 @@ def test_majorities_see_every_acknowledged_write_but_a_minority_is_refused(clust
                 lone.find_one({"_id": 1}, max_time_ms=300)
             assert carts.lazy[alone].find_one({"_id": 1}) != {"_id": 1, "n": expected}
             with pytest.raises(WTimeoutError):
-                writer.with_options(write_concern=WriteConcern(3, wtimeout=1000)).update_one({"_id": 1}, {"$max": {"n": 0}})
+                writer.with_options(write_concern=WriteConcern(3, wtimeout=1000)).update_one(
+                    {"_id": 1}, {"$max": {"n": 0}}
+                )
     carts.converge_on([{"_id": 1, "n": expected}])
 
 
@@ -191,7 +197,11 @@ def test_commands_work_through_any_node(carts):
         three.insert_one({"_id": 0})
     two.create_index("n")
     for lazy in carts.lazy:
-        wait_for("each copy's index", lambda it=lazy: it.count_documents({"n": {"$lt": 5}}, hint="n_1") == 5, ignore=(OperationFailure,))
+        wait_for(
+            "each copy's index",
+            lambda it=lazy: it.count_documents({"n": {"$lt": 5}}, hint="n_1") == 5,
+            ignore=(OperationFailure,),
+        )
     assert three.update_many({"n": {"$gte": 10}}, {"$inc": {"n": 100}}).modified_count == 10
     last = one.find_one_and_update({}, {"$push": {"l": 1}}, sort=[("n", -1)], return_document=ReturnDocument.AFTER)
     assert last == {"_id": 19, "n": 119, "l": [1]}
