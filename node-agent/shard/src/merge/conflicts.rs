@@ -47,7 +47,7 @@ pub(crate) fn subject(collection: OwnerId, ownership: &Ownership, of_conflicts: 
 
 /// Adds what a copy has to tell the operator.
 pub(crate) fn complete_reading(replica: &Replica, reading: GroupReading) -> GroupReading {
-    if !replica.ledger.is_copy() {
+    if replica.ledger.last_loss.is_none() {
         return reading;
     }
     let view = replica.store.view();
@@ -55,7 +55,7 @@ pub(crate) fn complete_reading(replica: &Replica, reading: GroupReading) -> Grou
     let held = replica.holdings.iter().filter(|(_, holding)| matches!(***holding, Holding::Owns(_)));
     let mut conflicts: Vec<_> = held.filter_map(|(&id, _)| Some((id, count(id)?))).collect();
     conflicts.sort_unstable();
-    GroupReading { is_refilling: !replica.ledger.is_whole(), conflicts, ..reading }
+    GroupReading { is_refilling: replica.ledger.is_refilling(), conflicts, ..reading }
 }
 
 /// What a shard holds of the conflicts of a collection.

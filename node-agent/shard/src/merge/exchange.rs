@@ -156,7 +156,7 @@ impl Exchange {
     async fn pull(&self, gate: &Gate<'_>, copy: u32) -> Result<State, Failure> {
         loop {
             let cursor = self.cursors[copy as usize].lock().await.0;
-            let Reply::Pulled(state, parcel) = self.call(gate.host, copy, Wish::Pull(cursor)).await? else {
+            let Reply::Pulled(state, parcel) = self.call(gate, copy, Wish::Pull(cursor)).await? else {
                 return Err(Failure::Unknown);
             };
             let cursor = self.merge(gate, copy, state, &parcel).await?;
@@ -172,7 +172,7 @@ impl Exchange {
             Some((origin, read)) => Some(self.parcel(gate, origin, read).await?),
             None => None,
         };
-        let Reply::Pushed(state, cursor) = self.call(gate.host, copy, Wish::Push(parcel)).await? else {
+        let Reply::Pushed(state, cursor) = self.call(gate, copy, Wish::Push(parcel)).await? else {
             return Err(Failure::Unknown);
         };
         self.note(copy, state, |peer| peer.merged = cursor.merged);
@@ -205,10 +205,16 @@ impl Exchange {
         *pause = MAX_PAUSE.min(2 * *pause);
     }
 
-    async fn call(&self, host: &Host, copy: u32, wish: Wish) -> Result<Reply, Failure> {
+    async fn call(&self, gate: &Gate<'_>, copy: u32, wish: Wish) -> Result<Reply, Failure> {
+        let host = gate.host;
         let (to, from) = (self.id_of(copy), (self.group.id().index, host.node()));
         let node = holder(host, to).ok_or(Failure::Unavailable)?;
-        let reply = calls::call_copy(host, node, Request { to, from, state: self.state(host), wish }).await?;
+        let request = Request { to, from, state: self.state(host), wish };
+        // Two copies share a node while the cluster has too few.
+        let reply = match host.group(to).filter(|_| node == host.node()) {
+            Some(group) => Box::pin(Gate { group, ..*gate }.answer_copy(request)).await?,
+            None => calls::call_copy(host, node, request).await?,
+        };
         if holder(host, to) == Some(node) { Ok(reply) } else { Err(Failure::Unavailable) }
     }
 

@@ -43,6 +43,8 @@ pub(crate) struct Ledger {
     pub(super) latest: watch::Sender<u64>,
     /// A holding has changed, which can leave old entries of the sequence without their records.
     pub(super) needs_review: bool,
+    /// Its group's latest loss. A copy's survey sets it before the first reading, which may come before the standing.
+    pub(crate) last_loss: Option<Epoch>,
     /// It has been replaced, and the others have its writes.
     pub(super) has_bequeathed: bool,
 }
@@ -83,6 +85,10 @@ impl Ledger {
 
     pub(crate) fn may_have_unshared_writes(&self) -> bool {
         self.is_copy() && !self.has_bequeathed
+    }
+
+    pub(crate) fn is_refilling(&self) -> bool {
+        self.last_loss.is_some_and(|loss| self.standing.is_none_or(|it| !it.is_whole || it.last_loss < loss))
     }
 
     pub(super) fn origin(&self) -> Origin {

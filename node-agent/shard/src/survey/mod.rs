@@ -14,6 +14,7 @@ mod tests;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use ballast_control::catalog::ShardKind;
 use ballast_control::messages::Survey;
 use ballast_control::{Epoch, GroupId};
 use ballast_replication::{Group, Host};
@@ -97,8 +98,11 @@ fn round(
             locked.machine::<Replica>().meter = Meter::default();
             return Ok(None);
         };
-        let ledger = &locked.machine::<Replica>().ledger;
-        (term.epoch, ledger.is_copy() && !ledger.is_whole())
+        let is_copy = host.catalog().group(group.id()).is_some_and(|it| it.shard_kind == ShardKind::AnyReplica);
+        let last_loss = is_copy.then(|| locked.history().last_loss());
+        let ledger = &mut locked.machine::<Replica>().ledger;
+        ledger.last_loss = last_loss;
+        (term.epoch, ledger.is_refilling())
     };
     let known = known.filter(|(led, _)| *led == epoch);
     let mut surveyor = known.map_or_else(|| Surveyor::new(group.id().owner), |(_, surveyor)| surveyor);
