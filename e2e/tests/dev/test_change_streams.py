@@ -94,6 +94,19 @@ def test_each_kind_of_write_gives_its_event(database):
     assert tokens == sorted(set(tokens))
 
 
+def test_a_collection_that_is_sharded_while_filled_gets_its_key_in_events(database):
+    items = database.items
+    items.create_index("k", unique=True)
+    items.create_index("tags")
+    with items.watch() as stream:
+        items.insert_one({"_id": 1, "k": 1, "tags": ["a", "b"]})
+        database.client.admin.command("shardCollection", items.full_name, key={"k": 1})
+        items.update_one({"k": 1}, {"$set": {"k": 2}})
+        events = [(event["operationType"], event["documentKey"]) for event in take(stream, 3)]
+    assert events == [("insert", {"_id": 1}), ("delete", {"k": 1, "_id": 1}), ("insert", {"k": 2, "_id": 1})]
+    assert [[it["k"] for it in items.find().hint(index)] for index in ("_id_", "k_1", "tags_1")] == [[2]] * 3
+
+
 def test_a_stream_starts_after_any_token_or_at_a_time(database):
     items = sharded(database.items)
     with items.watch(batch_size=2) as stream:
