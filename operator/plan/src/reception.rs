@@ -62,7 +62,7 @@ pub struct Turn {
     /// Read from the store, and give the result to [`Reception::probed`].
     pub must_probe: bool,
     /// Status must show the stored catalog before the answers go, since one of them tells of a move that has only begun,
-    /// or of a deletion, which `ballast undelete` must find.
+    /// or of a deletion or a replacement, which `ballast undelete` must find.
     pub must_publish: bool,
 }
 
@@ -157,7 +157,7 @@ impl Reception {
                     change,
                     Change::Partition(..)
                         | Change::Topic(_, TopicChange::Delete(_))
-                        | Change::Collection(_, CollectionChange::Drop(_))
+                        | Change::Collection(_, CollectionChange::Drop(_) | CollectionChange::Rename { .. })
                         | Change::Database(_, DatabaseChange::Drop)
                 )
             });
