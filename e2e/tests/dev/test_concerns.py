@@ -180,6 +180,17 @@ def test_a_gossiped_time_orders_a_write_but_pushes_the_clock_only_a_second(clust
         assert insert(**{"$clusterTime": gossip(3600)}).time <= time.time() + 1
 
 
+def test_a_batch_of_another_agents_cursor_has_a_time_no_earlier_than_its_documents(cluster, via):
+    name = via[0].name
+    via[0].insert_many({"_id": n, "pad": "x" * 200_000} for n in range(1, 10))
+    with MongoConnection(cluster.mongo_port) as owner, MongoConnection(cluster.mongo_port + 1) as other:
+        cursor = owner.call({"find": name, "batchSize": 1, "$db": "shop"})["cursor"]["id"]
+        owner.call({"insert": name, "documents": [{"_id": 10}], "$db": "shop", "$clusterTime": gossip(3600)})
+        reply = other.call({"getMore": Int64(cursor), "collection": name, "$db": "shop"})
+        assert reply["cursor"]["nextBatch"][-1] == {"_id": 10}
+        assert other.times["operationTime"] >= owner.times["operationTime"]
+
+
 @pytest.mark.parametrize(("w", "copies"), [(1, 1), ("majority", 2), (3, 3)])
 def test_j_syncs_a_shard_that_otherwise_does_not(cluster, metrics_port, via, w, copies):
     def syncs():

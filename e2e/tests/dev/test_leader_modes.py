@@ -8,10 +8,12 @@ from contextlib import ExitStack, contextmanager
 import pytest
 from pymongo import ReadPreference
 from pymongo.errors import ExecutionTimeout, OperationFailure, PyMongoError
+from pymongo.read_preferences import Nearest
 
 from harness import manifests
-from harness.clients import mongo_client
+from harness.clients import mongo_client, partition_leaders, produce
 from harness.cuts import OPERATOR
+from harness.derived import derived
 from harness.linearizability import violations
 from harness.registers import Registers
 from harness.replicas import on_followers, reading, server_of, writing
@@ -117,6 +119,7 @@ def test_an_agent_that_has_missed_a_new_collection_does_not_call_it_empty(scene)
         delete = {"delete": "unheard", "deletes": [{"q": {}, "limit": 1}], "maxTimeMS": 300}
         assert is_refused(lambda: behind.command(delete))
         assert reading(behind.unheard, "local").find_one() is None
+        assert is_refused_now(behind.unheard.with_options(read_preference=Nearest(max_staleness=90)))
         assert behind.never_made.find_one() is None
     assert wait_for("the collection", behind.unheard.find_one) == {"_id": "stock", "n": 1}
 
@@ -202,6 +205,40 @@ def test_max_staleness_rules_out_a_follower_that_has_been_cut_off_for_that_long(
         assert is_refused(lambda: stock(bounded, max_time_ms=1000))
         assert stock(unbounded) == 0
     wait_for("the follower to serve again", lambda: stock(bounded) == 1)
+
+
+@pytest.mark.slow
+def test_max_staleness_rules_out_a_local_read_on_a_leader_that_was_replaced(scene):
+    local, tags = reading(scene.via[scene.leader], "local"), [{"node": str(scene.leader)}]
+    bounded, unbounded = (local.with_options(read_preference=Nearest(tags, limit)) for limit in (90, -1))
+    assert stock(bounded) == 0
+    with scene.cluster.isolated(scene.leader):
+        set_stock(scene.via[scene.followers[0]], 1)
+        time.sleep(90)
+        assert is_refused(lambda: stock(bounded, max_time_ms=1000))
+        assert stock(unbounded) == 0
+    wait_for("the replica to serve again", lambda: stock(bounded) == 1)
+
+
+def test_a_follower_that_has_missed_the_end_of_a_build_is_passed_over(scene):
+    cluster, fresh = scene.cluster, scene.leader
+    while fresh == scene.leader:
+        name = f"built-{next(numbers)}"
+        cluster.apply(manifests.topic(name, replication={"replicas": 1, "minInSync": 1}))
+        fresh = partition_leaders(cluster.bootstrap, name)[0]
+    (stale,) = set(scene.followers) - {fresh}
+    produce(cluster.bootstrap, name, [{"key": "a", "value": "{}"}])
+    collection = scene.via[stale].database[name]
+    # The build cannot reach its topic.
+    with cluster.cut({scene.leader}, {fresh}):
+        cluster.apply(derived(name, name))
+        assert is_refused_now(collection)
+        set_stock(scene.via[stale], 1)
+        wait_for("a follower to apply", lambda: stock(on_followers(scene.via[stale], stale)) == 1)
+        cluster.split({scene.leader}, {stale})
+        wait_for("the build", lambda: not is_refused_now(on_followers(collection, fresh)), 60)
+        assert is_refused_now(on_followers(collection, stale))
+        assert on_followers(collection, stale, fresh).find_one() == {"_id": "a"}
 
 
 def test_the_default_mode_is_linearizable_under_cuts_kills_and_freezes(scene):

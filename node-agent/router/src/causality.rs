@@ -56,6 +56,11 @@ pub(crate) fn observe(time: u64) {
     TIMES.try_with(|times| times.observed.set(time.max(times.observed.get()))).ok();
 }
 
+/// No read through this agent has shown anything later.
+pub(crate) fn latest() -> u64 {
+    LATEST.load(Relaxed)
+}
+
 /// Takes a command's `$clusterTime`.
 pub(crate) fn hear(gossip: Value<'_>) -> Result<()> {
     let time = gossip.as_document().and_then(|gossip| find(gossip, "clusterTime"));
@@ -77,7 +82,7 @@ pub(crate) fn gossiped() -> u64 {
 
 /// Adds `operationTime` and `$clusterTime`.
 pub(crate) fn stamp(reply: RawDocumentBuf, command: Command, observed: u64) -> RawDocumentBuf {
-    let cluster_time = LATEST.load(Relaxed).max(cluster_clock());
+    let cluster_time = latest().max(cluster_clock());
     let operation_time = if observed > 0 && observes_all(command) { observed } else { cluster_time };
     let mut bytes = reply.into_bytes();
     bytes.pop();

@@ -100,6 +100,7 @@ impl Router {
             let replicas = placed.replicas.iter().chain(leaving).filter_map(|&node| catalog.node(node));
             preference.servers(me, replicas, host.leader(group).map(|leader| leader.node))
         };
+        let mut refusal = Failure::Unavailable;
         for server in servers {
             let (node, answer) = match server {
                 Server::Leader(node) => (node, self.shards.read(host, shard, read).await),
@@ -111,10 +112,12 @@ impl Router {
                     return Ok(page);
                 }
                 Err(Failure::Unavailable | Failure::Unknown | Failure::Overloaded | Failure::Full(_)) => {}
+                // A replica that lags may not have heard that the build is over.
+                Err(Failure::Rebuilding) => refusal = Failure::Rebuilding,
                 Err(failure) => return Err(failure),
             }
         }
-        Err(Failure::Unavailable)
+        Err(refusal)
     }
 }
 

@@ -47,14 +47,20 @@ struct Standing<'a> {
 
 impl Standing<'_> {
     fn doubt(&self, read: &Read) -> Option<Doubt> {
-        let limit = read.consistency.preference.as_ref().and_then(|preference| preference.max_staleness);
-        let is_too_stale = limit.is_some_and(|limit| self.staleness.is_none_or(|staleness| staleness > limit));
+        let is_too_stale = !read.consistency.tolerates(self.staleness);
         match self.holding {
             _ if self.time < read.consistency.after || is_too_stale => Some(Doubt::Behind),
             None => Some(Doubt::Ownership),
             Some(Holding::Owns(it)) if !it.ranges.covers(&read.selection.ranges) => Some(Doubt::Ownership),
             Some(holding) => (!holding.has_reached(read.version)).then_some(Doubt::Version),
         }
+    }
+}
+
+impl Replica {
+    /// The most that it can be behind, if that is known.
+    pub(crate) fn staleness(&self) -> Option<Duration> {
+        self.current_at.map(|moment| Moment::now().since(moment))
     }
 }
 
@@ -103,7 +109,7 @@ impl Gate<'_> {
         let standing = Standing {
             holding: holding.as_deref(),
             time: replica.store.position().cluster_time,
-            staleness: replica.current_at.map(|moment| Moment::now().since(moment)),
+            staleness: replica.staleness(),
         };
         let doubt = standing.doubt(read);
         Ok((holding.map(|holding| Sight::of(replica, holding)), doubt))

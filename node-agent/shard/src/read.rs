@@ -155,8 +155,10 @@ fn note(replica: &mut Replica, holding: &Holding, read: &Read) -> Option<Duratio
 fn glance(locked: &mut Locked<'_>, holding: Arc<Holding>, read: &Read) -> Result<Glance, Failure> {
     let (commit, end) = (locked.commit(), locked.log().end());
     let replica = locked.machine::<Replica>();
-    // The session may have seen the writes of a later leader.
-    if read.consistency.after > replica.store.position().cluster_time {
+    // There may be a later leader, whose writes the session has seen or which has led for longer than is allowed.
+    if read.consistency.after > replica.store.position().cluster_time
+        || !read.consistency.tolerates(replica.staleness())
+    {
         return Ok(Glance::Nothing);
     }
     if replica.answered <= commit {

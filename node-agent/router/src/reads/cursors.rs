@@ -16,11 +16,11 @@ use tokio::time::{Instant, timeout};
 
 use super::cursor::Cursor;
 use super::stream::Stream;
-use crate::Router;
 use crate::access::{Ticket, Visitor};
 use crate::changes::{Batch, ChangeStream};
 use crate::commands::within;
 use crate::outgoing::Outgoing;
+use crate::{Router, causality};
 
 /// MongoDB's default.
 const FIRST_BATCH_DOCUMENTS: u64 = 101;
@@ -180,7 +180,8 @@ impl Router {
             || Error::new(Code::CURSOR_NOT_FOUND, format!("cursor id {id} not found: its node {node} does not answer"));
         let request = envelope::seal(ERRAND_VERSION, &(id, visitor, errand));
         let reply = Shards::call_router(&self.host, node, request.into()).await.map_err(|_| lost())?;
-        let reply: Result<Bytes> = envelope::open(ERRAND_VERSION, &reply).map_err(|_| lost())?;
+        let (reply, time): (Result<Bytes>, u64) = envelope::open(ERRAND_VERSION, &reply).map_err(|_| lost())?;
+        causality::observe(time);
         RawDocumentBuf::from_bytes(reply?.into()).map(Into::into).map_err(|_| lost())
     }
 
@@ -192,7 +193,7 @@ impl Router {
             }
             Err(error) => Err(Error::new(Code::INTERNAL_ERROR, format!("cannot read a request for a cursor: {error}"))),
         };
-        envelope::seal(ERRAND_VERSION, &result).into()
+        envelope::seal(ERRAND_VERSION, &(result, causality::latest())).into()
     }
 
     async fn run_errand(&self, id: i64, visitor: &Visitor, errand: Errand) -> Result<Outgoing> {

@@ -19,7 +19,13 @@ pub struct Consistency {
 impl Consistency {
     /// Whether the client has asked for no more than some earlier state.
     pub fn allows_stale(&self) -> bool {
-        self.after == 0 && (self.level == Level::Local || self.preference.is_some())
+        self.after == 0 && self.tolerates(None) && (self.level == Level::Local || self.preference.is_some())
+    }
+
+    /// Whether a replica may answer by itself if it is at most this far behind. `None` is no bound at all.
+    pub fn tolerates(&self, staleness: Option<Duration>) -> bool {
+        let limit = self.preference.as_ref().and_then(|preference| preference.max_staleness);
+        limit.is_none_or(|limit| staleness.is_some_and(|staleness| staleness <= limit))
     }
 }
 
