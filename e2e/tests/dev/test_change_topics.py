@@ -206,6 +206,23 @@ def test_changes_are_given_up_once_nothing_names_their_missing_topic(cluster, cl
     assert (feed.stall(), metric(port, "unpublished_changes")) == (None, 0)
 
 
+def test_changes_are_kept_while_a_collection_on_another_shard_names_their_missing_topic(cluster, client, port):
+    feed, other = Feed(cluster, client, {"k": 1}), Feed(cluster, client, {"k": 1})
+    feed.move(0, "shard-0")
+    other.move(0, "shard-1")
+    cluster.apply(other.resource(changeTopic=feed.name))
+    cluster.delete(feed.topic)
+    discarded = metric(port, "discarded_changes_total")
+    bump(feed.collection, 0)
+    cluster.apply(feed.resource())
+    # It returns only once the shard has logged that the field is gone.
+    bump(feed.collection, 0)
+    wait_for("a notice", lambda: "shard-0" in (other.stall() or ""))
+    cluster.apply(feed.topic)
+    assert replay(feed.events(1)) == [{"_id": 0, "k": 0, "n": 1}]
+    assert metric(port, "discarded_changes_total") == discarded
+
+
 @pytest.mark.parametrize("durability", ["Disk", pytest.param("Replicated", marks=pytest.mark.slow)])
 def test_each_change_arrives_once_and_in_order_under_kills_a_wiped_disk_and_moves(cluster, client, durability):
     feed = Feed(cluster, client, {"k": 1}, replication={"durability": durability})

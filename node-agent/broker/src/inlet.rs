@@ -108,7 +108,8 @@ impl Delivery {
                 continue;
             }
             if let Some(batch) = batch {
-                locked.admit(Need::Growth)?;
+                // The outbox may be what fills the disk, and only a delivery frees it.
+                locked.admit(Need::Transfer)?;
                 locked.count_load(batch.len());
                 locked.append(batch)?;
             }

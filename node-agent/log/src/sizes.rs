@@ -51,6 +51,11 @@ impl Usage {
         self.reserve() / 4
     }
 
+    /// Whether new data has gone as far into the reserve as any may. The rest is for deletes, and the merges they cause.
+    pub(crate) fn is_tight(self) -> bool {
+        self.free < self.reserve() / 8 * 5
+    }
+
     pub(crate) fn spare(self) -> u64 {
         self.floor().min(MAX_SPARE_BYTES)
     }

@@ -28,6 +28,8 @@ pub struct Room {
     pub level: Level,
     /// The largest backlog that it can take. It is 0 and means nothing while the level is ample.
     pub headroom: u64,
+    /// It has no room even for data that frees room elsewhere.
+    pub is_tight: bool,
 }
 
 pub struct Space {
@@ -71,6 +73,10 @@ impl Space {
         if self.is_ample.load(Relaxed) { Level::Ample } else { self.room.borrow().level }
     }
 
+    pub fn room(&self) -> Room {
+        if self.is_ample.load(Relaxed) { Room::default() } else { *self.room.borrow() }
+    }
+
     pub fn changes(&self) -> watch::Receiver<Room> {
         self.room.subscribe()
     }
@@ -108,7 +114,8 @@ impl Space {
         self.credit.store(usable.min(step) as i64, Relaxed);
         // A shard stores its entries a second time before it can trim them.
         let headroom = (usable / 3 * 2 / step * step).max(usage.overdraft().saturating_sub(*overdrawn));
-        self.publish(Room { level, headroom: if level == Level::Ample { 0 } else { headroom } }, after);
+        let headroom = if level == Level::Ample { 0 } else { headroom };
+        self.publish(Room { level, headroom, is_tight: after.is_tight() }, after);
         if fits { Ok(usage) } else { Err(spent()) }
     }
 

@@ -67,6 +67,10 @@ impl Gate<'_> {
     ) -> Result<T, Failure> {
         let mut writes = matches!(purpose, Purpose::Write | Purpose::Resume);
         let (mut sees_answered_writes, mut first_look) = (writes || sees_head, None);
+        let needed = match purpose {
+            Purpose::Write => self.signals.published.for_write(&self.host.catalog(), collection, version),
+            _ => version,
+        };
         'pass: loop {
             let applied = self.signals.applied.notified();
             let wait = 'wait: {
@@ -95,7 +99,7 @@ impl Gate<'_> {
                 } else if writes && replica.overlay.contains(&layout::holding(collection)) {
                     // With no change of ownership in flight, the applied one is the one at the write's place.
                     Wait::Commit(locked.committed(end))
-                } else if let Some(holding) = holding.filter(|holding| holding.has_reached(version)) {
+                } else if let Some(holding) = holding.filter(|holding| holding.has_reached(needed)) {
                     if !matches!(purpose, Purpose::Resume) {
                         holding.admit(version)?;
                     }
@@ -111,7 +115,7 @@ impl Gate<'_> {
                     return enter(&mut locked, epoch, holding);
                 } else {
                     if writes {
-                        self.follow(&mut locked, collection, version)?;
+                        self.follow(&mut locked, collection, needed)?;
                     }
                     writes = true;
                     continue 'pass;

@@ -61,6 +61,7 @@ pub(crate) struct Signals {
     pub(crate) expiry: Notify,
     /// A shard has opened an outbox.
     pub(crate) outbox: Notify,
+    pub(crate) published: crate::publication::PublishedVersions,
     pub(crate) exchanges: crate::merge::Exchanges,
     /// Held through one run of an index build.
     pub(crate) building: tokio::sync::Mutex<()>,

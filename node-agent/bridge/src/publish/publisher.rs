@@ -59,10 +59,13 @@ async fn await_topic(host: &Host, outbox: &Outbox) -> Result<(), Failure> {
     let mut catalogs = host.catalog_changes();
     loop {
         let abandoned = outbox.abandoned()?;
-        if catalogs.borrow_and_update().topic(outbox.topic()).is_some() {
+        let catalog = catalogs.borrow_and_update().clone();
+        if catalog.topic(outbox.topic()).is_some() {
             return Ok(());
         }
-        if let Some(numbers) = abandoned {
+        // This shard knows only of the collections that it holds.
+        let is_named = || catalog.records().any(|it| it.change_topic.as_deref() == Some(outbox.topic()));
+        if let Some(numbers) = abandoned.filter(|_| !is_named()) {
             let (shard, topic, count) = (outbox.shard(), outbox.topic(), numbers.end - numbers.start);
             tracing::warn!(%shard, topic, count, "gave up the changes for a missing topic that no collection names");
             DISCARDED.fetch_add(count, Relaxed);

@@ -17,6 +17,8 @@ use crate::storage::Storage;
 pub enum Need {
     /// New data, which must stay out of every reserve.
     Growth,
+    /// New data whose commit lets its older copy be deleted. It may borrow a part of the reserve.
+    Transfer,
     /// What must go on, such as offset commits and transaction markers.
     Upkeep,
     /// The same, and full followers want it even if commits do not need them.
@@ -24,8 +26,12 @@ pub enum Need {
 }
 
 impl Need {
-    fn is_met_at(self, level: Level) -> bool {
-        level <= if self == Self::Growth { Level::Ample } else { Level::Full }
+    fn is_met_by(self, room: Room) -> bool {
+        match self {
+            Self::Growth => room.level == Level::Ample,
+            Self::Transfer => room.level <= Level::Full && !room.is_tight,
+            Self::Upkeep | Self::Removal => room.level <= Level::Full,
+        }
     }
 }
 
@@ -44,7 +50,7 @@ impl Locked<'_> {
     /// Refuses if this disk has no room for the next append, or if it could not commit without one that has none.
     pub fn admit(&mut self, need: Need) -> Result<(), Refusal> {
         let services = &self.group.services;
-        if !need.is_met_at(services.disk.space().level()) {
+        if !need.is_met_by(services.disk.space().room()) {
             return Err(Refusal::Full(services.node));
         }
         if let Some(node) = self.missed_follower(need) {
@@ -52,8 +58,11 @@ impl Locked<'_> {
         }
         match need {
             Need::Growth => self.inner.storage.passes_over_full = true,
+            Need::Transfer if self.missed_follower(Need::Growth).is_none() => {
+                self.inner.storage.passes_over_full = true
+            }
             Need::Upkeep if self.missed_follower(Need::Growth).is_none() => {}
-            Need::Upkeep | Need::Removal => self.include_full(),
+            Need::Transfer | Need::Upkeep | Need::Removal => self.include_full(),
         }
         Ok(())
     }
@@ -68,8 +77,7 @@ impl Locked<'_> {
         let (log, missed) = (RefCell::new(&mut storage.log), Cell::new(None));
         let has_quorum = replica.has_quorum_among(|node, holds| {
             let Some(&room) = full.get(&node) else { return true };
-            let can_take =
-                need.is_met_at(room.level) && holds.is_some_and(|end| fits(room, &mut log.borrow_mut(), end));
+            let can_take = need.is_met_by(room) && holds.is_some_and(|end| fits(room, &mut log.borrow_mut(), end));
             missed.set(missed.get().or((!can_take).then_some(node)));
             can_take
         });

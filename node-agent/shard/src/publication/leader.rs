@@ -76,7 +76,7 @@ impl Outbox {
         self.with(|queue| queue.undelivered())
     }
 
-    /// Gives its numbers once no collection names its topic any more.
+    /// Gives its numbers once no collection of this shard names its topic any more.
     pub fn abandoned(&self) -> Result<Option<Range<u64>>, Failure> {
         self.with(|queue| queue.feeders.is_empty().then(|| queue.undelivered()))
     }

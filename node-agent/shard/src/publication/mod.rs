@@ -16,9 +16,11 @@ pub(crate) mod played;
 mod steps;
 #[cfg(test)]
 mod tests;
+mod versions;
 
 pub use items::{ChangeEvent, Debt, Next, Unpublished};
 pub use leader::Outbox;
 pub(crate) use outboxes::Outboxes;
 pub use outboxes::Route;
 pub(crate) use steps::{Publication, log_debts};
+pub(crate) use versions::PublishedVersions;

@@ -1,6 +1,7 @@
 //! What a leader logs about an outbox.
 
 use ballast_control::OwnerId;
+use ballast_replication::Need;
 use serde::{Deserialize, Serialize};
 
 use super::{Debt, Route};
@@ -77,6 +78,10 @@ impl Job for Clearing<'_> {
         let clear = Operation::Publication(self.topic.into(), Publication::Clear(self.logged));
         draft.log(OwnerId::default(), clear, IndexChanges::default(), None);
         Ok(if self.logged < self.end { Turn::More } else { Turn::Done })
+    }
+
+    fn need(&self) -> Option<Need> {
+        Some(Need::Removal)
     }
 
     fn concern(&self) -> Concern {

@@ -57,7 +57,7 @@ impl<'a> Layout<'a> {
         Ok(Collection { source, change_topic, ..bare })
     }
 
-    /// Returns why some of the spec is not in effect. The collection then keeps what it has, and clients can go on.
+    /// Returns why some of the spec is not in effect. The collection then keeps what it has.
     pub(super) fn follow_streams(
         &mut self,
         key: &ResourceKey,
@@ -65,14 +65,16 @@ impl<'a> Layout<'a> {
         collection: &mut Collection,
     ) -> Vec<Hold> {
         let harmless = |hold| Hold { effect: Effect::Harmless, ..hold };
+        // Ready promises that each write gets its record.
+        let effect = if self.publishes_as_declared(resource, collection) { Effect::Harmless } else { Effect::Blocks };
         if let Err(hold) = self.check_cycle(resource) {
-            return vec![harmless(hold)];
+            return vec![Hold { effect, ..hold }];
         }
         let mut holds = Vec::new();
         match self.wanted_change_topic(resource) {
             Ok(topic) if topic == collection.change_topic => {}
             Ok(topic) => (collection.change_topic, collection.version) = (topic, collection.version + 1),
-            Err(hold) => holds.push(harmless(hold)),
+            Err(hold) => holds.push(Hold { effect, ..hold }),
         }
         if resource.spec.source.is_some() {
             let source = self.wanted_source(resource).map_err(harmless);
@@ -98,6 +100,15 @@ impl<'a> Layout<'a> {
     fn wanted_change_topic(&self, resource: &ballast_crds::Collection) -> Result<Option<String>, Hold> {
         let name = resource.spec.change_topic.as_deref();
         name.map(|name| self.named_topic("changeTopic", name).map(|topic| topic.name.clone())).transpose()
+    }
+
+    /// Also while that topic is being changed or has been deleted, since changes then wait for it.
+    fn publishes_as_declared(&self, resource: &ballast_crds::Collection, collection: &Collection) -> bool {
+        let wanted = resource.spec.change_topic.as_deref().map(|name| {
+            let topic = self.declared.topics.iter().find(|it| it.metadata.name.as_deref() == Some(name));
+            topic.map_or(name, |it| it.topic_name())
+        });
+        wanted == collection.change_topic.as_deref()
     }
 
     /// The topic of a Topic resource, once no edit of it is due.

@@ -127,6 +127,7 @@ impl<'a> Judge<'a> {
             "every replica is a caught-up voter, and no move is due",
         ));
         report.conditions.extend(disks::notice(self.declared, self.observation));
+        report.conditions.extend(publishing::notice_of_former_topics(self.observation));
         report.nodes = catalog.nodes().filter(|node| node.pool == DEFAULT_POOL).count().try_into().ok();
         report
     }

@@ -2,6 +2,7 @@
 
 mod deriving;
 mod placing;
+mod publishing;
 mod replacing;
 
 use ballast_control::catalog::{KeyField, Shard, ShardKind};
@@ -131,7 +132,7 @@ fn a_resource_adopts_a_collection_into_a_change_topic_but_not_into_another_kind(
     assert_eq!(state(&world), (Some("Events".to_owned()), 2));
     world.apply(&["Collection c database: shop, changeTopic: absent"]);
     assert_eq!(state(&world), (Some("Events".to_owned()), 2));
-    assert!(world.complaints().ends_with("c:Applied=TopicMissing"));
+    assert!(world.complaints().ends_with("c:Ready=TopicMissing"));
     world.apply(&["Collection c database: shop"]);
     assert_eq!(state(&world), (None, 3));
 }
