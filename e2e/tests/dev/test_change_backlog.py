@@ -11,7 +11,7 @@ from pymongo.errors import OperationFailure
 from harness import manifests
 from harness.clients import consume, mongo_client
 from harness.dev import DevCluster
-from harness.filling import OUT_OF_DISK_SPACE, PIECE_BYTES, volume
+from harness.filling import MIB, OUT_OF_DISK_SPACE, PIECE_BYTES, volume
 from harness.waiting import wait_for
 
 TOPIC = manifests.topic("changes", config={"compression.type": "zstd"})
@@ -29,7 +29,8 @@ def published(cluster, count):
 
     def found():
         records = consume(cluster.bootstrap, "changes", [0])[0]
-        return len(records) >= count and [json_util.loads(it.value())["fullDocument"]["n"] for it in records]
+        events = (json_util.loads(record.value()) for record in records)
+        return len(records) >= count and [event.get("fullDocument", {}).get("n") for event in events]
 
     return wait_for(f"{count} records", found, 120, interval=1)
 
@@ -59,23 +60,46 @@ class Writer:
         return not self.write()
 
 
-@pytest.mark.slow
-def test_a_backlog_that_fills_the_disks_drains_once_its_topic_is_back(tmp_path):
+@pytest.fixture
+def filled(tmp_path):
+    """A cluster whose disks the backlog has filled, its volumes, and the writer. No node may crash."""
     with ExitStack() as stack:
         cluster = DevCluster(tmp_path, MANIFEST)
-        for node in range(3):
-            stack.enter_context(volume(cluster.data / "nodes" / str(node), 64))
+        volumes = [stack.enter_context(volume(cluster.data / "nodes" / str(node), 64)) for node in range(3)]
         stack.enter_context(cluster).wait_until_balanced()
         writer, pids = Writer(stack.enter_context(mongo_client(cluster.mongo_uri))), cluster.node_pids()
         cluster.delete(TOPIC)
         wait_for("writes to be refused", writer.stays_refused, 120, interval=0)
         wait_for("a notice", lambda: condition(cluster, manifests.CLUSTER, "DiskFull"))
-
-        cluster.apply(TOPIC)
-        assert published(cluster, writer.count) == list(range(writer.count))
-        wait_for("writes to be taken", writer.write, 60)
-        assert published(cluster, writer.count) == list(range(writer.count))
+        yield cluster, volumes, writer
         assert cluster.node_pids() == pids
+
+
+@pytest.mark.slow
+def test_a_backlog_that_fills_the_disks_drains_once_its_topic_is_back(filled):
+    cluster, _, writer = filled
+    cluster.apply(TOPIC)
+    assert published(cluster, writer.count) == list(range(writer.count))
+    wait_for("writes to be taken", writer.write, 60)
+    assert published(cluster, writer.count) == list(range(writer.count))
+
+
+@pytest.mark.slow
+def test_a_backlog_that_does_not_fit_leaves_room_for_deletes_and_waits(filled):
+    cluster, volumes, writer = filled
+    for it in volumes:
+        it.clutter(leaving=8 * MIB)
+    cluster.apply(TOPIC)
+
+    def stall():
+        return (condition(cluster, "items", "PublishingStalled") or {}).get("message", "")
+
+    wait_for("the topic to refuse", lambda: "is full" in stall(), 60)
+    assert writer.items.delete_one({"_id": 0}).deleted_count == 1
+    for it in volumes:
+        it.tidy()
+    wait_for("the stall to end", lambda: not stall(), 60)
+    assert published(cluster, writer.count + 1) == [*range(writer.count), None]
 
 
 @pytest.mark.slow

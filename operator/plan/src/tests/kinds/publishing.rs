@@ -13,13 +13,13 @@ fn a_collection_is_not_ready_until_its_change_topic_is_in_effect() {
     world.apply(&[PUBLISHED]);
     assert_eq!(world.complaints(), "c:Ready=TopicMissing");
     world.declare(&[KEPT]);
-    assert_eq!(world.complaints(), "t:Ready=Creating c:Ready=WaitingForTopic");
+    assert_eq!(world.complaints(), "demo:Balanced=Updating t:Ready=Creating c:Ready=WaitingForTopic");
     world.settle();
     assert_eq!(world.complaints(), "");
     assert_eq!(world.collection("c").unwrap().change_topic.as_deref(), Some("Events"));
 
     world.declare(&["Topic t name: Events, config: {segment.ms: 1000}"]);
-    assert_eq!(world.complaints(), "t:Ready=Updating c:Applied=WaitingForTopic");
+    assert_eq!(world.complaints(), "demo:Balanced=Updating t:Ready=Updating c:Applied=WaitingForTopic");
 }
 
 #[test]
@@ -72,4 +72,14 @@ fn no_shard_gets_the_low_32_bits_of_a_present_or_a_deleted_one() {
             assert_ne!(Shard::tag(world.named_shard(name).id), Shard::tag(twin), "{name}, {is_deleted}");
         }
     }
+}
+
+#[test]
+fn two_shards_of_one_round_differ_in_their_low_32_bits() {
+    let zones = ["z82165", "z92538"];
+    let lines = zones.map(|zone| format!("ShardZone {zone} shards: 1"));
+    let tag = |world: &World, at: usize| Shard::tag(world.named_shard(&format!("{}-0", zones[at])).id);
+    assert_eq!(tag(&world_of(&[&lines[0]]), 0), tag(&world_of(&[&lines[1]]), 1), "the names collide");
+    let both = world_of(&[&lines[0], &lines[1]]);
+    assert_ne!(tag(&both, 0), tag(&both, 1));
 }
