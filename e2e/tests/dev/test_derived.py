@@ -63,6 +63,9 @@ class Stream:
 
         return wait_for(f"a status with {expected}", status, 60)
 
+    def halts(self):
+        return wait_for("a halt", lambda: source_status(self.cluster, self.name).get("halted"), 60)
+
     def objects(self, type_, reason):
         def message():
             found = conditions(self.cluster, self.name)[type_]
@@ -267,7 +270,8 @@ def test_a_replay_that_finds_the_start_gone_serves_nothing(stream):
         stream.collection.count_documents({}, maxTimeMS=300)
 
 
-def test_a_compacted_topic_is_replayed_across_its_gaps(stream):
+def purge_a_tombstone(stream):
+    """Leaves b, c and z of the keys in partition 0, and no trace of a."""
     eager = {"segment.ms": 1, "min.cleanable.dirty.ratio": "0", "delete.retention.ms": 0}
     stream.cluster.apply(manifests.topic(stream.name, 3, config={"cleanup.policy": "compact", **eager}))
     for value in [{"v": 1}, {"v": 2}]:
@@ -283,8 +287,33 @@ def test_a_compacted_topic_is_replayed_across_its_gaps(stream):
         ]
 
     wait_for("compaction", is_compacted, 60)
+
+
+def test_a_compacted_topic_is_replayed_across_its_gaps(stream):
+    purge_a_tombstone(stream)
+    stream.cluster.apply(manifests.topic(stream.name, 3, config={"cleanup.policy": "compact"}))
     stream.derive(recovery="Replay")
     assert list(stream.collection.find().sort("_id")) == [{"_id": key, "v": 2} for key in "bcz"]
+
+
+def test_a_collection_that_has_missed_a_purged_tombstone_says_so(stream):
+    stream.send([("a", {})], partition=0)
+    stream.derive()
+    stream.becomes([{"_id": "a"}])
+    stream.cluster.delete(derived(stream.name, stream.name))
+    purge_a_tombstone(stream)
+    run(stream.cluster.binary, "undelete", "collection", stream.collection.full_name, "--dir", stream.cluster.data)
+    assert "partition 0 has purged deletions" in stream.halts()
+
+
+def test_a_replay_collection_that_returns_to_a_cut_topic_says_so(stream):
+    stream.send(((key, {}) for key in "ab"), partition=0)
+    stream.derive(recovery="Replay")
+    stream.becomes({"_id": key} for key in "ab")
+    stream.cluster.delete(derived(stream.name, stream.name))
+    stream.delete_records(0, 1)
+    run(stream.cluster.binary, "undelete", "collection", stream.collection.full_name, "--dir", stream.cluster.data)
+    assert "partition 0 starts at offset 1" in stream.halts()
 
 
 def test_followers_and_change_streams_show_it(stream):

@@ -43,6 +43,12 @@ pub struct Portion {
     pub to: Offset,
     /// The last stable offset. It is below `from` only if the partition has lost records.
     pub end: Offset,
+    /// The first offset that the partition still has.
+    pub floor: Offset,
+    /// Tombstones below it may have been purged.
+    pub horizon: Offset,
+    /// No record below it replaces one of these. It is never under the horizon.
+    pub cleaned_to: Offset,
     batches: Bytes,
     aborted: Vec<Aborted>,
 }
@@ -108,8 +114,10 @@ impl Draw {
 }
 
 fn take(locked: &mut Locked<'_>, from: Offset, max_bytes: usize) -> io::Result<Portion> {
-    let (from, end) = (from.max(locked.floor()), last_stable(locked));
-    let mut portion = Portion { from, to: from, end, batches: Bytes::new(), aborted: Vec::new() };
+    let (floor, horizon) = (locked.floor(), locked.horizon());
+    let (from, end, cleaned_to) = (from.max(floor), last_stable(locked), locked.log().cleaned().to.max(horizon));
+    let mut portion =
+        Portion { from, to: from, end, floor, horizon, cleaned_to, batches: Bytes::new(), aborted: Vec::new() };
     if from < end && max_bytes > 0 {
         let (partition, log) = locked.machine_and_log::<Partition>();
         portion.batches = log.read(from, end, max_bytes)?;
@@ -150,6 +158,11 @@ impl Portion {
             }
         }
         Ok(self.to)
+    }
+
+    /// Whether compaction may have taken records out of it, for later ones up to its end.
+    pub fn has_gaps(&self) -> bool {
+        batch::split(&self.batches).any(|(it, _)| (it.record_count as u64) < it.end_offset - it.base_offset)
     }
 
     fn counts(&self, header: &Header) -> bool {

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use ballast_broker::{Draw, Portion, Unserved};
 use ballast_control::key::RangeSet;
 use ballast_control::messages::{Derivation, Halt};
-use ballast_control::{GroupId, NodeId};
+use ballast_control::{GroupId, NodeId, Offset};
 use ballast_query::Code;
 use ballast_replication::{Host, Refusal};
 use ballast_shard::{Advance, Failure, Footing, Seat, Stretch};
@@ -16,7 +16,7 @@ use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use tokio::sync::Semaphore;
 use tokio::task::spawn_blocking;
-use tokio::time::sleep;
+use tokio::time::{sleep, sleep_until};
 
 use super::Brief;
 use super::positions::Positions;
@@ -112,12 +112,15 @@ impl Consumer {
         let (mut leaders, mut routes, mut draws) = (host.leader_changes(), Routes::new(), FuturesUnordered::new());
         leaders.mark_changed();
         loop {
+            let stall = run.positions.next_stall().filter(|_| self.reading(run.brief).halt.is_none());
+            let stalls_at = stall.map_or_else(Instant::now, |(at, _)| at);
             tokio::select! {
                 Ok(()) = leaders.changed() => {
                     let mut present = Routes::new();
                     for index in 0..partitions {
-                        if let Some(leader) = host.leader(GroupId { owner: topic, index }) {
-                            present.entry(leader.node).or_default().push(index);
+                        match host.leader(GroupId { owner: topic, index }) {
+                            Some(leader) => present.entry(leader.node).or_default().push(index),
+                            None => run.positions.miss(index, Instant::now()),
                         }
                     }
                     if present != routes {
@@ -128,27 +131,37 @@ impl Consumer {
                 }
                 Some((node, asked, drawn)) = draws.next() => {
                     let has_failed = drawn.iter().any(Result::is_err);
-                    let portions = asked.positions.iter().zip(drawn).filter_map(|(at, it)| Some((at.0.index, it.ok()?)));
-                    self.absorb(&mut run, portions.collect()).await?;
+                    let mut portions = Vec::new();
+                    for ((partition, _), portion) in asked.positions.iter().zip(drawn) {
+                        match portion {
+                            Ok(portion) => portions.push((partition.index, portion)),
+                            Err(_) => run.positions.miss(partition.index, Instant::now()),
+                        }
+                    }
+                    self.absorb(&mut run, portions).await?;
                     let mut led: Vec<_> = asked.positions.iter().map(|(partition, _)| partition.index).collect();
                     // So that a busy partition does not starve the others.
                     led.rotate_left(1);
                     draws.push(draw(&host, node, run.draw(&led), has_failed));
                 }
+                () = async { sleep_until(stalls_at.into()).await }, if stall.is_some() => self.post_reach(&run),
                 () = self.seat.outgrows(run.keys) => return Err(Stop::Interrupted),
             }
         }
     }
 
     async fn absorb(&mut self, run: &mut Run<'_>, portions: Vec<(u32, Portion)>) -> Result<(), Stop> {
-        if let Some((partition, Portion { from, end, .. })) = portions.iter().find(|(_, it)| it.from > it.end) {
-            let loss = format!("partition {partition} ends at offset {end}, but had been read up to offset {from}");
-            return Err(Stop::Halted(Halt::RecordsLost(loss)));
+        for &(partition, Portion { floor, from, end, .. }) in &portions {
+            if let Some(loss) = loss(floor, from, end, run.brief.is_replayed) {
+                return Err(Stop::Halted(Halt::RecordsLost(format!("partition {partition} {loss}"))));
+            }
         }
-        let ends: Vec<_> = portions.iter().map(|(_, portion)| portion.end).collect();
+        let ends: Vec<_> = portions.iter().map(|(_, portion)| (portion.end, portion.has_gaps())).collect();
         let _turn = self.turns.clone().acquire_owned().await;
         let (stretches, now) = (prepare(run.recipe.clone(), portions).await?, Instant::now());
-        stretches.iter().zip(ends).for_each(|(it, end)| run.positions.pass(it.partition, it.to, end, now));
+        for (stretch, (end, has_gaps)) in stretches.iter().zip(ends) {
+            run.positions.pass(stretch.partition, stretch.to, end, has_gaps, now);
+        }
         let (brief, positions) = (run.brief, &run.positions);
         let (completes, may_start_late) = (positions.is_complete(), brief.may_start_late);
         let advance = Advance { keys: run.keys.clone(), stretches, completes, may_start_late };
@@ -158,9 +171,19 @@ impl Consumer {
         reading.skips.add(outcome?);
         reading.is_built |= completes;
         reading.is_late = positions.is_late(now);
-        reading.halt.take_if(|_| positions.has_seen_all());
-        self.post(brief);
+        self.post_reach(run);
         Ok(())
+    }
+
+    /// A partition that cannot be read is a halt, though the others go on.
+    fn post_reach(&mut self, run: &Run<'_>) {
+        let halt = &mut self.reading(run.brief).halt;
+        match run.positions.next_stall().filter(|&(at, _)| at <= Instant::now()) {
+            Some((_, partition)) => *halt = Some(Halt::Stalled(format!("partition {partition} cannot be read"))),
+            None if run.positions.has_seen_all() => *halt = None,
+            None => {}
+        }
+        self.post(run.brief);
     }
 
     fn reading(&mut self, brief: &Brief) -> &mut Derivation {
@@ -178,9 +201,17 @@ impl Run<'_> {
         Draw {
             positions: partitions.iter().map(position).collect(),
             max_bytes: DRAW_BYTES,
-            is_prompt: partitions.iter().any(|&partition| !self.positions.has_seen(partition)),
+            is_prompt: partitions.iter().any(|&partition| !self.positions.is_in_sight(partition)),
         }
     }
+}
+
+/// What a partition lacks. A replayed collection must tell of a lost start before it loses a disk too.
+fn loss(floor: Offset, from: Offset, end: Offset, is_replayed: bool) -> Option<String> {
+    if from > end {
+        return Some(format!("ends at offset {end}, but had been read up to offset {from}"));
+    }
+    (is_replayed && floor > Offset(0)).then(|| format!("starts at offset {floor}, and a replay needs offset 0"))
 }
 
 async fn draw(host: &Host, node: NodeId, draw: Draw, pauses: bool) -> Drawn {
@@ -196,4 +227,17 @@ async fn prepare(recipe: Arc<Recipe>, portions: Vec<(u32, Portion)>) -> Result<V
     let prepared = spawn_blocking(move || recipe.stretches(&portions));
     let unreadable = |error| Stop::Halted(Halt::Stalled(format!("cannot read the topic: {error}")));
     prepared.await.map_err(std::io::Error::from).flatten().map_err(unreadable)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_replayed_collection_also_needs_the_records_that_it_has_applied() {
+        let lacks = |floor, from, is_replayed| loss(Offset(floor), Offset(from), Offset(9), is_replayed);
+        assert_eq!([lacks(0, 5, true), lacks(3, 5, false)], [None, None]);
+        assert!(lacks(3, 5, true).unwrap().starts_with("starts at offset 3"));
+        assert!(lacks(0, 10, false).unwrap().starts_with("ends at offset 9"));
+    }
 }

@@ -34,6 +34,8 @@ struct Brief {
     source: Source,
     /// `None` while the topic is deleted.
     partitions: Option<u32>,
+    /// It is stored once, and so needs the whole topic.
+    is_replayed: bool,
     /// It is neither a replay nor a rebuild, so it takes the topic as it finds it.
     may_start_late: bool,
     /// Clients read it, and the shard's only replica has taken the place of a lost one.
@@ -123,6 +125,7 @@ impl Brief {
             version: collection.version,
             shard_key: collection.shard_key.clone(),
             partitions: catalog.topics().find(|topic| topic.id == source.topic).map(|topic| topic.partitions),
+            is_replayed,
             may_start_late: !is_replayed && replaced.is_none_or(|old| old.topic != source.topic),
             is_replacement: is_replayed
                 && collection.is_shown()

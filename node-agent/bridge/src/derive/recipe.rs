@@ -14,6 +14,7 @@ use bson::{RawDocument, RawDocumentBuf};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::json;
+use crate::publish::record::milliseconds;
 
 /// Room for the largest document, with its types spelled out.
 const MAX_VALUE_BYTES: usize = 64 << 20;
@@ -46,7 +47,8 @@ impl Recipe {
                 if bytes < PREPARED_BYTES { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
             };
             let to = if has_room { portion.visit(MAX_VALUE_BYTES + 1, take)? } else { portion.from };
-            stretches.push(Stretch { partition: *partition, from: portion.from, to, records });
+            let &Portion { from, horizon, cleaned_to, .. } = portion;
+            stretches.push(Stretch { partition: *partition, from, to, horizon, cleaned_to, records });
         }
         Ok(stretches)
     }
@@ -61,28 +63,43 @@ impl Recipe {
         if !self.keys.contains(&place) {
             return None;
         }
+        let mut time = None;
         let (id, variant, effect) = match named {
             Ok((id, variant)) => {
-                let effect = self.effect(&id, value).unwrap_or_else(Effect::Skip);
+                let effect = value.map_or(Ok(Effect::Delete), |value| {
+                    let parsed = parse_value(value)?;
+                    time = time_of_change(&parsed);
+                    self.effect(&id, &parsed)
+                });
+                let effect = effect.unwrap_or_else(Effect::Skip);
                 (Some(id), variant, effect)
             }
             Err(cause) => (None, 0, Effect::Skip(cause)),
         };
-        Some(SourceRecord { offset, timestamp, shard_key: place, id, variant, effect })
+        let (timestamp, tick) = time.unwrap_or((timestamp, 0));
+        Some(SourceRecord { offset, timestamp, tick, shard_key: place, id, variant, effect })
     }
 
-    fn effect(&self, id: &RawDocument, value: Option<&[u8]>) -> Result<Effect, String> {
-        let Some(value) = value else { return Ok(Effect::Delete) };
-        if value.len() > MAX_VALUE_BYTES {
-            return Err(format!("the value is longer than {} MiB", MAX_VALUE_BYTES >> 20));
-        }
-        let parsed = json::parse(value).map_err(|cause| format!("the value is not a JSON object: {cause}"))?;
-        let input = with_id(id, &parsed);
+    fn effect(&self, id: &RawDocument, value: &RawDocument) -> Result<Effect, String> {
+        let input = with_id(id, value);
         let output = self.pipeline.apply(&input).map_err(|error| format!("the pipeline failed: {error}"))?;
         let Some(output) = output.map(|output| with_id(id, &output)) else { return Ok(Effect::Delete) };
         prepare_insert(&output).map_err(|error| error.message)?;
         Ok(Effect::Put(output))
     }
+}
+
+fn parse_value(value: &[u8]) -> Result<RawDocumentBuf, String> {
+    if value.len() > MAX_VALUE_BYTES {
+        return Err(format!("the value is longer than {} MiB", MAX_VALUE_BYTES >> 20));
+    }
+    json::parse(value).map_err(|cause| format!("the value is not a JSON object: {cause}"))
+}
+
+/// The timestamp and tick of a change event. Its record's timestamp is too coarse, and may be that of the append.
+fn time_of_change(value: &RawDocument) -> Option<(i64, u32)> {
+    let Value::Timestamp(time) = find(value, "clusterTime")?.value() else { return None };
+    find(value, "documentKey").map(|_| (milliseconds(time), time as u32))
 }
 
 fn weight(record: &SourceRecord) -> usize {
@@ -178,5 +195,18 @@ mod tests {
                 halves.iter().filter_map(|half| run([half.clone()].into_iter().collect(), key, Some(value))).collect();
             assert!(matches!(&effects[..], [Effect::Skip(given)] if given.contains(cause)), "{effects:?}");
         }
+    }
+
+    #[test]
+    fn a_change_event_ranks_by_its_cluster_time() {
+        let shard_key = vec![KeyField { path: "_id".into(), hashed: true }];
+        let recipe = Recipe::new(rawdoc! {}.as_bytes(), shard_key, RangeSet::everything()).unwrap();
+        let rank = |field: &str, tick: u32| {
+            let value = format!(r#"{{"{field}":{{}},"clusterTime":{{"$timestamp":{{"t":7,"i":{tick}}}}}}}"#);
+            let record =
+                WholeRecord { offset: Offset(0), timestamp: 9, key: Some(b"a"), value: Some(value.as_bytes()) };
+            recipe.record(record).map(|record| (record.timestamp, record.tick)).unwrap()
+        };
+        assert_eq!([rank("documentKey", 1), rank("documentKey", 2), rank("other", 2)], [(7000, 1), (7000, 2), (9, 0)]);
     }
 }

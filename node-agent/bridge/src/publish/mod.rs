@@ -5,7 +5,7 @@
 
 mod json;
 mod publisher;
-mod record;
+pub(crate) mod record;
 mod window;
 
 use std::collections::BTreeMap;

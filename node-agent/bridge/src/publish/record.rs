@@ -42,7 +42,7 @@ fn value(event: &RawDocument, limit: usize) -> (Vec<u8>, bool) {
 }
 
 /// Undoes [`ballast_control::clock::cluster_clock`], and never falls as the cluster time rises.
-fn milliseconds(cluster_time: u64) -> i64 {
+pub(crate) fn milliseconds(cluster_time: u64) -> i64 {
     let microseconds = u64::from(cluster_time as u32 >> 11);
     ((cluster_time >> 32) * 1000 + (microseconds / 1000).min(999)) as i64
 }

@@ -61,6 +61,11 @@ impl Locked<'_> {
         })
     }
 
+    /// Below this offset the log may lack tombstones and transaction markers.
+    pub fn horizon(&self) -> Offset {
+        self.inner.replica.horizon()
+    }
+
     /// Tombstones and transaction markers may be dropped only below this offset. It can fall.
     pub fn purge_limit(&self) -> Offset {
         self.inner.replica.purge_limit()

@@ -34,11 +34,15 @@ pub struct Advance {
     pub may_start_late: bool,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Stretch {
     pub partition: u32,
     pub from: Offset,
     pub to: Offset,
+    /// Tombstones below it may have been purged.
+    pub horizon: Offset,
+    /// No record below it replaces one of these. It is never under the horizon.
+    pub cleaned_to: Offset,
     pub records: Vec<SourceRecord>,
 }
 
@@ -46,6 +50,8 @@ pub struct Stretch {
 pub struct SourceRecord {
     pub offset: Offset,
     pub timestamp: i64,
+    /// Orders the change events of one millisecond. Zero for other records.
+    pub tick: u32,
     /// Encoded. Empty for a record that names no `_id`, so that the owner of the first chunk counts it.
     pub shard_key: Vec<u8>,
     /// A document of just the `_id`.
@@ -67,6 +73,7 @@ pub enum Effect {
 #[derive(Clone, Copy, PartialEq, PartialOrd, Serialize, Deserialize)]
 struct Stamp {
     timestamp: i64,
+    tick: u32,
     /// A change of shard key deletes and inserts at one time.
     is_put: bool,
     origin: (u32, u64),
@@ -139,9 +146,10 @@ impl<'a> Absorption<'a> {
         let (advance, mut applied) = (self.advance, 0);
         while let Some(stretch @ &Stretch { partition, .. }) = advance.stretches.get(self.stretch) {
             spans.iter().try_for_each(|span| self.check_adjoins(span, stretch))?;
+            spans.iter().try_for_each(|span| check_tombstones(span, stretch))?;
             while let Some(record) = stretch.records.get(self.record) {
                 if applied == RECORDS_PER_TURN || draft.bytes() >= TURN_BYTES {
-                    spans.iter_mut().for_each(|span| span.raise(partition, record.offset));
+                    spans.iter_mut().for_each(|span| span.raise(stretch, record.offset));
                     return Ok(Turn::More);
                 }
                 if spans
@@ -152,7 +160,7 @@ impl<'a> Absorption<'a> {
                 }
                 (self.record, applied) = (self.record + 1, applied + 1);
             }
-            spans.iter_mut().for_each(|span| span.raise(partition, stretch.to));
+            spans.iter_mut().for_each(|span| span.raise(stretch, stretch.to));
             (self.stretch, self.record) = (self.stretch + 1, 0);
         }
         Ok(Turn::Done)
@@ -184,7 +192,8 @@ impl<'a> Absorption<'a> {
         let Some((keys, id)) = keys.zip(record.id.as_deref()) else { return Ok(()) };
         let place = layout::stamp(self.collection, &locator);
         let old = draft.head().get(&place)?.map(|stored| decode::<Stamp>(&stored)).transpose()?;
-        let own = Stamp { timestamp: record.timestamp, is_put: new.is_some(), origin: (partition, record.variant) };
+        let &SourceRecord { timestamp, tick, variant, .. } = record;
+        let own = Stamp { timestamp, tick, is_put: new.is_some(), origin: (partition, variant) };
         let Some(stamp) = Stamp::after(old, own) else { return Ok(()) };
         match self.change(draft, ownership, (&keys, id), new) {
             // An index cannot take the document.
@@ -242,7 +251,16 @@ impl<'a> Absorption<'a> {
     }
 }
 
+/// To read on past a purged tombstone would keep its document for good.
+fn check_tombstones(span: &Span, &Stretch { partition, horizon, .. }: &Stretch) -> Result<(), Error> {
+    let Some(needed) = span.needs_tombstones_from(partition).filter(|&needed| needed < horizon) else { return Ok(()) };
+    let message = format!(
+        "partition {partition} has purged deletions up to offset {horizon}, and those from offset {needed} are needed"
+    );
+    Err(Error::new(Advance::GAP, message))
+}
+
 impl Advance {
-    /// The code of the error for a stretch that begins after the next offset that is needed.
+    /// The code of the error for a stretch before which records that are needed have gone.
     pub const GAP: Code = Code(136);
 }

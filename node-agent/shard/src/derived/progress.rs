@@ -6,6 +6,7 @@ use ballast_control::key::{KeyRange, RangeSet};
 use ballast_control::{Offset, OwnerId};
 use serde::{Deserialize, Serialize};
 
+use super::absorb::Stretch;
 use crate::draft::Draft;
 use crate::entry::{decode, encode};
 use crate::holding::Ownership;
@@ -22,8 +23,15 @@ pub(super) struct Span {
     pub(super) keys: RangeSet,
     /// It has once reached the topic's end.
     pub(super) is_built: bool,
-    /// The next of each partition, without zeros at the end.
-    offsets: Vec<Offset>,
+    /// For each partition, without zeros at the end.
+    offsets: Vec<Place>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+struct Place {
+    next: Offset,
+    /// So many offsets from `next` on replace nothing that has been read, since compaction had been through them.
+    harmless: u64,
 }
 
 /// The spans without their offsets. They are stored apart, since they may be large and seldom change.
@@ -31,20 +39,28 @@ type Outline = Vec<(RangeSet, bool)>;
 
 impl Span {
     pub(super) fn next(&self, partition: u32) -> Offset {
-        self.offsets.get(partition as usize).copied().unwrap_or_default()
+        self.offsets.get(partition as usize).map_or(Offset(0), |place| place.next)
     }
 
-    pub(super) fn raise(&mut self, partition: u32, to: Offset) {
+    /// The first offset that may hold an unread tombstone of a record that has been read. `None` if none has been.
+    pub(super) fn needs_tombstones_from(&self, partition: u32) -> Option<Offset> {
+        let place = self.offsets.get(partition as usize).filter(|place| place.next > Offset(0))?;
+        Some(place.next + place.harmless)
+    }
+
+    /// Notes that it has read `stretch` up to `to`.
+    pub(super) fn raise(&mut self, &Stretch { partition, cleaned_to, .. }: &Stretch, to: Offset) {
         if to > self.next(partition) {
-            self.offsets.resize(self.offsets.len().max(partition as usize + 1), Offset(0));
-            self.offsets[partition as usize] = to;
+            let needed = self.needs_tombstones_from(partition).map_or(cleaned_to, |from| from.min(cleaned_to));
+            self.offsets.resize(self.offsets.len().max(partition as usize + 1), Place::default());
+            self.offsets[partition as usize] = Place { next: to, harmless: needed.0.saturating_sub(to.0) };
         }
     }
 }
 
 impl Progress {
     pub(super) fn load(source: &impl Source, collection: OwnerId) -> io::Result<Self> {
-        let offsets: Vec<Vec<Offset>> = stored(source, collection, Note::SourceOffsets)?;
+        let offsets: Vec<Vec<Place>> = stored(source, collection, Note::SourceOffsets)?;
         let spans = stored::<Outline>(source, collection, Note::SourceSpans)?.into_iter().zip(offsets);
         Ok(Self(spans.map(|((keys, is_built), offsets)| Span { keys, is_built, offsets }).collect()))
     }

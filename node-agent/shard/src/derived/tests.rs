@@ -47,7 +47,8 @@ fn topic(random: &mut fastrand::Rng) -> Topic {
             _ => Effect::Put(rawdoc! { "_id": id, "n": random.i32(..) }),
         };
         let (timestamp, variant, shard_key) = (random.i64(0..8), random.u64(..2), encoded(id));
-        SourceRecord { offset: Offset(offset), timestamp, shard_key, id: Some(rawdoc! { "_id": id }), variant, effect }
+        let (tick, id) = (random.u32(..2), Some(rawdoc! { "_id": id }));
+        SourceRecord { offset: Offset(offset), timestamp, tick, shard_key, id, variant, effect }
     };
     (0..PARTITIONS).map(|_| (0..20).map(&mut record).collect()).collect()
 }
@@ -85,7 +86,7 @@ impl Derived {
     fn read_on(&mut self, topic: &Topic, partition: u32, count: usize, completes: bool) {
         let from = self.footing().next[partition as usize];
         let records: Vec<_> = topic[partition as usize].iter().skip(from.0 as usize).take(count).cloned().collect();
-        let stretch = Stretch { partition, from, to: from + records.len() as u64, records };
+        let stretch = Stretch { partition, from, to: from + records.len() as u64, records, ..Stretch::default() };
         self.advance(Advance { stretches: vec![stretch], completes, ..Advance::default() }).unwrap();
     }
 
@@ -142,7 +143,7 @@ fn only_keys_that_have_reached_the_end_are_served() {
 #[test]
 fn only_a_first_build_may_begin_after_the_first_records() {
     let late = |from, may_start_late| {
-        let stretch = Stretch { partition: 0, from: Offset(from), to: Offset(from + 1), records: Vec::new() };
+        let stretch = Stretch { partition: 0, from: Offset(from), to: Offset(from + 1), ..Stretch::default() };
         Advance { stretches: vec![stretch], may_start_late, ..Advance::default() }
     };
     let is_gap = |result| matches!(result, Err(Failure::Error(error)) if error.code == Advance::GAP);
@@ -150,4 +151,50 @@ fn only_a_first_build_may_begin_after_the_first_records() {
     assert!(is_gap(derived.advance(late(5, false))));
     assert_eq!(derived.advance(late(5, true)), Ok(()));
     assert!(is_gap(derived.advance(late(7, true))));
+}
+
+#[test]
+fn a_change_of_shard_key_within_a_millisecond_keeps_the_document() {
+    let record = |offset, tick, effect| SourceRecord {
+        offset: Offset(offset),
+        timestamp: 5,
+        tick,
+        shard_key: encoded(1),
+        id: Some(rawdoc! { "_id": 1 }),
+        variant: 0,
+        effect,
+    };
+    let put = |n: i32| Effect::Put(rawdoc! { "_id": 1, "n": n });
+    let mut topic = vec![vec![record(0, 1, put(1)), record(1, 2, Effect::Delete)], vec![record(0, 2, put(2))], vec![]];
+    for _ in 0..PARTITIONS {
+        assert_eq!(Derived::new(RangeSet::everything()).finish(&topic).0, BTreeMap::from([(1, 2)]));
+        topic.rotate_left(1);
+    }
+}
+
+#[test]
+fn it_stops_where_a_tombstone_of_what_it_has_read_may_have_been_purged() {
+    // Each read is of ten offsets, from a log with this horizon that is cleaned this far.
+    let cases: [(&[(u64, u64)], bool); 6] = [
+        (&[(0, 0), (10, 50)], true),
+        (&[(0, 0), (11, 50)], false),
+        (&[(40, 50), (40, 50), (50, 90)], true),
+        (&[(40, 50), (40, 90), (51, 90)], false),
+        (&[(40, 50), (0, 0), (40, 50)], false),
+        (&[(15, 15), (15, 15), (20, 90)], true),
+    ];
+    for (reads, goes_on) in cases {
+        let (mut derived, mut outcome) = (Derived::new(RangeSet::everything()), Ok(()));
+        for &(horizon, cleaned_to) in reads {
+            assert_eq!(outcome, Ok(()), "given {reads:?}");
+            let (from, horizon, cleaned_to) = (derived.footing().next[0], Offset(horizon), Offset(cleaned_to));
+            let stretch = Stretch { from, to: from + 10, horizon, cleaned_to, ..Stretch::default() };
+            outcome = derived.advance(Advance { stretches: vec![stretch], ..Advance::default() });
+            derived.shard.commit(usize::MAX);
+            derived.shard.fail_over(0);
+        }
+        let is_gap = matches!(outcome, Err(Failure::Error(error)) if error.code == Advance::GAP);
+        let passed = (reads.len() as u64 - u64::from(!goes_on)) * 10;
+        assert_eq!((is_gap, derived.footing().next[0]), (!goes_on, Offset(passed)), "given {reads:?}");
+    }
 }

@@ -1,6 +1,6 @@
 //! What a derived collection may have, and how it takes up another source: in a shadow, which is then renamed.
 
-use ballast_control::catalog::{Collection, Deletion, Edit, Index, KeyField, Source};
+use ballast_control::catalog::{Chunk, Collection, Cut, Deletion, Edit, Index, KeyField, Source};
 use ballast_crds::{CollectionSpec, Kind, ResourceKey};
 
 use super::{Effect, Hold, Layout};
@@ -76,22 +76,42 @@ impl Layout<'_> {
 
     /// A shadow is cast again rather than changed. So its chunks never move, and none of its index builds can fail.
     fn can_replace(&self, shadow: &Collection, current: &Collection, wanted: &Source) -> bool {
-        let stays = |id| self.catalog.shard(id).is_some_and(|shard| !shard.is_draining);
         shadow.source.as_ref() == Some(wanted)
             && (shadow.kind, &shadow.shard_key) == (current.kind, &current.shard_key)
             && shadow.indexes.iter().map(|it| &it.spec).eq(current.indexes.iter().map(|it| &it.spec))
-            && self.catalog.chunks(shadow).shards().into_iter().all(stays)
+            && self.can_stay(shadow)
+    }
+
+    fn can_stay(&self, collection: &Collection) -> bool {
+        let stays = |id| self.catalog.shard(id).is_some_and(|shard| !shard.is_draining);
+        self.catalog.chunks(collection).shards().into_iter().all(stays)
+    }
+
+    /// Where `current` lies, with one chunk for each run on a shard.
+    fn chunks_like(&self, current: &Collection) -> Result<Vec<Chunk>, Hold> {
+        if !self.can_stay(current) {
+            let message = "a copy with the new source will be built once the old one has left the draining shards";
+            return Err(Effect::Harmless.because(REBUILDING, message));
+        }
+        let mut chunks: Vec<_> = self.catalog.chunks(current).iter().map(|extent| extent.chunk).collect();
+        chunks.dedup_by_key(|chunk| chunk.shard);
+        let anew = |it: &Chunk| Chunk::new(Cut { key: it.min.clone(), document: it.min_document.clone() }, it.shard);
+        Ok(chunks.into_iter().map(anew).collect())
     }
 
     fn cast_shadow(&mut self, key: &ResourceKey, source: Source, current: &Collection) -> Result<(), Hold> {
         let (name, shard_key) = (current.namespace.shadow(), current.shard_key.clone());
         let built = |index: &Index| Index { proposal: 1, unbuilt: Default::default(), ..index.clone() };
-        let shadow = Collection {
+        let mut shadow = Collection {
             source: Some(source),
             indexes: current.indexes.iter().map(built).collect(),
             next_index: current.next_index,
             ..self.new_collection(self.catalog, name, shard_key, current.kind, Some(key))?
         };
+        // First chunks spread only hashed keys, and follow no tags of clients.
+        if current.shard_key.iter().any(|field| !field.hashed) || !current.tags.is_empty() {
+            shadow.chunks = self.chunks_like(current)?.into();
+        }
         self.room.fit(self.catalog, None, &shadow).map_err(|full| Effect::Harmless.because("CatalogFull", full))?;
         self.edit(key, Edit::PutCollection(shadow));
         Ok(())
@@ -106,12 +126,15 @@ impl Layout<'_> {
         })
     }
 
-    /// Those whose collection is gone, or has lost its resource.
+    /// Those whose collection is gone or has lost its resource, and those that would hold up a drain.
     pub(super) fn drop_stray_shadows(&mut self) {
         let catalog = self.catalog;
         for shadow in catalog.shadows() {
             let name = shadow.namespace.shadowed().filter(|name| self.collection_claims.contains_key(name));
-            if name.and_then(|name| catalog.collection(&name)).is_none_or(|current| current.source.is_none()) {
+            let is_orphan = name.and_then(|name| catalog.collection(&name)).is_none_or(|it| it.source.is_none());
+            let is_in_the_way = !self.can_stay(shadow) && !catalog.is_renaming(&shadow.namespace);
+            let drops_it = |edit: &Edit| matches!(edit, Edit::DeleteCollection(_, id) if *id == shadow.id);
+            if (is_orphan || is_in_the_way) && !self.edits.iter().any(drops_it) {
                 self.edits.push(Edit::DeleteCollection(shadow.namespace.clone(), shadow.id));
             }
         }

@@ -7,9 +7,19 @@ use ballast_crds::{Kind, ResourceKey};
 use super::{Effect, Hold, Layout, namespace_of};
 use crate::status::NEEDED_FOR_REPLAY;
 
+/// A rebuild stops if tombstones are purged ahead of it, so it gets a day, which is Kafka's default.
+const MIN_DELETE_RETENTION_MS: i64 = 86_400_000;
+
 /// Compaction alone keeps each key's last record, which is all that a rebuild needs.
 pub(super) fn check_retention(topic: &str, config: &Config) -> Result<(), String> {
-    let deletes = TOPIC.get::<String>(config, "cleanup.policy").contains("delete");
+    let policy = TOPIC.get::<String>(config, "cleanup.policy");
+    if policy.contains("compact") && TOPIC.get::<i64>(config, "delete.retention.ms") < MIN_DELETE_RETENTION_MS {
+        return Err(format!(
+            "delete.retention.ms could drop deletions of {topic} that recovery: Replay needs; \
+             set it to at least {MIN_DELETE_RETENTION_MS}"
+        ));
+    }
+    let deletes = policy.contains("delete");
     let limit =
         ["retention.ms", "retention.bytes"].into_iter().find(|name| deletes && TOPIC.get::<i64>(config, name) >= 0);
     limit.map_or(Ok(()), |limit| {

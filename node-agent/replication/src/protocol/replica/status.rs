@@ -22,6 +22,10 @@ impl Replica {
         self.state.settled_floor.min(self.state.stored.floor).min(self.state.commit)
     }
 
+    pub fn horizon(&self) -> Offset {
+        self.state.stored.horizon
+    }
+
     pub fn history(&self) -> &History {
         &self.state.stored.history
     }

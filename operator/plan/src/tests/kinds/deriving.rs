@@ -1,6 +1,7 @@
 //! A changed source, and what status says of a derived collection.
 
 use ballast_control::Offset;
+use ballast_control::catalog::{Chunk, Cut};
 use ballast_control::messages::{Halt, Skip, Skips};
 
 use super::*;
@@ -125,4 +126,52 @@ fn what_a_topic_cannot_decide_is_refused() {
         let world = world_of(&[KEPT, &format!("Collection paid database: shop, source: {{topic: t}}, {fields}")]);
         assert_eq!(world.complaints(), format!("paid:Ready={reason}"));
     }
+}
+
+/// Sharded by range, with two chunks on `shard-0` and one on `shard-1`. Its pipeline has just been changed.
+fn ranged_world() -> World {
+    let ranged = |pipeline| format!("{}, shardKey: [{{field: _id}}]", paid(pipeline));
+    let mut world = world_of(&[KEPT, &ranged(FIRST)]);
+    let mut collection = world.collection("paid").unwrap().clone();
+    let mut chunks: Vec<_> = world.catalog.chunks(&collection).iter().map(|it| it.chunk.clone()).collect();
+    chunks[0].shard = world.named_shard("shard-0").id;
+    for (id, shard) in [(10, "shard-0"), (20, "shard-1")] {
+        let mut cut = Cut { key: Vec::new(), document: rawdoc! { "_id": id }.into_bytes() };
+        ballast_control::key::encode(ballast_control::value::Value::Int32(id), &mut cut.key);
+        chunks.push(Chunk::new(cut, world.named_shard(shard).id));
+    }
+    collection.chunks = chunks.into();
+    world.catalog.apply(Edit::PutCollection(collection));
+    world.apply(&[&ranged(SECOND)]);
+    world
+}
+
+#[test]
+fn the_shadow_of_a_range_sharded_collection_lies_where_that_does() {
+    let world = ranged_world();
+    let places = |it| Vec::from_iter(world.catalog.chunks(it).iter().map(|it| (it.chunk.min.clone(), it.chunk.shard)));
+    let old = places(world.collection("paid").unwrap());
+    assert_eq!(places(world.catalog.shadows().next().unwrap()), [old[0].clone(), old[2].clone()]);
+}
+
+#[test]
+fn a_shadow_leaves_a_draining_shard_whatever_the_resource_says() {
+    for pipeline in [SECOND, "no JSON"] {
+        let mut world = ranged_world();
+        world.apply(&[&format!("{}, shardKey: [{{field: _id}}]", paid(pipeline))]);
+        assert_eq!(world.shadow_ids().len(), 1);
+        world.apply(&["StorageCluster demo nodes: 3, shards: 1"]);
+        assert_eq!(world.shadow_ids(), [], "given {pipeline}");
+    }
+}
+
+#[test]
+fn replay_needs_tombstones_to_last_a_day() {
+    let topic =
+        |ms: u32| format!("Topic t name: Events, config: {{cleanup.policy: compact, delete.retention.ms: {ms}}}");
+    assert_eq!(world_of(&[&topic(86_399_999), PAID]).complaints(), "paid:Ready=TopicNotKept");
+    let mut world = world_of(&[&topic(86_400_000), PAID]);
+    assert_eq!(world.complaints(), "");
+    world.apply(&[&topic(0)]);
+    assert_eq!(world.complaints(), "t:Applied=NeededForReplay");
 }
