@@ -66,6 +66,19 @@ def leader_of(cluster):
     return cluster.status()["shards"][0]["leader"]
 
 
+def with_shards(shards):
+    return manifests.storage_cluster(shards=shards, balancer={"enabled": False}, keepDeletedFor="0s")
+
+
+def shards_of(client):
+    return [shard["_id"] for shard in client.admin.command("listShards")["shards"]]
+
+
+def resize(cluster, client, shards):
+    cluster.apply(with_shards(shards))
+    wait_for(f"{shards} shards", lambda: len(shards_of(client)) == shards, 150)
+
+
 def code_of(action):
     with pytest.raises(OperationFailure) as failure:
         action()
@@ -160,6 +173,14 @@ def test_out_ends_the_stream_of_its_target(database):
         database.unwritten.drop()
         assert [event["operationType"] for event in until_closed(target)] == ["rename", "invalidate"]
         assert story(until_closed(unwritten)) == ["drop unwritten", "invalidate"]
+
+
+def test_deleting_the_resource_of_an_unwritten_collection_ends_its_stream(cluster, database):
+    resource = manifests.collection("blank", None)
+    cluster.apply(resource)
+    with database.client[manifests.DATABASE].blank.watch() as stream:
+        cluster.delete(resource)
+        assert story(until_closed(stream)) == ["drop blank", "invalidate"]
 
 
 def test_stages_shape_events_and_a_quiet_stream_moves_on(cluster, database):
@@ -306,26 +327,74 @@ def test_each_change_comes_once_and_in_order_through_kills_and_moves(cluster, da
 
 @pytest.mark.manifest(manifests.storage_cluster(shards=2, balancer={"enabled": False}))
 def test_shards_come_and_go_under_an_open_stream(own):
-    def resize(shards):
-        own.apply(manifests.storage_cluster(shards=shards, balancer={"enabled": False}))
-        wait_for(f"{shards} shards", lambda: len(client.admin.command("listShards")["shards"]) == shards, 120)
-
     with mongo_client(own.mongo_uri) as client:
         counters = Counters(sharded(client.shop.items, shards=(0, 1, 1)))
         items = counters.collection
         with items.watch(max_await_time_ms=100) as stream:
             start = stream.resume_token
             with repeating(counters.count, lambda _: counters.hear(stream)) as (_, advance):
-                resize(3)
+                resize(own, client, 3)
                 wait_for("a move", lambda: move(items, 20, 2) or True, 60, ignore=(PyMongoError,))
                 advance(20)
-                resize(1)
+                resize(own, client, 1)
                 advance(20)
             counters.check(stream)
             items.insert_one({"_id": "last", "k": 0})
             with items.watch(resume_after=stream.resume_token) as resumed:
                 assert story(take(resumed, 1)) == ["insert items last"]
         assert code_of(lambda: items.watch(resume_after=start)) == HISTORY_LOST
+
+
+@pytest.mark.manifest(with_shards(1))
+def test_a_shard_that_came_and_went_with_an_erased_collection_leaves_no_silent_gap(own):
+    with mongo_client(own.mongo_uri) as client:
+        items = client.brief.items
+        with items.watch() as stream:
+            start = stream.resume_token
+        resize(own, client, 2)
+        client.admin.command("enableSharding", "brief", primaryShard="shard-1")
+        items.insert_one({})
+        client.drop_database("brief")
+        resize(own, client, 1)
+        assert code_of(lambda: items.watch(resume_after=start)) == HISTORY_LOST
+        with items.watch() as stream:
+            items.insert_one({"_id": "anew"})
+            assert story(take(stream, 1)) == ["insert items anew"]
+
+
+@pytest.mark.manifest(with_shards(1))
+def test_a_new_shard_with_a_slow_clock_logs_nothing_below_an_earlier_token(own):
+    # A driver would pass the time on to the new shard.
+    with mongo_client(own.mongo_uri) as client, MongoConnection(own.mongo_port) as connection:
+        ahead = {"$clusterTime": {"clusterTime": Timestamp(int(time.time()) + 60, 0)}}
+        assert connection.call({"insert": "other", "documents": [{}], "$db": "early", **ahead})["n"] == 1
+        with client.late.items.watch() as stream:
+            start = stream.resume_token
+        resize(own, client, 2)
+        assert connection.call({"enableSharding": "late", "primaryShard": "shard-1", "$db": "admin"})["ok"]
+        assert connection.call({"insert": "items", "documents": [{"_id": 1}], "$db": "late"})["n"] == 1
+        with client.late.items.watch(resume_after=start) as stream:
+            assert story(take(stream, 1)) == ["insert items 1"]
+
+
+@pytest.mark.slow
+@pytest.mark.manifest(with_shards(2))
+def test_a_draining_shard_waits_for_a_stream_that_works_off_a_backlog(own):
+    with mongo_client(own.mongo_uri) as client:
+        items = sharded(client.shop.items, shards=(0, 1, 1))
+        with items.watch(batch_size=1) as stream:
+            for number in range(200):
+                items.insert_one({"_id": number, "k": 10, "pad": "x" * 10_000})
+            events = take(stream, 1)
+            own.apply(with_shards(1))
+            # One page of the shard's log lasts this client longer than the shard waits for a silent stream.
+            for _ in range(17):
+                time.sleep(5)
+                events += take(stream, 1)
+            assert len(shards_of(client)) == 2
+            events += take(stream, 200 - len(events))
+            wait_for("the shard to go", lambda: stream.try_next() or len(shards_of(client)) == 1, 150)
+        assert story(events) == [f"insert items {number}" for number in range(200)]
 
 
 @pytest.mark.slow

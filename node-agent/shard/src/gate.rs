@@ -115,6 +115,7 @@ impl Gate<'_> {
                     return enter(&mut locked, epoch, holding);
                 } else {
                     if writes {
+                        self.check_joined(locked.machine::<Replica>())?;
                         self.follow(&mut locked, collection, needed)?;
                     }
                     writes = true;

@@ -49,7 +49,7 @@ use crate::budget::Budget;
 pub use crate::calls::RouterHandler;
 pub use crate::commit::{Courier, PIN_RENEWAL, Prefix, complete_move, insert_in_order, overlaps};
 pub use crate::derived::{Advance, Effect, Footing, Seat, SourceRecord, Stretch};
-pub use crate::feed::Stamp;
+pub use crate::feed::{Stamp, ordered_shards};
 pub use crate::index::Statistics;
 use crate::machine::Replica;
 pub use crate::protocol::*;

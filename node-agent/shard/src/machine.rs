@@ -148,7 +148,7 @@ impl Replica {
         self.holdings.values().all(|holding| !matches!(&**holding, Holding::Owns(it) if !it.ranges.is_empty()))
             && self.transit.as_ref().is_none_or(|transit| transit.has_ended())
             && !self.is_behind()
-            && !self.readers.lag_behind(self.chronicle.last_hold, Instant::now())
+            && !self.readers.lag_behind(self.chronicle.marks.last_change, Instant::now())
             && self.outboxes.are_empty()
             && [layout::PREPARED, layout::DECISIONS]
                 .iter()
@@ -284,7 +284,8 @@ impl Machine for Replica {
     }
 
     fn reading(&mut self, _: &Log) -> Option<GroupReading> {
-        let (migration, is_vacant) = (self.desk.progress(), self.meter.is_retired && self.is_vacant());
+        let (migration, is_vacant) =
+            (self.desk.progress(), self.meter.is_retired && self.has_bequeathed() && self.is_vacant());
         let stalls = self.outboxes.stalls();
         let (derivations, is_refilling) = (self.derivations.readings(), self.derivations.is_refilling());
         let reading =

@@ -59,6 +59,8 @@ pub(crate) struct Signals {
     pub(crate) migration: Notify,
     /// This node leads a shard with a TTL index.
     pub(crate) expiry: Notify,
+    /// A request waits for a new shard to make itself known.
+    pub(crate) joining: Notify,
     /// A shard has opened an outbox.
     pub(crate) outbox: Notify,
     pub(crate) published: crate::publication::PublishedVersions,
@@ -86,6 +88,7 @@ pub(crate) fn start(shards: &Arc<Shards>, host: &Arc<Host>) {
     tokio::spawn(apply_late(shards.clone()));
     tokio::spawn(flush(shards.clone(), host.clone()));
     tokio::spawn(compact(shards.clone(), host.clone()));
+    tokio::spawn(feed::attend(shards.clone(), host.clone()));
     tokio::spawn(index::tend(shards.clone(), host.clone()));
     tokio::spawn(index::expire(shards.clone(), host.clone()));
     tokio::spawn(expire_receipts(shards.clone(), host.clone()));
@@ -198,11 +201,6 @@ fn trim(host: &Host, group: &Group, replicas: usize) -> io::Result<()> {
     log.trim(window.map_or(point, |window| window.min(point)))?;
     if log.start() > start {
         feed::forget_trimmed(replica, log);
-    }
-    // It may have waited for a change stream that has since gone.
-    if replica.meter.is_retired {
-        drop(locked);
-        group.stir();
     }
     Ok(())
 }

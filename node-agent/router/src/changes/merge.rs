@@ -86,7 +86,7 @@ impl Merge {
         }
     }
 
-    /// Ends the sources whose shards are gone, with their logs. Each gave its chunks away first, so the `standings` of
+    /// Ends the sources whose shards are gone, with their logs. Each told one that stays first, so the `standings` of
     /// the rest, taken afterwards, tell up to when it had changes.
     pub(super) fn settle(&mut self, standings: &[Standing], is_gone: impl Fn(OwnerId) -> bool) -> Result<()> {
         for (&partner, &last_change) in standings.iter().flat_map(|standing| &standing.partners) {

@@ -5,12 +5,11 @@ use std::time::Duration;
 use ballast_control::OwnerId;
 use ballast_control::catalog::{Catalog, Collection};
 use ballast_control::messages::{Change, CollectionChange, DatabaseChange};
-use ballast_shard::Write;
+use ballast_shard::{Write, ordered_shards};
 use futures::future::join_all;
 use futures::{StreamExt, stream};
 use tokio::time::timeout;
 
-use super::sources::ordered_shards;
 use crate::Router;
 
 /// Above the silence after which a node counts as lost.
@@ -43,7 +42,9 @@ impl Router {
             _ => return,
         };
         let mut times = self.times_of(ordered_shards(before).collect()).await;
-        if let (Some(database), Some(&(time, shard))) = (database, times.iter().max()) {
+        // A shard that drains may have said already that it has no further event.
+        let staying = times.iter().map(|&(_, id)| id).find(|&id| before.shard(id).is_some_and(|it| !it.is_draining));
+        if let (Some(database), Some(shard), Some(&(time, _))) = (database, staying, times.iter().max()) {
             timeout(PATIENCE, self.shards.note_drop(&self.host, shard, database, time)).await.ok();
             times.extend(self.times_of(vec![shard]).await);
         }

@@ -3,13 +3,14 @@
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use ballast_control::catalog::{Catalog, Shard, ShardKind};
+use ballast_control::catalog::Catalog;
 use ballast_control::{OwnerId, ids};
 use ballast_query::{Code, Error, Result};
-use ballast_shard::{Failure, Heard, Listen, NameEnding, Standing, Token};
+use ballast_shard::{Failure, Heard, Listen, NameEnding, Standing, Token, ordered_shards};
 use futures::StreamExt;
-use futures::future::try_join_all;
+use futures::future::{join_all, try_join_all};
 use futures::stream::FuturesUnordered;
+use tokio::time::{Instant, timeout};
 
 use super::Options;
 use super::merge::{Merge, Source};
@@ -20,6 +21,9 @@ use crate::memory::Use;
 const ROUND_BYTES: usize = 2 << 20;
 /// What each shard reads while memory is short, and for a stream that waits. It takes no share of the pool.
 const MIN_PAGE_BYTES: usize = 32 << 10;
+/// How often all shards hear that the stream is still there.
+const REMINDER_INTERVAL: Duration = Duration::from_secs(10);
+const REMINDER_PATIENCE: Duration = Duration::from_secs(1);
 
 pub(super) struct Sources {
     pub(super) merge: Merge,
@@ -27,12 +31,7 @@ pub(super) struct Sources {
     request: Listen,
     /// The last that was looked through for shards.
     catalog: Weak<Catalog>,
-}
-
-/// Those whose logs have an order that lasts. One with no voters yet has no log.
-pub(super) fn ordered_shards(catalog: &Catalog) -> impl Iterator<Item = OwnerId> {
-    let has_log = |id| catalog.group(Shard::group(id)).is_some_and(|group| group.membership.is_some());
-    catalog.shards().filter(move |shard| shard.kind == ShardKind::Leader && has_log(shard.id)).map(|shard| shard.id)
+    reminded: Instant,
 }
 
 impl Router {
@@ -69,7 +68,7 @@ impl Sources {
         let partners = standings.iter().flat_map(|standing| standing.partners.keys());
         shards.iter().chain(partners).for_each(|&shard| merge.add(shard));
         let request = Listen::first(options.watched.clone(), options.full_document, ids::random());
-        let mut sources = Self { merge, request, catalog: Weak::new() };
+        let mut sources = Self { merge, request, catalog: Weak::new(), reminded: Instant::now() };
         sources.follow_catalog(router).await?;
         sources.level(router, sources.merge.position()).await.map(|()| sources)
     }
@@ -91,6 +90,20 @@ impl Sources {
                 self.merge.settle(&standings, is_gone)?;
             }
         }
+    }
+
+    /// A shard that is being removed waits only for streams that it hears from, and a backlog may keep one from asking.
+    pub(super) async fn remind(&mut self, router: &Router, delivered: Token) {
+        if self.reminded.elapsed() < REMINDER_INTERVAL {
+            return;
+        }
+        self.reminded = Instant::now();
+        let remind = |shard| {
+            let listen = Listen { after: u64::MAX, delivered: delivered.passed_on(shard), ..self.request.clone() };
+            async move { router.shards.listen(&router.host, shard, &listen).await.ok() }
+        };
+        let reminders: Vec<_> = self.merge.shards().map(remind).collect();
+        timeout(REMINDER_PATIENCE, join_all(reminders)).await.ok();
     }
 
     /// Waits until some shard has an event, or each has waited in vain.

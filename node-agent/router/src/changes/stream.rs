@@ -137,6 +137,7 @@ impl ChangeStream {
         let grants = || Some(router.host.catalog().user(visitor.user.as_deref()?)?.grants.clone());
         let (granted, mut is_late) = (grants(), false);
         loop {
+            self.sources.remind(router, self.delivered).await;
             self.sources.follow_catalog(router).await?;
             // The next `getMore` brings the new grants.
             if grants() != granted {

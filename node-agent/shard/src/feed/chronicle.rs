@@ -28,8 +28,15 @@ pub(crate) struct Chronicle {
     /// Shared with readers, who work without the group's lock.
     pub(super) names: Arc<Names>,
     pub(super) partners: BTreeMap<OwnerId, u64>,
-    /// The time of the last change of ownership since the replica opened.
-    pub(crate) last_hold: u64,
+    pub(crate) marks: Marks,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Marks {
+    /// Once the shard has no chunks, none of its events is later.
+    pub(crate) last_change: u64,
+    pub(super) has_joined: bool,
+    pub(super) is_watched: bool,
 }
 
 /// Each collection's, oldest first.
@@ -76,25 +83,34 @@ impl Chronicle {
         let names = store.detached_scan(&KeyRange::prefixed(layout::NAMES)).map(|pair| decode(&pair?.1));
         let partners = store.get(layout::PARTNERS)?.map(|stored| decode(&stored)).transpose()?;
         let names = Arc::new(Names(names.collect::<io::Result<_>>()?));
-        Ok(Self { names, partners: partners.unwrap_or_default(), last_hold: 0 })
+        let (partners, marks) = partners.unwrap_or_default();
+        Ok(Self { names, partners, marks })
     }
 
     /// Takes in a committed batch. `holdings` are those before it.
     pub(crate) fn note(&mut self, entries: &[Entry<'_>], holdings: &Holdings) -> Records {
-        let mut records = Records::new();
+        let (mut records, marks, mut has_news) = (Records::new(), self.marks, false);
         for entry in entries {
             match &entry.operation {
                 Operation::Hold(holding) => {
-                    self.last_hold = entry.cluster_time;
                     let had_chunks = holdings.get(&entry.collection).is_some_and(|old| has_chunks(old));
+                    if had_chunks || has_chunks(holding) {
+                        self.marks.last_change = entry.cluster_time;
+                    }
                     self.note_name(entry, holding, had_chunks, &mut records);
                     if let Some((_, recipient)) = holding.ownership().ok().and_then(|it| it.handed.as_ref()) {
-                        self.note_partner(*recipient, 0, &mut records);
+                        has_news |= self.note_partner(*recipient, 0);
                     }
                 }
-                Operation::Notice(Notice::Gained { donor, time }) => self.note_partner(*donor, *time, &mut records),
+                Operation::Notice(Notice::Gained { donor, time }) => has_news |= self.note_partner(*donor, *time),
+                Operation::Notice(Notice::DatabaseDropped(_)) => self.marks.last_change = entry.cluster_time,
+                Operation::Notice(Notice::Joined) => self.marks.has_joined = true,
+                Operation::Notice(Notice::Watched) => self.marks.is_watched = true,
                 _ => {}
             }
+        }
+        if has_news || self.marks != marks {
+            records.push((layout::PARTNERS.to_vec(), Some(encode(&(&self.partners, self.marks)))));
         }
         records
     }
@@ -117,11 +133,12 @@ impl Chronicle {
         records.push((names_key(entry.collection), Some(encode(&(entry.collection, &*namings)))));
     }
 
-    fn note_partner(&mut self, shard: OwnerId, time: u64, records: &mut Records) {
-        if self.partners.get(&shard) < Some(&time) {
+    fn note_partner(&mut self, shard: OwnerId, time: u64) -> bool {
+        let is_news = self.partners.get(&shard) < Some(&time);
+        if is_news {
             self.partners.insert(shard, time);
-            records.push((layout::PARTNERS.to_vec(), Some(encode(&self.partners))));
         }
+        is_news
     }
 
     /// Whether this shard's event for the same drop or rename comes after `token`, or has yet to come.

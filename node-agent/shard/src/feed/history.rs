@@ -14,6 +14,8 @@ use crate::machine::Replica;
 
 /// The windows of a node's shards together take at most this part of its free room.
 const FREE_ROOM_DIVISOR: u64 = 8;
+/// So many of the disk's reserves do not count as free, so that the windows are gone before the disk is full.
+const RESERVES: u64 = 2;
 
 /// What each replica keeps, so that a stream can go on under the next leader.
 #[derive(Clone, Copy, Debug)]
@@ -27,7 +29,8 @@ impl Window {
     pub(crate) fn new(catalog: &Catalog, (usage, level): (Usage, Level), replicas: usize, now: i64) -> Self {
         let megabytes: u64 = catalog.mongo_setting("changeStreamHistoryMB");
         let seconds: i64 = catalog.mongo_setting("changeStreamHistorySeconds");
-        let room = if level == Level::Ample { usage.free / FREE_ROOM_DIVISOR / replicas.max(1) as u64 } else { 0 };
+        let free = usage.free.saturating_sub(RESERVES * usage.reserve());
+        let room = if level == Level::Ample { free / FREE_ROOM_DIVISOR / replicas.max(1) as u64 } else { 0 };
         Self { bytes: room.min(megabytes << 20), oldest: now - seconds * 1000 }
     }
 

@@ -1,5 +1,6 @@
 //! A shard's answers to change streams.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -37,6 +38,10 @@ pub(crate) enum Ask {
         database: String,
         after: u64,
     },
+    /// From a new shard.
+    Meet(OwnerId),
+    /// From a shard that is about to be removed: up to when it and others had changes.
+    Inherit(BTreeMap<OwnerId, u64>),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -45,6 +50,7 @@ pub(crate) enum Told {
     Standing(Standing),
     Verdict(bool),
     Done,
+    Met { time: u64, has_joined: bool },
 }
 
 /// Each of these is one try.
@@ -104,7 +110,7 @@ impl Shards {
         None
     }
 
-    async fn ask_leader(&self, host: &Host, shard: OwnerId, ask: Ask) -> Result<Told, Failure> {
+    pub(super) async fn ask_leader(&self, host: &Host, shard: OwnerId, ask: Ask) -> Result<Told, Failure> {
         self.ask_feed(host, calls::leader(host, shard)?, shard, ask).await
     }
 
@@ -124,6 +130,8 @@ impl Gate<'_> {
                 let mut heard = Heard::default();
                 scan(&self.group, &listen, &mut heard).await.map(|()| Told::Heard(heard))
             }
+            Ask::Meet(newcomer) => self.meet(newcomer).await,
+            Ask::Inherit(times) => self.take_bequest(times).await.map(|()| Told::Done),
             Ask::Standing => {
                 let look = |locked: &mut Locked<'_>, epoch| {
                     let replica = locked.machine::<Replica>();
@@ -150,14 +158,15 @@ impl Gate<'_> {
 
     async fn listen(&self, listen: &Listen) -> Result<Heard, Failure> {
         let (mut heard, now) = (Heard::default(), Instant::now());
-        let (mut superseded, is_retired) = {
+        let (mut superseded, is_watched) = {
             let mut locked = self.group.lock();
-            locked.serving().ok_or(Failure::Unavailable)?;
+            let epoch = locked.serving().ok_or(Failure::Unavailable)?.epoch;
             let replica = locked.machine::<Replica>();
-            (replica.readers.note(listen.reader, listen.delivered, now.into_std()), replica.meter.is_retired)
+            replica.lead_readers(epoch, now.into_std());
+            (replica.readers.note(listen.reader, listen.delivered, now.into_std()), replica.chronicle.marks.is_watched)
         };
-        if is_retired {
-            self.group.stir();
+        if !is_watched {
+            self.commit_notice(Notice::Watched, 0).await?;
         }
         self.advance_log(listen.reach).await?;
         let (deadline, mut pause) = (now + listen.wait.min(MAX_WAIT), None);
@@ -208,7 +217,7 @@ impl Gate<'_> {
         Ok(())
     }
 
-    async fn commit_notice(&self, notice: Notice, time: u64) -> Result<(), Failure> {
+    pub(super) async fn commit_notice(&self, notice: Notice, time: u64) -> Result<(), Failure> {
         let append = |locked: &mut Locked<'_>, _| {
             let end = locked.log().end();
             let replica = locked.machine::<Replica>();

@@ -10,6 +10,7 @@ mod history;
 mod listen;
 mod readers;
 mod scan;
+mod succession;
 #[cfg(test)]
 mod tests;
 
@@ -22,16 +23,22 @@ pub use self::event::Stamp;
 pub(crate) use self::history::{Window, forget_trimmed};
 pub(crate) use self::listen::Ask;
 pub(crate) use self::readers::Readers;
+pub(crate) use self::succession::attend;
+pub use self::succession::ordered_shards;
 
 /// A log entry that is there only for change streams.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Notice {
     /// It only takes up its cluster time.
     Tick,
-    /// The shard takes a range over. The donor's changes to it go up to `time`.
+    /// Another shard has changes up to `time`: it hands a range over, or is about to be removed. With 0, it is new.
     Gained {
         donor: OwnerId,
         time: u64,
     },
     DatabaseDropped(String),
+    /// Every stream that gets this far knows of the shard.
+    Joined,
+    /// A stream has read from the shard, so a later leader must expect some.
+    Watched,
 }

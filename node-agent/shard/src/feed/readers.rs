@@ -2,14 +2,25 @@
 
 use std::time::{Duration, Instant};
 
+use ballast_control::Epoch;
 use rustc_hash::FxHashMap;
 use tokio::sync::oneshot;
 
-/// A stream that has not asked for this long no longer keeps an emptied shard from being removed.
-const PATIENCE: Duration = Duration::from_secs(60);
+use crate::machine::Replica;
+
+/// A stream that has not asked for this long no longer keeps an emptied shard from being removed. It is a minute, and the
+/// time between a stream's reminders.
+const PATIENCE: Duration = Duration::from_secs(70);
 
 #[derive(Default)]
-pub(crate) struct Readers(FxHashMap<u64, Reader>);
+pub(crate) struct Readers {
+    known: FxHashMap<u64, Reader>,
+    epoch: Option<Epoch>,
+    /// Until then there may be streams that only an earlier leader has heard from.
+    unsure_until: Option<Instant>,
+    /// The last change that this leader has told a staying shard of.
+    pub(super) bequeathed: Option<u64>,
+}
 
 struct Reader {
     seen: Instant,
@@ -20,16 +31,32 @@ struct Reader {
 impl Readers {
     /// Gives what ends with the stream's next request, so that each stream has one that waits.
     pub(super) fn note(&mut self, id: u64, delivered: u64, now: Instant) -> oneshot::Receiver<()> {
-        if self.0.len() == self.0.capacity() {
-            self.0.retain(|_, reader| now < reader.seen + PATIENCE);
+        if self.known.len() == self.known.capacity() {
+            self.known.retain(|_, reader| now < reader.seen + PATIENCE);
         }
         let (latest, superseded) = oneshot::channel();
-        self.0.insert(id, Reader { seen: now, delivered, _latest: latest });
+        self.known.insert(id, Reader { seen: now, delivered, _latest: latest });
         superseded
     }
 
     /// Whether a stream's client has yet to get to this time.
     pub(crate) fn lag_behind(&self, time: u64, now: Instant) -> bool {
-        self.0.values().any(|reader| reader.delivered < time && now < reader.seen + PATIENCE)
+        self.unsure_until.is_some_and(|until| now < until)
+            || self.known.values().any(|reader| reader.delivered < time && now < reader.seen + PATIENCE)
+    }
+}
+
+impl Replica {
+    /// Comes before anything else that a leader does about its readers.
+    pub(super) fn lead_readers(&mut self, epoch: Epoch, now: Instant) {
+        if self.readers.epoch.replace(epoch) != Some(epoch) {
+            let may_have_readers = self.chronicle.marks.is_watched || self.is_behind();
+            (self.readers.unsure_until, self.readers.bequeathed) = (may_have_readers.then(|| now + PATIENCE), None);
+        }
+    }
+
+    /// Whether a shard that stays knows which tokens are too old without this one.
+    pub(crate) fn has_bequeathed(&self) -> bool {
+        self.readers.bequeathed == Some(self.chronicle.marks.last_change)
     }
 }

@@ -1,6 +1,8 @@
+use std::time::{Duration, Instant};
+
 use ballast_control::catalog::{Catalog, KeyField};
 use ballast_control::key::KeyRange;
-use ballast_control::{Offset, OwnerId};
+use ballast_control::{Epoch, Offset, OwnerId};
 use ballast_log::batch::Header;
 use ballast_log::{Level, Summary, Times, Usage, batch};
 use ballast_query::document;
@@ -170,5 +172,23 @@ fn the_window_is_bounded_by_size_age_and_free_room() {
     assert_eq!(start(1 << 39, Level::Ample, 3, 54), Some(30));
     assert_eq!(start(1 << 39, Level::Ample, 3, 64), None);
     assert_eq!(start(3 << 30, Level::Ample, 3, 39), Some(38));
+    assert_eq!(start(1 << 30, Level::Ample, 1, 39), None, "a reserve short of a full disk");
     assert_eq!(start(1 << 39, Level::Full, 3, 39), None);
+}
+
+#[test]
+fn a_new_leader_of_a_watched_shard_waits_for_streams_that_it_has_not_heard() {
+    let (mut shard, now) = (Shard::new(1), Instant::now());
+    shard.name(1, "d.a");
+    let erased = shard.hold(Holding::Dropped);
+    shard.played.replica.lead_readers(Epoch::default(), now);
+    shard.commit(|draft| draft.log_notice(Notice::Watched, 0));
+    let replica = &mut shard.played.replica;
+    assert!(replica.is_vacant() && !replica.has_bequeathed());
+
+    replica.chronicle = Chronicle::load(&replica.store).unwrap();
+    assert_eq!(replica.chronicle.marks.last_change, erased);
+    replica.lead_readers(Epoch { counter: 1, ..Epoch::default() }, now);
+    let waits = [59, 71].map(|seconds| replica.readers.lag_behind(erased, now + Duration::from_secs(seconds)));
+    assert_eq!(waits, [true, false]);
 }

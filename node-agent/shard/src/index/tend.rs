@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use ballast_control::catalog::{Catalog, Collection, Fault};
+use ballast_control::catalog::{Catalog, Collection, Fault, ShardKind};
 use ballast_control::messages::{Change, CollectionChange};
 use ballast_control::{GroupId, OwnerId};
 use ballast_query::Error;
@@ -121,7 +121,11 @@ impl Chores {
 }
 
 fn awaits(catalog: &Catalog, collection: &Collection, shard: OwnerId) -> bool {
-    collection.indexes.iter().any(|index| index.unbuilt.contains(&shard))
+    // Streams see a drop only where the name is logged, and no request comes before a resource is deleted.
+    let may_go_unasked =
+        !collection.declaration.resource.is_empty() && collection.kind == ShardKind::Leader && !collection.is_view();
+    (may_go_unasked && catalog.chunks(collection).containing(&[]).chunk.shard == shard)
+        || collection.indexes.iter().any(|index| index.unbuilt.contains(&shard))
         || (collection.sharding.is_some() && catalog.chunks(collection).shards().contains(&shard))
 }
 

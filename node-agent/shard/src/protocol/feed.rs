@@ -123,7 +123,7 @@ pub struct Heard {
     pub through: u64,
     pub offset: Option<Offset>,
     pub has_more: bool,
-    /// Shards that have given or taken a range meanwhile.
+    /// Shards that have come, gone, or given or taken a range meanwhile.
     pub partners: Vec<OwnerId>,
 }
 
@@ -157,7 +157,7 @@ pub struct NameEnding {
 pub struct Standing {
     /// No write that it has answered has a later one.
     pub time: u64,
-    /// Each shard that has given or taken a range, with the time of its last hand-over to this one, or 0.
+    /// Each shard that this one has dealt with, and a time up to which that one had changes, or 0.
     pub partners: BTreeMap<OwnerId, u64>,
 }
 
