@@ -102,7 +102,9 @@ def test_every_node_is_killed_and_frozen_in_turn(own, durability):
 
 
 @pytest.mark.manifest(
-    manifests.storage_cluster(shards=1) + manifests.topic("orders", 3) + manifests.collection("customers", {"_id": 1})
+    manifests.storage_cluster(shards=1, mongodb={"config": {"changeStreamHistoryMB": 0}})
+    + manifests.topic("orders", 3)
+    + manifests.collection("customers", {"_id": 1})
 )
 def test_a_wiped_node_gets_a_snapshot_and_then_leads_with_all_the_data(own):
     filler = bytes(range(256)) * 1024
