@@ -128,13 +128,17 @@ pub(crate) fn pages<'a>(
             page.collection.take_if(|only| *only != collection);
             if number == own {
                 // A migration may have brought a later transaction while this one was prepared.
-                if page.transaction == retry.transaction {
+                // Another copy's run may have got less far.
+                let is_news = page.outcomes.get(statement).is_none_or(|known| lateness(known) <= lateness(outcome));
+                if page.transaction == retry.transaction && is_news {
                     page.outcomes.insert(*statement, outcome.clone());
                 }
                 break;
             }
         }
     }
+    // Merged receipts come in any order, and the last value of a key stands.
+    open.sort_by_key(|(retry, ..)| retry.transaction);
     Ok(open
         .into_iter()
         .map(|(retry, number, page)| (layout::receipts(&retry.session, number), encode(&page)))

@@ -1,9 +1,9 @@
 //! Ordered inserts that alternate between shards, as they do under a hashed key.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 
 use ballast_query::Result;
-use ballast_shard::{Acknowledgement, Concern, Outcome, Statement, insert_in_order};
+use ballast_shard::{Acknowledgement, Outcome, Statement, insert_in_order};
 
 use super::batch::Batch;
 use super::queue::Routed;
@@ -55,17 +55,16 @@ impl Batch<'_> {
         Ok(done)
     }
 
-    /// The same without leaders. After a shard's first run, which meets all earlier writes, one copy takes the rest in
-    /// turn. They are then retried all at once under the client's concern, which holds on whichever copy that reaches.
+    /// The same without leaders. After a shard's first run, which meets all earlier writes, that copy takes the rest
+    /// in turn. They are then retried all at once under the client's concern, which holds on whichever copy that reaches.
     async fn confirm_together(&mut self, inserts: &[Routed]) -> Result<usize> {
-        let (mut met, mut done) = (BTreeSet::new(), 0);
+        let (mut levelled, mut done) = (BTreeMap::new(), 0);
         for run in runs(inserts) {
             let mut write = self.write_of(run.iter().map(|insert| (insert.number, insert.statement.clone())).collect());
-            if !met.insert(run[0].shard) {
-                write.concern = Concern { wait_for: Acknowledgement::Appended, ..Concern::default() };
-            }
-            let outcomes = self.write(run[0].shard, &write).await?.map(|written| written.outcomes).unwrap_or_default();
-            let inserted = outcomes.iter().take_while(|&outcome| *outcome == Outcome::ONE_CHANGE).count();
+            write.levelled = levelled.get(&run[0].shard).copied();
+            let written = self.write(run[0].shard, &write).await?.unwrap_or_default();
+            levelled.extend(written.copy.map(|copy| (run[0].shard, copy)));
+            let inserted = written.outcomes.iter().take_while(|&outcome| *outcome == Outcome::ONE_CHANGE).count();
             done += inserted;
             if inserted < run.len() {
                 break;

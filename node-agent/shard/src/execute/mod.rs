@@ -233,7 +233,7 @@ impl<'a> Execution<'a> {
                 Err(failure) => return Err(failure),
             };
             if part.is_none() && !matches!(outcome, Outcome::Leaving { .. } | Outcome::Moved(_)) {
-                self.conclude(scope, &outcome);
+                self.conclude(scope, &outcome)?;
             }
             self.finish(outcome);
         }
@@ -271,16 +271,19 @@ impl<'a> Execution<'a> {
         Ok(Some(Outcome::ONE_CHANGE))
     }
 
-    fn conclude(&mut self, mut scope: Scope<'_, '_>, outcome: &Outcome) {
+    fn conclude(&mut self, mut scope: Scope<'_, '_>, outcome: &Outcome) -> Result<(), Failure> {
+        scope.image.take_if(|_| matches!(outcome, Outcome::Failed(_)));
         // Without a receipt, a repeat could do what its first try reported as not done.
         if scope.owed.is_some() {
+            scope.log_unchanged(outcome)?;
             scope.log(Operation::Nothing, IndexChanges::default(), outcome);
         }
-        let image: Option<Bytes> = scope.image.filter(|_| !matches!(outcome, Outcome::Failed(_)));
+        let image: Option<Bytes> = scope.image;
         if let (Some(image), Some(retry)) = (&image, self.write.retry) {
             receipts::keep_image(scope.draft, retry, image);
         }
         self.written.image = image;
+        Ok(())
     }
 
     fn shorten(&mut self, mut error: Error) -> Error {

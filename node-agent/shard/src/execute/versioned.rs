@@ -8,7 +8,7 @@ use bson::{RawDocument, RawDocumentBuf};
 use super::edit::Scope;
 use super::keys::Keys;
 use crate::entry::Receipt;
-use crate::merge::{Address, Authoring, Increments, fingerprint};
+use crate::merge::{Address, Authoring, Increments, Try, fingerprint};
 use crate::protocol::{Failure, Modification, Outcome};
 
 impl Scope<'_, '_> {
@@ -34,6 +34,15 @@ impl Scope<'_, '_> {
         let receipt = self.owed.map(|(retry, statement)| Receipt { retry, statement, outcome: outcome.clone() });
         let (address, increments, image) = (self.address(keys), &self.increments, self.image.clone());
         Ok(Authoring { address, is_insert, new, increments, receipt, image }.log(self.draft)?)
+    }
+
+    /// Lets the other copies hear how a statement ended that has changed nothing. A repeated insert has its version.
+    #[inline]
+    pub(super) fn log_unchanged(&mut self, outcome: &Outcome) -> Result<(), Failure> {
+        let owed = self.owed.filter(|_| self.is_on_copy() && *outcome != Outcome::ONE_CHANGE);
+        let Some((retry, statement)) = owed else { return Ok(()) };
+        let receipt = Receipt { retry, statement, outcome: outcome.clone() };
+        Ok(Try::log_unchanged(self.draft, (self.collection, self.is_of_conflicts), receipt, self.image.clone())?)
     }
 
     /// Whether this is the retry of an insert that another copy has taken.

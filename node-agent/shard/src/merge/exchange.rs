@@ -8,6 +8,7 @@ use std::time::Duration;
 use ballast_control::{GroupId, NodeId};
 use ballast_log::Level;
 use ballast_replication::{Group, Host, Need};
+use futures::future::join_all;
 use parking_lot::RwLock;
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
@@ -67,6 +68,17 @@ pub(super) struct Peer {
     pub(super) round: u64,
     /// The latest such round in which it was whole.
     pub(super) whole_round: u64,
+    pub(super) intake: Intake,
+}
+
+/// How a peer took the latest push.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(super) enum Intake {
+    #[default]
+    Away,
+    /// More than a parcel was waiting for it.
+    Behind,
+    InStep,
 }
 
 /// What a copy says of itself in each message.
@@ -91,12 +103,15 @@ enum Wish {
     Pull(Cursor),
     /// `None` only asks for the cursor.
     Push(Option<Parcel>),
+    /// Put all that is merged into tables, where damage to the log cannot undo it.
+    Flush,
 }
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Reply {
     Pulled(State, Parcel),
     Pushed(State, Cursor),
+    Flushed(State),
 }
 
 impl Peer {
@@ -146,6 +161,9 @@ impl Exchange {
             let pushed = self.push(gate, copy, reader).await;
             let has_taken = reader.is_some() || pushed.is_err();
             reader = pushed.as_ref().ok().copied();
+            if pushed.is_err() {
+                self.progress.send_modify(|progress| progress.peers.entry(copy).or_default().intake = Intake::Away);
+            }
             if has_taken {
                 self.pace(gate.host, copy, pushed.err(), &mut pause).await;
             }
@@ -172,11 +190,19 @@ impl Exchange {
             Some((origin, read)) => Some(self.parcel(gate, origin, read).await?),
             None => None,
         };
+        let intake = if parcel.as_ref().is_none_or(|parcel| parcel.is_last) { Intake::InStep } else { Intake::Behind };
         let Reply::Pushed(state, cursor) = self.call(gate, copy, Wish::Push(parcel)).await? else {
             return Err(Failure::Unknown);
         };
-        self.note(copy, state, |peer| peer.merged = cursor.merged);
+        self.note(copy, state, |peer| (peer.merged, peer.intake) = (cursor.merged, intake));
         Ok((state.origin, cursor.read))
+    }
+
+    /// Tells whether all have flushed, and still had one of these origins.
+    pub(super) async fn flush_others(&self, gate: &Gate<'_>, origins: &[Origin]) -> bool {
+        let others = (0..self.copies() as u32).filter(|&copy| copy != self.group.id().index);
+        let replies = join_all(others.map(|copy| self.call(gate, copy, Wish::Flush))).await;
+        replies.iter().all(|reply| matches!(reply, Ok(Reply::Flushed(state)) if origins.contains(&state.origin)))
     }
 
     fn note(&self, copy: u32, state: State, change: impl FnOnce(&mut Peer)) {
@@ -277,6 +303,7 @@ impl Gate<'_> {
                 let nothing = || Parcel::new(sender.origin, state.origin, 0, 0);
                 Reply::Pushed(state, exchange.merge(self, copy, sender, &parcel.unwrap_or_else(nothing)).await?)
             }
+            Wish::Flush => self.flush_store().await.map(|()| Reply::Flushed(state))?,
         })
     }
 }

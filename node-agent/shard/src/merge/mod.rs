@@ -31,4 +31,4 @@ pub(crate) use route::leaderless;
 pub(crate) use shelf::{Address, Authoring};
 pub(crate) use tally::Increments;
 pub(crate) use tend::tend;
-pub(crate) use tries::fingerprint;
+pub(crate) use tries::{Try, fingerprint};

@@ -10,20 +10,28 @@ use ballast_query::{Code, Error};
 use ballast_replication::{Host, Need};
 use tokio::time::timeout;
 
-use super::exchange::{Exchange, Peer, Progress};
+use super::exchange::{Exchange, Intake, Peer, Progress};
 use super::route::{holder, leaderless};
 use crate::execute::Execution;
 use crate::gate::{Gate, PATIENCE};
-use crate::protocol::{Acknowledgement, Concern, Consistency, Failure, Level, Page, Read, Write, Written};
+use crate::protocol::{Acknowledgement, Concern, Consistency, Failure, Level, Page, Read, Statement, Write, Written};
 use crate::write::{DEFAULT_COPY_TIMEOUT, Job};
 
 /// A copy that takes longer is far behind, and the request does better on another.
 const LEVEL_PATIENCE: Duration = Duration::from_secs(1);
+/// The most that a `w: 1` write waits for the merging: this much for itself, and for each 32 statements or 32 KiB.
+const YIELD: Duration = Duration::from_millis(10);
 
 impl Progress {
     /// With this copy.
     pub(super) fn count(&self, counts: impl Fn(u32, &Peer) -> bool) -> usize {
         1 + self.peers.iter().filter(|(copy, peer)| counts(**copy, peer)).count()
+    }
+
+    /// Whether too few copies keep up to make a majority, and one of them would gain from a pause.
+    fn is_outrun(&self, majority: usize) -> bool {
+        self.peers.values().any(|peer| peer.intake == Intake::Behind)
+            && self.count(|_, peer| peer.intake == Intake::InStep) < majority
     }
 }
 
@@ -83,6 +91,20 @@ impl Exchange {
         timeout(patience, self.until(|it| it.count(|_, peer| peer.merged >= latest) >= copies)).await.is_ok()
     }
 
+    /// Slows a write that waits for no other copy, since no quorum forms while the sequence grows faster than it is read.
+    async fn yield_to_merging(&self, write: &Write) {
+        if !self.progress.borrow().is_outrun(self.majority()) {
+            return;
+        }
+        let weight = |(_, statement): &(u32, Statement)| match statement {
+            Statement::Insert(document) => 1 + document.len() / 1024,
+            _ => 1,
+        };
+        let shares = 1 + write.statements.iter().map(weight).sum::<usize>() / 32;
+        let patience = LEVEL_PATIENCE.min(YIELD * shares as u32);
+        timeout(patience, self.until(|progress| !progress.is_outrun(self.majority()))).await.ok();
+    }
+
     fn check_room(&self, copies: usize) -> Result<(), Failure> {
         let progress = self.progress.borrow();
         match progress.peers.values().find_map(|peer| peer.state.full) {
@@ -116,7 +138,10 @@ impl Gate<'_> {
     pub(crate) async fn write_on_copy(&self, write: &Write) -> Result<Written, Failure> {
         let (exchange, concern) = (self.whole_exchange()?, write.concern);
         let (copies, patience) = match concern.wait_for {
-            Acknowledgement::Appended => return self.write(write).await,
+            Acknowledgement::Appended => {
+                exchange.yield_to_merging(write).await;
+                return self.write(write).await;
+            }
             Acknowledgement::Committed => (exchange.majority(), PATIENCE),
             Acknowledgement::Copies(copies) => (exchange.copies().min(copies.into()), DEFAULT_COPY_TIMEOUT),
         };
@@ -156,5 +181,21 @@ impl Gate<'_> {
         let exchange = self.exchange()?;
         let is_whole = exchange.progress.borrow().is_whole;
         if is_whole { Ok(exchange) } else { Err(Failure::Unavailable) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn writes_yield_only_while_a_copy_that_a_majority_needs_is_behind() {
+        use Intake::{Away, Behind, InStep};
+        let cases =
+            [([Behind, Behind], true), ([Behind, Away], true), ([Behind, InStep], false), ([Away, Away], false)];
+        for (number, (intakes, expected)) in cases.into_iter().enumerate() {
+            let peers = (1..).zip(intakes.map(|intake| Peer { intake, ..Peer::default() })).collect();
+            assert_eq!(Progress { peers, ..Progress::default() }.is_outrun(2), expected, "case {number}");
+        }
     }
 }

@@ -1,5 +1,6 @@
 //! Chooses the copy that takes a request: the nearest one that can.
 
+use std::borrow::Cow;
 use std::time::Duration;
 
 use ballast_control::catalog::ShardKind;
@@ -9,7 +10,7 @@ use ballast_replication::Host;
 use tokio::time::{Instant, sleep};
 
 use crate::Shards;
-use crate::protocol::{Acknowledgement, Failure, Mode, Page, Preference, Read, Write, Written};
+use crate::protocol::{Acknowledgement, Concern, Failure, Mode, Page, Preference, Read, Write, Written};
 
 const RETRY_PAUSE: Duration = Duration::from_millis(25);
 
@@ -46,6 +47,18 @@ fn prefer(host: &Host, copies: &mut Vec<(GroupId, NodeId)>, preference: &Prefere
     copies.sort_by_key(|(_, node)| ranked.iter().position(|it| it == node).unwrap_or(usize::MAX));
 }
 
+/// The copies to try, each with what it is sent. Any but the levelled one may be stale, and must merge a quorum first.
+fn offers(mut copies: Vec<(GroupId, NodeId)>, write: &Write) -> Vec<((GroupId, NodeId), Cow<'_, Write>)> {
+    let is_levelled = |copy: &(GroupId, NodeId)| Some(copy.0) == write.levelled;
+    copies.sort_by_key(|copy| !is_levelled(copy));
+    let concern = Concern { wait_for: Acknowledgement::Appended, ..Concern::default() };
+    let offer = |copy| match is_levelled(&copy) {
+        true => (copy, Cow::Owned(Write { concern, ..write.clone() })),
+        false => (copy, Cow::Borrowed(write)),
+    };
+    copies.into_iter().map(offer).collect()
+}
+
 impl Shards {
     pub(crate) async fn read_anywhere(&self, host: &Host, shard: OwnerId, read: &Read) -> Result<Page, Failure> {
         let mut copies = copies(host, shard);
@@ -71,11 +84,11 @@ impl Shards {
         let began = Instant::now();
         loop {
             let mut refusal = Failure::Unavailable;
-            for copy in copies(host, shard) {
-                match self.write_copy(host, copy, write).await {
+            for (copy, write) in offers(copies(host, shard), write) {
+                match self.write_copy(host, copy, &write).await {
                     Err(Failure::Unavailable) => {}
                     Err(failure @ (Failure::Overloaded | Failure::Full(_))) => refusal = failure,
-                    answer => return answer,
+                    answer => return answer.map(|written| Written { copy: Some(copy.0), ..written }),
                 }
             }
             match limit.filter(|_| refusal == Failure::Unavailable && host.catalog().shard(shard).is_some()) {
@@ -87,5 +100,24 @@ impl Shards {
                 }
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_levelled_copy_skips_the_quorum_and_it_goes_before_a_nearer_one() {
+        use Acknowledgement::{Appended, Committed};
+        let copy = |index| GroupId { owner: OwnerId(1), index };
+        let offered = |reachable: &[u32], levelled: Option<u32>| -> Vec<_> {
+            let write = Write { levelled: levelled.map(copy), ..Write::default() };
+            let offers = offers(reachable.iter().map(|&index| (copy(index), NodeId(0))).collect(), &write);
+            offers.iter().map(|((copy, _), write)| (copy.index, write.concern.wait_for)).collect()
+        };
+        assert_eq!(offered(&[0, 1], None), [(0, Committed), (1, Committed)]);
+        assert_eq!(offered(&[0, 1, 2], Some(1)), [(1, Appended), (0, Committed), (2, Committed)]);
+        assert_eq!(offered(&[0, 2], Some(1)), [(0, Committed), (2, Committed)]);
     }
 }

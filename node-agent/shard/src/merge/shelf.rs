@@ -87,6 +87,16 @@ impl Address {
         Ok(self.stored(source)?.is_some_and(|it| it.version.birth.statement == Some(fingerprint(retry, number))))
     }
 
+    /// Clears a tombstone's totals, and tells whether it had any. The other copies then drop theirs too.
+    pub(super) fn clear_tallies(&self, draft: &mut Draft<'_>, mut stored: Stored) -> bool {
+        if std::mem::take(&mut stored.version.past.tallies).is_empty() {
+            return false;
+        }
+        let earlier = std::mem::replace(&mut stored.at, tick(draft));
+        self.clone().file(draft, Some(earlier), &stored, false, None);
+        true
+    }
+
     /// Moves the record to the end of the sequence.
     fn file(self, draft: &mut Draft<'_>, earlier: Option<u64>, stored: &Stored, exists: bool, via: Option<Origin>) {
         keep(draft, &self.version_key(), stored);
@@ -109,7 +119,7 @@ pub(crate) struct Authoring<'a> {
 }
 
 impl Authoring<'_> {
-    /// Logs its version. An error logs nothing.
+    /// Logs its version.
     pub(crate) fn log(self, draft: &mut Draft<'_>) -> io::Result<()> {
         let earlier = self.address.stored(&draft.head())?;
         let (earlier, version) = earlier.map(|stored| (stored.at, stored.version)).unzip();
@@ -127,7 +137,8 @@ impl Authoring<'_> {
         self.address.clone().file(draft, earlier, &stored, new.is_some(), None);
         if let Some(receipt) = receipt {
             let increments = self.increments.clone();
-            tries::Try { receipt, stamp, address: self.address, image: self.image, increments }.file(draft, None);
+            let tried = tries::Try { receipt, stamp, address: self.address, image: self.image, increments, at: 0 };
+            tried.file(draft, None)?;
         }
         Ok(())
     }

@@ -120,7 +120,7 @@ impl Gate<'_> {
 
     /// Never returns. It has no timer while nothing is written, or while a copy is away.
     async fn keep_purging(&self, exchange: &Exchange) {
-        let (mut latest, mut clean_until) = (exchange.latest.clone(), 0);
+        let (mut latest, mut clean_until, mut flushed) = (exchange.latest.clone(), 0, 0);
         while let Ok(until) = latest.wait_for(|&latest| latest > clean_until).await.map(|latest| *latest) {
             if std::mem::take(&mut self.group.lock().machine::<Replica>().ledger.needs_review) {
                 clean_until = 0;
@@ -144,10 +144,13 @@ impl Gate<'_> {
             let catalog = self.host.catalog();
             let leaderless = catalog.records().filter(|collection| collection.kind == ShardKind::AnyReplica);
             let moving = leaderless.filter(|collection| catalog.chunks(collection).migrations().next().is_some());
-            let mut purge = Purge::new(clean_until, until, moving.map(|collection| collection.id).collect());
+            let mut purge = Purge::new(clean_until, until, flushed, moving.map(|collection| collection.id).collect());
             match self.run(&mut purge, None).await {
                 Ok(_) => clean_until = purge.clean_until,
                 Err(failure) => tracing::debug!(group = %self.group.id(), ?failure, "tombstones go in a later round"),
+            }
+            if purge.awaits_flush && exchange.flush_others(self, &origins).await {
+                flushed = until;
             }
         }
     }

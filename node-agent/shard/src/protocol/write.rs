@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use ballast_control::OwnerId;
 use ballast_control::key::KeyRange;
+use ballast_control::{GroupId, OwnerId};
 use ballast_query::{Error, Update, Value, Variables, document};
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
@@ -49,6 +49,8 @@ pub struct Write {
     /// The latest cluster time that the client has seen. Its entries get later ones.
     pub after: u64,
     pub phase: Phase,
+    /// A copy that has merged a quorum for this command. It alone may skip the concern, which the sender confirms later.
+    pub levelled: Option<GroupId>,
     /// Each with its position in the client's batch.
     pub statements: Vec<(u32, Statement)>,
 }
@@ -196,4 +198,6 @@ pub struct Written {
     pub timed_out: bool,
     /// The cluster time of its last entry, or of the last that it read.
     pub time: u64,
+    /// The copy that ran it, on a shard with no leader.
+    pub copy: Option<GroupId>,
 }

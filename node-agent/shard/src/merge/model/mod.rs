@@ -208,6 +208,9 @@ impl Run {
             let counter = documents.iter().find(|document| document.get_i32("_id").ok() == Some(id));
             assert_eq!(counter.map(|counter| counter.get_i32("n").unwrap()), Some(sum));
         }
+        // The first round only clears the totals of tombstones.
+        (0..COPIES).for_each(|at| self.world.heal_and_purge(at));
+        self.world.heal();
         for at in 0..COPIES {
             self.world.purge(at, u64::MAX);
             let count = |prefix: &[u8]| self.world.copies[at].pairs(prefix).len();

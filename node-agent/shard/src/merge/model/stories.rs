@@ -5,6 +5,7 @@ use bson::{Decimal128, RawDocumentBuf, rawdoc};
 
 use super::world::{COLLECTION, World};
 use super::{change, insert};
+use crate::layout;
 use crate::merge::conflicts_of;
 use crate::protocol::{Outcome, Retry, Statement, Upsert};
 
@@ -115,6 +116,84 @@ fn a_retry_on_another_copy_counts_once() {
             assert_eq!([COLLECTION, conflicts_of(COLLECTION)].map(|it| world.copies[2].documents(it).len()), [1, 0]);
         }
     }
+}
+
+#[test]
+fn a_retried_batch_does_not_run_a_statement_that_changed_nothing() {
+    let set = |n: i32| update(rawdoc! { "$set": { "n": n } });
+    let mut world = world_with(rawdoc! { "_id": 1, "n": 0 });
+    let first = world.write_batch(0, RETRY, vec![set(0), set(1)]);
+    world.send_all(0, 1);
+    assert_eq!(world.write_batch(1, RETRY, vec![set(0), set(1)]), first);
+    assert_eq!(healed(world), (Some(rawdoc! { "_id": 1, "n": 1 }), vec![]));
+
+    let upsert = change(rawdoc! { "_id": 1 }, Some(rawdoc! { "$set": { "n": 0 } }), Upsert::FromFilter);
+    let (mut world, batch) = (World::new("_id", [0; 3]), vec![update(rawdoc! { "$inc": { "n": 1 } }), upsert]);
+    let first = world.write_batch(0, RETRY, batch.clone());
+    world.send_all(0, 1);
+    world.send_all(1, 2);
+    assert_eq!(world.write_batch(2, RETRY, batch), first);
+    assert_eq!(healed(world), (Some(rawdoc! { "_id": 1, "n": 0 }), vec![]));
+}
+
+#[test]
+fn a_run_that_matched_nothing_takes_nothing_from_one_that_did() {
+    let (mut world, add) = (World::new("_id", [1000, 0, 0]), update(rawdoc! { "$inc": { "n": 1 } }));
+    world.write(1, None, insert(rawdoc! { "_id": 1, "n": 0 }));
+    assert_eq!(world.write(0, RETRY, add.clone()), Outcome::NO_MATCH);
+    assert_eq!(world.write(1, RETRY, add.clone()), Outcome::ONE_CHANGE);
+    world.heal();
+    assert_eq!([0, 1, 2].map(|at| world.write(at, RETRY, add.clone())), [Outcome::ONE_CHANGE; 3]);
+    assert_eq!(healed(world), (Some(rawdoc! { "_id": 1, "n": 1 }), vec![]));
+}
+
+#[test]
+fn an_absence_keeps_one_try_for_a_session_and_still_takes_back_a_doubled_increment() {
+    let retry = |transaction| Some(Retry { session: [1; 16], transaction });
+    let mut world = world_with(rawdoc! { "_id": 1, "n": 0 });
+    for at in [2, 0] {
+        world.write(at, retry(1), update(rawdoc! { "$inc": { "n": 1 } }));
+    }
+    for transaction in 2..20 {
+        world.write(0, retry(transaction), update(rawdoc! { "$set": { "last": transaction } }));
+        world.send_all(0, 1);
+    }
+    let held = |at: usize| [layout::TRIES, layout::SEQUENCE].map(|prefix| world.copies[at].pairs(prefix).len());
+    assert_eq!([held(0), held(1)], [[2, 3], [1, 2]]);
+    assert_eq!(healed(world), (Some(rawdoc! { "_id": 1, "n": 1, "last": 19_i64 }), vec![]));
+}
+
+#[test]
+fn a_deleted_counter_adds_nothing_to_a_new_document() {
+    for rounds in 0..3 {
+        let (mut world, add) = (world_with(rawdoc! { "_id": 1, "n": 0 }), update(rawdoc! { "$inc": { "n": 50 } }));
+        world.write(1, None, add.clone());
+        world.heal();
+        world.write(1, None, add);
+        world.write(0, None, delete());
+        (0..rounds).for_each(|_| world.heal_and_purge(0));
+        let versions = world.copies[0].pairs(&layout::prefix(COLLECTION, layout::VERSIONS));
+        assert_eq!(versions.is_empty(), rounds == 2);
+        if rounds == 0 {
+            world.heal();
+        }
+        world.write(0, None, insert(rawdoc! { "_id": 1, "n": 0 }));
+        assert_eq!(healed(world), (Some(rawdoc! { "_id": 1, "n": 0 }), vec![rawdoc! { "_id": 1, "n": 100 }]));
+    }
+}
+
+#[test]
+fn a_tombstone_stays_for_a_copy_that_could_lose_it_with_its_log() {
+    let mut world = world_with(rawdoc! { "_id": 1 });
+    let flushed = [0, 1].map(|at| world.copies[at].latest());
+    let uncovered = world.contents(2);
+    world.write(0, None, delete());
+    world.heal();
+    for at in [0, 1] {
+        assert!(world.purge_flushed(at, u64::MAX, flushed[at]));
+    }
+    world.resume_with(2, &uncovered);
+    assert_eq!(healed(world), (None, vec![]));
 }
 
 #[test]

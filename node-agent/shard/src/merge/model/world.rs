@@ -17,7 +17,7 @@ use crate::holding::{Index, Ownership, Stage};
 use crate::index::IndexChanges;
 use crate::merge::absorb::Absorption;
 use crate::merge::ledger::{Cursor, Standing, keep};
-use crate::merge::parcel::Parcel;
+use crate::merge::parcel::{Item, Parcel};
 use crate::merge::purge::Purge;
 use crate::merge::version::Origin;
 use crate::protocol::{Concern, Failure, Outcome, Retry, Statement, Write};
@@ -113,10 +113,14 @@ impl World {
     }
 
     pub(super) fn write(&mut self, at: usize, retry: Option<Retry>, statement: Statement) -> Outcome {
-        let write = Write { retry, ..Write::new(COLLECTION, 0, vec![(0, statement)]) };
+        self.write_batch(at, retry, vec![statement]).remove(0)
+    }
+
+    pub(super) fn write_batch(&mut self, at: usize, retry: Option<Retry>, statements: Vec<Statement>) -> Vec<Outcome> {
+        let write = Write { retry, ordered: true, ..Write::new(COLLECTION, 0, (0..).zip(statements).collect()) };
         let mut execution = Execution::new(&write);
         self.run(at, |draft| execution.turn(draft));
-        execution.into_written().outcomes.remove(0)
+        execution.into_written().outcomes
     }
 
     pub(super) fn parcel(&self, from: usize, to: usize, max_entries: usize) -> Parcel {
@@ -132,6 +136,18 @@ impl World {
         absorption.via = Some(parcel.from);
         self.run(to, |draft| absorption.turn(draft));
         self.copies[to].cursors[from] = next;
+    }
+
+    pub(super) fn contents(&self, at: usize) -> Vec<Item> {
+        let Copy { origin, shard, .. } = &self.copies[at];
+        Parcel::new(*origin, Origin::default(), 0, 0).filled(&*shard.replica.store, usize::MAX).unwrap().items
+    }
+
+    /// The copy loses the end of its log, and goes on from earlier contents under a new origin.
+    pub(super) fn resume_with(&mut self, at: usize, contents: &[Item]) {
+        self.replace(at, 0);
+        let mut absorption = Absorption::new(contents);
+        self.run(at, |draft| absorption.turn(draft));
     }
 
     /// The time as of which `to` has all of `from`.
@@ -156,8 +172,20 @@ impl World {
     }
 
     pub(super) fn purge(&mut self, at: usize, until: u64) {
-        let mut purge = Purge::new(0, until, BTreeSet::new());
+        self.purge_flushed(at, until, until);
+    }
+
+    /// Tells whether a tombstone waits for the others to flush.
+    pub(super) fn purge_flushed(&mut self, at: usize, until: u64, flushed: u64) -> bool {
+        let mut purge = Purge::new(0, until, flushed, BTreeSet::new());
         self.run(at, |draft| purge.turn(draft));
+        purge.awaits_flush
+    }
+
+    /// One round on one copy, after all have merged everything.
+    pub(super) fn heal_and_purge(&mut self, at: usize) {
+        self.heal();
+        self.purge(at, self.copies[at].latest());
     }
 }
 
