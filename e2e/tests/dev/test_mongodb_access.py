@@ -273,6 +273,29 @@ def test_a_pipeline_needs_a_grant_on_all_that_it_touches(cluster, line, root):
     assert [len(batch(line("analyst").ask({"find": name}, "lab"))) for name in ("out", "out_merged")] == [10, 10]
 
 
+def test_conflicts_need_a_grant_on_their_own_name(tmp_path):
+    name = "carts.conflicts"
+    users = user("owner", Admin=["shop.carts", "shop.open"]) + user("reader", Read=["shop.carts*", "shop.open"])
+    users += user("resolver", Write=[f"shop.{name}"])
+    carts = manifests.collection("carts", None, writes="AnyReplica")
+    reads = [{"find": name}, {"count": name}, {"distinct": name, "key": "document"}, {"explain": {"find": name}}]
+    reads += [{"aggregate": name, "pipeline": [], "cursor": {}}]
+    joins = [{"aggregate": "carts", "pipeline": [stage], "cursor": {}} for stage in reading(name)]
+    deletes = [{"delete": name, "deletes": [{"q": {}, "limit": 0}]}, {"findAndModify": name, "remove": True}]
+    with ExitStack() as stack:
+        cluster = stack.enter_context(DevCluster(tmp_path, manifests.storage_cluster(security={}) + users + carts))
+        cluster.wait_until_balanced()
+        door = Door(cluster)
+        owner, reader, resolver = (stack.enter_context(door.line(it)) for it in ("owner", "reader", "resolver"))
+        wait_for("the collection", lambda: batch(reader.ask({"listCollections": 1}, "shop")))
+        for commands, allowed, refused in [(reads, reader, owner), (joins, reader, owner), (deletes, resolver, reader)]:
+            for command in commands:
+                assert is_refused(refused.ask(command, "shop")), command
+                assert allowed.ask(command, "shop")["ok"] == 1, command
+        assert all(is_refused(owner.ask(command, "shop")) for command in deletes)
+        assert is_refused(resolver.ask({"find": "carts"}, "shop"))
+
+
 def test_a_view_shows_only_what_its_author_could_read(cluster, line, root):
     def ask(name, **command):
         return line(name).ask(command, "lab")
