@@ -140,11 +140,15 @@ async fn serve(options: &Options, disk: Disk, recovered: Vec<ballast_log::Recove
             ended = router => ended?.context("the MongoDB listener failed"),
         }
     };
+    let stopped = async {
+        stop.obey(&host).await;
+        measured.salvage_unshared_writes(&host).await;
+    };
     tokio::select! {
         error = host.clone().run(listen(options.peer_port)?) => Err(error).context("replication failed"),
         ended = clients => ended,
         () = metrics::serve(options.metrics_port.map(listen).transpose()?, &host, &measured, options.memory) => Ok(()),
-        () = stop.obey(&host) => Ok(()),
+        () = stopped => Ok(()),
     }
 }
 

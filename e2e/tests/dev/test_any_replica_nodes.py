@@ -4,7 +4,9 @@ import itertools
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from pathlib import Path
 
+import bson
 import pytest
 from pymongo import WriteConcern
 from pymongo.errors import PyMongoError
@@ -270,7 +272,7 @@ def test_from_three_nodes_to_five_and_back_under_writes(own):
         eventually("no orphan", lambda: sum(stored(carts).values()) == len(expected))
 
 
-def test_a_lost_copy_is_replaced_and_refilled_and_if_it_returns_its_writes_are_kept(tmp_path):
+def test_a_lost_copy_is_replaced_and_refilled_and_if_it_returns_it_hands_its_writes_over(tmp_path):
     def shard():
         return next(shard for shard in cluster.status()["shards"] if "-any" in shard["name"])
 
@@ -287,6 +289,7 @@ def test_a_lost_copy_is_replaced_and_refilled_and_if_it_returns_its_writes_are_k
         ):
             fill(there.with_options(write_concern=WriteConcern(w=3)), 1000)
             with cluster.isolated(lost):
+                assert alone(there).update_one({"_id": 0}, {"$inc": {"tag": 1}}).modified_count == 1
                 eventually("a delete", lambda: carts.delete_many({"_id": {"$lt": 100}}))
                 eventually("a replacement", lambda: spare in shard()["inSync"])
                 alone(there).insert_one({"_id": 1000})
@@ -294,4 +297,76 @@ def test_a_lost_copy_is_replaced_and_refilled_and_if_it_returns_its_writes_are_k
                 cluster.split({lost}, {spare}, {*others, OPERATOR})
                 eventually("the new copy to hold everything", lambda: ids(alone(carts)) == list(range(100, 1000)))
             eventually("the old copy's writes", lambda: ids(carts) == list(range(101, 1001)))
+            kept = [it["document"] for it in carts.database["carts.conflicts"].find()]
+            assert [(it["_id"], it["tag"]) for it in kept] == [(0, 1)]
         cluster.wait_until_balanced(PATIENCE)
+
+
+def with_replicas(nodes, replicas, **spec):
+    return manifests.storage_cluster(nodes, shards=1, replication={"replicas": replicas}, **spec) + CARTS
+
+
+def copies(cluster):
+    return {it["name"]: it["replicas"] for it in cluster.status()["shards"] if it["kind"] == "AnyReplica"}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("is_forgotten", [False, True])
+def test_a_copy_whose_shard_is_deleted_or_whose_node_is_forgotten_sets_its_writes_aside(tmp_path, is_forgotten):
+    def salvaged():
+        return [it for file in salvage.glob("*.bson") for it in bson.decode_all(file.read_bytes())]
+
+    if reason := why_cuts_cannot_run():
+        pytest.skip(reason)
+    nodes = 3 if is_forgotten else 4
+    with CuttableCluster(tmp_path, with_replicas(nodes, 3, replaceLostNodeAfter="5s")) as cluster:
+        cluster.wait_until_balanced(PATIENCE)
+        lost = max(copies(cluster)["shard-0-any3"])
+        salvage = Path(cluster.node(lost)["dataDir"], "salvage")
+        with opened(cluster.mongo_uri_of(lost), "carts") as there:
+            fill(there.with_options(write_concern=WriteConcern(w=3)), 100)
+            cluster.split({lost}, {*range(nodes), OPERATOR} - {lost})
+            alone(there).insert_one({"_id": "unshared"})
+            eventually("the node to be missed", lambda: not cluster.node(lost)["up"])
+            cluster.apply(with_replicas(nodes - is_forgotten, 2, replaceLostNodeAfter="5s"))
+            eventually("the old shard to go", lambda: list(copies(cluster)) == ["shard-0-any2"])
+            if is_forgotten:
+                eventually("the node to set its write aside as it stops", salvaged)
+        cluster.heal()
+        eventually("the write in a file", lambda: {"_id": "unshared"} in salvaged())
+        assert list(tmp_path.rglob("salvage")) == [salvage]
+
+
+@pytest.mark.slow
+@pytest.mark.manifest(with_replicas(3, 3))
+def test_the_number_of_copies_changes_under_writes(own):
+    def count():
+        acknowledged = 0
+        while not stop.wait(0.01):
+            assert carts.update_one({"_id": 0}, {"$inc": {"tag": 1}}).modified_count == 1
+            acknowledged += 1
+            assert carts.find_one({"_id": 0})["tag"] == acknowledged
+        return acknowledged
+
+    stop = threading.Event()
+    with opened(own.mongo_uri, "carts") as carts, ThreadPoolExecutor() as pool:
+        fill(carts, 1500)
+        counting = pool.submit(count)
+        try:
+            with Writer(carts, 1500) as writer:
+                for replicas in (2, 1, 3):
+                    own.apply(with_replicas(3, replicas))
+                    name = f"shard-0-any{replicas}"
+                    eventually(f"only {name}", lambda name=name: list(copies(own)) == [name])
+                    assert len(set(copies(own)[name])) == replicas
+                    writer.wait_for_progress()
+        finally:
+            stop.set()
+        assert writer.faults == []
+        assert counting.result() == carts.find_one({"_id": 0})["tag"] > 0
+        expected = sorted({*range(1500), *writer.kept})
+        for node in range(3):
+            with opened(own.mongo_uri_of(node), "carts") as there:
+                eventually(f"every write on node {node}", lambda there=there: ids(alone(there)) == expected)
+        assert carts.database["carts.conflicts"].count_documents({}) == 0
+    assert list(own.data.rglob("salvage")) == []

@@ -308,6 +308,13 @@ impl Host {
     pub(crate) async fn erase(self: Arc<Self>, group: Weak<Group>) {
         let Some(group) = group.upgrade() else { return };
         let id = group.id();
+        while let Err(error) = self.salvage(&group).await {
+            let is_busy = error.kind() == io::ErrorKind::WouldBlock;
+            if !is_busy {
+                warn!(group = %id, "a deleted replica stays until its writes are set aside: {error}");
+            }
+            tokio::time::sleep(if is_busy { RETRY_DELAY } else { RETRY_DELAY * 50 }).await;
+        }
         let ticket = or_exit(group.lock().log().erase(), id, "erase the log");
         // With the machine's state gone first, a crash could bring the replica back without it.
         self.durable(ticket).await;
@@ -321,6 +328,25 @@ impl Host {
             |record: &&catalog::Group| record.replicas.contains(&self.node()) && !catalog.is_deleted(id.owner);
         if let Some(record) = catalog.group(id).filter(is_wanted).cloned() {
             self.place_aside(placing, move |host| host.place(&record)).await;
+        }
+    }
+
+    /// A replica that was cut off while its group was emptied and deleted may have taken writes since.
+    async fn salvage(&self, group: &Group) -> io::Result<()> {
+        // The catalog that has ended the replica is published under this lock.
+        drop(self.placing.lock().await);
+        let (catalog, dir) = (self.catalog(), self.dir().to_owned());
+        if !catalog.is_deleted(group.id().owner) {
+            return Ok(());
+        }
+        let salvage = {
+            let mut locked = group.lock();
+            let (machine, log) = locked.any_machine_and_log();
+            machine.salvage(group.id(), &catalog, log)?
+        };
+        match salvage {
+            Some(salvage) => spawn_blocking(move || salvage(&dir)).await?,
+            None => Ok(()),
         }
     }
 

@@ -25,7 +25,7 @@ pub use departure::{LongWrite, Unfinished};
 pub use group::{Group, Locked, Need};
 pub use host::{Callee, Host, HostOptions};
 pub use leaders::Leader;
-pub use machine::{Machine, Machines, SnapshotSink, SnapshotSource};
+pub use machine::{Machine, Machines, Salvage, SnapshotSink, SnapshotSource};
 pub use peers::{Answer, CallError};
 pub use protocol::{EpochStart, History, Refusal, Term};
 pub use throttle::Throttle;

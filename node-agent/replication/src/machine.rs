@@ -2,14 +2,19 @@
 
 use std::any::Any;
 use std::io;
+use std::path::Path;
 use std::sync::Weak;
 
+use ballast_control::catalog::Catalog;
 use ballast_control::messages::GroupReading;
 use ballast_control::{GroupId, Offset, ReplicaId};
 use ballast_log::Log;
 use bytes::Bytes;
 
 use crate::Group;
+
+/// Writes files under the node's data folder. Blocks.
+pub type Salvage = Box<dyn FnOnce(&Path) -> io::Result<()> + Send>;
 
 /// Called under the group's lock, mostly on network threads. An error stops the agent, which recovers as it starts.
 pub trait Machine: Any + Send {
@@ -38,6 +43,11 @@ pub trait Machine: Any + Send {
     /// Whether it must stay for now, although a recovery has replaced it.
     fn may_have_unshared_writes(&self) -> bool {
         false
+    }
+
+    /// Its group is deleted, and it has ended. Gives what must be saved before it is erased. After an error it is asked again.
+    fn salvage(&mut self, _id: GroupId, _catalog: &Catalog, _log: &mut Log) -> io::Result<Option<Salvage>> {
+        Ok(None)
     }
 
     /// The size of that state, by a measure on which equal replicas agree.

@@ -6,10 +6,10 @@ use std::time::Instant;
 use std::{fs, io};
 
 use ballast_control::messages::GroupReading;
-use ballast_control::{Epoch, Moment, Offset, OwnerId};
+use ballast_control::{Epoch, GroupId, Moment, Offset, OwnerId};
 use ballast_log::Log;
 use ballast_log::batch::{self, Header};
-use ballast_replication::{Machine, SnapshotSink, SnapshotSource};
+use ballast_replication::{Machine, Salvage, SnapshotSink, SnapshotSource};
 use bytes::Bytes;
 use rustc_hash::FxHashMap;
 
@@ -28,6 +28,7 @@ use crate::store::{Position, Source, Store};
 use crate::survey::Meter;
 use crate::upkeep::Signals;
 use crate::{layout, receipts};
+use ballast_control::catalog::Catalog;
 use ballast_control::key::KeyRange;
 
 /// A leader takes no write while this much is uncommitted; a follower reads the excess back from its log.
@@ -271,6 +272,18 @@ impl Machine for Replica {
 
     fn may_have_unshared_writes(&self) -> bool {
         self.ledger.may_have_unshared_writes()
+    }
+
+    fn salvage(&mut self, id: GroupId, catalog: &Catalog, log: &mut Log) -> io::Result<Option<Salvage>> {
+        if !self.ledger.may_have_unshared_writes() {
+            return Ok(None);
+        }
+        // A copy is its own quorum, and may have restarted a moment ago.
+        self.committed(log.end(), log)?;
+        if self.is_behind() && self.damage.is_none() {
+            return Err(io::ErrorKind::WouldBlock.into());
+        }
+        Ok(merge::salvage::plan(self, id, catalog, 0))
     }
 
     fn state_bytes(&self) -> Option<u64> {

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use ballast_replication::Need;
 
+use super::bequest::Testator;
 use super::conflicts::ownership_of_conflicts;
 use super::ledger::{Cursor, keep};
 use super::parcel::Item;
@@ -24,8 +25,11 @@ pub(crate) struct Absorption<'a> {
     left: &'a [Item],
     /// The copy of this shard that has sent the items.
     pub(super) via: Option<Origin>,
-    /// To be stored after the items, with that copy's number.
+    /// With that copy's number. It is stored after the items if it is due, or if they change anything: a replaced copy
+    /// would otherwise hand them over again.
     pub(super) cursor: Option<(u32, Cursor)>,
+    pub(super) is_cursor_due: bool,
+    pub(super) testator: Option<Testator>,
     pub(crate) need: Need,
 }
 
@@ -34,7 +38,7 @@ impl<'a> Absorption<'a> {
         // A full disk must take deletes, and a sequence has one order.
         let deletes = items.iter().any(|item| matches!(item, Item::Record(_, record) if record.document.is_none()));
         let need = if deletes || items.is_empty() { Need::Removal } else { Need::Growth };
-        Self { left: items, via: None, cursor: None, need }
+        Self { left: items, via: None, cursor: None, is_cursor_due: false, testator: None, need }
     }
 }
 
@@ -53,6 +57,7 @@ impl Job for Absorption<'_> {
             if draft.is_changing(address.collection()) {
                 return Ok(Turn::Blocked);
             }
+            let before = draft.bytes();
             let holding = draft.holding(address.collection());
             let own = match holding.as_deref() {
                 Some(Holding::Owns(ownership)) if takes(ownership, &address.locator) => Some(&**ownership),
@@ -61,12 +66,17 @@ impl Job for Absorption<'_> {
             let of_conflicts = own.filter(|_| address.is_conflict).map(ownership_of_conflicts);
             match (item, of_conflicts.as_ref().or(own)) {
                 (Item::Record(_, record), Some(ownership)) => {
-                    Shelf { draft, ownership }.merge(address, record, self.via)?;
+                    let mut shelf = Shelf { draft, ownership };
+                    match self.testator {
+                        Some(testator) => testator.leave(shelf, address, record)?,
+                        None => shelf.merge(address, record, self.via)?,
+                    }
                 }
                 (Item::Record(..), None) => {}
                 (Item::Try(tried), ownership) => tried.merge(draft, ownership, self.via)?,
             }
             self.left = rest;
+            self.is_cursor_due |= draft.bytes() > before;
             if draft.bytes() >= TURN_BYTES {
                 break;
             }
@@ -74,7 +84,7 @@ impl Job for Absorption<'_> {
         if !self.left.is_empty() {
             return Ok(Turn::More);
         }
-        if let Some((copy, cursor)) = &self.cursor {
+        if let Some((copy, cursor)) = self.cursor.as_ref().filter(|_| self.is_cursor_due) {
             keep(draft, &layout::cursor(*copy), cursor);
         }
         Ok(Turn::Done)

@@ -1,6 +1,6 @@
 //! A copy that was replaced while it was cut off hands over the writes that only it has. Only then is it erased.
 //!
-//! It sends nothing that another copy has merged, since that may have been deleted and purged by now.
+//! The others have purged tombstones without it. So a document that they have had, and have no version of, was deleted.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -17,8 +17,8 @@ use tokio::time::sleep;
 use super::absorb::Absorption;
 use super::parcel::{Item, PARCEL_BYTES, entries_after};
 use super::route::holder;
-use super::shelf::{Pointer, Target};
-use super::version::Origin;
+use super::shelf::{Address, Pointer, Shelf, Target};
+use super::version::{Origin, Record};
 use crate::Shards;
 use crate::calls::call_heir;
 use crate::gate::{Gate, PATIENCE, Purpose};
@@ -30,9 +30,40 @@ const RETRY_PAUSE: Duration = Duration::from_millis(250);
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Bequest {
-    /// How far has this origin been merged?
+    /// How far has this origin's sequence been read?
     Ask(Origin),
-    Take(Vec<Item>),
+    Take(Testator, Vec<Item>),
+}
+
+/// The replaced copy.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct Testator {
+    origin: Origin,
+    /// No other copy has had what it inserted after this time.
+    alone_after: u64,
+}
+
+impl Testator {
+    /// Takes each sibling's answer, and also gives the time after which records are sent. A sibling with no answer may
+    /// stand for one that had read further.
+    pub(super) fn new(origin: Origin, answers: &[Option<u64>]) -> (Self, u64) {
+        let read = answers.iter().flatten().copied().max().unwrap_or(0);
+        (Self { origin, alone_after: if answers.contains(&None) { u64::MAX } else { read } }, read)
+    }
+
+    fn may_have_shared(self, Record { version, .. }: &Record) -> bool {
+        version.birth.time <= self.alone_after || version.past.seen.keys().any(|&origin| origin != self.origin)
+    }
+
+    /// Merges one of its records. A change of a document that may have been deleted is kept as a conflict.
+    pub(super) fn leave(self, mut shelf: Shelf<'_, '_>, address: &Address, record: &Record) -> Result<(), Failure> {
+        let could_revive = !address.is_conflict && record.document.is_some() && self.may_have_shared(record);
+        if could_revive && address.stored(&shelf.draft.head())?.is_none() {
+            shelf.keep_conflict(address, record, record)
+        } else {
+            shelf.merge(address, record, None)
+        }
+    }
 }
 
 pub(crate) async fn tend(shards: Arc<Shards>, host: Arc<Host>) {
@@ -65,18 +96,25 @@ async fn bequeath(shards: &Shards, host: &Host, catalog: &Catalog, group: &Group
     };
     // After a restart, no leader would tell it again what is committed.
     aside(&store, Store::flush).await?;
-    let (mut next, mut count) = (None, 0);
+    let mut answers = Vec::new();
     for copy in catalog.shard(group.id().owner).into_iter().flat_map(Shard::groups).filter(|&copy| copy != group.id()) {
-        next = next.max(send(shards, host, copy, Bequest::Ask(origin)).await?);
+        answers.push(send(shards, host, copy, Bequest::Ask(origin)).await?);
     }
+    let (testator, read) = Testator::new(origin, &answers);
+    let (mut next, mut count) = (Some(read), 0);
     while let Some(after) = next {
         let items;
         (items, next) = aside(&store, move |store| unshared(store, after)).await?;
         count += items.len();
         for (shard, items) in by_owner(catalog, items) {
-            let mut copies = catalog.shard(shard).into_iter().flat_map(Shard::groups);
-            let heir = copies.find(|&copy| holder(host, copy).is_some()).ok_or(Failure::Unavailable)?;
-            send(shards, host, heir, Bequest::Take(items)).await?;
+            let mut taken = Err(Failure::Unavailable);
+            for heir in catalog.shard(shard).into_iter().flat_map(Shard::groups) {
+                taken = send(shards, host, heir, Bequest::Take(testator, items.clone())).await;
+                if taken.is_ok() {
+                    break;
+                }
+            }
+            taken?;
         }
     }
     tracing::info!(group = %group.id(), count, "a replaced copy has handed over the writes that only it had");
@@ -84,7 +122,7 @@ async fn bequeath(shards: &Shards, host: &Host, catalog: &Catalog, group: &Group
     Ok(())
 }
 
-async fn aside<T: Send + 'static>(
+pub(super) async fn aside<T: Send + 'static>(
     store: &Arc<Store>,
     work: impl FnOnce(&Store) -> io::Result<T> + Send + 'static,
 ) -> io::Result<T> {
@@ -93,7 +131,7 @@ async fn aside<T: Send + 'static>(
 }
 
 /// The next records that were made here, and where to go on.
-fn unshared(source: &impl Source, after: u64) -> io::Result<(Vec<Item>, Option<u64>)> {
+pub(super) fn unshared(source: &impl Source, after: u64) -> io::Result<(Vec<Item>, Option<u64>)> {
     let (mut items, mut bytes) = (Vec::new(), 0);
     for entry in entries_after(source, after) {
         let (at, Pointer { via: None, target: Target::Document(address) | Target::Tombstone(address) }) = entry? else {
@@ -133,19 +171,26 @@ impl Gate<'_> {
     /// Answers a question with a time in the origin's sequence, if this copy has read any of it.
     pub(crate) async fn inherit(&self, bequest: Bequest) -> Result<Option<u64>, Failure> {
         let exchange = self.exchange()?;
-        let items = match bequest {
-            Bequest::Take(items) => items,
+        let (testator, items) = match bequest {
+            Bequest::Take(testator, items) => (testator, items),
             Bequest::Ask(origin) => {
-                let mut merged = None;
+                let mut read = None;
                 for cursor in &exchange.cursors {
-                    merged = merged.max(cursor.lock().await.0.merged_of(origin));
+                    read = read.max(cursor.lock().await.0.read_of(origin));
                 }
-                return Ok(merged);
+                return Ok(read);
             }
         };
+        // A copy that is behind would take a live document for a deleted one.
+        if !exchange.progress.borrow().is_whole {
+            return Err(Failure::Unavailable);
+        }
+        exchange.level(self.host, exchange.majority(), PATIENCE).await?;
+        let mut absorption = Absorption::new(&items);
+        absorption.testator = Some(testator);
         // Before and after, since a seal in between could leave them behind.
         self.check_owned(&items).await?;
-        self.absorb(Absorption::new(&items)).await?;
+        self.absorb(absorption).await?;
         self.check_owned(&items).await?;
         if exchange.spread(exchange.majority(), PATIENCE).await { Ok(None) } else { Err(Failure::Unavailable) }
     }

@@ -29,7 +29,7 @@ use crate::protocol::Failure;
 /// A parcel that needs more of the sequence is filled on a blocking thread.
 const INLINE_ENTRIES: usize = 64;
 const MAX_ENTRIES: usize = 8192;
-/// A cursor is stored once it has gone this far, a second. After a restart, the rest is merged again.
+/// A cursor that passes nothing new is stored once it has gone this far, a second. After a restart, the rest is read again.
 const CURSOR_STRIDE: u64 = 1 << 32;
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
 const MAX_PAUSE: Duration = Duration::from_millis(500);
@@ -270,7 +270,8 @@ impl Exchange {
         let is_due = next.origin != cursor.origin || next.read >= *stored + CURSOR_STRIDE;
         if is_due || !parcel.items.is_empty() {
             let mut absorption = Absorption::new(&parcel.items);
-            (absorption.via, absorption.cursor) = (Some(parcel.from), is_due.then_some((copy, next)));
+            (absorption.via, absorption.cursor) = (Some(parcel.from), Some((copy, next)));
+            absorption.is_cursor_due = is_due;
             // What a full copy has yet to send cannot grow, and until it is merged no delete can get a quorum.
             if sender.full.is_some() {
                 absorption.need = Need::Removal;

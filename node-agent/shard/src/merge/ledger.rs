@@ -22,7 +22,7 @@ pub(super) struct Standing {
     pub(super) last_loss: Epoch,
 }
 
-/// A place in the sequence of another copy.
+/// A place in the sequence of another copy. The one under a copy's own number tells how far all others have read it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Cursor {
     pub(super) origin: Origin,
@@ -31,7 +31,7 @@ pub(crate) struct Cursor {
     /// All that the copy held at this time is merged. `read` does not say that, since a record that changes again
     /// moves ahead of the reader.
     pub(super) merged: u64,
-    /// The origin before, and how far that was merged.
+    /// The origin before, and how far that was read.
     pub(super) former: (Origin, u64),
 }
 
@@ -103,15 +103,11 @@ impl Cursor {
 
     /// One into another origin says nothing of this one.
     pub(super) fn within(self, origin: Origin) -> Self {
-        if self.origin == origin {
-            self
-        } else {
-            Self { origin, read: 0, merged: 0, former: (self.origin, self.merged) }
-        }
+        if self.origin == origin { self } else { Self { origin, read: 0, merged: 0, former: (self.origin, self.read) } }
     }
 
-    pub(super) fn merged_of(self, origin: Origin) -> Option<u64> {
-        [(self.origin, self.merged), self.former].into_iter().find(|known| known.0 == origin).map(|known| known.1)
+    pub(super) fn read_of(self, origin: Origin) -> Option<u64> {
+        [(self.origin, self.read), self.former].into_iter().find(|known| known.0 == origin).map(|known| known.1)
     }
 }
 

@@ -17,6 +17,7 @@ mod parcel;
 mod purge;
 mod quorum;
 mod route;
+pub(crate) mod salvage;
 mod shelf;
 mod tally;
 mod tend;

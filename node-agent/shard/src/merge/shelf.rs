@@ -200,7 +200,7 @@ impl Shelf<'_, '_> {
         self.put(&rival, Some(&held), held.record.ousted(), None).map(|()| true)
     }
 
-    fn keep_conflict(&mut self, address: &Address, loser: &Record, winner: &Record) -> Result<(), Failure> {
+    pub(super) fn keep_conflict(&mut self, address: &Address, loser: &Record, winner: &Record) -> Result<(), Failure> {
         let Some(keyed) = loser.document.as_ref().or(winner.document.as_ref()) else { return Ok(()) };
         let record = conflicts::record(self.ownership, &address.locator, loser, document(keyed)?)?;
         let ownership = &ownership_of_conflicts(self.ownership);

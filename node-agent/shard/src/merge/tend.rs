@@ -12,6 +12,7 @@ use tokio::sync::{Mutex, watch};
 use tokio::task::JoinHandle;
 use tokio::time::sleep;
 
+use super::bequest::aside;
 use super::exchange::{Exchange, Peer, Progress};
 use super::ledger::{Cursor, Standing, keep};
 use super::purge::Purge;
@@ -20,6 +21,7 @@ use crate::draft::{self, Draft};
 use crate::gate::Gate;
 use crate::machine::Replica;
 use crate::protocol::Failure;
+use crate::store::Store;
 use crate::{Shards, layout};
 
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
@@ -87,6 +89,9 @@ impl Gate<'_> {
                 keep(draft, layout::STANDING, &Standing { origin: Origin(ids::random()), is_whole: false, last_loss });
             })
             .await?;
+            // After a restart, it must be known for a copy before its log is applied, or it could be erased unasked.
+            let store = self.group.lock().machine::<Replica>().store.clone();
+            aside(&store, Store::flush).await?;
         }
         self.pass_for_any(|locked, _| {
             let Replica { ledger, store, .. } = locked.machine::<Replica>();
@@ -136,6 +141,9 @@ impl Gate<'_> {
                 origins.len() == progress.peers.len()
             };
             exchange.until(is_everywhere).await;
+            // It only keeps a salvage short, so it may fail.
+            let shared = Cursor { origin: exchange.origin, read: until, ..Cursor::default() };
+            self.log(|draft| keep(draft, &layout::cursor(self.group.id().index), &shared)).await.ok();
             let round = exchange.begin_round();
             exchange.until(|progress| progress.peers.values().all(|peer| peer.round >= round)).await;
             if everywhere(&exchange.progress.borrow()) != origins {

@@ -1,5 +1,6 @@
 //! Copies under partitions, late and repeated parcels, skewed clocks, purges and replacements.
 
+mod bequests;
 mod stories;
 mod world;
 

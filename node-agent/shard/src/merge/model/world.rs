@@ -16,6 +16,7 @@ use crate::execute::Execution;
 use crate::holding::{Index, Ownership, Stage};
 use crate::index::IndexChanges;
 use crate::merge::absorb::Absorption;
+use crate::merge::bequest::{Testator, unshared};
 use crate::merge::ledger::{Cursor, Standing, keep};
 use crate::merge::parcel::{Item, Parcel};
 use crate::merge::purge::Purge;
@@ -133,7 +134,7 @@ impl World {
     pub(super) fn deliver(&mut self, from: usize, to: usize, parcel: &Parcel) {
         let Some(next) = parcel.advance(self.copies[to].origin, self.copies[to].cursors[from]) else { return };
         let mut absorption = Absorption::new(&parcel.items);
-        absorption.via = Some(parcel.from);
+        (absorption.via, absorption.cursor) = (Some(parcel.from), Some((from as u32, next)));
         self.run(to, |draft| absorption.turn(draft));
         self.copies[to].cursors[from] = next;
     }
@@ -148,6 +149,21 @@ impl World {
         self.replace(at, 0);
         let mut absorption = Absorption::new(contents);
         self.run(at, |draft| absorption.turn(draft));
+    }
+
+    /// What `to` would tell a replaced `from` after a restart.
+    pub(super) fn stored_read(&self, from: usize, to: usize) -> Option<u64> {
+        Cursor::load(&*self.copies[to].shard.replica.store, from as u32).unwrap().read_of(self.copies[from].origin)
+    }
+
+    /// Replaces `from`, which then hands its writes to `to`.
+    pub(super) fn bequeath(&mut self, from: usize, to: usize, answers: &[Option<u64>]) {
+        let (testator, read) = Testator::new(self.copies[from].origin, answers);
+        let (items, _) = unshared(&*self.copies[from].shard.replica.store, read).unwrap();
+        self.replace(from, 0);
+        let mut absorption = Absorption::new(&items);
+        absorption.testator = Some(testator);
+        self.run(to, |draft| absorption.turn(draft));
     }
 
     /// The time as of which `to` has all of `from`.
