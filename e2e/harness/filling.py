@@ -146,6 +146,10 @@ class Fillers:
         wait_for("records to be refused", records.is_refused, 90, interval=0)
         self._documents.fill()
 
+    def insert(self, mebibytes: int) -> None:
+        for _ in range(mebibytes):
+            assert self._documents.write(MIB // PIECE_BYTES) is None
+
     def delete_topic(self, topic: str) -> None:
         admin = AdminClient(self._addresses.kafka)
         admin.delete_topics([topic])[topic].result(60)

@@ -7,6 +7,7 @@ import pytest
 
 from harness import manifests
 from harness.dev import ballast_binary
+from harness.filling import Fillers
 from harness.kubernetes.installation import cluster
 from harness.manifests import CLUSTER
 from harness.processes import CommandError
@@ -68,18 +69,21 @@ def test_slow_copies_outlast_restarts_on_the_way_to_six_nodes_and_back(provider,
         return wait_for(f"{nodes} balanced nodes", status, 240, interval=0.5, ignore=(CommandError,))
 
     operator.wait_for_standby()
+    manifest = manifests.quickstart(shards=3) + manifests.collection("bulk", {"_id": "hashed"})
     with (
-        cluster(provider, "slow-copies", manifests.quickstart(shards=3)) as demo,
+        cluster(provider, "slow-copies", manifest) as demo,
         demo.client(partial(Workload, demo.addresses)) as workload,
     ):
         workload.wait_for_progress()
-        apply(6, "32Ki")
+        with demo.client(partial(Fillers, demo.addresses)) as filler:
+            filler.insert(48)  # At the lowest bandwidth, each shard's copy then takes a quarter of a minute.
+        apply(6, "1Mi")
         interrupt_a_copy("demo-4")
         apply(6, "200Mi")
         assert all(node["replicas"] > 0 for node in settled(6)["nodes"])
 
         operator.wait_for_standby()
-        apply(3, "32Ki")
+        apply(3, "1Mi")
         demo.apply(manifests.topic("late", 6))
         demo.kubectl("wait", "topic/late", "--for", "condition=Ready", "--timeout", "2m")
         late = next(topic for topic in demo.status()["topics"] if topic["name"] == "late")
