@@ -122,7 +122,7 @@ async fn bequeath(shards: &Shards, host: &Host, catalog: &Catalog, group: &Group
     Ok(())
 }
 
-pub(super) async fn aside<T: Send + 'static>(
+async fn aside<T: Send + 'static>(
     store: &Arc<Store>,
     work: impl FnOnce(&Store) -> io::Result<T> + Send + 'static,
 ) -> io::Result<T> {

@@ -12,7 +12,6 @@ use tokio::sync::{Mutex, watch};
 use tokio::task::JoinHandle;
 use tokio::time::sleep;
 
-use super::bequest::aside;
 use super::exchange::{Exchange, Peer, Progress};
 use super::ledger::{Cursor, Standing, keep};
 use super::purge::Purge;
@@ -21,7 +20,6 @@ use crate::draft::{self, Draft};
 use crate::gate::Gate;
 use crate::machine::Replica;
 use crate::protocol::Failure;
-use crate::store::Store;
 use crate::{Shards, layout};
 
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
@@ -90,8 +88,7 @@ impl Gate<'_> {
             })
             .await?;
             // After a restart, it must be known for a copy before its log is applied, or it could be erased unasked.
-            let store = self.group.lock().machine::<Replica>().store.clone();
-            aside(&store, Store::flush).await?;
+            self.flush_store().await?;
         }
         self.pass_for_any(|locked, _| {
             let Replica { ledger, store, .. } = locked.machine::<Replica>();
