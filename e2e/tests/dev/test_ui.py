@@ -87,6 +87,7 @@ def test_the_page_follows_a_move_a_lost_node_and_lost_contact(own, browser):
         client.admin.command("shardCollection", EVENTS, key={"k": 1})
         for cut in (MARKUP, "f", "m", "t"):
             client.admin.command("split", EVENTS, middle={"k": cut})
+        wait_for("the collection in status", lambda: any(it["name"] == EVENTS for it in own.status()["collections"]))
         status = own.status()
         holder = next(it for it in status["collections"] if it["name"] == EVENTS)["chunks"][0]["shard"]
         others = [shard for shard in status["shards"] if shard["name"] != holder]
