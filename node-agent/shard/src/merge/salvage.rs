@@ -86,21 +86,23 @@ fn write(
         for item in items.iter().filter(|item| is_wanted(item.address())) {
             let Item::Record(address, record) = item else { continue };
             let Some(document) = record.shown() else { continue };
-            let file = match files.entry(address.space) {
+            let (file, _) = match files.entry(address.space) {
                 Entry::Occupied(file) => file.into_mut(),
                 Entry::Vacant(place) => {
                     let what = if address.is_conflict { "conflicts" } else { "unshared" };
                     let path = folder.join(format!("{}-{what}-{:x}.bson", address.collection(), origin.0));
                     tracing::warn!(file = ?path, "setting aside writes that no other copy is known to have");
                     fs::create_dir_all(folder)?;
-                    place.insert(BufWriter::new(File::create(path)?))
+                    // It gets its name once it is whole, so a crash cannot leave a part in place of an earlier file.
+                    place.insert((BufWriter::new(File::create(path.with_extension("part"))?), path))
                 }
             };
             file.write_all(&document)?;
         }
     }
-    for file in files.into_values() {
+    for (file, path) in files.into_values() {
         file.into_inner()?.sync_all()?;
+        fs::rename(path.with_extension("part"), path)?;
         folder.ancestors().take(2).try_for_each(|folder| File::open(folder)?.sync_all())?;
     }
     Ok(())
